@@ -1,0 +1,43 @@
+"""LIMEN: do layer-wise trajectory metrics predict what output probabilities do not?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from limen.errors import LimenError, LimenWarning
+from limen.version import __version__
+
+if TYPE_CHECKING:
+    from limen.evaluation import compare
+    from limen.extraction import extract
+    from limen.metrics import probability_baselines, trajectory_metrics
+    from limen.workflow import run_study
+
+__all__ = [
+    "LimenError",
+    "LimenWarning",
+    "__version__",
+    "compare",
+    "extract",
+    "probability_baselines",
+    "run_study",
+    "trajectory_metrics",
+]
+
+# Imported on first use, so that `limen --help` is instant and `compare` never loads torch.
+_HOMES = {
+    "compare": "limen.evaluation",
+    "extract": "limen.extraction",
+    "probability_baselines": "limen.metrics",
+    "run_study": "limen.workflow",
+    "trajectory_metrics": "limen.metrics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'limen' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,41 @@
+"""Errors that a user can fix. Each message names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LimenError(Exception):
+    """Base of every error that a user can fix."""
+
+
+class ConfigError(LimenError, ValueError):
+    """A study file, override or argument is wrong."""
+
+
+class DataError(LimenError, ValueError):
+    """A file or table cannot be read or analysed as asked."""
+
+
+class ModelError(LimenError):
+    """A model is missing, gated or unsupported, or cannot take an input."""
+
+
+class StorageError(LimenError):
+    """A cache, lock, ledger or result cannot be read or written."""
+
+
+class DeviationError(LimenError):
+    """A registered study no longer matches its lock."""
+
+
+class LimenWarning(UserWarning):
+    """Something was repaired or left out, and the work went on."""
+
+
+def suggest(given: object, known: Iterable[object]) -> str:
+    """A sentence that offers the closest known name, or lists the choices."""
+    names = [str(name) for name in known]
+    close = get_close_matches(str(given), names, n=1)
+    if close:
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."

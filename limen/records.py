@@ -1,0 +1,113 @@
+"""Frozen types that cross packages."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["generate", "choice", "given", "pairs", "text"]
+Location = Literal["residual", "normed"]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One prompt of a family. Which of the optional fields are set follows from the family's kind."""
+
+    id: str  # unique in its family, and stable when rows are added or reordered
+    cluster: str  # shared by everything that must stay on one side of a split, across families too
+    prompt: str
+    fixed_prefix: int = 0  # characters of instructions and few-shot examples that open the prompt
+    answers: tuple[str, ...] = ()  # generate: what the grader accepts
+    choices: tuple[str, ...] = ()  # choice: the continuations to score
+    gold: int | None = None  # choice: index of the right one
+    response: str | None = None  # given, pairs, text: the text to score
+    label: float | None = None  # given, pairs: the outcome
+    columns: Mapping[str, str | float] = field(default_factory=dict)  # the user's own, for controls
+
+
+@dataclass(frozen=True)
+class Family:
+    """A loaded prompt family."""
+
+    name: str
+    kind: Kind
+    items: tuple[Item, ...]
+    grade: Callable[[str, Item], float] | None = None  # generate: (response, item) -> outcome
+    stop: tuple[str, ...] = ()
+    max_new_tokens: int = 16
+    chat: bool = False
+    closed: bool = False  # few possible answers, so the emitted one is a control
+    length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
+    source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
+
+
+@dataclass(frozen=True)
+class Request:
+    """One sequence to run: `response` is scored, or generated where it is None."""
+
+    prompt: str
+    response: str | None = None
+    fixed_prefix: int = 0  # characters of the prompt that scrambling leaves in place
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_new_tokens: int = 16
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int = 0
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    name: str
+    revision: str  # a 40-hex hub commit, or "sha256:…" of a folder's or a loaded model's contents
+    tokenizer_revision: str
+    model_type: str
+    layers: int  # blocks; a path has one more point
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectories:
+    """Rows of all responses, end to end. Row t holds what predicts response token t.
+
+    `paths` are compact coordinates: every distance, angle and norm within a path is that of the real
+    states, but each path has a basis of its own.
+    """
+
+    model: ModelIdentity
+    location: Location
+    offsets: Array  # [responses + 1]; response i owns rows offsets[i]:offsets[i + 1], at least one
+    texts: tuple[str, ...]  # each response, cut before its stop string or end token
+    prompt_tokens: Array  # [responses]
+    truncated_tokens: Array  # [responses] tokens removed by a declared truncation
+    hit_token_limit: Array  # [responses] generation ended at max_new_tokens
+    mean_paths: Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if there is none
+    token_id: Array  # [rows]
+    input_token_id: Array  # [rows] the token whose states these are
+    top1_token_id: Array  # [rows]
+    is_sink: Array  # [rows] the input is the sequence's first token
+    baselines: Mapping[str, Array]  # the four probability baselines, [rows] each
+    paths: Array  # [rows, layers + 1, k]
+    states: Array | None = None  # [rows, layers + 1, width], only when asked for
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    @property
+    def prompt_index(self) -> Array:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def position(self) -> Array:
+        return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
