@@ -26,6 +26,7 @@ class Item:
     response: str | None = None  # given, pairs, text: the text to score
     label: float | None = None  # given, pairs: the outcome
     columns: Mapping[str, str | float] = field(default_factory=dict)  # the user's own, for controls
+    template: int = 0  # which of the family's templates wrote the prompt
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Trajectories:
     baselines: Mapping[str, Array]  # the four probability baselines, [rows] each
     paths: Array  # [rows, layers + 1, k]
     states: Array | None = None  # [rows, layers + 1, width], only when asked for
+    devices: tuple[str, ...] = ()  # the device types that computed the rows, cached ones included
 
     def __len__(self) -> int:
         return len(self.texts)

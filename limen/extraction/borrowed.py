@@ -1,0 +1,89 @@
+"""A model that the caller loaded: identified by its contents, and handed back as it was."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from limen.errors import ConfigError, ModelError
+from limen.extraction.identity import identify
+from limen.storage import digest
+
+_INCIDENTAL_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "use_cache")
+
+
+class BorrowedModel:
+    runs_own_code = False  # the class is part of the revision
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        if not isinstance(model, PreTrainedModel):
+            raise ConfigError(
+                f"model is a {type(model).__name__}. Give a hub id, a folder or a transformers model; "
+                "merge an adapter into its base model first."
+            )
+        if not isinstance(tokenizer, PreTrainedTokenizerBase):
+            raise ConfigError("A loaded model needs its loaded tokenizer. Pass it as tokenizer=.")
+        self._model, self.tokenizer, self.config = model, tokenizer, model.config
+        name = model.name_or_path or type(model).__name__
+        known = [cls.__name__ for cls in type(model).__mro__ if cls.__name__ != "PreTrainedModel"]
+        settings = {**model.config.to_dict(), "architectures": known}
+        self.identity = identify(name, settings, _model_revision(model), _tokenizer_revision(tokenizer))
+
+    @contextmanager
+    def running(self, dtype: str) -> Iterator[Any]:
+        """The model without dropout and in `dtype`. Its own weights are set aside, never converted."""
+        model, wanted = self._model, getattr(torch, dtype)
+        modes = [(module, module.training) for module in model.modules()]
+        converted = model.dtype != wanted and not getattr(model, "is_quantized", False)
+        originals = [(p, p.data) for p in model.parameters() if converted and p.is_floating_point()]
+        try:
+            model.eval()
+            try:
+                for parameter, data in originals:
+                    parameter.data = data.to(wanted)
+            except torch.OutOfMemoryError as error:
+                raise ModelError(
+                    f"A {dtype} copy of {self.identity.name} does not fit on the device. "
+                    "Set dtype to the precision that it was loaded in."
+                ) from error
+            yield model
+        finally:
+            for parameter, data in originals:
+                parameter.data = data
+            for module, training in modes:
+                module.training = training
+
+
+def _model_revision(model: Any) -> str:
+    settings = json.loads(model.config.to_json_string(use_diff=False))
+    settings = {key: value for key, value in settings.items() if key not in _INCIDENTAL_SETTINGS}
+    end_tokens = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    checksum = hashlib.sha256(digest([type(model).__name__, settings, end_tokens]).encode())
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if tensor.is_meta:
+            raise ModelError(
+                f"The weight {name} is not in memory, so the model cannot be identified. "
+                "Give its hub id or folder, with device_map."
+            )
+        checksum.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        checksum.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return f"sha256:{checksum.hexdigest()}"
+
+
+def _tokenizer_revision(tokenizer: Any) -> str:
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        # Padding and truncation are left over from the tokenizer's last call.
+        rules = {**json.loads(backend.to_str()), "padding": None, "truncation": None}
+    else:
+        rules = {"class": type(tokenizer).__name__, "vocabulary": tokenizer.get_vocab()}
+    marks = [
+        tokenizer.bos_token_id,
+        tokenizer.eos_token_id,
+        tokenizer.encode("a"),
+        tokenizer.model_max_length,
+    ]
+    return "sha256:" + digest([rules, marks, tokenizer.chat_template])

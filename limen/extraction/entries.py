@@ -1,0 +1,88 @@
+"""One response's result as the cache holds it, and its expansion to Trajectories."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen.metrics import BASELINE_NAMES
+from limen.records import Array, Location, ModelIdentity, Trajectories
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A stored path is the lower triangle of coordinates of [h_0, d_0, …, d_(L-1), post-norm state]."""
+
+    text: str
+    prompt_tokens: int
+    truncated_tokens: int
+    hit_token_limit: bool
+    device: str
+    mean_path: Array
+    rows: Mapping[str, Array]  # the columns of `empty_rows`
+
+
+def empty_rows(count: int, model: ModelIdentity, keep_states: bool) -> dict[str, Array]:
+    points = model.layers + 2
+    rows: dict[str, Array] = {
+        "token_id": np.zeros(count, np.int32),
+        "input_token_id": np.zeros(count, np.int32),
+        "top1_token_id": np.full(count, -1, np.int32),
+        "is_sink": np.zeros(count, bool),
+        "baselines": np.full((count, len(BASELINE_NAMES)), np.nan, np.float32),
+        "path": np.zeros((count, points * (points + 1) // 2), np.float32),
+    }
+    if keep_states:
+        rows["states"] = np.zeros((count, points, model.width), np.float32)
+    return rows
+
+
+def assemble(
+    entries: Sequence[Entry], model: ModelIdentity, location: Location, keep_states: bool
+) -> Trajectories:
+    template = empty_rows(0, model, keep_states)
+
+    def column(name: str) -> Array:
+        return np.concatenate([template[name], *(entry.rows[name] for entry in entries)])
+
+    states = None
+    if keep_states:
+        points = [*range(model.layers), model.layers + (location == "normed")]
+        states = np.concatenate(
+            [rows["states"][:, points] for rows in (template, *(e.rows for e in entries))]
+        )
+    mean_paths = np.concatenate([template["path"], *(entry.mean_path[None] for entry in entries)])
+    return Trajectories(
+        model=model,
+        location=location,
+        offsets=np.cumsum([0, *(len(entry.rows["token_id"]) for entry in entries)]),
+        texts=tuple(entry.text for entry in entries),
+        prompt_tokens=np.array([entry.prompt_tokens for entry in entries], np.int64),
+        truncated_tokens=np.array([entry.truncated_tokens for entry in entries], np.int64),
+        hit_token_limit=np.array([entry.hit_token_limit for entry in entries], bool),
+        mean_paths=expand_paths(mean_paths, model.layers, location),
+        token_id=column("token_id").astype(np.int64),
+        input_token_id=column("input_token_id").astype(np.int64),
+        top1_token_id=column("top1_token_id").astype(np.int64),
+        is_sink=column("is_sink"),
+        baselines=dict(zip(BASELINE_NAMES, column("baselines").T.astype(np.float64, order="C"), strict=True)),
+        paths=expand_paths(column("path"), model.layers, location),
+        states=states,
+        devices=tuple(sorted({entry.device for entry in entries})),
+    )
+
+
+def expand_paths(triangles: Array, layers: int, location: Location) -> Array:
+    """Stored triangles [n, ·] as points [n, layers + 1, k]."""
+    normed = location == "normed"
+    paths = np.zeros((len(triangles), layers + 1, layers + 1 + normed), np.float32)
+    start = 0
+    for layer in range(layers + 1):
+        paths[:, layer, : layer + 1] = triangles[:, start : start + layer + 1]
+        if layer:
+            paths[:, layer] += paths[:, layer - 1]
+        start += layer + 1
+    if normed:
+        paths[:, -1] = triangles[:, start:]
+    paths[np.isnan(triangles[:, 0])] = np.nan
+    return paths

@@ -1,0 +1,210 @@
+"""Answer requests from the cache, and run the model for the rest."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from limen.errors import ConfigError
+from limen.extraction.cache import Cache
+from limen.extraction.entries import Entry, assemble
+from limen.extraction.identity import Checkpoint, resolve_checkpoint
+from limen.extraction.jobs import Generated, Task
+from limen.extraction.options import (
+    DTYPES,
+    LOCATIONS,
+    Limits,
+    check_choice,
+    check_integer,
+    check_requests,
+    effective_decoding,
+)
+from limen.records import Decoding, Location, Request, Trajectories
+from limen.storage import digest
+
+Progress = Callable[[int], object]
+_GREEDY = Decoding()
+_TRUNCATED = "+"  # ends the key of an entry that was truncated: all others serve either setting
+
+
+class Extractor:
+    """Trajectories of one model: a hub id, a folder, or a loaded model with its loaded `tokenizer`.
+
+    Weights load on the first request that the cache lacks. With no `cache_dir` nothing is cached.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        tokenizer: Any = None,
+        revision: str | None = None,
+        tokenizer_revision: str | None = None,
+        trust_remote_code: bool = False,
+        dtype: str = "float32",
+        device: str = "auto",
+        device_map: Any = None,
+        location: Location = "residual",
+        keep_states: bool = False,
+        truncate: bool = False,
+        batch_size: int | None = None,
+        token_budget: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        check_choice("dtype", dtype, DTYPES)
+        check_choice("location", location, LOCATIONS)
+        self._limits = Limits(batch_size, token_budget)
+        self._dtype, self._device, self._device_map = dtype, device, device_map
+        self._location, self._keep_states, self._truncate = location, bool(keep_states), truncate
+        self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
+        self._source: Any
+        if isinstance(model, str | os.PathLike):
+            if not isinstance(tokenizer, str | os.PathLike | None):
+                raise ConfigError("A loaded tokenizer goes with a loaded model. Pass both, or name both.")
+            self._source = resolve_checkpoint(
+                model, revision, tokenizer, tokenizer_revision, trust_remote_code
+            )
+        else:
+            from limen.extraction.borrowed import BorrowedModel
+
+            if (revision, tokenizer_revision, device_map, device) != (None, None, None, "auto"):
+                raise ConfigError(
+                    "A loaded model runs as it is and where it is. "
+                    "Leave out revision, tokenizer_revision, device and device_map."
+                )
+            self._source = BorrowedModel(model, tokenizer)
+        self.identity = self._source.identity
+
+    def run(
+        self,
+        requests: Sequence[Request],
+        decoding: Decoding = _GREEDY,
+        *,
+        chat: bool = False,
+        scramble: int | None = None,
+        progress: Progress | None = None,
+    ) -> Trajectories:
+        """Score the requests that have a response and generate for the others, in request order.
+
+        `scramble` is a draw number: the same rows, from the same tokens in shuffled order.
+        `progress` is called with each count of newly finished requests.
+        """
+        entries = dict(self._entries(requests, decoding, chat, scramble, progress))
+        ordered = [entries[index] for index in range(len(requests))]
+        return assemble(ordered, self.identity, self._location, self._keep_states)
+
+    def extract_only(
+        self,
+        requests: Sequence[Request],
+        decoding: Decoding = _GREEDY,
+        *,
+        chat: bool = False,
+        scramble: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Fill the cache as `run` does, holding one batch's results at a time."""
+        if self._cache_dir is None:
+            raise ConfigError("extract_only keeps its results in the cache alone. Give a cache_dir.")
+        for _ in self._entries(requests, decoding, chat, scramble, progress):
+            pass
+
+    def count_cached(
+        self,
+        requests: Sequence[Request],
+        decoding: Decoding = _GREEDY,
+        *,
+        chat: bool = False,
+        scramble: int | None = None,
+    ) -> int:
+        """How many of the requests `run` would answer from the cache. Changes nothing on disk."""
+        return sum(1 for _ in self._entries(requests, decoding, chat, scramble, compute=False))
+
+    def _entries(
+        self,
+        requests: Sequence[Request],
+        decoding: Decoding,
+        chat: bool,
+        scramble: int | None,
+        progress: Progress | None = None,
+        compute: bool = True,
+    ) -> Iterator[tuple[int, Entry]]:
+        check_requests(requests)
+        scramble = None if scramble is None else check_integer("scramble", scramble)
+        scored = {index: request for index, request in enumerate(requests) if request.response is not None}
+        open_ended = {index: request for index, request in enumerate(requests) if request.response is None}
+        tasks = [Task(scored, None, bool(chat), scramble)]
+        if open_ended:
+            decoding = effective_decoding(decoding)
+            generated: dict[int, Generated] = {}
+            if scramble is not None:
+                real = self._answer(Task(open_ended, decoding, bool(chat), None), None, compute)
+                generated = {index: Generated.of(entry) for index, entry in real}
+                open_ended = {index: open_ended[index] for index in sorted(generated)}
+            tasks.append(Task(open_ended, decoding, bool(chat), scramble, generated))
+        for task in tasks:
+            yield from self._answer(task, progress, compute)
+
+    def _answer(self, task: Task, progress: Progress | None, compute: bool) -> Iterator[tuple[int, Entry]]:
+        cache = Cache(self._cache_dir, self.identity, self._settings(task))
+        waiting: dict[str, list[int]] = defaultdict(list)
+        for index in task.requests:
+            waiting[_request_key(task, index)].append(index)
+
+        acceptable = [*waiting, *(key + _TRUNCATED for key in waiting if self._truncate)]
+        for key, entry in cache.read(acceptable, repair=compute):
+            yield from ((index, entry) for index in waiting.pop(key.removesuffix(_TRUNCATED), ()))
+        missing = sum(map(len, waiting.values()))
+        if progress and missing < len(task.requests):
+            progress(len(task.requests) - missing)
+        if not waiting or not compute:
+            return
+
+        cache.prepare()
+        keys = {indices[0]: key for key, indices in waiting.items()}
+        try:
+            with closing(self._compute(task, list(keys))) as batches:
+                for batch in batches:
+                    cache.add({keys[i] + _TRUNCATED * bool(e.truncated_tokens): e for i, e in batch.items()})
+                    answered = [(index, entry) for i, entry in batch.items() for index in waiting[keys[i]]]
+                    if progress:
+                        progress(len(answered))
+                    yield from answered
+        finally:
+            cache.flush()  # finished batches outlive an error or Ctrl-C
+
+    def _compute(self, task: Task, indices: list[int]) -> Any:
+        from limen.extraction import engine, loading
+        from limen.extraction.tokens import TextCodec
+
+        source = self._source
+        if isinstance(source, Checkpoint):
+            source = loading.StoredModel(source, self._device, self._device_map)
+        codec = TextCodec(source.tokenizer, source.config, self.identity.name, self._truncate)
+        jobs = codec.jobs(task, indices)  # before the weights load, so that a bad input fails early
+        with source.running(self._dtype) as model:
+            yield from engine.run_jobs(model, self.identity, codec, jobs, self._limits, self._keep_states)
+
+    def _settings(self, task: Task) -> dict[str, Any]:
+        # No location: an entry holds the last state both before and after the final norm.
+        return {
+            "revision": self.identity.revision,
+            "tokenizer_revision": self.identity.tokenizer_revision,
+            "runs_own_code": self._source.runs_own_code,
+            "dtype": self._dtype,
+            "keep_states": self._keep_states,
+            "decoding": task.decoding and asdict(task.decoding),
+            "chat": task.chat,
+            "scramble": task.scramble,
+        }
+
+
+def _request_key(task: Task, index: int) -> str:
+    request = task.requests[index]
+    parts: list[Any] = [request.prompt, request.response]
+    if task.scramble is not None:
+        real = task.generated.get(index)
+        parts += [min(request.fixed_prefix, len(request.prompt)), real and real.tokens]
+    return digest(parts)[:32]

@@ -1,0 +1,128 @@
+"""What a model is, read from its config.json without importing torch or transformers."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from limen.errors import ModelError
+from limen.extraction.sources import MODEL_FILES, TOKENIZER_FILES, Source, locate
+from limen.records import ModelIdentity
+
+Config = Mapping[str, Any]
+
+_GENERATING_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MTModel")
+_BIDIRECTIONAL_TYPES = {"albert", "bert", "distilbert", "electra", "roberta", "xlm", "xlm-roberta", "xlnet"}
+_AUDIO_OR_IMAGE_KEYS = ("num_mel_bins", "image_size", "input_feat_per_channel")
+_LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
+_WIDTH_KEYS = ("hidden_size", "n_embd", "n_embed", "d_model")
+_SUPPORTED = "Choose a causal language model such as openai-community/gpt2, or a text encoder-decoder."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A pinned model and tokenizer whose weights may not be loaded, or even downloaded."""
+
+    identity: ModelIdentity
+    weights: Source
+    tokenizer: Source
+    trust_remote_code: bool
+    runs_own_code: bool
+
+
+def resolve_model(
+    name: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+    tokenizer_revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> ModelIdentity:
+    """Pin a hub id or folder to exact revisions. A missing, gated or unsupported model is a ModelError."""
+    return resolve_checkpoint(name, revision, tokenizer, tokenizer_revision, trust_remote_code).identity
+
+
+def resolve_checkpoint(
+    name: str | os.PathLike[str],
+    revision: str | None,
+    tokenizer: str | os.PathLike[str] | None,
+    tokenizer_revision: str | None,
+    trust_remote_code: bool,
+) -> Checkpoint:
+    weights = vocabulary = locate(name, revision, MODEL_FILES)
+    config = weights.read_config()
+    has_own_code = "auto_map" in config
+    if has_own_code and not trust_remote_code and not _is_built_in(str(config.get("model_type"))):
+        raise ModelError(
+            f"{weights.name} needs remote code: Python from its own repository. "
+            "Read that code, and set trust_remote_code to true if you trust it."
+        )
+    if tokenizer is not None or tokenizer_revision is not None:
+        vocabulary = locate(name if tokenizer is None else tokenizer, tokenizer_revision, TOKENIZER_FILES)
+    identity = identify(weights.name, config, weights.revision, vocabulary.revision)
+    return Checkpoint(identity, weights, vocabulary, trust_remote_code, has_own_code and trust_remote_code)
+
+
+def identify(name: str, config: Config, revision: str, tokenizer_revision: str) -> ModelIdentity:
+    if reason := _why_unsupported(config):
+        raise ModelError(f"{name} is unsupported: {reason}. {_SUPPORTED}")
+    decoder = _decoder_config(config)
+    own_depth = ("num_decoder_layers", "decoder_layers") if config.get("is_encoder_decoder") else ()
+    layers, width = _first(decoder, *own_depth, *_LAYER_KEYS), _first(decoder, *_WIDTH_KEYS)
+    if not layers or not width:
+        raise ModelError(f"{name} is unsupported: its config gives no depth and width. {_SUPPORTED}")
+    return ModelIdentity(name, revision, tokenizer_revision, config["model_type"], layers, width)
+
+
+def parameter_count(identity: ModelIdentity) -> int:
+    """An estimate from the config's sizes, for planning."""
+    config = locate(identity.name, identity.revision, MODEL_FILES).read_config()
+    decoder, width = _decoder_config(config), identity.width
+    heads = _first(decoder, "num_attention_heads", "n_head", "num_heads") or 1
+    head_width = _first(decoder, "head_dim", "d_kv") or width // heads
+    attention = 2 * width * head_width * (heads + (_first(decoder, "num_key_value_heads") or heads))
+    inner = _first(decoder, "intermediate_size", "n_inner", "d_ff", "ffn_dim", "decoder_ffn_dim") or 4 * width
+    gated = "rms_norm_eps" in decoder or "gated" in str(decoder.get("feed_forward_proj"))
+    experts = _first(decoder, "num_local_experts", "num_experts", "n_routed_experts") or 1
+    block = (
+        attention
+        + (3 if gated else 2) * width * (_first(decoder, "moe_intermediate_size") or inner) * experts
+    )
+    total = identity.layers * block
+    if config.get("is_encoder_decoder"):
+        encoder_layers = _first(config, "num_layers", "encoder_layers") or identity.layers
+        total += identity.layers * attention + encoder_layers * block
+    embeddings = 1 if config.get("tie_word_embeddings", True) else 2
+    return total + embeddings * _first(decoder, "vocab_size") * width
+
+
+def _why_unsupported(config: Config) -> str | None:
+    model_type = config.get("model_type")
+    if not isinstance(model_type, str) or not model_type:
+        return "its config names no model_type"
+    if any(key in config for key in _AUDIO_OR_IMAGE_KEYS) or model_type.startswith(("vision-", "speech-")):
+        return f"{model_type} takes images or audio, not text"
+    if model_type in _BIDIRECTIONAL_TYPES and not config.get("is_decoder"):
+        return f"{model_type} is an encoder that reads in both directions, so it predicts no next token"
+    classes = config.get("architectures") or []
+    own_heads = {"AutoModelForCausalLM", "AutoModelForSeq2SeqLM"} & set(config.get("auto_map") or ())
+    if classes and not own_heads and not any(str(name).endswith(_GENERATING_CLASSES) for name in classes):
+        return f"{classes[0]} has no head that predicts the next token"
+    return None
+
+
+def _is_built_in(model_type: str) -> bool:
+    spec = find_spec("transformers")
+    homes = (spec and spec.submodule_search_locations) or []
+    return any((Path(home) / "models" / model_type.replace("-", "_")).is_dir() for home in homes)
+
+
+def _decoder_config(config: Config) -> Config:
+    nested = (config.get(key) for key in ("text_config", "decoder"))
+    return next((_decoder_config(inner) for inner in nested if isinstance(inner, Mapping)), config)
+
+
+def _first(config: Config, *keys: str) -> int:
+    return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)

@@ -1,0 +1,106 @@
+"""Units of work: requests that share their settings, and one request as tokens."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from limen.extraction.entries import Entry
+from limen.records import Array, Decoding, Request
+from limen.storage import digest
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Generated:
+    """What a scrambled run needs of the real response."""
+
+    tokens: Tokens
+    text: str
+    hit_token_limit: bool
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Generated":
+        return cls(tuple(entry.rows["token_id"].tolist()), entry.text, entry.hit_token_limit)
+
+
+@dataclass(frozen=True)
+class Task:
+    requests: Mapping[int, Request]  # by the caller's index, which error messages quote
+    decoding: Decoding | None  # None scores the requests' own responses
+    chat: bool
+    scramble: int | None
+    generated: Mapping[int, Generated] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    index: int
+    prompt: str
+    tokens: Tokens  # the decoder's input
+    encoder_tokens: Tokens  # empty for a causal model
+    prompt_tokens: int
+    truncated_tokens: int
+    decoding: Decoding | None = None  # set where the response is still to be generated
+    targets: Tokens = ()  # the response's tokens
+    positions: Sequence[int] = ()  # where in `tokens` each row's states are
+    text: str = ""
+    hit_token_limit: bool = False
+    needs_logits: bool = True
+
+    @property
+    def most_rows(self) -> int:
+        return self.decoding.max_new_tokens if self.decoding else len(self.targets)
+
+    @property
+    def most_tokens(self) -> int:
+        """The longest that the decoder's input can get."""
+        return len(self.tokens) + (self.decoding.max_new_tokens - 1 if self.decoding else 0)
+
+    def answered(self, response: Tokens, text: str, hit_token_limit: bool = False) -> "Job":
+        """This prompt with a known response to score. The last token is predicted but never read."""
+        first = len(self.tokens) - 1
+        return replace(
+            self,
+            tokens=self.tokens + response[:-1],
+            decoding=None,
+            targets=response,
+            positions=range(first, first + len(response)),
+            text=text,
+            hit_token_limit=hit_token_limit,
+        )
+
+    def scrambled(self, draw: int, fixed: int, closing: int) -> "Job":
+        """Shuffle all but the prompt's first `fixed` tokens; each row follows its own input token.
+
+        An encoder and its decoder are shuffled apart, and the encoder's `closing` end marks stay.
+        """
+        stream = random_stream("scramble", draw, self.encoder_tokens, self.tokens)
+        encoder = self.encoder_tokens
+        order = _shuffle(len(self.tokens), 1 if encoder else fixed, 0, stream)
+        if encoder:
+            encoder = tuple(encoder[old] for old in _shuffle(len(encoder), fixed, closing, stream))
+        return replace(
+            self,
+            tokens=tuple(self.tokens[old] for old in order),
+            encoder_tokens=encoder,
+            positions=np.argsort(order)[list(self.positions)].tolist(),
+            needs_logits=False,
+        )
+
+
+def random_stream(*seeds: object) -> np.random.Generator:
+    """A stream that follows from its seeds alone, so no batch or order of work can change it."""
+    return np.random.default_rng(int(digest(seeds), 16))
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _shuffle(length: int, fixed: int, closing: int, stream: np.random.Generator) -> Array:
+    order = np.arange(length)
+    stream.shuffle(order[max(fixed, 1) : length - closing])
+    return order

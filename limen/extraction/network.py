@@ -1,0 +1,150 @@
+"""A model split in two: the trunk, whose residual stream is recorded, and the head that gives logits."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
+
+from limen.errors import ModelError
+from limen.records import Array, ModelIdentity
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The trunk's work at the chosen tokens."""
+
+    points: Tensor  # [tokens, layers + 2, width] in float32: h_0 … h_L, then the post-norm state
+    final: Tensor  # [tokens, ·] what the head takes, in the model's precision
+    cache: Any = None
+
+
+class _TrunkFinished(Exception):
+    """Ends a forward pass before the head makes logits for every token."""
+
+
+class Network:
+    def __init__(self, model: Any, identity: ModelIdentity) -> None:
+        self.model, self.identity = model, identity
+        self.has_encoder = bool(getattr(model.config, "is_encoder_decoder", False))
+        self.dtype: torch.dtype = model.dtype
+        # With device_map, offloaded weights wait on the meta device.
+        devices = (parameter.device for parameter in model.parameters() if not parameter.is_meta)
+        self.device = next(devices, torch.device("cpu"))
+        self.cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        self._trunk, self._blocks = self._find_blocks()
+        self._output_class: Any = None
+
+    @property
+    def longest_batchable(self) -> float:
+        """Beyond this length LongRoPE changes its frequencies for the whole batch."""
+        rope = getattr(self.model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+        return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
+
+    @torch.no_grad()
+    def check_causal(self) -> None:
+        """Refuse a model whose states depend on later tokens: each row would have seen its answer."""
+        if self.has_encoder:
+            return
+        tokens = self.tensor([[5, 6, 7, 8], [5, 6, 9, 10]])
+        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "use_cache": False}
+        first, second = self.read(np.array([1, 5]), **inputs).points[:, -2]
+        if (first - second).norm() > max(1e-4, 4 * torch.finfo(self.dtype).eps) * first.norm():
+            raise self._unsupported("it reads in both directions, so it predicts no next token")
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def read(self, chosen: Array, **inputs: Any) -> Reading:
+        """Run the trunk, and keep the states of the tokens `chosen` from the flattened batch.
+
+        Hooks, not `output_hidden_states`: its last element is after the final norm, and it holds every token.
+        """
+        shape = (*inputs["decoder_input_ids" if self.has_encoder else "input_ids"].shape, self.identity.width)
+        index = self.tensor(chosen)
+        points = torch.empty(
+            len(chosen), len(self._blocks) + 2, shape[-1], device=self.device, dtype=torch.float32
+        )
+        layer = 0
+        outputs = []
+
+        def pick(states: Tensor) -> Tensor:
+            return states.reshape(-1, states.shape[-1]).index_select(0, index.to(states.device))
+
+        def keep(states: Any) -> None:
+            nonlocal layer
+            states = states[0] if isinstance(states, tuple | list) else states
+            if layer > len(self._blocks) or getattr(states, "shape", None) != shape:
+                raise self._unsupported("its blocks do not pass one residual stream along, once each")
+            points[:, layer] = pick(states)
+            layer += 1
+
+        def before_blocks(_block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            keep(args[0] if args else kwargs.get("hidden_states"))
+
+        def after_trunk(_trunk: nn.Module, _args: Any, output: Any) -> None:
+            outputs.append(output)
+            raise _TrunkFinished
+
+        with ExitStack() as hooks, suppress(_TrunkFinished):
+            hooks.enter_context(self._blocks[0].register_forward_pre_hook(before_blocks, with_kwargs=True))
+            for block in self._blocks:
+                hooks.enter_context(block.register_forward_hook(lambda _block, _args, output: keep(output)))
+            hooks.enter_context(self._trunk.register_forward_hook(after_trunk))
+            self.model(**inputs, return_dict=True)
+        if layer != len(self._blocks) + 1 or not outputs or not hasattr(outputs[0], "last_hidden_state"):
+            raise self._unsupported("its forward pass does not run its blocks in order and then a head")
+        output = outputs.pop()
+        self._output_class = type(output)
+        final = pick(output.last_hidden_state)
+        # OPT-350m has no final norm, and projects to another width instead.
+        points[:, -1] = final if final.shape[-1] == shape[-1] else points[:, -2]
+        return Reading(points, final, output.get(self.cache_argument))
+
+    def logits(self, final: Tensor) -> Tensor:
+        """The model's own logits, in float32, for states that `read` returned.
+
+        Its forward runs with the trunk's result supplied, so whatever scales or caps the logits applies.
+        """
+        states = final[None]
+        tokens = torch.zeros(states.shape[:2], dtype=torch.long, device=self.device)
+        inputs: dict[str, Any] = {"input_ids": tokens}
+        if self.has_encoder:
+            inputs = {"decoder_input_ids": tokens, "encoder_outputs": BaseModelOutput(states)}  # type: ignore[arg-type]
+        with replaced_forward(self._trunk, lambda *_, **__: self._output_class(last_hidden_state=states)):
+            logits = self.model(**inputs, use_cache=False, return_dict=True).logits
+        return logits[0].to(self.device, torch.float32)
+
+    def _find_blocks(self) -> tuple[nn.Module, nn.ModuleList]:
+        root = self.model.get_decoder() if self.has_encoder else self.model
+        candidates = [
+            (owner, child)
+            for name, owner in root.named_modules()
+            for child in owner.children()
+            if isinstance(child, nn.ModuleList) and len(child) == self.identity.layers
+            if "vision" not in name and "audio" not in name
+        ]
+        if not candidates:
+            raise self._unsupported(f"it has no list of {self.identity.layers} blocks")
+        return max(candidates, key=lambda pair: sum(weight.numel() for weight in pair[1].parameters()))
+
+    def _unsupported(self, reason: str) -> ModelError:
+        return ModelError(f"{self.identity.name} is unsupported: {reason}. Choose another architecture.")
+
+
+@contextmanager
+def replaced_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate puts its device hooks here
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own is not None:
+            vars(module)["forward"] = own

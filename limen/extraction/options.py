@@ -1,0 +1,87 @@
+"""Checks of an Extractor's arguments, made before anything is downloaded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from limen.errors import ConfigError, DataError, suggest
+from limen.records import Decoding, Request
+
+DTYPES = ("float32", "bfloat16", "float16")
+LOCATIONS = ("residual", "normed")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How much one batch may hold. None leaves it to the device's default."""
+
+    batch_size: int | None
+    token_budget: int | None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                check_integer(name, value, least=1)
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ConfigError(f"{name} is {value!r}, which is unknown. {suggest(value, choices)}")
+
+
+def check_integer(name: str, value: Any, least: int | None = None) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or (least is not None and int(value) < least)
+    ):
+        bound = "" if least is None else f" of {least} or more"
+        raise ConfigError(f"{name} is {value!r}. Give a whole number{bound}.")
+    return int(value)
+
+
+def effective_decoding(decoding: Decoding) -> Decoding:
+    """The checked settings, with everything that cannot change a response reset, as the cache keys them."""
+    max_new_tokens = check_integer("max_new_tokens", decoding.max_new_tokens, least=1)
+    seed = check_integer("seed", decoding.seed)
+    top_k = None if decoding.top_k is None else check_integer("top_k", decoding.top_k, least=1)
+    temperature, top_p = decoding.temperature, decoding.top_p
+    if not _is_number(temperature) or not 0 <= temperature < math.inf:
+        raise ConfigError(
+            f"temperature is {temperature!r}. Give 0 for greedy decoding, or a positive number."
+        )
+    if top_p is not None and (not _is_number(top_p) or not 0 < top_p <= 1):
+        raise ConfigError(f"top_p is {top_p!r}. Give a number above 0 and at most 1.")
+    stops = (decoding.stop,) if isinstance(decoding.stop, str) else tuple(decoding.stop or ())
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise ConfigError(f"stop is {decoding.stop!r}. Give strings of at least one character.")
+    stops = tuple(sorted(set(stops)))
+    if temperature == 0:
+        return Decoding(max_new_tokens, stop=stops)
+    nucleus = None if top_p is None or top_p == 1 else float(top_p)
+    return Decoding(max_new_tokens, float(temperature), top_k, nucleus, seed, stops)
+
+
+def check_requests(requests: Sequence[Request]) -> None:
+    for index, request in enumerate(requests):
+        _check_text(f"Prompt {index}", request.prompt)
+        check_integer(f"fixed_prefix of prompt {index}", request.fixed_prefix, least=0)
+        if request.response is not None:
+            _check_text(f"Response {index}", request.response)
+            if not request.response:
+                raise DataError(f"Response {index} is empty, so it has no token to score. Leave it out.")
+
+
+def _check_text(label: str, text: object) -> None:
+    if not isinstance(text, str):
+        raise DataError(f"{label} is {text!r:.60}, not a string. Give text.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(f"{label} is not valid Unicode ({error}). Check the file's encoding.") from error
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

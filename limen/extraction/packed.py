@@ -1,0 +1,157 @@
+"""Run a batch as one prefix tree: a token that several sequences share is computed once.
+
+The tree's nodes are laid out depth first as a single sequence, with their depths as position ids and
+a mask that lets each see its ancestors only. Nothing is padded and no prefix is copied.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.cache_utils import Cache
+
+from limen.extraction.jobs import Job, shared_length
+from limen.extraction.network import Network, Reading
+from limen.records import Array
+
+# Architectures in which tokens meet only through masked attention, and position only through position
+# ids. The tests compare each with the plain reference. Others (ALiBi, state spaces) run unpacked.
+PACKABLE_TYPES = frozenset(
+    "cohere gemma gemma2 gemma3_text gpt2 gpt_bigcode gpt_neox granite llama mistral mixtral olmo olmo2 "
+    "opt phi phi3 qwen2 qwen3 smollm3 stablelm starcoder2".split()
+)
+# Attention in a pass costs its length squared, whatever the mask hides; matrix products want length.
+_CPU_PASS_TOKENS = 384
+_DEVICE_PASS_TOKENS = 2048
+
+
+def longest_packable(network: Network) -> float:
+    """The longest sequence for which a tree's mask equals the model's own. Zero if there is none."""
+    config = network.model.config
+    stock = type(network.model).__module__.startswith("transformers.models.")
+    if not stock or config.model_type not in PACKABLE_TYPES:
+        return 0
+    if config._attn_implementation not in ("sdpa", "eager") or getattr(
+        config, "use_bidirectional_attention", 0
+    ):
+        return 0
+    return min(getattr(config, "sliding_window", None) or np.inf, network.longest_batchable)
+
+
+class PackedBatch:
+    def __init__(self, network: Network, jobs: Sequence[Job]) -> None:
+        """`jobs` are sorted by `order`, which puts the nodes in depth-first order."""
+        self._network, self._jobs = network, jobs
+        self._paths: list[Array] = []
+        tokens: list[int] = []
+        depths: list[int] = []
+        path = np.zeros(0, np.int64)
+        for job, shared in zip(jobs, _shared_lengths(jobs), strict=True):
+            path = np.concatenate([path[:shared], len(tokens) + np.arange(len(job.tokens) - shared)])
+            self._paths.append(path)
+            tokens += job.tokens[shared:]
+            depths += range(shared, len(job.tokens))
+        self._tokens, self._depths = np.array(tokens), np.array(depths)
+        self._last_descendant = np.zeros(len(tokens), np.int64)
+        for path in self._paths:
+            self._last_descendant[path] = np.maximum(self._last_descendant[path], path[-1])
+        self._pool = _KeyValuePool(len(tokens) + sum(job.most_tokens - len(job.tokens) for job in jobs))
+
+    @staticmethod
+    def order(job: Job) -> Any:
+        return job.tokens
+
+    @staticmethod
+    def fitting(jobs: Sequence[Job], token_budget: int) -> int:
+        """How many of the first jobs make a batch."""
+        shared, used = [0], 0
+        # The first job is free, so that a prefix longer than the budget is still shared.
+        for previous, job in pairwise(jobs):
+            shared.append(shared_length(previous.tokens, job.tokens))
+            used += max(job.most_tokens - shared[-1], 1)
+            if used > token_budget:
+                # Cut where the least is shared: between questions, not among one question's options.
+                count = len(shared) - 1
+                return min(range(count, count // 2, -1), key=shared.__getitem__)
+        return len(jobs)
+
+    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
+        """Run the jobs' tokens. Yields wanted rows, counted end to end, and their places in a reading."""
+        nodes = np.concatenate(
+            [path[list(wanted)] for path, wanted in zip(self._paths, positions, strict=True)]
+        )
+        longest = _CPU_PASS_TOKENS if self._network.device.type == "cpu" else _DEVICE_PASS_TOKENS
+        passes = -(-len(self._tokens) // longest)
+        for start, stop in pairwise(np.linspace(0, len(self._tokens), passes + 1).astype(int).tolist()):
+            rows = np.flatnonzero((nodes >= start) & (nodes < stop))
+            chosen, places = np.unique(nodes[rows] - start, return_inverse=True)
+            new = np.arange(start, stop)[:, None]
+            visible = np.flatnonzero(self._last_descendant[:stop] >= start)
+            sees = (visible <= new) & (self._last_descendant[visible] >= new)
+            reading = self._run(self._tokens[start:stop], self._depths[start:stop], visible, sees, chosen)
+            if len(rows):
+                yield rows, places, reading
+
+    def extend(self, active: Array, tokens: Array) -> Reading:
+        """Append a token to each job that is still `active`."""
+        depths = np.array([len(self._paths[job]) for job in active])
+        sees = np.zeros((len(active), self._pool.size + len(active)), bool)
+        for row, job in enumerate(active):
+            self._paths[job] = np.append(self._paths[job], self._pool.size + row)
+            sees[row, self._paths[job]] = True
+        needed = sees.any(axis=0)
+        # Leaving out finished jobs' keys takes a copy, which pays only when they are the majority.
+        visible = np.flatnonzero(needed) if needed.mean() < 0.5 else np.arange(len(needed))
+        return self._run(tokens, depths, visible, sees[:, visible], np.arange(len(active)))
+
+    def _run(self, tokens: Array, depths: Array, visible: Array, sees: Array, chosen: Array) -> Reading:
+        network = self._network
+        contiguous = visible[-1] - visible[0] + 1 == len(visible)
+        self._pool.visible = slice(visible[0], visible[-1] + 1) if contiguous else network.tensor(visible)
+        mask = torch.full(
+            sees.shape, torch.finfo(network.dtype).min, dtype=network.dtype, device=network.device
+        )
+        reading = network.read(
+            chosen,
+            input_ids=network.tensor(tokens).long()[None],
+            position_ids=network.tensor(depths)[None],
+            attention_mask=mask.masked_fill_(network.tensor(sees), 0)[None, None],
+            use_cache=True,
+            **{network.cache_argument: self._pool},
+        )
+        self._pool.size += len(tokens)
+        return reading
+
+
+class _KeyValuePool(Cache):
+    """Keys and values of a tree's nodes, allocated once. A pass attends to the `visible` ones."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(layers=[])
+        self.size = 0
+        self.visible: slice | Tensor = slice(0)
+        self._capacity = capacity
+        self._stores: dict[int, list[Tensor]] = {}
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        fresh = key_states, value_states
+        if layer_idx not in self._stores:
+            self._stores[layer_idx] = [
+                new.new_empty(1, new.shape[1], self._capacity, new.shape[3]) for new in fresh
+            ]
+        keys, values = self._stores[layer_idx]
+        for store, new in zip((keys, values), fresh, strict=True):
+            store[:, :, self.size : self.size + new.shape[2]] = new
+        if isinstance(self.visible, slice):
+            return keys[:, :, self.visible], values[:, :, self.visible]
+        index = self.visible.to(keys.device)
+        return keys.index_select(2, index), values.index_select(2, index)
+
+
+def _shared_lengths(jobs: Sequence[Job]) -> list[int]:
+    return [0, *(shared_length(previous.tokens, job.tokens) for previous, job in pairwise(jobs))]

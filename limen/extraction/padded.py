@@ -1,0 +1,108 @@
+"""Run a batch in a way that is right for any architecture: ALiBi, sliding windows, state spaces.
+
+Padding goes on the right, where a causal model cannot see it, and prompts that are to be continued
+are batched with others of exactly their length.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.cache_utils import Cache
+from transformers.modeling_outputs import BaseModelOutput
+
+from limen.extraction.jobs import Job, Tokens
+from limen.extraction.network import Network, Reading
+from limen.records import Array
+
+
+class PaddedBatch:
+    def __init__(self, network: Network, jobs: Sequence[Job]) -> None:
+        self._network = network
+        self._generating = jobs[0].decoding is not None
+        # Options of one token each have the same input, which is then run once.
+        inputs = [(job.encoder_tokens, job.tokens, job.index if self._generating else 0) for job in jobs]
+        distinct, self._lines = _distinct(inputs)
+        self._tokens, _ = self._pad([tokens for _, tokens, _ in distinct])
+        self._active = np.arange(len(distinct))
+        self._cache: Any = None
+        self._encoded: tuple[Tensor, ...] = ()
+        if network.has_encoder:
+            prompts, sources = _distinct([prompt for prompt, _, _ in distinct])
+            tokens, mask = self._pad(prompts)
+            states = network.model.get_encoder()(input_ids=tokens, attention_mask=mask, return_dict=True)[0]
+            self._encoded = tuple(
+                part[torch.as_tensor(sources, device=part.device)] for part in (states, mask)
+            )
+
+    @staticmethod
+    def order(job: Job) -> Any:
+        return -len(job.encoder_tokens), job.encoder_tokens, -len(job.tokens), job.tokens
+
+    @staticmethod
+    def fitting(jobs: Sequence[Job], token_budget: int) -> int:
+        """How many of the first jobs make a batch."""
+        first, longest = jobs[0], 0
+        for count, job in enumerate(jobs):
+            longest = max(longest, job.most_tokens)
+            too_many = (count + 1) * (len(first.encoder_tokens) + longest) > token_budget
+            if count and (too_many or (job.decoding and len(job.tokens) != len(first.tokens))):
+                return count
+        return len(jobs)
+
+    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
+        """Run the jobs' tokens. Yields wanted rows, counted end to end, and their places in a reading."""
+        starts = self._lines * self._tokens.shape[1]
+        flat = np.concatenate(
+            [start + np.array(wanted) for start, wanted in zip(starts, positions, strict=True)]
+        )
+        chosen, places = np.unique(flat, return_inverse=True)
+        yield np.arange(len(flat)), places, self._run(self._tokens, chosen)
+
+    def extend(self, active: Array, tokens: Array) -> Reading:
+        """Append a token to each job that is still `active`."""
+        if len(active) < len(self._active):
+            kept = self._network.tensor(np.searchsorted(self._active, active))
+            self._active, self._tokens = active, self._tokens[kept]
+            self._encoded = tuple(part[kept.to(part.device)] for part in self._encoded)
+            if self._cache is not None:
+                self._cache.reorder_cache(kept)
+        self._tokens = torch.cat([self._tokens, self._network.tensor(tokens)[:, None]], dim=1)
+        unread = self._tokens if self._cache is None else self._tokens[:, -1:]
+        return self._run(unread, np.arange(1, len(active) + 1) * unread.shape[1] - 1)
+
+    def _run(self, tokens: Tensor, chosen: Array) -> Reading:
+        network = self._network
+        inputs: dict[str, Any] = {"use_cache": self._generating}
+        if self._cache is not None:
+            inputs[network.cache_argument] = self._cache
+        if network.has_encoder:
+            states, mask = self._encoded
+            inputs |= {"decoder_input_ids": tokens, "attention_mask": mask}
+            inputs["encoder_outputs"] = BaseModelOutput(states)  # type: ignore[arg-type]
+        else:
+            inputs["input_ids"] = tokens
+            if self._cache is None:  # stated, so that no model guesses a mask from the pad token
+                inputs["attention_mask"] = torch.ones_like(tokens)
+        reading = network.read(chosen, **inputs)
+        # A model that keeps its state some other way reads the whole sequence again at each step.
+        self._cache = reading.cache if isinstance(reading.cache, Cache) else None
+        return reading
+
+    def _pad(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+        """Tokens and their mask. It follows from the lengths: the pad token may be the end token too."""
+        lengths = np.array([len(sequence) for sequence in sequences])
+        longest = int(lengths.max())
+        tokens = [sequence + sequence[-1:] * (longest - len(sequence)) for sequence in sequences]
+        return self._network.tensor(tokens), self._network.tensor(
+            np.arange(longest) < lengths[:, None]
+        ).long()
+
+
+def _distinct(values: Sequence[Any]) -> tuple[list[Any], Array]:
+    """The distinct values in order of appearance, and each value's place among them."""
+    places: dict[Any, int] = {}
+    index = np.array([places.setdefault(value, len(places)) for value in values])
+    return list(places), index

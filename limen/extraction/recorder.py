@@ -1,0 +1,85 @@
+"""Collects one batch's rows as they are computed, in any order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from limen.errors import ModelError
+from limen.extraction.entries import Entry, empty_rows
+from limen.extraction.jobs import Job
+from limen.extraction.network import Network
+from limen.extraction.reduction import compact_paths, summarise_logits
+from limen.records import Array
+
+
+class Recorder:
+    """Job i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have."""
+
+    def __init__(self, network: Network, jobs: Sequence[Job], keep_states: bool) -> None:
+        self._network, self._jobs = network, jobs
+        sizes = [job.most_rows for job in jobs]
+        self.offsets = np.cumsum([0, *sizes])
+        self.rows = empty_rows(self.offsets[-1], network.identity, keep_states)
+        self._owners = np.repeat(np.arange(len(jobs)), sizes)
+        self._counts = np.zeros(len(jobs), np.float32)
+        shape = (len(jobs), network.identity.layers + 2, network.identity.width)
+        self._sums = torch.zeros(shape, dtype=torch.float32, device=network.device)
+
+    def add_inputs(self, slots: Array, tokens: Sequence[int], positions: Sequence[int]) -> None:
+        self.rows["input_token_id"][slots] = tokens
+        # A decoder's start token reads the whole prompt through its encoder, so it is an ordinary row.
+        self.rows["is_sink"][slots] = (np.asarray(positions) == 0) & (not self._network.has_encoder)
+
+    def add_points(self, slots: Array, points: Tensor) -> None:
+        self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
+        if "states" in self.rows:
+            self.rows["states"][slots] = points.cpu().numpy()
+        owners, local = np.unique(self._owners[slots], return_inverse=True)
+        # A product, as index_add_ sums in an order that changes from run to run on a GPU.
+        members = ((local == np.arange(len(owners))[:, None]) & ~self.rows["is_sink"][slots]).astype(
+            np.float32
+        )
+        sums = self._network.tensor(members) @ points.flatten(1)
+        self._sums[self._network.tensor(owners)] += sums.view(len(owners), *points.shape[1:])
+        self._counts[owners] += members.sum(axis=1)
+
+    def add_logits(self, slots: Array, logits: Tensor, sources: Array, tokens: Tensor | None) -> None:
+        """Slot i gets row `sources[i]` of `logits`, and the token `tokens[i]`, or else the likeliest."""
+        index = self._network.tensor(sources)
+        likeliest, summary = (values[index] for values in summarise_logits(logits))
+        self._finite(summary, "logits")
+        tokens = likeliest if tokens is None else tokens
+        summary[:, -1] += logits[index, tokens] - logits[index, likeliest]
+        self.rows["baselines"][slots] = summary.cpu().numpy()
+        self.rows["top1_token_id"][slots] = likeliest.cpu().numpy()
+        self.rows["token_id"][slots] = tokens.cpu().numpy()
+
+    def entries(self, finished: Sequence[Job]) -> dict[int, Entry]:
+        """`finished` are this batch's jobs, each now with its response."""
+        means = compact_paths(self._sums / self._network.tensor(self._counts.clip(1))[:, None, None])
+        mean_paths = np.where(self._counts[:, None] > 0, means.cpu().numpy(), np.float32("nan"))
+        return {
+            job.index: Entry(
+                text=job.text,
+                prompt_tokens=job.prompt_tokens,
+                truncated_tokens=job.truncated_tokens,
+                hit_token_limit=job.hit_token_limit,
+                device=self._network.device.type,
+                mean_path=mean_path,
+                rows={
+                    name: rows[start : start + len(job.targets)].copy() for name, rows in self.rows.items()
+                },
+            )
+            for job, start, mean_path in zip(finished, self.offsets[:-1], mean_paths, strict=True)
+        }
+
+    def _finite(self, values: Tensor, name: str) -> Array:
+        host = values.cpu().numpy()
+        if not np.isfinite(host).all():
+            raise ModelError(
+                f"{self._network.identity.name} gave {name} that are infinite or NaN in "
+                f"{self._network.dtype}. Use float32, and check the weights if it happens there too."
+            )
+        return host

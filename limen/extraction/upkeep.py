@@ -1,0 +1,100 @@
+"""Size, check and prune the cache. Only files named as the cache names them are ever touched."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from limen.errors import ConfigError, StorageError
+from limen.extraction import shards
+
+_PARTIAL_NAME = re.compile(rf"\.{shards.SHARD_NAME.pattern}\.[0-9a-f]{{32}}\.partial")
+_STALE_SECONDS = 3600  # a younger partial file may belong to a run that is still going
+_DAY_SECONDS = 86400
+
+
+def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Entries and bytes per model and revision. Reads headers only."""
+    keys: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
+    sizes: dict[tuple[str, str], int] = defaultdict(int)
+    for path in _files(cache_dir, shards.SHARD_NAME):
+        with _visiting(path), suppress(shards.DamagedShard):
+            index = shards.read_index(path)
+            owner = index["model"], index["revision"]
+            sizes[owner] += path.stat().st_size
+            keys[owner].update((path.parent.name, key) for key in index["keys"])
+    return [
+        {"model": model, "revision": revision, "entries": len(held), "bytes": sizes[model, revision]}
+        for (model, revision), held in sorted(keys.items())
+    ]
+
+
+def check_cache(cache_dir: str | os.PathLike[str]) -> list[Path]:
+    """The files whose checksum does not match."""
+    damaged = []
+    for path in _files(cache_dir, shards.SHARD_NAME):
+        try:
+            with _visiting(path):
+                shards.verify_shard(path)
+                shards.read_index(path)
+        except shards.DamagedShard:
+            damaged.append(path)
+    return damaged
+
+
+def prune_cache(
+    cache_dir: str | os.PathLike[str],
+    *,
+    model: str | None = None,
+    older_than_days: float | None = None,
+    everything: bool = False,
+) -> int:
+    """Remove damaged and stale partial files, and the shards that match every option given.
+
+    Returns the bytes freed.
+    """
+    if older_than_days is not None and not older_than_days >= 0:
+        raise ConfigError(f"older_than_days is {older_than_days!r}. Give zero or more days.")
+    now = time.time()
+    doomed = set(_files(cache_dir, shards.SHARD_NAME) if everything else check_cache(cache_dir))
+    for path in _files(cache_dir, _PARTIAL_NAME):
+        with _visiting(path):
+            if everything or now - path.stat().st_mtime > _STALE_SECONDS:
+                doomed.add(path)
+    if model is not None or older_than_days is not None:
+        for path in set(_files(cache_dir, shards.SHARD_NAME)) - doomed:
+            with _visiting(path):
+                old = older_than_days is None or now - path.stat().st_mtime >= older_than_days * _DAY_SECONDS
+                if old and model in (None, shards.read_index(path)["model"]):
+                    doomed.add(path)
+    freed = 0
+    for path in doomed:
+        with _visiting(path):
+            size = path.stat().st_size
+            path.unlink()
+            freed += size
+        with suppress(OSError):
+            path.parent.rmdir()  # succeeds only once it is empty
+    return freed
+
+
+def _files(cache_dir: str | os.PathLike[str], name: re.Pattern[str]) -> list[Path]:
+    return sorted(
+        path
+        for path in (Path(cache_dir).expanduser() / shards.ROOT).glob("*/*")
+        if shards.FOLDER_NAME.fullmatch(path.parent.name) and name.fullmatch(path.name)
+    )
+
+
+@contextmanager
+def _visiting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # another process removed it first
+    except OSError as error:
+        raise StorageError(f"Could not access {path}: {error.strerror}. Check its permissions.") from error

@@ -1,0 +1,55 @@
+"""Every architecture, batched and with shared prefixes, against the plain reference."""
+
+import pytest
+
+from limen.extraction import Extractor, resolve_model
+from limen.extraction.packed import PACKABLE_TYPES
+from limen.records import Decoding, Request
+from tests.extraction import reference
+from tests.tiny_models import ARCHITECTURES, tiny_model
+
+# Two shared prefixes, a prompt inside another, equal lengths, and both sides of the sliding window.
+PROMPTS = [
+    "2+2=4; 3+3=",
+    "Q: a cat",
+    "2+2=4; 3+5=",
+    "2+2=4; 3",
+    "x",
+    "Q: a dog that runs far beyond the sliding window",
+    "Q: a dog that runs far beyond the sliding widget",
+]
+RESPONSES = [" six", " é!", " 8", " and more words", " y", " barks", " z"]
+
+
+def test_every_packed_architecture_is_tested():
+    assert set(ARCHITECTURES) >= PACKABLE_TYPES
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_scoring_and_generation_match_the_reference(architecture, tmp_path):
+    model, tokenizer = tiny_model(architecture)
+    prompts = [tokenizer.encode(prompt) for prompt in PROMPTS]
+    # Ends one response early, so that a finished row leaves the batch while others go on.
+    end = reference.greedy(model, prompts[0], 2, None)[-1]
+    model.generation_config.eos_token_id = end
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    identity = resolve_model(tmp_path)
+    assert (identity.model_type, identity.layers, identity.width) == (architecture, 4, 32)
+
+    pairs = [
+        *zip(PROMPTS, RESPONSES, strict=True),
+        (PROMPTS[0], " seven"),
+        (PROMPTS[4], "!"),
+        (PROMPTS[4], "?"),
+    ]
+    requests = [*map(Request, PROMPTS), *(Request(*pair) for pair in pairs)]
+    result = Extractor(model, tokenizer=tokenizer).run(requests, Decoding(max_new_tokens=4))
+
+    for index, prompt in enumerate(prompts):
+        response = reference.greedy(model, prompt, 4, end)
+        response = response[: response.index(0) + 1] if 0 in response else response
+        reference.assert_matches(result, index, model, prompt, response)
+    for index, (prompt, response) in enumerate(pairs, start=len(PROMPTS)):
+        tokens = tokenizer.encode(response, add_special_tokens=False)
+        reference.assert_matches(result, index, model, tokenizer.encode(prompt), tokens)

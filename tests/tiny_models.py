@@ -1,0 +1,113 @@
+"""Tiny random models of many architectures, with a byte-level tokenizer. Nothing is downloaded."""
+
+from pathlib import Path
+
+END, START = "<|end|>", "<|start|>"
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}[{{ message.role }}] {{ message.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+# A few merges, so that tokens can straddle a prompt's end as they do in real vocabularies.
+_MERGES = [("Ġ", "P"), ("ĠP", "a"), ("ĠPa", "r"), ("i", "s"), ("ĠPar", "is"), ("Ġ", "is"), ("h", "e")]
+_CONTEXT = 1024
+_SIZES = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4}
+_DENSE = {**_SIZES, "intermediate_size": 64, "max_position_embeddings": _CONTEXT}
+_GROUPED = {**_DENSE, "num_key_value_heads": 2}
+_GEMMA = {**_GROUPED, "head_dim": 8}
+_GPT2 = {"n_embd": 32, "n_layer": 4, "n_head": 4, "n_positions": _CONTEXT}
+_WINDOW = 24  # short enough for ordinary test prompts to fall on both sides of it
+
+ARCHITECTURES = {
+    "gpt2": _GPT2,
+    "gpt_neox": _DENSE,
+    "llama": _GROUPED,
+    "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},
+    "cohere": _GROUPED,
+    "falcon": {**_SIZES, "max_position_embeddings": _CONTEXT},
+    "gemma": _GEMMA,
+    "gemma2": {**_GEMMA, "sliding_window": _WINDOW, "final_logit_softcapping": 2.0},
+    "gemma3_text": {**_GEMMA, "sliding_window": _WINDOW},
+    "gpt_bigcode": _GPT2,
+    "gpt_neo": {
+        "hidden_size": 32,
+        "num_layers": 4,
+        "num_heads": 4,
+        "attention_types": [[["global", "local"], 2]],
+        "window_size": _WINDOW,
+    },
+    "gptj": {**_GPT2, "rotary_dim": 4},
+    "granite": {**_GROUPED, "logits_scaling": 4.0},
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"] * 2},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 4, "state_size": 4},
+    "mistral": {**_GROUPED, "sliding_window": _WINDOW},
+    "mixtral": {**_GROUPED, "num_local_experts": 4},
+    "mpt": {"d_model": 32, "n_layers": 4, "n_heads": 4},
+    "olmo": _GROUPED,
+    "olmo2": _GROUPED,
+    "opt": {**_SIZES, "ffn_dim": 64, "word_embed_proj_dim": 32},
+    "phi": _DENSE,
+    "phi3": _GROUPED,
+    "qwen2": _GROUPED,
+    "qwen3": _GEMMA,
+    "rwkv": {"hidden_size": 32, "num_hidden_layers": 4, "rescale_every": 0},
+    "smollm3": _GROUPED,
+    "stablelm": _GROUPED,
+    "starcoder2": _GROUPED,
+    "bart": {
+        "d_model": 32,
+        "max_position_embeddings": _CONTEXT,
+        **{f"{side}_layers": 4 for side in ("encoder", "decoder")},
+        **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
+        **{f"{side}_ffn_dim": 64 for side in ("encoder", "decoder")},
+    },
+    "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_decoder_layers": 4, "num_heads": 4},
+}
+ENCODER_DECODERS = ("bart", "t5")
+
+
+def tiny_tokenizer(template="$A", bos_token=START):
+    """Round-trips any text. `template` says where it adds special tokens. The pad token is the end token."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    pieces = [END, START, *sorted(pre_tokenizers.ByteLevel.alphabet()), *("".join(pair) for pair in _MERGES)]
+    backend = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, _MERGES))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.post_processor = processors.TemplateProcessing(template, special_tokens=[(END, 0), (START, 1)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token=bos_token,
+        eos_token=END,
+        pad_token=END,
+        chat_template=CHAT_TEMPLATE,
+        model_max_length=_CONTEXT,
+    )
+
+
+def tiny_model(architecture, seed=0, **settings):
+    """A model with 4 blocks and its tokenizer. `settings` replace those of its config."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    has_encoder = architecture in ENCODER_DECODERS
+    template = f"$A {END}" if has_encoder else f"{START} $A" if architecture == "llama" else "$A"
+    tokenizer = tiny_tokenizer(template)
+    tokens = {"vocab_size": len(tokenizer), "eos_token_id": 0, "pad_token_id": 0, "bos_token_id": 1}
+    if has_encoder:
+        tokens["decoder_start_token_id"] = 1
+    config = AutoConfig.for_model(architecture, **{**ARCHITECTURES[architecture], **tokens, **settings})
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        model = (AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM).from_config(config)
+        # With the default small weights attention is uniform and logits are flat, which hides mistakes.
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight), alpha=0.15)
+    return model.eval(), tokenizer
+
+
+def save_tiny_model(architecture, folder, seed=0, **settings):
+    model, tokenizer = tiny_model(architecture, seed, **settings)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return Path(folder)
