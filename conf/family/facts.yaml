@@ -1,0 +1,3 @@
+# Factual recall: capitals, languages, continents, chemical symbols and authors.
+builtin: facts
+limit: 160

@@ -1,0 +1,3 @@
+# Lookup in context: which of three people has which thing.
+builtin: lookup
+limit: 160

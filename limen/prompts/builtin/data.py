@@ -1,0 +1,80 @@
+"""The rows of the built-in families: read from files beside this one, or made by rule."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from limen.prompts.sampling import rank
+from limen.tables import Table, read_table
+from limen.tables.nested import table_from_records
+
+Record = dict[str, Any]
+
+_NAMES = "Anna Ben Carl Dora Emma Frank Grace Henry Ivan Julia Kate Leo Mary Nick Oscar Paul Rose Sam Tom Zoe"
+_THINGS = "apple ball book box cake coat coin cup drum flag hat key lamp map pen ring rope shoe spoon watch"
+_PEOPLE = (
+    "author baker dancer doctor driver farmer friend guard lawyer manager "
+    "neighbor nurse officer painter pilot sailor singer student teacher worker"
+)
+_LINKS = ("near the {}", "behind the {}", "next to the {}", "who met the {}", "that the {} liked")
+
+
+def builtin_table(name: str) -> Table:
+    if name in _BY_RULE:
+        return table_from_records(enumerate(_BY_RULE[name](), 1), name, "record")
+    if name == "running_text":
+        return read_table(Path(__file__).with_name("running_text.txt"), format="text")
+    return read_table(Path(__file__).with_name(f"{name}.csv"), delimiter=",")
+
+
+def _shuffled(words: Sequence[str], key: str) -> list[str]:
+    # Hashing, unlike `random`, gives the same order in every version of Python.
+    return sorted(words, key=lambda word: rank(key, word))
+
+
+def _arithmetic() -> Iterator[Record]:
+    for a, b in product(range(1, 13), repeat=2):
+        if b <= a:
+            group = f"{a} and {b}"
+            yield {"task": "sum", "problem": f"{a} + {b} =", "answer": a + b, "group": group}
+    for step, starts in ((1, 70), (-1, 40), (2, 40), (3, 20), (5, 20), (10, 30)):
+        for index in range(1, starts + 1):
+            first = index * abs(step) + (4 if step < 0 else 0)
+            problem = " ".join(f"{first + step * term}," for term in range(4))
+            yield {"task": "sequence", "problem": problem, "answer": first + 4 * step, "group": problem}
+
+
+def _lookup() -> Iterator[Record]:
+    for index in range(400):
+        owners = _shuffled(_NAMES.split(), f"owners {index}")[:3]
+        things = _shuffled(_THINGS.split(), f"things {index}")[:3]
+        asked = index % 3
+        yield {
+            **{f"owner{place}": owner for place, owner in enumerate(owners, 1)},
+            **{f"thing{place}": thing for place, thing in enumerate(things, 1)},
+            "owner": owners[asked],
+            "answer": things[asked],
+            "place": ("first", "second", "third")[asked],
+        }
+
+
+def _agreement() -> Iterator[Record]:
+    """The noun nearest to the verb has the other number, and draws the verb to it."""
+    for head, other in product(_PEOPLE.split(), repeat=2):
+        if head != other:
+            phrase = f"{head} and {other}"
+            plural = rank("number", phrase)[0] % 2 == 0
+            yield {
+                "subject": head + "s" * plural,
+                "modifier": _shuffled(_LINKS, phrase)[0].format(other + "s" * (not plural)),
+                "answer": "are|were|have|do" if plural else "is|was|has|does",
+                "phrase": phrase,
+            }
+
+
+_BY_RULE: dict[str, Callable[[], Iterator[Record]]] = {
+    "arithmetic": _arithmetic,
+    "lookup": _lookup,
+    "agreement": _agreement,
+}

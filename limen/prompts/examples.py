@@ -1,0 +1,133 @@
+"""Map a table's rows to examples: all that a row says, before any template is applied."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from string import ascii_uppercase
+
+from limen.errors import DataError
+from limen.prompts.answers import accepted_answers, choices_and_gold, extracted, labels, required
+from limen.prompts.passages import cut, paragraphs
+from limen.prompts.spec import FamilySpec, PassageSpec
+from limen.storage import digest
+from limen.tables import Row, Table
+
+OPTIONS_FIELD = "options"  # in a lettered family's template, the list of choices
+
+
+@dataclass(frozen=True)
+class Example:
+    cluster: str
+    values: Mapping[str, str]  # of the templates' fields
+    columns: Mapping[str, str | float]
+    shown: str = ""  # what follows the prompt when this is a few-shot example
+    answers: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    gold: int | None = None
+    responses: Sequence[tuple[str, float | None]] = ()  # each with its label
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for rows that say the same, wherever they stand in whichever file."""
+        return digest(
+            [self.cluster, self.values, self.columns, self.answers, self.choices, self.gold, self.responses]
+        )
+
+
+def read_examples(
+    table: Table, spec: FamilySpec, fields: Sequence[str], counts: Counter[str]
+) -> list[Example]:
+    if spec.kind == "text":
+        return list(_passages(table, spec, fields, counts))
+    examples = _common_parts(
+        table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]
+    )
+    read = {"generate": _generated, "choice": _chosen, "given": _given, "pairs": _paired}[spec.kind]
+    return [_clustered(example) for example in read(table, spec, examples)]
+
+
+def content_cluster(*texts: str) -> str:
+    return digest(sorted(texts))[:16]
+
+
+def _clustered(example: Example) -> Example:
+    """By default, rows that ask the same share a cluster; where nothing is asked, rows that say the same."""
+    content = list(example.values.values()) or [text for text, _ in example.responses[:1]] or example.choices
+    return example if example.cluster else replace(example, cluster=content_cluster(*content))
+
+
+def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
+    field_columns = {name: table.column(name) for name in fields}
+    cluster_columns = [table.column(name) for name in spec.cluster]
+    carried = {name: _carried(table, name) for name in spec.columns}
+    examples = []
+    for index, row in enumerate(table.rows):
+        values = {name: str(table.text(row, column)) for name, column in field_columns.items()}
+        if values and not any(values.values()):  # one field of several may be blank, such as a context
+            required(table, row, field_columns[fields[0]])
+        columns = {name: column[index] for name, column in carried.items()}
+        examples.append(Example(_cluster(table, row, cluster_columns, spec), values, columns))
+    return examples
+
+
+def _carried(table: Table, name: str) -> list[str | float]:
+    values = table.numbers_or_categories(name)
+    return ["" if value is None else value for value in values]
+
+
+def _cluster(table: Table, row: Row, columns: Sequence[str], spec: FamilySpec) -> str:
+    value = " | ".join(required(table, row, column) for column in columns)
+    if spec.cluster_pattern:
+        return extracted(table, row, "cluster_pattern", spec.cluster_pattern, value)
+    return value
+
+
+def _generated(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    for example, (shown, answers) in zip(examples, accepted_answers(table, spec), strict=True):
+        yield replace(example, shown=shown, answers=answers)
+
+
+def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    for example, (choices, gold) in zip(examples, choices_and_gold(table, spec), strict=True):
+        example = replace(example, shown=choices[gold], choices=choices, gold=gold)
+        if spec.lettered:
+            letters = tuple(ascii_uppercase[: len(choices)])
+            listing = "\n".join(
+                f"{letter}. {choice}" for letter, choice in zip(letters, choices, strict=True)
+            )
+            values = {**example.values, OPTIONS_FIELD: listing}
+            example = replace(_clustered(example), values=values, shown=letters[gold], choices=letters)
+        yield example
+
+
+def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    column = table.column(str(spec.response))
+    for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
+        yield replace(example, responses=((required(table, row, column), label),))
+
+
+def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    columns = table.column(str(spec.good)), table.column(str(spec.bad))
+    if columns[0] == columns[1]:
+        raise DataError(
+            f"`good` and `bad` both name column {columns[0]!r} of {table.name}. Name two columns."
+        )
+    for row, example in zip(table.rows, examples, strict=True):
+        good, bad = (required(table, row, column) for column in columns)
+        yield replace(example, shown=good, responses=((good, 1.0), (bad, 0.0)))
+
+
+def _passages(
+    table: Table, spec: FamilySpec, fields: Sequence[str], counts: Counter[str]
+) -> Iterator[Example]:
+    settings = spec.passages or PassageSpec()
+    found = paragraphs(table, table.column(spec.text or "text"), settings, counts)
+    examples = _common_parts(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
+    for paragraph, example in zip(found, examples, strict=True):
+        cluster = example.cluster or paragraph.title or content_cluster(paragraph.text)
+        for passage in cut(paragraph.text, settings.max_characters):
+            if len(passage) < max(settings.min_characters, 1):
+                counts["passages_too_short"] += 1
+            else:
+                yield replace(example, cluster=cluster, responses=((passage, None),))

@@ -1,0 +1,89 @@
+"""Graders: (response, item) -> outcome."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from limen.errors import ConfigError
+from limen.plugins import load_target
+from limen.prompts.spec import CustomGrader, GraderSpec
+from limen.records import Item
+
+Grader = Callable[[str, Item], float]
+
+# A hyphen after a word or digit is no minus sign: "3-4", "B-52".
+_NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
+_WORD = re.compile(r"(?:(?<!\w)-(?=\d))?\w+(?:(?<=\d)[./](?=\d)\w+)*(?:[+#]+(?!\w))?")
+_ARTICLES = ("a", "an", "the")
+
+
+def make_grader(spec: GraderSpec | CustomGrader | None, folder: Path) -> Grader:
+    if isinstance(spec, CustomGrader):
+        return _UsersGrader(spec.target, load_target(spec.model_dump(by_alias=True), folder))
+    return _BuiltinGrader(spec or GraderSpec())
+
+
+def normalise(text: str) -> list[str]:
+    """Words without case, accents, punctuation or a leading article. -5, 3.5 and C++ keep their signs."""
+    text = unicodedata.normalize("NFKD", text.replace("−", "-")).casefold()
+    text = re.sub(
+        r"[\u0300-\u036f]|(?<=\w)['’](?=\w)|(?<=\d),(?=\d{3}(?!\d))|(?<=\b[a-z])\.(?=[a-z]\b)", "", text
+    )
+    # `\w` leaves out the vowel signs of Indic and other scripts, which do tell words apart.
+    text = "".join(f"_{ord(char)}_" if unicodedata.category(char)[0] == "M" else char for char in text)
+    words = _WORD.findall(text) or text.split()
+    return words[1:] if len(words) > 1 and words[0] in _ARTICLES else words
+
+
+def find(pattern: str, text: str) -> str | None:
+    """What the pattern's first group matches, or the whole pattern if it has none."""
+    match = re.search(pattern, text)
+    return match and match[1 if match.re.groups else 0]
+
+
+@dataclass(frozen=True)
+class _BuiltinGrader:
+    spec: GraderSpec
+
+    def __call__(self, response: str, item: Item) -> float:
+        part = find(self.spec.pattern, response) if self.spec.pattern else response
+        return float(part is not None and any(self._accepts(part, answer) for answer in item.answers))
+
+    def _accepts(self, response: str, answer: str) -> bool:
+        method = self.spec.method
+        if method == "regex":
+            return re.search(answer, response.strip()) is not None
+        if method == "numeric":
+            found = _NUMBER.findall(response.replace("−", "-"))
+            if not found:
+                return False
+            number = float(re.sub("[,$]", "", found[0 if self.spec.number == "first" else -1]))
+            return math.isclose(number, float(answer), rel_tol=1e-12, abs_tol=self.spec.tolerance)
+        said, wanted = normalise(response), normalise(answer)
+        if method == "exact":
+            return said == wanted
+        starts = range(1 if method == "prefix" else len(said))
+        return any(said[start : start + len(wanted)] == wanted for start in starts)
+
+
+@dataclass(frozen=True)
+class _UsersGrader:
+    name: str
+    function: Grader
+
+    def __call__(self, response: str, item: Item) -> float:
+        fix = "It must take (response, item) and return a finite number or a boolean."
+        try:
+            result = self.function(response, item)
+        except Exception as error:
+            raise ConfigError(f"The grader {self.name} raised {error!r} on item {item.id}. {fix}") from error
+        try:
+            finite = math.isfinite(result)
+        except TypeError:
+            finite = False
+        if not finite:
+            raise ConfigError(f"The grader {self.name} returned {result!r} for item {item.id}. {fix}")
+        return float(result)

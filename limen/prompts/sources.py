@@ -1,0 +1,92 @@
+"""Find a family's table: on disk, behind a pinned URL, or on the Hugging Face hub."""
+
+import glob
+import warnings
+from pathlib import Path
+
+from limen.errors import ConfigError, DataError, LimenWarning, suggest
+from limen.prompts.spec import DatasetSpec, FileSpec
+from limen.storage import atomic_path, default_cache_dir, file_digest
+from limen.tables import Table, read_table
+from limen.tables.limits import MAX_CELLS, MAX_FILE_BYTES, check_size
+from limen.tables.nested import table_from_records
+
+_TIMEOUT_SECONDS = 60
+
+
+def read_file(spec: FileSpec, folder: Path, data_dir: Path | None, format: str | None = None) -> Table:
+    if spec.url is not None and spec.sha256 is not None:
+        path = _pinned(spec.url, spec.sha256, spec.file_name or "data", data_dir)
+    else:
+        path = _local(str(spec.path), folder, data_dir)
+        if spec.sha256 is not None and (found := file_digest(path)) != spec.sha256:
+            raise DataError(f"{path} has sha256 {found}, not {spec.sha256}. Restore it, or update `sha256`.")
+    options = spec.model_dump(include={"encoding", "delimiter", "header", "sheet", "records", "decimal"})
+    table = read_table(path, format=spec.format or format, **options)
+    for note in table.notes:
+        warnings.warn(f"{table.name}: {note}", LimenWarning, stacklevel=2)
+    return table
+
+
+def read_dataset(spec: DatasetSpec) -> Table:
+    try:
+        import datasets
+    except ImportError as error:
+        raise ConfigError(
+            "Reading a Hugging Face data set needs LIMEN's `datasets` extra. Run `pip install datasets`."
+        ) from error
+    name = f"data set {spec.id} ({spec.split})"
+    try:
+        data = datasets.load_dataset(spec.id, spec.config, split=spec.split, revision=spec.revision)
+    except Exception as error:  # the library has no common base for its errors
+        raise DataError(
+            f"Could not load {name}: {error} Check `id`, `config` and `split`, and your access to the hub."
+        ) from error
+    check_size(name, len(data) * len(data.column_names), MAX_CELLS, "cells")
+    return table_from_records(enumerate(data.to_list(), 1), name, "record")
+
+
+def _local(given: str, folder: Path, data_dir: Path | None) -> Path:
+    relative = Path(given).expanduser()
+    tried = list(dict.fromkeys(base / relative for base in (folder, data_dir) if base is not None))
+    for path in tried:
+        if path.is_file():
+            return path
+    beside = sorted({other.name for path in tried for other in path.parent.glob("*.*")})
+    advice = suggest(relative.name, beside) if beside else "Paths resolve from the study file's folder."
+    raise DataError(f"No file at {' or '.join(map(str, tried))}. {advice}")
+
+
+def _pinned(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
+    cached = default_cache_dir() / "downloads" / sha256 / name
+    nearby = sorted(data_dir.rglob(glob.escape(name))) if data_dir is not None else []
+    for path in (*nearby, cached):
+        if path.is_file() and file_digest(path) == sha256:
+            return path
+    with atomic_path(cached) as scratch:
+        scratch.write_bytes(_download(url, name, has_namesake=bool(nearby)))
+        if (found := file_digest(scratch)) != sha256:
+            raise DataError(
+                f"{url} has sha256 {found}, not {sha256}. "
+                "Point `url` at a fixed version of the file, or update `sha256` if the change is expected."
+            )
+    return cached
+
+
+def _download(url: str, name: str, *, has_namesake: bool) -> bytes:
+    import http.client
+    import urllib.request
+
+    # Redirects are followed wherever they lead: the digest, not the route, vouches for the bytes.
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply:
+            check_size(url, reply.length or 0, MAX_FILE_BYTES, "bytes")
+            data: bytes = reply.read(MAX_FILE_BYTES + 1)
+    except (OSError, http.client.HTTPException, UnicodeError) as error:
+        namesake = f" The {name} that is there now has another sha256." if has_namesake else ""
+        raise DataError(
+            f"Could not download {url}: {error}. "
+            f"Check the address and the network, or put {name} in the data folder.{namesake}"
+        ) from error
+    check_size(url, len(data), MAX_FILE_BYTES, "bytes or more")
+    return data

@@ -1,0 +1,290 @@
+"""The schema of a family, as a study file writes it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from limen.errors import suggest
+from limen.prompts.builtin.recipes import RECIPES
+from limen.prompts.templates import Template
+from limen.records import Kind
+from limen.tables import Format
+from limen.tables.values import to_text
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+    return pattern
+
+
+def _parses(template: str) -> str:
+    Template.parse(template)
+    return template
+
+
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Pattern = Annotated[Text, AfterValidator(_compiles)]
+Values = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(to_text(v)) for v in _listed(value)])]
+Prompts = Annotated[tuple[Annotated[str, AfterValidator(_parses)], ...], BeforeValidator(_listed)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+
+class FileSpec(_Strict):
+    """Where a table is, and how to read it."""
+
+    path: Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, PurePath) else v)] | None = None
+    url: str | None = None
+    sha256: str | None = None
+    format: Format | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header: bool | PositiveInt | Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    sheet: str | int | None = None
+    records: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_digest(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch("[0-9a-fA-F]{64}", value):
+            raise ValueError("must be 64 hexadecimal digits, as `sha256sum FILE` prints them")
+        return value and value.lower()
+
+    @model_validator(mode="after")
+    def _url_is_pinned(self) -> Self:
+        if self.url is not None and not self.url.startswith("https://"):
+            raise ValueError(f"url {self.url!r} must begin with https://. For a local file, use `path`")
+        if self.url is not None and self.sha256 is None:
+            raise ValueError("a `url` needs its `sha256`, so that the data cannot change unnoticed")
+        if self.path is not None and "://" in self.path:
+            raise ValueError("`path` is a local file. Give an address as `url`, with its `sha256`")
+        return self
+
+    @property
+    def file_name(self) -> str:
+        return PurePath(self.path or unquote(urlsplit(self.url or "").path)).name
+
+
+class TemplateFile(FileSpec):
+    """Templates kept in a table of their own, with slots such as ParaRel's [X] and [Y]."""
+
+    column: Text = "pattern"
+    slots: dict[Text, Text] = {}  # slot -> column of the data; the answer's slot must come last
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.url is None):
+            raise ValueError("give `templates` either a `path` or a `url`")
+        return self
+
+
+class DatasetSpec(_Strict):
+    """A Hugging Face data set."""
+
+    id: Text
+    config: str | None = None
+    split: Text = "test"
+    revision: str | None = None
+
+
+class GraderSpec(_Strict):
+    method: Literal["exact", "prefix", "contains", "numeric", "regex"] = "exact"
+    pattern: Pattern | None = None  # grade only the part of the response that this finds
+    tolerance: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    number: Literal["first", "last"] = "last"
+
+
+class CustomGrader(BaseModel):
+    """The user's function. Its other keys are the function's arguments."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    target: Text = Field(alias="_target_")
+
+
+class PassageSpec(_Strict):
+    max_characters: int = Field(default=600, ge=20)
+    min_characters: NonNegativeInt = 20
+    split: Literal["paragraph", "line"] = "paragraph"
+    title_pattern: Pattern | None = r"^= ([^=].*) =$"
+    skip_pattern: Pattern | None = r"^= = .* = =$"
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min_characters > self.max_characters:
+            raise ValueError("`min_characters` is above `max_characters`, so no passage could be kept")
+        return self
+
+
+_REQUIRED: dict[Kind, tuple[str, ...]] = {
+    "generate": ("answer",),
+    "choice": ("choices", "answer"),
+    "given": ("response", "label"),
+    "pairs": ("good", "bad"),
+    "text": (),
+}
+_OPTIONAL: dict[Kind, tuple[str, ...]] = {
+    "generate": ("answer_pattern", "list_separator", "grader", "stop", "max_new_tokens", "closed", "shots"),
+    "choice": ("answer_format", "list_separator", "lettered", "length_normalised", "closed", "shots"),
+    "given": ("label_values",),
+    "pairs": ("shots",),
+    "text": ("text", "passages"),
+}
+_KIND_KEYS = sorted({key for table in (_REQUIRED, _OPTIONAL) for keys in table.values() for key in keys})
+
+
+class FamilySpec(FileSpec):
+    """A built-in family or a mapping of a table's columns. docs/data.md describes every key."""
+
+    name: Text
+    kind: Kind
+    builtin: str | None = None
+    dataset: DatasetSpec | None = None
+
+    prompt: Prompts = ()
+    templates: TemplateFile | None = None
+    paraphrases: PositiveInt | None = None
+    instruction: str = ""
+    shots: NonNegativeInt = 0
+    shot_separator: Text | None = None
+    chat: bool = False
+    replace: dict[Text, str] = {}
+
+    answer: Text | None = None
+    answer_pattern: Pattern | None = None
+    list_separator: Text | None = None
+    grader: GraderSpec | CustomGrader | None = None
+    stop: Texts | None = None
+    max_new_tokens: PositiveInt | None = None
+    closed: bool | None = None
+
+    choices: Texts = ()
+    answer_format: Literal["index0", "index1", "letter", "text"] | None = None
+    lettered: bool = False
+    length_normalised: bool = False
+
+    response: Text | None = None
+    label: Text | None = None
+    label_values: dict[Annotated[str, BeforeValidator(lambda key: str(to_text(key)))], float] = {}
+    good: Text | None = None
+    bad: Text | None = None
+    text: Text | None = None
+    passages: PassageSpec | None = None
+
+    where: dict[Text, Values] = {}
+    exclude: dict[Text, Values] = {}
+    cluster: Texts = ()
+    cluster_pattern: Pattern | None = None
+    columns: Texts = ()
+    per_cluster: PositiveInt | None = None
+    limit: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        """Spell out what is implied, so that a dump shows, and a lock freezes, the real settings."""
+        if not isinstance(given, Mapping):
+            return given
+        data = dict(given)
+        if unknown := [key for key in data if key not in cls.model_fields]:
+            raise ValueError(f"unknown key {unknown[0]!r}. {suggest(unknown[0], cls.model_fields)}")
+        sources = [key for key in ("builtin", "path", "url", "dataset") if data.get(key) is not None]
+        if len(sources) != 1:
+            found = " and ".join(f"`{key}`" for key in sources) or "none"
+            raise ValueError(f"a family needs one of `builtin`, `path`, `url` or `dataset`; this has {found}")
+        if sources == ["builtin"]:
+            if str(data["builtin"]) not in RECIPES:
+                raise ValueError(
+                    f"unknown built-in family {data['builtin']!r}. {suggest(data['builtin'], RECIPES)}"
+                )
+            data = RECIPES[data["builtin"]] | data
+        if isinstance(data.get("dataset"), str):
+            data["dataset"] = {"id": data["dataset"]}
+        if data.get("name") is None:
+            data["name"] = _default_name(data[sources[0]])
+        if data.get("kind") is None:
+            data["kind"] = _infer_kind(data, str(data[sources[0]]))
+        return data
+
+    @field_validator("grader", mode="before")
+    @classmethod
+    def _pick_grader(cls, value: Any) -> Any:
+        # Choosing here gives one error about the grader that was meant, not one for each of the two.
+        if isinstance(value, str):
+            value = {"method": value}
+        if isinstance(value, Mapping):
+            return (CustomGrader if "_target_" in value else GraderSpec).model_validate(value)
+        return value
+
+    @model_validator(mode="after")
+    def _keys_fit_kind(self) -> Self:
+        has_own_grader = isinstance(self.grader, CustomGrader)
+        for key in _REQUIRED[self.kind]:
+            if not getattr(self, key) and not has_own_grader:
+                raise ValueError(f"a family of kind {self.kind} needs `{key}`, the name of a column")
+        for key in _KIND_KEYS:
+            if getattr(self, key) and key not in _REQUIRED[self.kind] + _OPTIONAL[self.kind]:
+                raise ValueError(f"`{key}` has no meaning in a family of kind {self.kind}. Remove it")
+        if self.prompt and self.templates:
+            raise ValueError("give either `prompt` or `templates`, not both")
+        if len(set(self.prompt)) < len(self.prompt):
+            raise ValueError("`prompt` lists the same template twice. Remove one")
+        if not (self.prompt or self.templates) and (self.kind in ("generate", "choice") or self.chat):
+            raise ValueError('this family needs a `prompt`, such as "Q: {question}\\nA:"')
+        if self.shots and self.kind == "generate" and not self.answer:
+            raise ValueError("`shots` needs `answer`, the column that the examples show")
+        if self.cluster_pattern and not self.cluster:
+            raise ValueError("`cluster_pattern` needs `cluster`, the column to search")
+        return self
+
+
+def _default_name(source: Any) -> str:
+    if isinstance(source, DatasetSpec):
+        source = source.id
+    elif isinstance(source, Mapping):
+        source = source.get("id", "dataset")
+    return PurePath(unquote(urlsplit(source).path) if "://" in str(source) else str(source)).stem
+
+
+def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
+    signs: dict[Kind, tuple[str, ...]] = {
+        "choice": ("choices",),
+        "pairs": ("good", "bad"),
+        "given": ("response", "label"),
+        "generate": ("answer", "grader"),
+        "text": ("text", "passages"),
+    }
+    # Keys of a second kind are refused afterwards, by name.
+    for kind, keys in signs.items():
+        if any(data.get(key) for key in keys):
+            return kind
+    if data.get("format") == "text" or source.lower().endswith((".txt", ".md")):
+        return "text"
+    raise ValueError(
+        "name the columns to use: `answer` (generated answers), `choices` and `answer` (multiple choice), "
+        "`response` and `label` (given responses), `good` and `bad` (pairs), or `text` (running text)"
+    )

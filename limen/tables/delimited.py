@@ -1,0 +1,74 @@
+"""CSV, TSV and their relatives, as numbered lines of cells."""
+
+import csv
+import io
+import re
+
+from limen.errors import ConfigError, DataError
+from limen.tables.grid import Line
+from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
+
+DELIMITERS = ",;\t|"
+_SAMPLE_CHARACTERS = 20_000
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+_EXCEL_HINT = re.compile(r"\A\"?sep=(.)\"?$", re.MULTILINE)
+
+
+def named_delimiter(given: str) -> str:
+    delimiter = _NAMED.get(given, given)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ConfigError(f"delimiter {given!r} must be one character, or one of: {', '.join(_NAMED)}.")
+    return delimiter
+
+
+def sniff_delimiter(text: str) -> str | None:
+    """None if the text seems to be one column."""
+    from clevercsv import Detector
+
+    if hint := _EXCEL_HINT.match(text):
+        return hint[1]
+    sample = text[: max(text.find("\n", _SAMPLE_CHARACTERS), 0) or 10 * _SAMPLE_CHARACTERS]
+    present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
+    if len(present) < 2:
+        return present[0] if present else None
+    # Only the delimiter is wanted. Each other sign would be tried as a quote or an escape, slowly.
+    sample = re.sub(r"[^\w\s,;|\".+-]", "x", sample)
+    dialect = Detector().detect(sample, delimiters=present, method="consistency")
+    return dialect.delimiter if dialect and dialect.delimiter else None
+
+
+def split_lines(text: str, name: str, delimiter: str) -> list[Line]:
+    text = _EXCEL_HINT.sub("", text)
+    if delimiter != "\t" or '"' not in text:
+        return _split_quoted(text, name, delimiter)
+    # Many TSV writers never quote, and a field of theirs may begin with a quotation mark.
+    bare = [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1) if line]
+    is_rectangular = len({len(cells) for _, cells in bare}) == 1
+    try:
+        quoted = _split_quoted(text, name, delimiter)
+    except DataError:
+        if is_rectangular:
+            return bare
+        raise
+    return bare if is_rectangular and sum(bool(cells) for _, cells in quoted) < len(bare) else quoted
+
+
+def _split_quoted(text: str, name: str, delimiter: str) -> list[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines: list[Line] = []
+    start = 1
+    earlier_limit = csv.field_size_limit(MAX_FIELD_CHARACTERS)
+    try:
+        for cells in reader:
+            lines.append((start, cells))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_long(f"{name}, line {start}") from error
+        raise DataError(
+            f"{name}, line {start}: a quoted field is not closed properly ({error}). "
+            'Close the quote just before the delimiter, and write a quote inside a field as "".'
+        ) from error
+    finally:
+        csv.field_size_limit(earlier_limit)
+    return lines

@@ -1,0 +1,98 @@
+"""From lines of cells, as text files and spreadsheets hold them, to a table with named columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from limen.errors import DataError
+from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
+from limen.tables.table import Row, Table
+from limen.tables.values import parse_number
+
+Line = tuple[int, list[str]]
+Header = bool | int | Sequence[str] | None
+_LOOK_AHEAD = 200
+
+
+def table_from_grid(lines: Sequence[Line], name: str, header: Header, unit: str = "line") -> Table:
+    lines = [(number, [_trim(cell) for cell in cells]) for number, cells in lines]
+    filled = [line for line in lines if any(line[1])]
+    if not filled:
+        raise DataError(f"{name} is empty. Check the path, or save the data again.")
+    start = _first_line(filled, name, header)
+    names, body = _names_and_body(filled[start:], f"{name}, {unit} {filled[start][0]}", header)
+    needed = max(index for index, column in enumerate(names, 1) if column)
+    columns = tuple(column or f"column{index}" for index, column in enumerate(names, 1))
+
+    rows, repeats = [], []
+    for number, cells in body:
+        if [cell.lstrip("\ufeff") for cell in cells] == names:
+            repeats.append(number)
+            continue
+        # A short row is a cut-off or a footnote; spreadsheets alone leave out empty cells.
+        if any(cells[len(names) :]) or (len(cells) < needed and unit == "line"):
+            raise DataError(
+                f"{name}, {unit} {number} has {len(cells)} field(s) where the table has {len(names)}. "
+                "Quote any field that holds the delimiter, complete the row, or remove it if it is not data."
+            )
+        if max(map(len, cells)) > MAX_FIELD_CHARACTERS:
+            raise too_long(f"{name}, {unit} {number}")
+        rows.append(Row(number, dict(zip(columns, cells, strict=False))))
+
+    skipped = {
+        "title": [number for number, _ in filled[:start]],
+        "blank": [number for number, cells in lines if not any(cells) and number < filled[-1][0]],
+        "repeated header": repeats,
+    }
+    notes = tuple(skip_note(what, numbers, unit) for what, numbers in skipped.items() if numbers)
+    return Table(name, columns, tuple(rows), notes, unit)
+
+
+def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
+    listed = ", ".join(map(str, numbers[:5])) + (", …" if len(numbers) > 5 else "")
+    plural = "s" if len(numbers) > 1 else ""
+    return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
+
+
+def _trim(cell: str) -> str:
+    trimmed = cell.strip()
+    return cell if trimmed == cell else trimmed  # keeps a StoredNumber one
+
+
+def _count(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
+    """Index of the first line that is no title: titles fill fewer cells than the table's rows do."""
+    if isinstance(header, int) and not isinstance(header, bool):
+        for index, (number, _) in enumerate(filled):
+            if number == header:
+                return index
+        raise DataError(f"{name} has nothing on line {header}. Set `header` to the line of the column names.")
+    counts = Counter(_count(cells) for _, cells in filled[:_LOOK_AHEAD])
+    usual = max(counts, key=lambda count: (counts[count] * (count > 1), count))
+    if counts[1] > 2 * counts[usual] + 10:
+        usual = 1
+    if header not in (None, True):
+        # Without a header, a sparse first line may be data. Only a lone cell is surely a title.
+        return next(i for i, (_, cells) in enumerate(filled) if _count(cells) > 1 or usual == 1)
+    for index, (_, cells) in enumerate(filled):
+        unnamed_index = not cells[0] and (usual > 2 or len(cells) == 2)  # as pandas and R write it
+        is_comment = cells[0].startswith("# ") and len(cells) != len(filled[-1][1])
+        if _count(cells) + unnamed_index >= usual and not is_comment:
+            return index
+    return 0
+
+
+def _names_and_body(lines: Sequence[Line], where: str, header: Header) -> tuple[list[str], Sequence[Line]]:
+    first = lines[0][1]
+    if header is False:
+        return [f"column{index}" for index in range(1, len(first) + 1)], lines
+    if isinstance(header, Sequence):
+        return list(header), lines
+    if header is None and all(parse_number(cell) is not None for cell in first if cell):
+        raise DataError(
+            f"{where} holds numbers where column names should be. "
+            "Add a line of names, or give them with `header`."
+        )
+    return first, lines[1:]

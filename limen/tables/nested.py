@@ -1,0 +1,152 @@
+"""JSON, JSON Lines and other sources of records with named fields."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from limen.errors import DataError, suggest
+from limen.tables.grid import skip_note
+from limen.tables.limits import MAX_FIELD_CHARACTERS, MAX_NESTING, too_deep, too_long
+from limen.tables.table import Cell, Row, Table, column_key
+from limen.tables.values import to_text
+
+
+def read_json(text: str, name: str, records: str | None) -> Table:
+    """One document or a record a line, told apart by content."""
+    documents = list(_documents(text, name))
+    if len(documents) == 1:
+        found = _find_records(documents[0][1], name, records)
+        return table_from_records(enumerate(found, 1), name, "record")
+    if records is not None:
+        documents = [(line, one) for line, many in documents for one in _find_records(many, name, records)]
+    table = table_from_records(documents, name, "line")
+    blank = [number for number, line in enumerate(text.rstrip().split("\n"), 1) if not line.strip()]
+    return replace(table, notes=(skip_note("blank", blank, "line"),) if blank else ())
+
+
+def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
+    """Nested objects become dotted columns. A key spelt two ways in different records is one column."""
+    spellings: dict[str, str] = {}
+    usual: dict[str, str] = {}
+    columns: dict[str, None] = {}
+    rows = []
+    for number, record in records:
+        where = f"{name}, {unit} {number}"
+        if isinstance(record, str):
+            record = {"text": record}
+        if not isinstance(record, Mapping):
+            raise DataError(f'{where} is not an object. Write each record as {{"column": value, …}}.')
+        _check_limits(record, where, 1)
+        fields = dict(_flatten(record, ""))
+        cells = {}
+        for key, cell in fields.items():
+            if key not in usual:
+                usual[key] = spellings.setdefault(column_key(key), key)
+            cells[key if usual[key] in fields or usual[key] in cells else usual[key]] = cell
+        columns |= dict.fromkeys(cells)
+        rows.append(Row(number, cells))
+    return Table(name, tuple(columns), tuple(rows), unit=unit)
+
+
+def _documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    position, line = 0, 1
+    while True:
+        while position < len(text) and (text[position].isspace() or text[position] == "\ufeff"):
+            line += text[position] == "\n"
+            position += 1
+        if position == len(text):
+            return
+        try:
+            document, end = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            began = f" (in the value that begins on line {line})" if error.lineno != line else ""
+            raise DataError(
+                f"{name}, line {error.lineno}, character {error.colno}: not valid JSON{began}: {error.msg}. "
+                "Check the quotes, commas and brackets there; JSON allows no comments or trailing commas."
+            ) from error
+        except RecursionError as error:
+            raise too_deep(f"{name}, line {line}") from error
+        except ValueError as error:
+            raise DataError(f"{name}, from line {line}: {error}. Correct that record.") from error
+        yield line, document
+        line += text.count("\n", position, end)
+        position = end
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if record.setdefault(key, value) is not value:
+            raise ValueError(f"an object has the key {key!r} twice")
+    return record
+
+
+def _find_records(document: Any, name: str, key: str | None) -> list[Any]:
+    for step in key.split(".") if key else ():
+        if not isinstance(document, dict) or step not in document:
+            advice = suggest(step, document) if isinstance(document, dict) else "Leave `records` out."
+            raise DataError(f"{name} has no key {step!r} to take records from. {advice}")
+        document = document[step]
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict):
+        raise DataError(f"{name} holds a single value, not records. Save a list of objects.")
+    lists = dict(_record_lists(document, f"{key}." if key else "", 1))
+    if len(lists) > 1:
+        raise DataError(
+            f"{name} has records under several keys. Set `records` to one of: {', '.join(lists)}."
+        )
+    if lists:
+        return next(iter(lists.values()))
+    values = list(document.values())
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        width = len(document["columns"])
+        if all(isinstance(row, list) and len(row) == width for row in document["data"]):
+            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+    if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(isinstance(value, dict) for value in values):
+        indices = dict.fromkeys(index for value in values for index in value)
+        if all(index.isdigit() for index in indices):  # pandas' default: a column, then a row number
+            return [{column: cells.get(index) for column, cells in document.items()} for index in indices]
+        return [{"key": label, **record} for label, record in document.items()]
+    return [document]
+
+
+def _record_lists(document: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
+    for key, value in document.items():
+        if isinstance(value, list) and any(isinstance(entry, dict) for entry in value):
+            yield prefix + key, value
+        elif isinstance(value, dict) and depth < MAX_NESTING:
+            yield from _record_lists(value, f"{prefix}{key}.", depth + 1)
+
+
+def _check_limits(value: Any, where: str, depth: int) -> None:
+    if isinstance(value, str):
+        if len(value) > MAX_FIELD_CHARACTERS:
+            raise too_long(where)
+        if not value.isascii() and value.encode("utf-8", "ignore").decode() != value:
+            raise DataError(
+                f"{where}: text holds half of a \\u escape pair. Restore or remove the character."
+            )
+    elif isinstance(value, dict | list | tuple):
+        if depth > MAX_NESTING:
+            raise too_deep(where)
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_limits(inner, where, depth + 1)
+
+
+def _flatten(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Cell]]:
+    for key, value in record.items():
+        column = prefix + str(key).strip()
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{column}.")
+        elif isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
+            for inner in dict.fromkeys(inner for entry in value for inner in entry):
+                yield f"{column}.{inner}", tuple(to_text(entry.get(inner)) for entry in value)
+        elif isinstance(value, list):
+            yield column, tuple(map(to_text, value))
+        else:
+            yield column, to_text(value)

@@ -1,0 +1,75 @@
+"""Cell values: from any format to text, and from text to numbers."""
+
+import datetime
+import json
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+TRUTH = dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0) | dict.fromkeys(
+    ("false", "no", "n", "f", "incorrect", "wrong"), 0.0
+)
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
+_SPACERS = " \u00a0\u202f'’"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
+        rf"|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf(?:inity)?",
+        re.IGNORECASE,
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+class StoredNumber(str):
+    """The text of a value that its file stores as a number, so that no decimal mark is in doubt."""
+
+    __slots__ = ()
+
+
+def to_text(value: object) -> str:
+    """One spelling for a value whichever format held it, with no surrounding space."""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return StoredNumber(int(value))
+    if isinstance(value, int | float | Decimal):
+        return StoredNumber(value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace").strip()
+    return str(value)
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in _MISSING
+
+
+def parse_number(text: str, decimal: str = ".") -> float | None:
+    """The number that `text` spells, with thousands separators or a percent sign; else None."""
+    if isinstance(text, StoredNumber):
+        return float(text)
+    plain = text.replace("−", "-").removesuffix("%").rstrip()
+    if not _NUMBER[decimal].fullmatch(plain):
+        return None
+    for separator in _SPACERS + ("," if decimal == "." else "."):
+        plain = plain.replace(separator, "")
+    return float(plain.replace(",", ".")) / (100 if text.endswith("%") else 1)
+
+
+def decimal_marks_shown(texts: Iterable[str]) -> set[str]:
+    """The marks of those values that are numbers under only one of the two conventions."""
+    marks = set()
+    for text in texts:
+        readable = [mark for mark in ".," if mark in text and parse_number(text, mark) is not None]
+        if readable and parse_number(text, "." if readable[0] == "," else ",") is None:
+            marks.add(readable[0])
+    return marks
