@@ -1,0 +1,19 @@
+"""From a table to a verdict. Knows nothing of language models."""
+
+from limen.evaluation.comparison import compare
+from limen.evaluation.examination import Examination, examine
+from limen.evaluation.multiplicity import adjust, replication
+from limen.evaluation.options import Options
+from limen.evaluation.resampling import smallest_p_value
+from limen.evaluation.result import Comparison
+
+__all__ = [
+    "Comparison",
+    "Examination",
+    "Options",
+    "adjust",
+    "compare",
+    "examine",
+    "replication",
+    "smallest_p_value",
+]

@@ -1,0 +1,46 @@
+"""The settings of one comparison."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from limen.errors import ConfigError, suggest
+
+TRANSFORMS = ("none", "log", "rank")
+
+
+def require_whole(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Options:
+    alpha: float = 0.05
+    min_gain: float = 0.01  # the smallest gain of interest, as a share of the baseline's loss
+    permutations: int = 9999
+    seed: int = 0
+    folds: int = 5
+    repeats: int = 3
+    transform: str = "none"  # of a continuous outcome
+    misfit_check: bool = True  # before `useful`: do the candidates only mend the baseline model?
+    learner_check: bool = True  # before `negligible`: does the robustness learner find a gain?
+    learner: Any = None  # an unfitted scikit-learn estimator; None is gradient boosting
+
+    def __post_init__(self) -> None:
+        for name in ("alpha", "min_gain"):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 < float(value) < 1:
+                raise ConfigError(f"{name} must be a number above 0 and below 1, not {value!r}.")
+        for name, least in (("permutations", 1), ("seed", 0), ("folds", 2), ("repeats", 1)):
+            require_whole(name, getattr(self, name), least)
+        if self.transform not in TRANSFORMS:
+            raise ConfigError(f"Unknown transform {self.transform!r}. {suggest(self.transform, TRANSFORMS)}")
+        if self.learner is not None and (
+            isinstance(self.learner, type)
+            or not all(hasattr(self.learner, method) for method in ("fit", "predict", "get_params"))
+        ):
+            raise ConfigError(
+                f"learner must be a scikit-learn estimator, not {self.learner!r}. "
+                "Pass an unfitted instance, such as RandomForestClassifier()."
+            )

@@ -1,0 +1,145 @@
+"""Penalised regression on [terms, rows] matrices: fitting, choosing the ridge, and projecting.
+
+A comparison makes hundreds of small fits with a penalty per term and a warm start. scikit-learn takes no
+such penalty, and statsmodels is too slow here; the tests check these fits against both.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.special import expit
+
+from limen.records import Array
+
+_CHUNK = 4096
+_GRID = np.linspace(0, 1, 33)
+
+
+def mean_of(linear: Array, binary: bool) -> Array:
+    return expit(linear) if binary else linear
+
+
+def weights_of(linear: Array, binary: bool) -> Array:
+    if not binary:
+        return np.ones(len(linear))
+    p = expit(linear)
+    return np.maximum(p * (1 - p), 1e-6)
+
+
+def losses(outcome: Array, linear: Array, binary: bool) -> Array:
+    """Log loss in nats, or squared error."""
+    if not binary:
+        return (outcome - linear) ** 2
+    return np.log1p(np.exp(-np.abs(linear))) + np.maximum(linear, 0) - outcome * linear
+
+
+def gram(terms: Array, weights: Array) -> Array:
+    total = np.zeros((len(terms), len(terms)))
+    root = np.sqrt(weights)
+    for at in range(0, len(root), _CHUNK):
+        block = terms[:, at : at + _CHUNK] * root[at : at + _CHUNK]
+        total += block @ block.T
+    return total
+
+
+def unit_sums(terms: Array, residual: Array, starts: Array) -> Array:
+    """Σ term × residual over each run of rows: [terms, units]."""
+    if len(starts) == len(residual):
+        return terms * residual
+    step = max(1, 2**18 // len(residual))
+    sums = np.empty((len(terms), len(starts)))
+    for at in range(0, len(terms), step):
+        sums[at : at + step] = np.add.reduceat(terms[at : at + step] * residual, starts, axis=1)
+    return sums
+
+
+def fit_ridge(
+    terms: Array, outcome: Array, ridge: Array, binary: bool, start: Array, curvature: Array | None = None
+) -> Array:
+    """Minimise the negative log-likelihood plus ½ Σ ridge × coefficient², by Newton's method.
+
+    `curvature` is `gram` at the start, if known. It is computed again only when progress slows.
+    """
+    coefficients, linear = start, start @ terms
+    factor, previous, current = None, np.inf, None
+    for _ in range(200):
+        if factor is None:
+            curvature = gram(terms, weights_of(linear, binary)) if curvature is None else curvature
+            factor = cho_factor(curvature + np.diag(ridge), check_finite=False)
+        gradient = terms @ (outcome - mean_of(linear, binary)) - ridge * coefficients
+        step = cho_solve(factor, gradient, check_finite=False)
+        decrement = gradient @ step
+        if not binary or decrement < 1e-5:
+            return coefficients + step
+        if decrement > 0.2 * previous:
+            factor, curvature, previous = None, None, np.inf
+            continue
+        previous = decrement
+        move = step @ terms
+        if np.abs(move).max() > 0.5:  # the quadratic model may not hold that far
+            if current is None:
+                current = losses(outcome, linear, True).sum() + ridge @ coefficients**2 / 2
+            for _ in range(30):
+                trial = losses(outcome, linear + move, True).sum() + ridge @ (coefficients + step) ** 2 / 2
+                if trial <= current:
+                    break
+                step, move = step / 2, move / 2
+            current = trial
+        else:
+            current = None
+        coefficients, linear = coefficients + step, linear + move
+    return coefficients
+
+
+def choose_ridge(curvatures: Array, scores: Array, weights: Array, residual: Array) -> float:
+    """The ridge with the best leave-one-cluster-out gain, to second order.
+
+    `scores` [directions, clusters] lie along the Hessian's eigenvectors. A cluster's product with itself
+    is removed from the squared score, so a direction counts only if other clusters agree on it.
+    """
+    ridges = 0.01 * (3000 * weights.sum()) ** _GRID
+    inverse = 1 / (curvatures + ridges[:, None])
+    squared, own = scores.sum(axis=1) ** 2, np.einsum("ij,ij->i", scores, scores)
+    in_sample = inverse @ squared - inverse**2 @ (curvatures * squared) / 2
+    optimism = inverse @ own
+    # The residuals still hold what these terms will explain; only the rest is noise.
+    noise = max(1 - 2 * max((in_sample - optimism).max(), 0) / max(residual**2 @ (1 / weights), 1e-300), 1e-6)
+    gains = in_sample - noise * optimism
+    return float(ridges[len(ridges) - 1 - gains[::-1].argmax()])
+
+
+class Projector:
+    """A basis, split into its free terms and the eigenvectors of what the others add to them."""
+
+    def __init__(self, terms: Array, n_free: int, weights: Array) -> None:
+        self.weights, self.n_free = weights, n_free
+        self.gram = gram(terms, weights)
+        # The ridge only resolves exact collinearity, and spares the intercept.
+        ridge = np.diag([1e-9] + [1e-4] * (n_free - 1))
+        self._free = cho_factor(self.gram[:n_free, :n_free] + ridge, check_finite=False)
+        cross = self.gram[:n_free, n_free:]
+        overlap = cho_solve(self._free, cross, check_finite=False)
+        curvatures, vectors = np.linalg.eigh(self.gram[n_free:, n_free:] - cross.T @ overlap)
+        self.curvatures = np.maximum(curvatures, 0)
+        self.directions = np.vstack([-overlap @ vectors, vectors])
+
+    def residuals(self, terms: Array, targets: Array) -> Array:
+        """What the basis leaves of each target. Only the leading, weighted rows are fitted.
+
+        Each target has a ridge of its own, a third of what generalised cross-validation picks: one that
+        the basis explains is removed whole, and one that it does not costs few degrees of freedom.
+        """
+        n = len(self.weights)
+        weighted = targets[:, :n] * self.weights
+        cross = terms[:, :n] @ weighted.T
+        free = cho_solve(self._free, cross[: self.n_free], check_finite=False)
+        along = self.directions.T @ cross
+        left = np.einsum("ij,ij->i", weighted, targets[:, :n]) - (free * cross[: self.n_free]).sum(axis=0)
+        del weighted
+        ridges = 0.03 * (100 * self.weights.sum()) ** _GRID
+        inverse = 1 / (self.curvatures + ridges[:, None])
+        error = np.maximum(left - (2 * inverse - self.curvatures * inverse**2) @ along**2, 0)
+        spare = np.maximum(n - self.n_free - 1.4 * inverse @ self.curvatures, 1e-3)
+        chosen = ridges[(error / spare[:, None] ** 2).argmin(axis=0)] / 3
+        coefficients = self.directions @ (along / (self.curvatures[:, None] + chosen))
+        coefficients[: self.n_free] += free
+        return targets - coefficients.T @ terms

@@ -1,0 +1,85 @@
+"""Training and held-out rows. No cluster is ever on both sides."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen.errors import DataError
+from limen.evaluation.guards import Notes, require_enough
+from limen.evaluation.options import Options
+from limen.evaluation.table import Table
+from limen.records import Array
+
+Split = tuple[Array, Array]  # training rows and held-out rows, each ascending
+MAX_LEFT_OUT_LEVELS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    kind: str
+    scored: Array  # the rows that are held out, tested and counted
+    repeats: list[list[Split]]  # each repeat holds out every scored row once
+    folds: list[list[Split]]  # grouped folds within the scored rows, for the conditional test
+
+
+def grouped_folds(table: Table, rows: Array, folds: int, repeats: int, seed: int) -> list[list[Split]]:
+    """Folds of whole clusters, each with both classes. There are fewer if the clusters cannot fill them."""
+    cluster = np.unique(table.cluster[rows], return_inverse=True)[1]
+    count = cluster[-1] + 1
+    stratum = np.zeros(count)
+    if table.binary:
+        # Dealt in the order only 0s, mixed, only 1s, the clusters that hold a class are consecutive.
+        rate = np.bincount(cluster, table.outcome[rows]) / np.bincount(cluster)
+        stratum = (rate > 0).astype(float) + (rate == 1)
+        folds = min(folds, int((rate > 0).sum()), int((rate < 1).sum()))
+    folds = min(folds, count)
+    rng = np.random.default_rng([seed, 1])
+    plans = []
+    for _ in range(repeats):
+        fold = np.empty(count, dtype=int)
+        fold[np.argsort(stratum + rng.random(count))] = np.arange(count) % folds
+        of_row = fold[cluster]
+        plans.append([(rows[of_row != k], rows[of_row == k]) for k in range(folds)])
+    return plans
+
+
+def plan_splits(table: Table, options: Options, notes: Notes) -> Plan:
+    everything = np.arange(len(table.outcome))
+    scored, pool = everything, everything
+    if table.confirmation is not None:
+        scored = everything[table.confirmation]
+        pool = everything[~np.isin(table.cluster, table.cluster[scored])]
+        if shared := len(everything) - len(scored) - len(pool):
+            notes.add(
+                f"{shared} exploration rows share a cluster with confirmation rows and were not fitted."
+            )
+        for rows, where in ((scored, "The confirmation split"), (pool, "The exploration split")):
+            require_enough(table.outcome[rows], table.cluster[rows], table.binary, notes, where)
+    folds = grouped_folds(table, scored, options.folds, options.repeats, options.seed)
+    if len(folds[0]) < options.folds:
+        notes.add(f"The clusters fill only {len(folds[0])} folds, not {options.folds}.", warn=False)
+    kind = "confirmation" if table.confirmation is not None else "leave_out"
+    if table.leave_out is not None:
+        return Plan(kind, scored, [_leave_levels_out(table, table.leave_out, scored, pool)], folds)
+    if table.confirmation is not None:
+        return Plan(kind, scored, [[(pool, scored)]], folds)
+    return Plan("grouped_folds", scored, folds, folds)
+
+
+def _leave_levels_out(table: Table, level: Array, scored: Array, pool: Array) -> list[Split]:
+    levels = np.unique(level[scored])
+    if not 2 <= len(levels) <= MAX_LEFT_OUT_LEVELS:
+        raise DataError(
+            f"The leave_out column has {len(levels)} level(s), and needs 2 to {MAX_LEFT_OUT_LEVELS}. "
+            "Name a column such as the family, or use grouped folds."
+        )
+    splits = []
+    for code in levels:
+        train = pool[~np.isin(table.cluster[pool], table.cluster[level == code])]
+        if len(np.unique(table.cluster[train])) < 2 or np.ptp(table.outcome[train]) == 0:
+            raise DataError(
+                "Holding out one level of the leave_out column leaves under two clusters, or one value of "
+                "the outcome, to train on. Add levels with items of their own, or use grouped folds."
+            )
+        splits.append((train, scored[level[scored] == code]))
+    return splits
