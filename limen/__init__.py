@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from limen.evaluation import compare
     from limen.extraction import extract
     from limen.metrics import probability_baselines, trajectory_metrics
-    from limen.workflow import run_study
+    from limen.workflow import run_study, write_report
 
 __all__ = [
     "LimenError",
@@ -21,6 +21,7 @@ __all__ = [
     "probability_baselines",
     "run_study",
     "trajectory_metrics",
+    "write_report",
 ]
 
 # Imported on first use, so that `limen --help` is instant and `compare` never loads torch.
@@ -30,6 +31,7 @@ _HOMES = {
     "probability_baselines": "limen.metrics",
     "run_study": "limen.workflow",
     "trajectory_metrics": "limen.metrics",
+    "write_report": "limen.workflow",
 }
 
 

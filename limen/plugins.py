@@ -11,7 +11,7 @@ from limen.errors import ConfigError
 from limen.storage import digest
 
 
-def _locate(target: str, folder: Path | None) -> Any:
+def locate(target: str, folder: Path | None = None) -> Any:
     from hydra.utils import get_object
 
     if folder is not None and str(folder) not in sys.path:
@@ -28,7 +28,7 @@ def _locate(target: str, folder: Path | None) -> Any:
 def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable[..., Any]:
     """A function with the spec's other keys bound, or an instance of a class built from them."""
     target = spec["_target_"]
-    found = _locate(target, folder)
+    found = locate(target, folder)
     # Arguments stay plain data: `instantiate` would interpolate any `${…}` in them.
     arguments = {key: value for key, value in spec.items() if key not in ("_target_", "_partial_")}
     if not callable(found):
@@ -46,7 +46,7 @@ def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable
 def target_digest(spec: Mapping[str, Any], folder: Path | None = None) -> str:
     """Digest of the target's module and of the modules beside the study that it imports."""
     target = spec["_target_"]
-    pending = [inspect.getmodule(_locate(target, folder)), sys.modules.get(target.rpartition(".")[0])]
+    pending = [inspect.getmodule(locate(target, folder)), sys.modules.get(target.rpartition(".")[0])]
     sources: dict[str, str] = {}
     while pending:
         module = pending.pop()

@@ -1,0 +1,2 @@
+# The likeliest token at each step; seeds change nothing
+temperature: 0.0

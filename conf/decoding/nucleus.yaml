@@ -1,0 +1,3 @@
+# Nucleus sampling, once per seed
+temperature: 0.7
+top_p: 0.9

@@ -1,0 +1,2 @@
+# Plain sampling from the model, once per seed
+temperature: 1.0

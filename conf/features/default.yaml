@@ -1,0 +1,3 @@
+# The seven trajectory metrics, averaged over a response
+sets: [trajectory]
+summaries: [mean]

@@ -1,0 +1,2 @@
+# Speed and turning angle at each layer
+sets: [profiles]

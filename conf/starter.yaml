@@ -1,0 +1,27 @@
+# A LIMEN study. `limen plan study.yaml` checks it, and `limen run study.yaml` runs it.
+question: Do trajectory metrics predict right answers beyond the model's own confidence?
+
+# Names from `limen list`, hub ids or folders. A replication needs two architectures.
+models: [distilgpt2]
+
+families:
+  - facts
+  - word_forms
+  # Your own data, with the path taken from this file's folder:
+  # - {path: questions.csv, prompt: "Q: {question}\nA:", answer: answer, shots: 4}
+
+# With `decoding: sampled`, give several seeds. Greedy decoding runs once whatever they are.
+decoding: greedy
+seeds: [0]
+
+hypotheses:
+  - name: geometry_adds_to_confidence
+    outcome: correct
+    candidates: [trajectory]  # the seven metrics; or name some, such as [tortuosity, turning_angle]
+    baselines: [default]      # entropy, margin, top-1 probability and log-probability
+    controls: [default]       # length, position, family, template and token identity
+    alpha: 0.05
+    min_gain: 0.01            # the smallest gain of interest, as a share of the baseline's loss
+
+# Keep half of the items unseen until `limen register study.yaml` has frozen the plan:
+# confirmation: {fraction: 0.5}

@@ -1,0 +1,37 @@
+"""Arguments in, messages out. Each command imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from limen.cli.arguments import parse_arguments
+from limen.errors import LimenError, LimenWarning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse_arguments(argv)
+    module, function = arguments.handler.split(":")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", LimenWarning)
+        warnings.showwarning = _show_warning
+        try:
+            return int(getattr(import_module(f"limen.cli.{module}"), function)(arguments) or 0)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (LimenError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("\nInterrupted. What was extracted is cached: the same command resumes.", file=sys.stderr)
+            return 130
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,111 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from limen.version import __version__
+
+
+def parse_arguments(argv: Sequence[str] | None) -> Namespace:
+    parser = _parser()
+    # argparse stops collecting overrides at the first flag among them; the rest arrive as leftovers.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    if hasattr(arguments, "overrides"):
+        arguments.overrides = [*arguments.overrides, *rest, *["-m"] * arguments.multirun]
+    return arguments
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="limen",
+        description="Do a language model's layer-wise trajectory metrics predict an outcome better than "
+        "its own output probabilities do, on held-out data?",
+        epilog="Start with: limen run quickstart",
+    )
+    parser.add_argument("--version", action="version", version=f"limen {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str) -> ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(handler=handler)
+        return added
+
+    run = _with_study(command("run", "run:run", "run a study, and write its results and report"))
+    run.add_argument("--allow-deviations", action="store_true", help="go on despite the lock, as exploratory")
+    init = command("init", "catalogue:init", "write a small, commented study that runs as it is")
+    init.add_argument("directory", type=Path, metavar="DIR")
+    _with_study(command("plan", "plan:plan", "check a study and show its cells and cost; loads no weights"))
+    register = _with_study(command("register", "registration:register", "freeze a study's plan in a lock"))
+    register.add_argument("--replace", action="store_true", help="supersede an earlier lock, which is kept")
+    verify = command("verify", "registration:verify", "check a study against its lock, or recompute a run")
+    _with_study(verify, "STUDY|RUN_DIR")
+    report = command("report", "run:report", "render a run's report again from its saved results")
+    report.add_argument("directory", type=Path, metavar="RUN_DIR")
+    _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
+    _calibrate(command("calibrate", "calibrate:calibrate", "measure error rates and power by simulation"))
+    _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
+    listing = command("list", "catalogue:list_built_ins", "show what is built in")
+    kinds = ["studies", "models", "families", "decoding", "features", "evaluation"]
+    listing.add_argument("kind", nargs="?", choices=kinds)
+    return parser
+
+
+def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParser:
+    parser.add_argument("study", metavar=metavar, help="a built-in name, or a path")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="key=value", help="such as evaluation.alpha=0.01"
+    )
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides such as seed=0,1,2")
+    return parser
+
+
+def _compare(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "table", type=Path, metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
+    )
+    parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
+    for name, required, summary in (
+        ("baselines", True, "columns of ordinary confidence"),
+        ("candidates", True, "the columns on trial"),
+        ("controls", False, "length, position, family and the like"),
+    ):
+        parser.add_argument(
+            f"--{name}", nargs="+", action="extend", default=[], required=required, metavar="C", help=summary
+        )
+    parser.add_argument("--cluster", metavar="C", help="rows that share its value stay together")
+    parser.add_argument("--leave-out", metavar="C", help="hold out each of its values in turn")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument("--output-dir", type=Path, metavar="DIR", help="also write results.json and a report")
+    test = parser.add_argument_group("the test")
+    for name in ("alpha", "min-gain"):
+        test.add_argument(f"--{name}", type=float, metavar="X")
+    for name in ("permutations", "folds", "repeats", "seed"):
+        test.add_argument(f"--{name}", type=int, metavar="N")
+    test.add_argument("--transform", choices=["none", "log", "rank"], help="of a continuous outcome")
+    reading = parser.add_argument_group("reading the file, where it cannot be told")
+    for name in ("format", "encoding", "delimiter", "decimal", "sheet", "records"):
+        reading.add_argument(f"--{name}")
+    reading.add_argument(
+        "--header", nargs="+", metavar="LINE|NAME", help="the header's line, or column names"
+    )
+
+
+def _calibrate(parser: ArgumentParser) -> None:
+    parser.add_argument("directory", nargs="?", type=Path, metavar="RUN_DIR", help="size a finished run")
+    parser.add_argument("--worlds", nargs="+", metavar="NAME", help="simulated worlds; all by default")
+    parser.add_argument("--runs", type=int, metavar="N", help="simulations for each rate")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--json", action="store_true")
+
+
+def _cache(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["size", "check", "prune"], default="size")
+    parser.add_argument("--cache-dir", type=Path, metavar="DIR")
+    prune = parser.add_argument_group("what prune removes, besides damaged and stale partial files")
+    prune.add_argument("--model", metavar="ID")
+    prune.add_argument("--older-than", type=float, metavar="DAYS")
+    prune.add_argument("--all", action="store_true")

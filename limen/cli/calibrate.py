@@ -1,0 +1,51 @@
+"""`limen calibrate`."""
+
+from argparse import Namespace
+from dataclasses import replace
+
+from limen import calibration
+from limen.errors import ConfigError
+from limen.storage import to_json
+
+
+def calibrate(arguments: Namespace) -> None:
+    if arguments.directory is not None:
+        return _calibrate_run(arguments)
+    rows = calibration.calibrate_worlds(
+        arguments.worlds, runs=arguments.runs, seed=arguments.seed, jobs=arguments.jobs, progress=True
+    )
+    print(to_json(rows) if arguments.json else calibration.format_worlds(rows))
+
+
+def _calibrate_run(arguments: Namespace) -> None:
+    from limen.study.analysis import Analysis
+    from limen.study.results import read_features, read_results
+
+    if arguments.worlds:
+        raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")
+    results, features = read_results(arguments.directory), read_features(arguments.directory)
+    evaluated = {(each["hypothesis"], each["model"], each["variant"]) for each in results["comparisons"]}
+    records = []
+    for analysis in map(Analysis.from_dict, results["analyses"]):
+        if (analysis.hypothesis, analysis.model, analysis.variant) not in evaluated:
+            continue
+        rows, predictors = analysis.rows(features), analysis.predictors()
+        # The strictest step of the correction, so that the sizes hold for the study and not one test.
+        alpha = analysis.options["alpha"] / len(results["analyses"])
+        predictors["options"] = replace(predictors["options"], alpha=alpha, seed=arguments.seed)
+        record = calibration.calibrate_table(
+            rows[rows["confirmation"]] if analysis.confirmation else rows,
+            **predictors,
+            **({} if arguments.runs is None else {"runs": arguments.runs}),
+            jobs=arguments.jobs,
+            progress=True,
+        )
+        records.append(
+            {"hypothesis": analysis.hypothesis, "model": analysis.model, "variant": analysis.variant} | record
+        )
+        if not arguments.json:
+            print(f"\n{analysis.name}\n{calibration.format_table_calibration(record)}")
+    if not records:
+        raise ConfigError(f"The run in {arguments.directory} has no evaluated comparison to calibrate.")
+    if arguments.json:
+        print(to_json(records))

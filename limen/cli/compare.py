@@ -1,0 +1,65 @@
+"""`limen compare`."""
+
+import sys
+import warnings
+from argparse import Namespace
+from textwrap import fill
+from typing import Any
+
+from limen import evaluation
+from limen.cli.terminal import print_table
+from limen.errors import LimenWarning
+from limen.report import sentences
+from limen.report.main_table import main_table
+from limen.storage import to_json
+from limen.tables import read_table
+
+_TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed", "transform")
+_FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
+
+
+def compare(arguments: Namespace) -> None:
+    frame = _read(arguments)
+    roles = _given(arguments, ("outcome", "baselines", "candidates", "controls", "cluster", "leave_out"))
+    options = _given(arguments, _TEST_OPTIONS)
+    result: evaluation.Comparison | evaluation.Examination
+    if arguments.output_dir:
+        result = evaluation.examine(frame, **roles, options=evaluation.Options(**options))
+    else:
+        with warnings.catch_warnings(action="ignore", category=LimenWarning):
+            result = evaluation.compare(frame, **roles, **options)
+    record = result.to_dict()
+    for note in record["notes"]:
+        print(f"note: {note}", file=sys.stderr)
+    if arguments.json:
+        print(to_json(record), end="")
+    else:
+        results = {"kind": "table", "comparisons": [record | {"model": arguments.table.name}]}
+        print_table(*main_table(results))
+        print(f"\n{sentences.table_legend(results)}\n\n{fill(sentences.verdict(record), 100)}")
+    if arguments.output_dir:
+        from limen.workflow import write_report
+
+        run = write_report(result, arguments.output_dir, name=arguments.table.name)
+        print(f"Report: {run.report}", file=sys.stderr if arguments.json else sys.stdout)
+
+
+def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _read(arguments: Namespace) -> Any:
+    header = arguments.header
+    if header and len(header) == 1 and header[0].isdecimal():
+        header = int(header[0])
+    table = read_table(arguments.table, header=header, **_given(arguments, _FILE_OPTIONS))
+    grouping = list(_given(arguments, ("cluster", "leave_out")).values())
+    frame = table.to_frame(
+        outcome=arguments.outcome,
+        numeric=[*arguments.baselines, *arguments.candidates],
+        either=[name for name in arguments.controls if name not in grouping],
+        text=grouping,
+    )
+    for note in table.notes:
+        print(f"note: {note}", file=sys.stderr)
+    return frame

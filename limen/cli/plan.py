@@ -1,0 +1,61 @@
+"""`limen plan`."""
+
+from argparse import Namespace
+from textwrap import indent
+
+from limen.cli.terminal import print_table
+from limen.study.compose import load_sweep
+
+
+def plan(arguments: Namespace) -> None:
+    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+
+    from limen.study.cost import estimate_costs
+    from limen.study.lock import describe_deviations
+    from limen.study.registration import prepare
+
+    prepared = prepare(sweep)
+    work, reserved = prepared.plan, prepared.materials.reserved
+    print(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
+    costs = estimate_costs(work.cells)
+    print_table(
+        ["cell", "items", "sequences", "cached", "seconds"],
+        [
+            [cell.job.name, len(cell.family.items), cell.job.size, cost.cached, f"{cost.seconds:.0f}"]
+            for cell, cost in zip(work.cells, costs, strict=True)
+        ],
+    )
+    minutes = sum(cost.seconds for cost in costs) / 60
+    print(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
+    print_table(
+        ["comparison", "level", "outcome", "clusters", "candidates"],
+        [
+            [
+                each.name,
+                each.design.level,
+                each.design.outcome,
+                len(work.clusters(each)),
+                len(each.candidates),
+            ]
+            for each in work.analyses
+        ],
+    )
+    for family in {cell.family.name: cell.family for cell in work.cells}.values():
+        if item := next((item for item in family.items if item.cluster not in reserved), None):
+            print(f"\nA prompt of {family.name}:")
+            print(indent(item.prompt or "(empty)", "  | ", lambda _: True))
+            what = {"generate": "accepted", "choice": "options"}.get(family.kind, "scored")
+            print(f"  {what}: {', '.join(map(repr, item.choices or item.answers or [item.response or '']))}")
+    print()
+    if prepared.deviations:
+        print(
+            "It deviates from its lock, so `limen run` will "
+            f"refuse:\n{describe_deviations(prepared.deviations)}"
+        )
+    elif prepared.lock:
+        print(f"Registered on {prepared.lock['registered_at'][:10]}, and it matches its lock.")
+    else:
+        closed = f" {len(reserved):,} confirmation clusters stay closed." if reserved else ""
+        print(f"Not registered: a run is exploratory.{closed}")
+    for note in work.notes:
+        print(f"warning: {note}")

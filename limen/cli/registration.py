@@ -1,0 +1,64 @@
+"""`limen register` and `limen verify`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from limen.errors import ConfigError
+from limen.study.compose import load_sweep
+from limen.study.rundir import RESULTS_FILE
+
+_MOST_SHOWN = 20
+
+
+def register(arguments: Namespace) -> None:
+    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+
+    from limen.report import render_preregistration
+    from limen.study import registration
+
+    path, lock = registration.register(sweep, replace_lock=arguments.replace)
+    page = render_preregistration(lock, sweep.path.with_suffix(".preregistration.md"))
+    for note in lock["notes"]:
+        print(f"warning: {note}", file=sys.stderr)
+    print(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
+    print(f"Post the page or the digest publicly, since a local file proves no date. Then: {lock['command']}")
+
+
+def verify(arguments: Namespace) -> int:
+    target = Path(arguments.study)
+    if (target / RESULTS_FILE).is_file() or (target.is_dir() and not (target / "study.yaml").is_file()):
+        return _verify_run(target, arguments.overrides)
+    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+
+    from limen.study.ledger import ledger_path, read_ledger
+    from limen.study.lock import describe_deviations, lock_path
+    from limen.study.registration import prepare
+
+    if not lock_path(sweep.path).exists():
+        raise ConfigError(f"{sweep.path.name} has no lock beside it. `limen register` writes one.")
+    prepared = prepare(sweep)
+    if prepared.deviations:
+        print(f"{sweep.path.name} differs from its lock:\n{describe_deviations(prepared.deviations)}")
+        return 1
+    plan = prepared.lock and prepared.lock["plan_digest"]
+    openings = sum(entry["plan_digest"] == plan for entry in read_ledger(ledger_path(sweep)))
+    print(
+        f"{sweep.path.name} matches its lock in plan, data, models and code. Openings on the "
+        f"ledger: {openings}."
+    )
+    return 0
+
+
+def _verify_run(folder: Path, overrides: list[str]) -> int:
+    from limen.study.verify import verify_run
+
+    if overrides:
+        raise ConfigError("A run is verified as it was saved. Leave out the overrides.")
+    if problems := verify_run(folder):
+        print(f"{folder} does not verify:", *problems[:_MOST_SHOWN], sep="\n  ")
+        if len(problems) > _MOST_SHOWN:
+            print(f"  … and {len(problems) - _MOST_SHOWN} more")
+        return 1
+    print(f"{folder} verifies: its comparisons and claims follow from its saved features.")
+    return 0

@@ -1,0 +1,44 @@
+"""`limen run` and `limen report`."""
+
+import sys
+from argparse import Namespace
+from textwrap import fill
+
+from limen.cli.terminal import print_table
+from limen.errors import StorageError
+from limen.study.compose import load_sweep
+
+
+def run(arguments: Namespace) -> int:
+    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+
+    from limen.report import sentences
+    from limen.report.main_table import main_table
+    from limen.workflow import run_sweep
+
+    finished = run_sweep(sweep, allow_deviations=arguments.allow_deviations)
+    results = finished.results
+    print()
+    if finished.comparisons:
+        print_table(*main_table(results))
+        print(f"\n{sentences.table_legend(results)}\n")
+    for paragraph in (sentences.headline(results), sentences.standing(results)):
+        print(fill(paragraph, 100))
+    print(f"\nReport: {finished.report}", flush=True)
+    if finished.status == "complete":
+        return 0
+    print("error: the run is incomplete.", *sentences.problems(results), sep="\n  ", file=sys.stderr)
+    return 2 if all(cell.get("user_can_fix", True) for cell in results["cells"]) else 1
+
+
+def report(arguments: Namespace) -> None:
+    from limen.report import render_report
+    from limen.study.results import is_unedited, read_results
+
+    results = read_results(arguments.directory)
+    if not is_unedited(results):
+        raise StorageError(
+            f"The results in {arguments.directory} were edited after the run, so no report is made of them. "
+            "Restore results.json, or run the study again."
+        )
+    print(f"Report: {render_report(results, arguments.directory)}")

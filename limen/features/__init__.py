@@ -1,0 +1,1 @@
+"""Trajectories to table rows, with the shuffled controls."""

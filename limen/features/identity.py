@@ -1,0 +1,20 @@
+"""Controls for which token, or which answer, a row is about."""
+
+import numpy as np
+import pandas as pd
+
+_OTHER = "(other)"
+# A rarer level cannot be learned in training folds; it would only cost power.
+_FEWEST_ROWS = 10
+
+
+def with_identity_controls(table: pd.DataFrame, levels: int) -> pd.DataFrame:
+    """Add the input token's log frequency, and pool all but the commonest tokens and answers."""
+    tokens = table["input_token"]
+    columns = {"input_token_frequency": np.log(tokens.map(tokens.value_counts()).astype(float))}
+    for name in ("input_token", "emitted_answer"):
+        if name in table:
+            counts = table[name].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+            common = counts[counts >= _FEWEST_ROWS].index[:levels]
+            columns[name] = table[name].where(table[name].isin(common), _OTHER)
+    return table.assign(**columns)

@@ -1,0 +1,63 @@
+"""What to ask a model for a family's items, and how its answers score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from limen.errors import DataError
+from limen.records import Array, Family, Item, Request, Trajectories
+
+CHOICE_BASELINES = ("choice_probability", "choice_margin", "choice_entropy")
+
+
+@dataclass(frozen=True)
+class Graded:
+    responses: Array  # [items] the response that stands for each item
+    columns: dict[str, Any] = field(default_factory=dict)  # one value per item
+
+
+def requests_for(items: Sequence[Item]) -> list[Request]:
+    return [
+        Request(item.prompt, response, item.fixed_prefix)
+        for item in items
+        for response in item.choices or (item.response,)
+    ]
+
+
+def grade(family: Family, run: Trajectories) -> Graded:
+    if family.kind == "choice":
+        return _grade_choices(family, run)
+    every = np.arange(len(family.items))
+    if family.kind == "text":
+        return Graded(every)
+    if family.grade is None:
+        return Graded(every, {"label": np.array([item.label for item in family.items], dtype=float)})
+    scores = [family.grade(text, item) for text, item in zip(run.texts, family.items, strict=True)]
+    columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
+    if family.closed:
+        columns["emitted_answer"] = [text.strip().casefold() for text in run.texts]
+    return Graded(every, columns)
+
+
+def _grade_choices(family: Family, run: Trajectories) -> Graded:
+    """The model's answer is its likeliest option, and that option's path is the one analysed."""
+    scores = np.add.reduceat(run.baselines["log_probability"].astype(np.float64), run.offsets[:-1])
+    if not np.isfinite(scores).all():
+        raise DataError(f"{run.model.name} gave an option a non-finite likelihood. Try dtype=float32.")
+    if family.length_normalised:
+        scores = scores / run.lengths
+    starts = np.cumsum([0, *(len(item.choices) for item in family.items)])
+    shares = [softmax(options) for options in np.split(scores, starts[1:-1])]
+    picks = np.array([share.argmax() for share in shares])
+    top_two = np.array([np.sort(share)[-2:] for share in shares])
+    confidence = (top_two[:, 1], top_two[:, 1] - top_two[:, 0], [entr(share).sum() for share in shares])
+    picked = list(zip(picks, family.items, strict=True))
+    columns = {
+        "correct": np.array([pick == item.gold for pick, item in picked], dtype=float),
+        "emitted_answer": [item.choices[pick].strip().casefold() for pick, item in picked],
+        **dict(zip(CHOICE_BASELINES, confidence, strict=True)),
+    }
+    return Graded(starts[:-1] + picks, columns)

@@ -1,0 +1,36 @@
+"""Saved results to pages. Nothing here fits a model."""
+
+from pathlib import Path
+from typing import Any
+
+from limen.report.main_table import main_table_csv, main_table_latex
+from limen.storage import write_atomically
+
+__all__ = ["render_preregistration", "render_report"]
+
+
+def render_report(results: dict[str, Any], folder: Path) -> Path:
+    """Write the report in both forms, with its exports, and return the HTML file."""
+    from limen.report.document import Figure, to_html, to_markdown
+    from limen.report.methods import methods_paragraph
+    from limen.report.overview import report_blocks
+
+    blocks = report_blocks(results)
+    for block in blocks:
+        for figure in block if isinstance(block, list) else [block]:
+            if isinstance(figure, Figure):
+                write_atomically(folder / figure.file, figure.svg)
+    write_atomically(folder / "table.csv", main_table_csv(results))
+    write_atomically(folder / "table.tex", main_table_latex(results))
+    write_atomically(folder / "methods.txt", methods_paragraph(results) + "\n")
+    write_atomically(folder / "report.md", to_markdown(blocks))
+    write_atomically(folder / "report.html", to_html(f"LIMEN report: {results['study']}", blocks))
+    return folder / "report.html"
+
+
+def render_preregistration(lock: dict[str, Any], path: Path) -> Path:
+    from limen.report.document import to_markdown
+    from limen.report.preregistration import preregistration_blocks
+
+    write_atomically(path, to_markdown(preregistration_blocks(lock)))
+    return path

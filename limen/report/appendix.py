@@ -1,0 +1,154 @@
+"""The report's closing sections, which cover the whole run."""
+
+from typing import Any
+
+from limen.report import formats
+from limen.report.document import Block, Bullets, Code, Heading, Table, Text
+from limen.report.main_table import question_label
+from limen.report.methods import methods_paragraph
+
+Results = dict[str, Any]
+_METRICS = {
+    "path_length": ("total movement", "reasoning effort"),
+    "displacement": ("net change", "semantic progress"),
+    "tortuosity": ("how indirect the route is", "confusion or intelligence"),
+    "mean_speed": ("the typical step", "latency"),
+    "speed_cv": ("how uneven the steps are", "control-theory instability"),
+    "mean_acceleration": ("change of movement", "physical acceleration"),
+    "turning_angle": ("change of direction", "a cognitive transition"),
+    "coe_r": ("the mean path's relative steps, less its relative angles", "self-evaluation"),
+    "coe_c": ("the mean path's relative steps, summed with their angles as phases", "self-evaluation"),
+    "speed_": ("one block's step", "where a function is located"),
+    "angle_": ("the turn after one block", "where a function is located"),
+}
+
+
+def replication(results: Results) -> list[Block]:
+    rows = [
+        [
+            question_label(each),
+            ", ".join(each["architectures"]),
+            each["models_tried"],
+            formats.p_value(each["adjusted_p_value"]),
+        ]
+        for each in results["replications"]
+        if each["p_value"] is not None
+    ]
+    note = (
+        "The p-value is for a gain on at least two architectures, corrected for every model and "
+        "hypothesis tried. "
+        "It says nothing of the gain's size or of the shuffles; the claim grade does."
+    )
+    header = ["hypothesis", "architectures", "models tried", "adjusted p"]
+    return [Heading(2, "Replication"), Table(header, rows, (0, 1)), Text(note, "note")] if rows else []
+
+
+def cells(results: Results) -> list[Block]:
+    counts = {
+        "responses": "responses",
+        "tokens": "tokens",
+        "first_tokens_left_out": "first tokens left out",
+        "truncated_prompts": "inputs truncated",
+        "hit_token_limit": "hit the token limit",
+    }
+    rows = {}
+    for cell in results["cells"]:
+        if cell["status"] == "failed":
+            row = [cell["name"], "failed", *[formats.MISSING] * (len(counts) + 1)]
+        else:
+            undefined = ", ".join(f"{name} {rows:,}" for name, rows in cell["non_finite"].items())
+            row = [
+                cell["name"],
+                formats.number(cell["outcome_mean"]),
+                *(f"{cell[key]:,}" for key in counts),
+                undefined or "0",
+            ]
+        rows[tuple(row)] = row
+    header = ["cell", "mean outcome", *counts.values(), "non-finite values"]
+    sources = [
+        f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in source.items() if value)
+        for name, source in results["sources"].items()
+    ]
+    return [
+        Heading(2, "Cells and counts"),
+        Table(header, list(rows.values()), (0, len(header) - 1)),
+        Bullets(sources),
+    ]
+
+
+def examples(results: Results) -> list[Block]:
+    blocks: list[Block] = []
+    for model in dict.fromkeys(each["model"] for each in results["examples"]):
+        rows = [
+            [
+                each["family"],
+                each["prompt"],
+                each["response"],
+                " / ".join(each["expected"]),
+                formats.number(each["score"], "g"),
+            ]
+            for each in results["examples"]
+            if each["model"] == model
+        ]
+        blocks += [
+            Heading(3, model),
+            Table(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
+        ]
+    note = (
+        "High and low scores in equal numbers, without their few-shot examples. report.examples=0 "
+        "leaves them out."
+    )
+    return [Heading(2, "Graded examples"), Text(note, "note"), *blocks] if blocks else []
+
+
+def metrics(results: Results) -> list[Block]:
+    if results["kind"] != "study":
+        return []
+    rows = {}
+    for name in (name for each in results["analyses"] for name in each["design"]["metrics"]):
+        if (known := next((key for key in _METRICS if key in name), None)) is None:
+            rows[name] = ["the study's own measure", "a mechanism or a cause"]
+        else:
+            rows[f"{known}l" if known.endswith("_") else known] = list(_METRICS[known])
+    table = Table(
+        ["metric", "describes", "is no evidence of"], [[name, *row] for name, row in rows.items()], (1, 2)
+    )
+    return [
+        Heading(2, "The metrics"),
+        Text("A trajectory runs through the layers: not through time, nor from token to token."),
+        table,
+    ]
+
+
+def provenance(results: Results) -> list[Block]:
+    record = results["provenance"]
+    packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items() if version)
+    rows = [
+        ["finished", record["finished_at"]],
+        [
+            "software",
+            f"LIMEN {record['limen']}, Python {record['python']} on {record['platform']}; {packages}",
+        ],
+    ]
+    if git := record["git"]:
+        rows.append(["git", git["commit"] + " with uncommitted changes" * git["dirty"]])
+    for model in results.get("models", []):
+        rows.append(
+            [
+                model["name"],
+                f"{model['model_type']}; model {model['revision']}; tokenizer {model['tokenizer_revision']}",
+            ]
+        )
+    if done := [cell for cell in results.get("cells", []) if cell["status"] == "complete"]:
+        rows.append(
+            ["device and dtype", ", ".join(sorted({f"{d} {c['dtype']}" for c in done for d in c["devices"]}))]
+        )
+    if (registration := results.get("registration")) and registration["lock_digest"]:
+        rows.append(["lock", f"{registration['lock_digest']}, registered {registration['registered_at']}"])
+        rows.append(["openings of the split by this plan", registration["openings"]])
+    rows.append(["results digest", results["digest"]])
+    blocks: list[Block] = [Heading(2, "Methods"), Text(methods_paragraph(results)), Heading(2, "Provenance")]
+    blocks.append(Table(["item", "value"], rows, (0, 1)))
+    if command := record.get("command"):
+        blocks += [Text("To reproduce it, from the study's folder:"), Code(command)]
+    return blocks

@@ -1,0 +1,103 @@
+"""The table of all comparisons: on screen, as CSV and as LaTeX."""
+
+import re
+from typing import Any
+
+from limen.report import formats
+from limen.tables import to_safe_csv
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "²": "$^2$",
+    "–": "--",
+}
+_LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+_CSV_KEYS = (
+    *("hypothesis", "variant", "role", "model", "outcome", "n_rows", "n_clusters", "gain", "relative_gain"),
+    *(
+        "upper_bound",
+        "p_value",
+        "held_out_p_value",
+        "adjusted_p_value",
+        "adjusted_held_out_p_value",
+        "verdict",
+    ),
+)
+
+
+def score_name(comparison: dict[str, Any]) -> tuple[str, str]:
+    return ("auroc", "AUROC") if comparison["outcome_type"] == "binary" else ("r2", "R²")
+
+
+def question_label(comparison: dict[str, Any]) -> str:
+    """The hypothesis, with the swept choices that set this comparison apart."""
+    parts = [comparison.get("hypothesis"), comparison.get("variant")]
+    return " ".join(filter(None, [*parts, "(secondary)" * (comparison.get("role") == "secondary")]))
+
+
+def main_table(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    comparisons = results["comparisons"]
+    score = " or ".join(sorted({score_name(each)[1] for each in comparisons})) or "AUROC"
+    subject = "model" if results["kind"] == "study" else "table"
+    header = [
+        "hypothesis",
+        subject,
+        f"baseline {score}",
+        f"full {score}",
+        "gain [95% interval]",
+        "p",
+        "verdict",
+    ]
+    rows = [
+        [
+            question_label(each),
+            each["model"],
+            *(formats.number(each["scores"][score_name(each)[0]][side]) for side in ("baseline", "full")),
+            formats.gain(each["gain"], each["interval"]),
+            formats.p_value(each["adjusted_p_value"]),
+            each["verdict"],
+        ]
+        for each in comparisons
+    ]
+    first = 0 if len({row[0] for row in rows}) > 1 else 1
+    return header[first:], [row[first:] for row in rows]
+
+
+def main_table_csv(results: dict[str, Any]) -> str:
+    rows = []
+    for each in results["comparisons"]:
+        key = score_name(each)[0]
+        rows.append(
+            {name: each[name] for name in _CSV_KEYS if name in each}
+            | dict(zip(("gain_low", "gain_high"), each["interval"], strict=True))
+            | {f"{side}_{key}": each["scores"][key][side] for side in ("baseline", "full")}
+            | ({"claim": each["claim"]["grade"]} if "claim" in each else {})
+        )
+    missing = results.get("not_evaluated", [])
+    rows += [{name: each[name] for name in _CSV_KEYS[:4]} | {"verdict": "not evaluated"} for each in missing]
+    return to_safe_csv(rows)
+
+
+def main_table_latex(results: dict[str, Any]) -> str:
+    def line(cells: list[str]) -> str:
+        escaped = (
+            re.sub(r"[\\~^²–<>|\[\]*\n&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), cell)
+            for cell in cells
+        )
+        return " & ".join(escaped) + r" \\"
+
+    header, rows = main_table(results)
+    lines = [
+        f"% Needs \\usepackage{{booktabs}}. The run is {results['status']}; p is adjusted, "
+        "intervals are not.",
+        f"\\begin{{tabular}}{{{'l' * (len(header) - 5)}rrrrl}}",
+        r"\toprule",
+        line(header),
+        r"\midrule",
+        *map(line, rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"

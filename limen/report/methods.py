@@ -1,0 +1,118 @@
+"""A methods paragraph from the settings that a run really had."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from limen.report.formats import count, listing
+from limen.report.sentences import CORRECTIONS
+
+_LOCATIONS = {
+    "residual": "the residual stream before the final norm",
+    "normed": "the residual stream, with the last state taken after the final norm",
+}
+
+
+def methods_paragraph(results: dict[str, Any]) -> str:
+    version = results["provenance"]["limen"]
+    if results["kind"] == "table":
+        [comparison] = results["comparisons"]
+        return f"We used LIMEN {version}. {_predictors('We', comparison)} {_inference('', [comparison])}"
+    sentences = [f"We used LIMEN {version}.", *_extraction(results)]
+    described = {}
+    for comparison in results["comparisons"]:
+        label = " ".join(filter(None, [comparison["hypothesis"], comparison["variant"]]))
+        described[label] = _predictors(f"For {label}, with one row per {comparison['level']}, we", comparison)
+    analyses = results["analyses"]
+
+    def setting(name: str) -> str:
+        return _either(each["options"][name] for each in analyses)
+
+    splits = {
+        "grouped_folds": f"{setting('folds')} folds of whole clusters, averaged over "
+        f"{setting('repeats')} repeat(s)",
+        "leave_out": "leaving one family out at a time",
+        "confirmation": "fitting on the exploration items and scoring the confirmation items",
+    }
+    if results["comparisons"]:
+        sentences += [
+            *described.values(),
+            "Predictions were held out by "
+            f"{_either(splits[each['split']] for each in results['comparisons'])}.",
+            _inference(f", with {setting('permutations')} draws each", results["comparisons"]),
+            f"P-values were adjusted over {count(len(analyses), 'comparison')} by "
+            f"{_either(CORRECTIONS[each['correction']] for each in analyses)}; intervals were not.",
+        ]
+    if left_out := [
+        each["hypothesis"] for each in analyses if each["confirmation"] and each["leave_family_out"]
+    ]:
+        sentences.append(
+            f"For {listing(sorted(set(left_out)))}, each family was scored by predictors fitted "
+            "on the others."
+        )
+    if missing := results["not_evaluated"]:
+        sentences.append(
+            f"{count(len(missing), 'planned comparison')} could not be evaluated, and counted as p = 1."
+        )
+    return " ".join([*sentences, f"The analysis was {results['registration']['status']}."])
+
+
+def describe_decoding(variant: dict[str, Any]) -> str:
+    decoding = variant["decoding"]
+    if not any(data["kind"] == "generate" for data in variant["data"].values()):
+        return "given text was scored, and nothing was generated"
+    if not decoding["temperature"]:
+        return "answers were decoded greedily"
+    filters = "".join(f", {name} {decoding[name]}" for name in ("top_k", "top_p") if decoding[name])
+    return (
+        f"answers were sampled at temperature {decoding['temperature']:g}{filters} with seeds "
+        f"{listing(variant['seeds'])}"
+    )
+
+
+def _either(values: Iterable[object]) -> str:
+    return " or ".join(dict.fromkeys(map(str, values)))
+
+
+def _extraction(results: dict[str, Any]) -> list[str]:
+    variants = results["config"]["variants"].values()
+    models = [f"{each['name']} (revision {each['revision'][:12]})" for each in results["models"]]
+    families = {
+        f"{name} ({count(data['items'], 'item')})": None
+        for each in variants
+        for name, data in each["data"].items()
+    }
+    first = any(each["features"]["include_first_token"] for each in variants)
+    sentences = [
+        f"We ran {listing(models)} in {_either(each['dtype'] for each in variants)} on "
+        f"{listing(list(families))}; "
+        f"{_either(map(describe_decoding, variants))}.",
+        "A token's trajectory was the hidden states that predict it, from the first block's input "
+        "to the last "
+        "block's output, read from "
+        f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
+        f"Each sequence's first token was {'included' if first else 'left out'}.",
+    ]
+    if results["config"]["split"]["confirmation_clusters"] and not results["registration"]["lock_digest"]:
+        sentences.append("Only the exploration share of these items was run.")
+    return sentences
+
+
+def _predictors(opening: str, comparison: dict[str, Any]) -> str:
+    model = "logistic" if comparison["outcome_type"] == "binary" else "linear"
+    controls = f", controlling for {listing(comparison['controls'])}" if comparison["controls"] else ""
+    return (
+        f"{opening} predicted {comparison['outcome']} by penalised {model} regression with splines and "
+        f"interactions on {listing(comparison['baselines'])}{controls}, and measured the held-out gain from "
+        f"adding {listing(comparison['candidates'])}."
+    )
+
+
+def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
+    return (
+        "The gain was tested by an approximate conditional score test with cluster sign flips, and "
+        "by swapping "
+        f"held-out losses within clusters{draws}, at α = {_either(each['alpha'] for each in comparisons)}. "
+        "The smallest gain of interest was "
+        f"{_either(f'{100 * c:g}%' for c in (each['min_gain'] for each in comparisons))} "
+        "of the baseline loss, and intervals are 95% cluster bootstrap intervals."
+    )

@@ -1,0 +1,140 @@
+"""The readable twin of a lock, fit to post on a registry."""
+
+from typing import Any
+
+from limen.report.document import Block, Bullets, Code, Heading, Table, Text
+from limen.report.formats import count, listing
+from limen.report.methods import describe_decoding
+from limen.report.sentences import CORRECTIONS, LIMITS
+
+
+def preregistration_blocks(lock: dict[str, Any]) -> list[Block]:
+    plan = lock["plan"]
+    variants = plan["variants"]
+    first = next(iter(variants.values()))
+    blocks: list[Block] = [
+        Heading(1, f"Preregistration: {lock['study']}"),
+        Text(first["question"], "lead"),
+        Text(
+            f"Registered on {lock['registered_at']} with LIMEN {lock['limen_version']}. The lock's "
+            "SHA-256 digest:"
+        ),
+        Code(lock["digest"]),
+    ]
+    if lock["replaces"]:
+        blocks.append(Text(f"It replaces the registration {lock['replaces']}.", "alert"))
+    blocks += [Text(note, "alert") for note in lock["notes"]]
+    for label, variant in variants.items():
+        suffix = f" ({label})" if label else ""
+        blocks += [
+            Heading(2, f"Hypotheses{suffix}"),
+            *_hypotheses(variant),
+            Heading(2, f"Design{suffix}"),
+            *_design(variant),
+        ]
+    blocks += [Heading(2, "Split"), Text(_split(plan["split"])), Heading(2, "Decision rules"), *_rules(lock)]
+    if plan["code"]:
+        blocks += [Heading(2, "Custom code"), Table(["target", "digest"], list(plan["code"].items()))]
+    return [
+        *blocks,
+        Heading(2, "Running and checking"),
+        Code(lock["command"]),
+        Text(
+            "A run is confirmatory only if its plan, data, models and code match the lock. The "
+            "lock is a local "
+            "file: only a public timestamp of this page or its digest shows that it came before the results."
+        ),
+    ]
+
+
+def _hypotheses(variant: dict[str, Any]) -> list[Block]:
+    blocks: list[Block] = []
+    for name, each in variant["hypotheses"].items():
+        transform = "" if each["transform"] == "none" else f", {each['transform']}-transformed"
+        lines = [
+            f"Outcome: {each['outcome']}{transform}, one row per {each['level']}, in "
+            f"{listing(each['families'])}.",
+            *(
+                f"{role.capitalize()}: {listing(each[role])}."
+                for role in ("candidates", "baselines", "controls")
+            ),
+            f"α = {each['alpha']:g}. Smallest gain of interest: {100 * each['min_gain']:g}% of the "
+            "baseline loss.",
+            *["Each family is held out in turn."] * (each["split"] == "leave_family_out"),
+        ]
+        statement = (
+            each["statement"] or "The candidates improve held-out prediction beyond baselines and controls."
+        )
+        blocks += [Heading(3, f"{name} ({each['role']})"), Text(statement), Bullets(lines)]
+    return blocks
+
+
+def _design(variant: dict[str, Any]) -> list[Block]:
+    features, evaluation = variant["features"], variant["evaluation"]
+    models = [
+        [name, each["model_type"], each["revision"], each["tokenizer_revision"]]
+        for name, each in variant["models"].items()
+    ]
+    data = [
+        [
+            name,
+            _source(variant["families"][name]),
+            each["items"],
+            each["clusters"],
+            each["prompt_digest"][:12],
+            each["data_digest"][:12],
+        ]
+        for name, each in variant["data"].items()
+    ]
+    lines = [
+        f"Models run in {variant['dtype']}; "
+        f"{describe_decoding(variant).replace('were', 'are').replace('was', 'is')}.",
+        f"States: {features['location']}. Response summaries: {listing(features['summaries'])}. "
+        f"A sequence's first token is {'included' if features['include_first_token'] else 'left out'}.",
+        f"Shuffled baselines: {features['layer_shuffles']} draws of layers, "
+        f"{features['token_row_shuffles']} of "
+        f"token rows and {features['token_input_shuffles']} of token input.",
+        f"{evaluation['folds']} folds, {count(evaluation['repeats'], 'repeat')}, "
+        f"{evaluation['permutations']:,} "
+        f"permutations, seed {evaluation['seed']}; correction by {CORRECTIONS[evaluation['correction']]}.",
+    ]
+    return [
+        Table(["model", "architecture", "revision", "tokenizer"], models),
+        Table(["family", "source", "items", "clusters", "prompt digest", "data digest"], data),
+        Bullets(lines),
+    ]
+
+
+def _source(family: dict[str, Any]) -> str:
+    if family["url"]:
+        return f"{family['url']} (sha256 {family['sha256']})"
+    return (
+        "built in" if family["builtin"] else family["dataset"]["id"] if family["dataset"] else "a local file"
+    )
+
+
+def _split(split: dict[str, Any]) -> str:
+    if not split["confirmation_clusters"]:
+        return "No items are reserved. Predictors are scored by cross-validation over whole clusters."
+    return (
+        f"A fixed hash of each cluster's name puts {split['exploration_clusters']:,} clusters in "
+        "exploration and "
+        f"{split['confirmation_clusters']:,} in confirmation (digest {split['digest'][:12]}). Predictors are "
+        "fitted on the first and scored on the second."
+    )
+
+
+def _rules(lock: dict[str, Any]) -> list[Block]:
+    rules = [
+        "useful: both permutation p-values are at most α, the gain reaches the smallest of interest, "
+        "and it survives the misfit check.",
+        "negligible: a 95% upper bound on the gain is below the smallest of interest.",
+        "detectable: the conditional p-value is at most α, and the held-out gain is positive.",
+        "inconclusive: none of these.",
+    ]
+    opening = (
+        f"P-values are adjusted over all {lock['comparisons']} planned comparisons, primary and secondary, "
+        "any that fail included. Rows that lack a baseline or control are left out and counted. "
+        "The verdict is the first that holds:"
+    )
+    return [Text(opening), Bullets(rules), Text(LIMITS)]

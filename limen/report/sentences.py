@@ -1,0 +1,92 @@
+"""Results in plain sentences, shared by the report and the terminal."""
+
+from collections import Counter
+from typing import Any
+
+from limen.report.formats import count, listing, number
+
+CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}
+LIMITS = (
+    "No result here makes a metric a universal invariant, a locator of function or a causal control signal. "
+    "A gain is a gain beyond this baseline model, on these models and prompts."
+)
+_MEANINGS = {
+    "useful": "add held-out value beyond this baseline model",
+    "detectable": "carry a detectable signal that is not shown to be useful",
+    "inconclusive": "show no gain, though the data cannot rule a small one out",
+    "negligible": "add less than the smallest gain of interest",
+}
+
+
+def headline(results: dict[str, Any]) -> str:
+    comparisons = results["comparisons"]
+    if not comparisons:
+        return "No comparison could be evaluated, so there is no verdict."
+    if len(comparisons) == 1:
+        return verdict(comparisons[0])
+    verdicts = Counter(each["verdict"] for each in comparisons)
+    total = len(comparisons)
+    if len(verdicts) == 1:
+        [name] = verdicts
+        return f"In {'both' if total == 2 else f'all {total}'} comparisons, the metrics {_MEANINGS[name]}."
+    others = listing(
+        [f"{name} in {verdicts[name]}" for name in _MEANINGS if name != "useful" and name in verdicts]
+    )
+    if verdicts["useful"]:
+        return (
+            f"The metrics {_MEANINGS['useful']} in {verdicts['useful']} of {total} comparisons. The gain "
+            f"is {others}."
+        )
+    return (
+        f"None of the {total} comparisons shows a useful gain over the model's own confidence. The gain "
+        f"is {others}."
+    )
+
+
+def verdict(comparison: dict[str, Any]) -> str:
+    subject = "metrics" if "claim" in comparison else "candidates"
+    change = comparison["relative_gain"]
+    sentence = (
+        f"The {subject} {_MEANINGS[comparison['verdict']]}. Held-out loss "
+        f"{'falls' if change > 0 else 'rises'} by "
+        f"{abs(change):.2%}; the true gain is at most {number(comparison['upper_bound'], '.2%')} "
+        "(95% bound), "
+        f"and the smallest of interest is {100 * comparison['min_gain']:g}%."
+    )
+    if needed := comparison["clusters_needed"]:
+        sentence += f" About {needed:,} clusters would settle it; this has {comparison['n_clusters']:,}."
+    return sentence
+
+
+def standing(results: dict[str, Any]) -> str:
+    registration = results["registration"]
+    opening = f"{registration['status'].capitalize()}."
+    if registration["status"] == "confirmatory":
+        opening += f" Plan, data and models match the lock of {registration['registered_at'][:10]}."
+    deviations = listing([each["field"] for each in registration["deviations"]])
+    changed = [f"Changed: {deviations}."] if registration["deviations"] else []
+    return " ".join([opening, *registration["reasons"], *changed, *registration["notes"]])
+
+
+def table_legend(results: dict[str, Any]) -> str:
+    comparisons = results["comparisons"]
+    units = {"binary": "log loss (nats)", "continuous": "squared error"}
+    losses = " or ".join(sorted({units[each["outcome_type"]] for each in comparisons}))
+    legend = f"Gain is the fall in held-out {losses}."
+    if (planned := len(results.get("analyses", ()))) > 1:
+        legend += f" p is adjusted over {count(planned, 'comparison')}; intervals are not."
+    return legend
+
+
+def problems(results: dict[str, Any]) -> list[str]:
+    cells = [
+        f"Cell {cell['name']} failed: {cell['error']}"
+        for cell in results["cells"]
+        if cell["status"] == "failed"
+    ]
+    missing = [
+        f"{' / '.join(filter(None, [each['hypothesis'], each['model'], each['variant']]))} was not "
+        f"evaluated: {each['error']}"
+        for each in results["not_evaluated"]
+    ]
+    return list(dict.fromkeys([*cells, *missing]))

@@ -1,0 +1,1 @@
+"""Studies: their schema and composition, preregistration, running cells, and claims."""

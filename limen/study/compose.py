@@ -1,0 +1,176 @@
+"""From a study file and overrides to validated studies. Hydra's `DictConfig` ends here."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from limen.errors import ConfigError, suggest
+from limen.study.files import find_study, group_options, read_mapping
+from limen.study.hydra_app import as_text, hydra_app, hydra_errors
+from limen.study.overrides import MULTIRUN_FLAGS, key_of, parse_overrides, value_of, variant_label
+from limen.study.schema import GRID_KEYS, LOCATION_KEYS, Study
+from limen.study.validation import validate_study
+
+SECTION_GROUPS = ("decoding", "features", "evaluation")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """What the study and the command line say to Hydra itself."""
+
+    config: dict[str, Any]
+    overrides: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    overrides: tuple[str, ...]
+    variants: dict[str, Study]  # by swept analysis choices; a study with none has the one variant ""
+    launcher: Launcher
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def settings(self) -> Study:
+        """Any variant, for the keys that all share."""
+        return next(iter(self.variants.values()))
+
+
+def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: bool = False) -> Sweep:
+    """With `needs_flag`, a comma in an override sweeps only if `-m` is among them, as in Hydra."""
+    if isinstance(overrides, str):
+        raise ConfigError(f"overrides must be a list of strings. Pass [{overrides!r}].")
+    path = find_study(study)
+    if (
+        needs_flag
+        and not set(MULTIRUN_FLAGS) & set(overrides)
+        and (swept := parse_overrides(overrides).swept)
+    ):
+        raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
+    content = read_mapping(path)
+    content.setdefault("name", re.sub(r"[^\w .+-]|^\W", "_", path.stem))
+    hydra_config = content.pop("hydra", None) or {}
+    parsed = parse_overrides([*_declared_overrides(content, hydra_config, path), *overrides])
+    fixed = (
+        _locations(content, path.parent)
+        | _locations(dict(parsed.verbatim), Path.cwd())
+        | {key: value for key, value in parsed.verbatim.items() if key not in LOCATION_KEYS}
+    )
+    for singular, plural in GRID_KEYS.items():
+        if singular in content and plural not in content:
+            content[plural] = content.pop(singular)
+    _expand_grid(content, path.parent)
+
+    pooled: dict[str, dict[str, Any]] = {}
+    with hydra_errors(path.name):
+        hydra_app(path.parent, {"hydra": hydra_config}).compose_config("limen", parsed.hydra, RunMode.RUN)
+        for point in parsed.points:
+            config = _compose(content, point, path.parent) | fixed
+            validate_study(config, path.name)
+            first = pooled.setdefault(variant_label(point, parsed.swept), config)
+            for key in GRID_KEYS.values():
+                if key in config:
+                    first[key] += [entry for entry in config[key] if entry not in first[key]]
+    variants = {label: validate_study(config, path.name) for label, config in pooled.items()}
+    return Sweep(path, tuple(overrides), variants, Launcher(hydra_config, tuple(parsed.hydra)))
+
+
+def _declared_overrides(content: dict[str, Any], hydra_config: Any, path: Path) -> list[str]:
+    """Take the file's group choices and sweep out of it, as overrides that the command line can beat."""
+    defaults = content.pop("defaults", None) or []
+    choices = {group: content.pop(group) for group in SECTION_GROUPS if isinstance(content.get(group), str)}
+    try:
+        for entry in (entry for entry in defaults if entry != "_self_"):
+            choices |= {key.removeprefix("override ").lstrip("/"): value for key, value in entry.items()}
+        choices |= hydra_config.get("sweeper", {}).pop("params", {})
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{path.name}: write `defaults` as a list of `group: option`, and hydra.sweeper.params as "
+            "`key: value,value`."
+        ) from error
+    hydra_config.pop("mode", None)
+    return [f"{key}={value}" for key, value in choices.items()]
+
+
+def _locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
+    given = {key: content.pop(key) for key in LOCATION_KEYS if key in content}
+    return {
+        key: None if value is None else base / Path(str(value)).expanduser() for key, value in given.items()
+    }
+
+
+def _compose(content: dict[str, Any], point: Sequence[str], folder: Path) -> dict[str, Any]:
+    content = dict(content)
+    overrides = []
+    for text in point:
+        key = key_of(text)
+        plural = GRID_KEYS.get(key, key)
+        if text.startswith("~"):
+            overrides.append(text)
+        elif plural in GRID_KEYS.values():
+            content[plural] = _select(plural, value_of(text), content.get(plural, []), folder)
+        elif key in SECTION_GROUPS and isinstance(option := value_of(text), str):
+            if option not in (known := group_options(key, folder)):
+                raise ConfigError(f"There is no {key} option {option!r}. {suggest(option, known)}")
+            overrides.append(text.lstrip("+"))
+        else:
+            # Forced in, so that the schema judges the key and can suggest the right one.
+            overrides.append("++" + as_text(text.lstrip("+")))
+    composed = hydra_app(folder, as_text(content)).compose_config("limen", overrides, RunMode.RUN)
+    config: Any = OmegaConf.to_container(
+        OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), resolve=True
+    )
+    _expand_grid(config, folder)
+    for singular in ("model", "family"):
+        if isinstance(config.get(singular), dict):
+            shared = config.pop(singular)
+            config[GRID_KEYS[singular]] = [entry | shared for entry in config.get(GRID_KEYS[singular], [])]
+    return config
+
+
+def _select(plural: str, value: Any, declared: list[Any], folder: Path) -> list[Any]:
+    """A name on the command line means the study's own entry of that name, if it has one."""
+    entries = value if isinstance(value, list) else [value]
+    if plural == "seeds":
+        return entries
+    own = {_entry_name(entry): entry for entry in declared}
+    chosen = [own.get(entry, entry) if isinstance(entry, str) else entry for entry in entries]
+    if plural == "models":
+        typed_folders = {entry for entry in chosen if isinstance(entry, str) and Path(entry).is_dir()}
+        chosen = [str(Path(e).absolute()) if isinstance(e, str) and e in typed_folders else e for e in chosen]
+    return [_expand(plural, entry, folder, list(own)) for entry in chosen]
+
+
+def _entry_name(entry: dict[str, Any]) -> str:
+    source = entry.get("path") or entry.get("url") or ""
+    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or Path(str(source)).stem)
+
+
+def _expand_grid(content: dict[str, Any], folder: Path) -> None:
+    for plural in GRID_KEYS.values():
+        if plural in content:
+            entries = content[plural] if isinstance(content[plural], list) else [content[plural]]
+            content[plural] = entries if plural == "seeds" else [_expand(plural, e, folder) for e in entries]
+
+
+def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = ()) -> dict[str, Any]:
+    """A mapping stands as it is; a name is an option of the config group, or else a model's id."""
+    if isinstance(entry, dict):
+        return entry
+    if not isinstance(entry, str):
+        raise ConfigError(f"{plural} holds {entry!r:.80}. Each entry is a name or a mapping.")
+    options = group_options("model" if plural == "models" else "family", folder)
+    if plural == "models":
+        is_option = entry in options and not (folder / entry).is_dir()
+        return read_mapping(options[entry]) if is_option else {"id": entry}
+    if entry not in options:
+        raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
+    return {"name": entry} | read_mapping(options[entry])

@@ -1,0 +1,56 @@
+"""The lock file that `limen register` writes beside a study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from limen.errors import StorageError
+from limen.storage import digest, read_versioned_json, to_json, write_atomically
+from limen.study.provenance import now
+from limen.version import __version__
+
+LOCK_VERSION = 1
+
+
+def lock_path(study: Path) -> Path:
+    return study.with_suffix(".lock.json")
+
+
+def new_lock(name: str, plan: dict[str, Any], **context: Any) -> dict[str, Any]:
+    lock = {
+        "format_version": LOCK_VERSION,
+        "study": name,
+        "registered_at": now(),
+        "limen_version": __version__,
+        **context,
+        "plan_digest": digest(plan),
+        "plan": plan,
+    }
+    return lock | {"digest": digest(lock)}
+
+
+def write_lock(path: Path, lock: dict[str, Any]) -> None:
+    write_atomically(path, to_json(lock))
+
+
+def read_lock(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    lock = read_versioned_json(path, LOCK_VERSION)
+    if lock.get("digest") != digest({key: value for key, value in lock.items() if key != "digest"}):
+        raise StorageError(
+            f"{path} was edited after it was written: its digest no longer matches. "
+            "Restore it from version control, or move it away and register again."
+        )
+    return lock
+
+
+def describe_deviations(deviations: Sequence[dict[str, Any]]) -> str:
+    def short(value: Any) -> str:
+        text = value if isinstance(value, str) else repr(value)
+        return text if len(text) <= 200 else f"{text[:200]}…"
+
+    return "\n".join(
+        f"  {each['field']}: registered {short(each['registered'])}, now {short(each['now'])}"
+        for each in deviations
+    )

@@ -1,0 +1,42 @@
+"""A folder of its own for each run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from limen.errors import StorageError
+
+RESULTS_FILE = "results.json"
+FEATURES_FILE = "features.parquet"
+LOCK_FILE = "lock.json"
+JOBS_FOLDER = ".limen-jobs"
+
+
+def default_run_dir(study: str) -> Path:
+    return Path.cwd() / "runs" / study / datetime.now().strftime("%Y%m%d-%H%M%S")
+
+
+@contextmanager
+def claim_run_dir(root: Path) -> Iterator[Path]:
+    """`root`, or else its first `run-N` that holds no results and that no live run has claimed."""
+    for number in count(1):
+        folder = root if number == 1 else root / f"run-{number}"
+        # The system drops this lock when its process dies, so a killed run's folder is free again.
+        claim = FileLock(folder / ".limen-claim")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            claim.acquire(blocking=False)
+        except Timeout:
+            continue
+        except OSError as error:
+            raise StorageError(f"Could not write to {folder}: {error.strerror}. Set output_dir.") from error
+        try:
+            if not any((folder / name).exists() for name in (RESULTS_FILE, "report.html", "report.md")):
+                yield folder
+                return
+        finally:
+            claim.release()

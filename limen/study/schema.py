@@ -1,0 +1,108 @@
+"""The typed form of a study file."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from limen.features.settings import FeatureSettings
+from limen.prompts import FamilySpec
+from limen.spec import Spec
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class ModelSpec(Spec):
+    id: str = Field(min_length=1)
+    name: str | None = None
+    revision: str | None = None
+    tokenizer: str | None = None
+    tokenizer_revision: str | None = None
+    trust_remote_code: bool = False
+
+
+class DecodingSettings(Spec):
+    temperature: float = Field(default=0.0, ge=0)
+    top_k: int | None = Field(default=None, ge=1)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_new_tokens: int | None = Field(default=None, ge=1)
+
+
+class EvaluationSettings(Spec):
+    alpha: Share = 0.05
+    min_gain: Share = 0.01
+    permutations: int = Field(default=9999, ge=1)
+    folds: int = Field(default=5, ge=2)
+    repeats: int = Field(default=3, ge=1)
+    seed: int = Field(default=0, ge=0)
+    correction: Literal["holm", "bh"] = "holm"
+    misfit_check: bool = True
+    learner: dict[str, Any] | None = None
+
+
+class Hypothesis(Spec):
+    name: str = Field(min_length=1)
+    statement: str | None = None
+    role: Literal["primary", "secondary"] = "primary"
+    families: tuple[str, ...] | None = Field(default=None, min_length=1)
+    outcome: str | None = None
+    transform: Literal["none", "log", "rank"] = "none"
+    candidates: tuple[str, ...] = Field(default=("default",), min_length=1)
+    baselines: tuple[str, ...] = Field(default=("default",), min_length=1)
+    controls: tuple[str, ...] = ("default",)
+    split: Literal["folds", "leave_family_out"] = "folds"
+    alpha: Share | None = None
+    min_gain: Share | None = None
+
+
+class Confirmation(Spec):
+    fraction: Share = 0.5
+
+
+class ReportSettings(Spec):
+    examples: int = Field(default=6, ge=0)
+
+
+class Study(Spec):
+    name: str = Field(pattern=r"^\w[\w .+-]*$")
+    question: str = "Do trajectory metrics add held-out value over probability baselines?"
+    models: tuple[ModelSpec, ...] = Field(min_length=1)
+    families: tuple[FamilySpec, ...] = Field(min_length=1)
+    seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1)
+    hypotheses: tuple[Hypothesis, ...] = ()
+    confirmation: Confirmation | None = None
+    decoding: DecodingSettings = DecodingSettings()
+    features: FeatureSettings = FeatureSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    truncate: bool = False
+
+    report: ReportSettings = ReportSettings()
+    device: str = "auto"
+    device_map: str | None = None
+    batch_size: int | None = Field(default=None, ge=1)
+    token_budget: int | None = Field(default=None, ge=1)
+    output_dir: Path | None = None
+    cache_dir: Path | None = None
+    data_dir: Path | None = None
+    ledger: Path | None = None
+
+    @model_validator(mode="after")
+    def _entries_are_distinct(self) -> Self:
+        lists: dict[str, list[Any]] = {
+            "models": [model.name or (model.id, model.revision) for model in self.models],
+            "families": [family.name for family in self.families],
+            "hypotheses": [hypothesis.name for hypothesis in self.hypotheses],
+            "seeds": list(self.seeds),
+        }
+        for key, names in lists.items():
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"{key} lists {repeated[0]!r} twice; remove one, or name them apart")
+        return self
+
+
+LOCATION_KEYS = ("output_dir", "cache_dir", "data_dir", "ledger")
+# These change where or how fast a study runs, never its results: no deviation, and nothing to sweep.
+RUNTIME_KEYS = ("name", "report", "device", "device_map", "batch_size", "token_budget", *LOCATION_KEYS)
+GRID_KEYS = {"model": "models", "family": "families", "seed": "seeds"}

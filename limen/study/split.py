@@ -1,0 +1,40 @@
+"""Clusters, and their stable split into exploration and confirmation."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from limen.records import Family
+
+
+def cluster_hash(cluster: str) -> str:
+    # No salt and no seed: a split that could be drawn again could be drawn until it gave a finding.
+    return hashlib.sha256(f"limen split {cluster}".encode()).hexdigest()[:12]
+
+
+def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:
+    clusters = {item.cluster for family in families for item in family.items}
+    return frozenset(cluster for cluster in clusters if int(cluster_hash(cluster), 16) < fraction * 16**12)
+
+
+def without_clusters(family: Family, clusters: frozenset[str]) -> Family:
+    return replace(family, items=tuple(item for item in family.items if item.cluster not in clusters))
+
+
+def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
+    """Join the clusters of items that ask the same thing, within and across families."""
+    clusters = DisjointSet(item.cluster for family in families for item in family.items)
+    first_seen: dict[tuple[str | None, ...], str] = {}
+    for family in families:
+        for item in family.items:
+            question = item.prompt[item.fixed_prefix :].strip()
+            # With no question of its own, an item is its scored text.
+            key = (question,) if question else (item.prompt, item.response, *item.choices)
+            clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
+    names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
+    return [
+        replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))
+        for family in families
+    ]

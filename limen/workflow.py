@@ -1,0 +1,86 @@
+"""Whole jobs, from a study or a comparison to a folder with results and a report."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from limen.errors import LimenError, LimenWarning
+from limen.study.compose import Sweep, load_sweep
+from limen.study.provenance import environment, now
+from limen.study.results import write_results
+from limen.study.rundir import claim_run_dir, default_run_dir
+
+if TYPE_CHECKING:
+    from limen.evaluation import Comparison, Examination
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, and the contents of its results.json."""
+
+    directory: Path
+    results: dict[str, Any] = field(repr=False)
+
+    @property
+    def status(self) -> str:
+        return str(self.results["status"])
+
+    @property
+    def comparisons(self) -> list[dict[str, Any]]:
+        return list(self.results["comparisons"])
+
+    @property
+    def report(self) -> Path:
+        return self.directory / "report.html"
+
+
+def run_study(study: str | Path, overrides: Sequence[str] = (), *, allow_deviations: bool = False) -> Run:
+    """Run a study as `limen run` does. An override with several values sweeps them.
+
+    An incomplete run warns. One in which nothing could be evaluated raises, once its record is saved.
+    """
+    from limen.report.sentences import problems
+
+    run = run_sweep(load_sweep(study, overrides), allow_deviations=allow_deviations)
+    if run.status != "complete":
+        message = f"The run in {run.directory} is incomplete. {' '.join(problems(run.results))}"
+        if not run.comparisons:
+            raise LimenError(message)
+        warnings.warn(message, LimenWarning, stacklevel=2)
+    return run
+
+
+def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run:
+    from limen.report import render_report
+    from limen.study.registration import prepare
+    from limen.study.run import execute
+
+    prepared = prepare(sweep)
+    if not allow_deviations:
+        prepared.refuse_deviations()
+    with claim_run_dir(sweep.settings.output_dir or default_run_dir(sweep.settings.name)) as folder:
+        results = execute(prepared, folder)
+        render_report(results, folder)
+    return Run(folder, results)
+
+
+def write_report(result: "Comparison | Examination", output_dir: str | Path, *, name: str = "table") -> Run:
+    """Save what `compare` returned as results.json, with the same report that a study gets."""
+    from limen.report import render_report
+
+    comparison = result.to_dict() | {"model": name}
+    record = {
+        "kind": "table",
+        "status": "complete",
+        "study": name,
+        "question": f"Do the candidates predict {comparison['outcome']} better than baselines and "
+        "controls alone?",
+        "comparisons": [comparison],
+        "provenance": {"finished_at": now(), **environment()},
+    }
+    with claim_run_dir(Path(output_dir)) as folder:
+        results = write_results(folder, record)
+        render_report(results, folder)
+    return Run(folder, results)
