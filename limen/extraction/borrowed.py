@@ -27,6 +27,10 @@ class BorrowedModel:
             )
         if not isinstance(tokenizer, PreTrainedTokenizerBase):
             raise ConfigError("A loaded model needs its loaded tokenizer. Pass it as tokenizer=.")
+        if getattr(model.config, "rescale_every", 0) > 0:
+            raise ModelError(
+                "This RWKV model rescales its states between blocks. Load it with rescale_every=0."
+            )
         self._model, self.tokenizer, self.config = model, tokenizer, model.config
         name = model.name_or_path or type(model).__name__
         known = [cls.__name__ for cls in type(model).__mro__ if cls.__name__ != "PreTrainedModel"]

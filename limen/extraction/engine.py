@@ -26,7 +26,7 @@ Batch = PackedBatch | PaddedBatch
 
 _CPU_TOKEN_BUDGET = 2048
 _DEVICE_TOKEN_BUDGET = 8192
-_LOGIT_ROWS = 256  # at a time, so that logits never take batch × length × vocabulary
+_LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED")
 
 
@@ -111,8 +111,8 @@ def _read(
 
 def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tuple[Any, Tensor, Any]]:
     """Rows, a chunk of logits, and each row's place in the chunk."""
-    start = 0
-    for chunk in final.tensor_split(-(-len(final) // _LOGIT_ROWS)):
+    start, most = 0, max(_LOGITS_AT_A_TIME // network.vocabulary, 1)
+    for chunk in final.tensor_split(-(-len(final) // most)):
         rows = np.flatnonzero((sources >= start) & (sources < start + len(chunk)))
         yield rows, network.logits(chunk), sources[rows] - start
         start += len(chunk)

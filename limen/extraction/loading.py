@@ -44,7 +44,9 @@ class StoredModel:
         source = self._checkpoint.weights
         logger.info("Loading weights of %s", source.name)
         has_encoder = getattr(self.config, "is_encoder_decoder", False)
-        auto = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+        auto: Any = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+        # RWKV would halve its residual stream every few blocks, to keep float16 from overflowing.
+        settings = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
         with _loading(source, "weights"):
             model, report = auto.from_pretrained(
                 **source.pretrained_arguments,
@@ -54,6 +56,7 @@ class StoredModel:
                 device_map=self._device_map,
                 trust_remote_code=self._checkpoint.trust_remote_code,
                 output_loading_info=True,
+                **settings,
             )
             if self._device_map is None:
                 model = model.to(self._device)

@@ -1,8 +1,7 @@
 """A model split in two: the trunk, whose residual stream is recorded, and the head that gives logits."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from limen.errors import ModelError
+from limen.extraction.kernels import cpu_kernels, replaced_forwards
 from limen.records import Array, ModelIdentity
 
 
@@ -33,12 +33,14 @@ class Network:
     def __init__(self, model: Any, identity: ModelIdentity) -> None:
         self.model, self.identity = model, identity
         self.has_encoder = bool(getattr(model.config, "is_encoder_decoder", False))
+        self.vocabulary: int = model.config.get_text_config(decoder=True).vocab_size
         self.dtype: torch.dtype = model.dtype
         # With device_map, offloaded weights wait on the meta device.
         devices = (parameter.device for parameter in model.parameters() if not parameter.is_meta)
         self.device = next(devices, torch.device("cpu"))
         self.cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         self._trunk, self._blocks = self._find_blocks()
+        self._kernels = cpu_kernels(model)
         self._output_class: Any = None
 
     @property
@@ -92,7 +94,7 @@ class Network:
             outputs.append(output)
             raise _TrunkFinished
 
-        with ExitStack() as hooks, suppress(_TrunkFinished):
+        with replaced_forwards(self._kernels), ExitStack() as hooks, suppress(_TrunkFinished):
             hooks.enter_context(self._blocks[0].register_forward_pre_hook(before_blocks, with_kwargs=True))
             for block in self._blocks:
                 hooks.enter_context(block.register_forward_hook(lambda _block, _args, output: keep(output)))
@@ -108,7 +110,7 @@ class Network:
         return Reading(points, final, output.get(self.cache_argument))
 
     def logits(self, final: Tensor) -> Tensor:
-        """The model's own logits, in float32, for states that `read` returned.
+        """The model's own logits, in float32, for states that `read` returned. The next call may reuse them.
 
         Its forward runs with the trunk's result supplied, so whatever scales or caps the logits applies.
         """
@@ -116,8 +118,9 @@ class Network:
         tokens = torch.zeros(states.shape[:2], dtype=torch.long, device=self.device)
         inputs: dict[str, Any] = {"input_ids": tokens}
         if self.has_encoder:
-            inputs = {"decoder_input_ids": tokens, "encoder_outputs": BaseModelOutput(states)}  # type: ignore[arg-type]
-        with replaced_forward(self._trunk, lambda *_, **__: self._output_class(last_hidden_state=states)):
+            inputs = {"decoder_input_ids": tokens, "encoder_outputs": BaseModelOutput(states)}
+        output = self._output_class(last_hidden_state=states)
+        with replaced_forwards({**self._kernels, self._trunk: lambda *_, **__: output}):
             logits = self.model(**inputs, use_cache=False, return_dict=True).logits
         return logits[0].to(self.device, torch.float32)
 
@@ -136,15 +139,3 @@ class Network:
 
     def _unsupported(self, reason: str) -> ModelError:
         return ModelError(f"{self.identity.name} is unsupported: {reason}. Choose another architecture.")
-
-
-@contextmanager
-def replaced_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    own = vars(module).get("forward")  # accelerate puts its device hooks here
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(module)["forward"]
-        if own is not None:
-            vars(module)["forward"] = own

@@ -14,17 +14,19 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 
 from limen.extraction.jobs import Job, shared_length
+from limen.extraction.kernels import SparseMask
 from limen.extraction.network import Network, Reading
 from limen.records import Array
 
 # Architectures in which tokens meet only through masked attention, and position only through position
 # ids. The tests compare each with the plain reference. Others (ALiBi, state spaces) run unpacked.
-PACKABLE_TYPES = frozenset(
-    "cohere gemma gemma2 gemma3_text gpt2 gpt_bigcode gpt_neox granite llama mistral mixtral olmo olmo2 "
-    "opt phi phi3 qwen2 qwen3 smollm3 stablelm starcoder2".split()
-)
-# Attention in a pass costs its length squared, whatever the mask hides; matrix products want length.
-_CPU_PASS_TOKENS = 384
+PACKABLE_TYPES = {
+    *("gpt2", "gpt_bigcode", "gpt_neox", "opt", "phi", "phi3", "stablelm", "starcoder2"),
+    *("cohere", "granite", "llama", "mistral", "mixtral", "olmo", "olmo2", "qwen2", "qwen3", "smollm3"),
+    *("gemma", "gemma2", "gemma3_text"),
+}
+# Long enough for matrix products to reach their rate; longer passes only add memory and masked attention.
+_CPU_PASS_TOKENS = 512
 _DEVICE_PASS_TOKENS = 2048
 
 
@@ -35,7 +37,7 @@ def longest_packable(network: Network) -> float:
     if not stock or config.model_type not in PACKABLE_TYPES:
         return 0
     if config._attn_implementation not in ("sdpa", "eager") or getattr(
-        config, "use_bidirectional_attention", 0
+        config, "use_bidirectional_attention", False
     ):
         return 0
     return min(getattr(config, "sliding_window", None) or np.inf, network.longest_batchable)
@@ -104,7 +106,7 @@ class PackedBatch:
             sees[row, self._paths[job]] = True
         needed = sees.any(axis=0)
         # Leaving out finished jobs' keys takes a copy, which pays only when they are the majority.
-        visible = np.flatnonzero(needed) if needed.mean() < 0.5 else np.arange(len(needed))
+        visible = np.flatnonzero(needed) if needed.mean() < 0.5 else np.arange(sees.shape[1])
         return self._run(tokens, depths, visible, sees[:, visible], np.arange(len(active)))
 
     def _run(self, tokens: Array, depths: Array, visible: Array, sees: Array, chosen: Array) -> Reading:
@@ -118,7 +120,7 @@ class PackedBatch:
             chosen,
             input_ids=network.tensor(tokens).long()[None],
             position_ids=network.tensor(depths)[None],
-            attention_mask=mask.masked_fill_(network.tensor(sees), 0)[None, None],
+            attention_mask=SparseMask.wrap(mask.masked_fill_(network.tensor(sees), 0)[None, None]),
             use_cache=True,
             **{network.cache_argument: self._pool},
         )

@@ -81,7 +81,7 @@ class PaddedBatch:
         if network.has_encoder:
             states, mask = self._encoded
             inputs |= {"decoder_input_ids": tokens, "attention_mask": mask}
-            inputs["encoder_outputs"] = BaseModelOutput(states)  # type: ignore[arg-type]
+            inputs["encoder_outputs"] = BaseModelOutput(states)
         else:
             inputs["input_ids"] = tokens
             if self._cache is None:  # stated, so that no model guesses a mask from the pad token

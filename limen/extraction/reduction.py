@@ -56,8 +56,8 @@ def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The likeliest tokens, and [n, 4]: entropy, margin, top probability and its logarithm."""
     tokens, summaries = [], []
     for part in _slices(logits):
-        top, token = part.max(dim=-1, keepdim=True)
-        shifted = part - top
+        token = _argmax(part)
+        shifted = part - part.gather(1, token)
         weights = shifted.exp()
         # The top weight is exactly 1. Summing the others apart keeps a near-certain row precise.
         others = weights.scatter_(1, token, 0).sum(dim=-1)
@@ -66,6 +66,12 @@ def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
         tokens.append(token[:, 0])
         summaries.append(torch.stack([entropy, (1 - second) / total, 1 / total, -log_total], dim=-1))
     return torch.cat(tokens), torch.cat(summaries)
+
+
+def _argmax(rows: Tensor) -> Tensor:
+    if rows.device.type == "cpu":  # NumPy's is vectorised, and several times faster
+        return torch.from_numpy(rows.numpy().argmax(axis=-1, keepdims=True))
+    return rows.argmax(dim=-1, keepdim=True)
 
 
 def _slices(values: Tensor) -> tuple[Tensor, ...]:

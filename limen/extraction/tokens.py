@@ -124,7 +124,8 @@ class TextCodec:
             response_cut = excess - prompt_cut
         if response_cut and not scoring:
             raise ModelError(
-                f"max_new_tokens is {rows}, and the context of {self._name} is {self._context} tokens. Lower it."
+                f"max_new_tokens is {rows}, and the context of {self._name} is {self._context} tokens. "
+                "Lower it."
             )
         if (prompt_cut or response_cut) and not self._truncate:
             raise ModelError(

@@ -32,7 +32,7 @@ def forward(model, tokens, encoder_tokens=None):
     for hook in hooks:
         hook.remove()
     normed = hidden[-1]
-    if model.config.model_type == "mamba":  # lists each block's output, but not the first one's input
+    if model.config.model_type in ("mamba", "rwkv"):  # these list the blocks' outputs only
         hidden = [model.get_input_embeddings()(tokens), *hidden[:-1]]
     elif unnormed:
         hidden[-1] = unnormed[-1].reshape(normed.shape)
