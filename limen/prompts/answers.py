@@ -12,7 +12,7 @@ from limen.errors import DataError, suggest
 from limen.prompts.graders import find
 from limen.prompts.spec import FamilySpec, GraderSpec
 from limen.tables import Row, Table
-from limen.tables.values import parse_number, to_text
+from limen.tables.values import as_name, parse_number, to_text
 
 Options = tuple[str, ...]
 
@@ -142,6 +142,8 @@ def choices_and_gold(table: Table, spec: FamilySpec) -> list[tuple[Options, int]
 def _options(table: Table, row: Row, columns: Sequence[str], spec: FamilySpec) -> Options:
     if len(columns) == 1:
         options = list(listed(table, row, columns[0], spec.list_separator))
+        if len(options) == 1 and re.fullmatch(r"\[[-\d., ]+\]", options[0]):  # a written list of numbers
+            options = options[0][1:-1].replace(",", " ").split()
     else:
         options = [table.text(row, column) for column in columns]
     while options and not options[-1]:  # a question may have fewer choices than the file has columns
@@ -200,6 +202,7 @@ def _relabelled(table: Table, row: Row, column: str, spec: FamilySpec) -> Row:
 
 def same_value(cell: str, wanted: str) -> bool:
     """Whether a cell holds a value written in a study file, where YAML reads yes as true and 1.0 as 1."""
+    cell, wanted = as_name(cell), as_name(wanted)
     if wanted in ("true", "false"):
         return cell.casefold() in (("true", "yes") if wanted == "true" else ("false", "no"))
     return wanted.casefold() in (cell.casefold(), re.sub(r"^(-?\d+)[.,]0$", r"\1", cell))

@@ -12,6 +12,7 @@ from limen.prompts.passages import cut, paragraphs
 from limen.prompts.spec import FamilySpec, PassageSpec
 from limen.storage import digest
 from limen.tables import Row, Table
+from limen.tables.values import as_name
 
 OPTIONS_FIELD = "options"  # in a lettered family's template, the list of choices
 
@@ -28,11 +29,14 @@ class Example:
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
 
     @cached_property
-    def key(self) -> str:
+    def content(self) -> str:
         """Equal for rows that say the same, wherever they stand in whichever file."""
-        return digest(
-            [self.cluster, self.values, self.columns, self.answers, self.choices, self.gold, self.responses]
-        )
+        return digest([self.cluster, self.values, self.answers, self.choices, self.gold, self.responses])
+
+    @cached_property
+    def key(self) -> str:
+        """Tells rows apart by their carried columns too. Draws use `content`, so a new control moves none."""
+        return digest([self.content, self.columns]) if self.columns else self.content
 
 
 def read_examples(
@@ -48,7 +52,7 @@ def read_examples(
 
 
 def content_cluster(*texts: str) -> str:
-    return digest(sorted(texts))[:16]
+    return digest(sorted(map(as_name, texts)))[:16]
 
 
 def _clustered(example: Example) -> Example:
@@ -77,7 +81,7 @@ def _carried(table: Table, name: str) -> list[str | float]:
 
 
 def _cluster(table: Table, row: Row, columns: Sequence[str], spec: FamilySpec) -> str:
-    value = " | ".join(required(table, row, column) for column in columns)
+    value = " | ".join(as_name(required(table, row, column)) for column in columns)
     if spec.cluster_pattern:
         return extracted(table, row, "cluster_pattern", spec.cluster_pattern, value)
     return value
@@ -125,7 +129,7 @@ def _passages(
     found = paragraphs(table, table.column(spec.text or "text"), settings, counts)
     examples = _common_parts(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
     for paragraph, example in zip(found, examples, strict=True):
-        cluster = example.cluster or paragraph.title or content_cluster(paragraph.text)
+        cluster = example.cluster or as_name(paragraph.title or "") or content_cluster(paragraph.text)
         for passage in cut(paragraph.text, settings.max_characters):
             if len(passage) < max(settings.min_characters, 1):
                 counts["passages_too_short"] += 1

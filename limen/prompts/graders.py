@@ -27,14 +27,17 @@ def make_grader(spec: GraderSpec | CustomGrader | None, folder: Path) -> Grader:
 
 
 def normalise(text: str) -> list[str]:
-    """Words without case, accents, punctuation or a leading article. -5, 3.5 and C++ keep their signs."""
+    """Words without case, accents or punctuation. -5, 3.5 and C++ keep their signs."""
     text = unicodedata.normalize("NFKD", text.replace("−", "-")).casefold()
     text = re.sub(
         r"[\u0300-\u036f]|(?<=\w)['’](?=\w)|(?<=\d),(?=\d{3}(?!\d))|(?<=\b[a-z])\.(?=[a-z]\b)", "", text
     )
     # `\w` leaves out the vowel signs of Indic and other scripts, which do tell words apart.
     text = "".join(f"_{ord(char)}_" if unicodedata.category(char)[0] == "M" else char for char in text)
-    words = _WORD.findall(text) or text.split()
+    return _WORD.findall(text) or text.split()
+
+
+def _without_article(words: list[str]) -> list[str]:
     return words[1:] if len(words) > 1 and words[0] in _ARTICLES else words
 
 
@@ -62,10 +65,10 @@ class _BuiltinGrader:
                 return False
             number = float(re.sub("[,$]", "", found[0 if self.spec.number == "first" else -1]))
             return math.isclose(number, float(answer), rel_tol=1e-12, abs_tol=self.spec.tolerance)
-        said, wanted = normalise(response), normalise(answer)
+        said, wanted = normalise(response), _without_article(normalise(answer))
         if method == "exact":
-            return said == wanted
-        starts = range(1 if method == "prefix" else len(said))
+            return _without_article(said) == wanted
+        starts = {0, len(said) - len(_without_article(said))} if method == "prefix" else range(len(said))
         return any(said[start : start + len(wanted)] == wanted for start in starts)
 
 

@@ -18,7 +18,7 @@ def rank(purpose: str, key: str) -> bytes:
 
 def into_clusters(examples: Sequence[Example], counts: Counter[str]) -> list[Cluster]:
     """Distinct examples by cluster, in the order in which `limit` takes them."""
-    ordered = sorted(examples, key=lambda example: (example.key, example.shown))
+    ordered = sorted(examples, key=lambda example: (example.content, example.key, example.shown))
     distinct = {example.key: example for example in ordered}
     counts["duplicates"] = len(examples) - len(distinct)
     clusters: defaultdict[str, Cluster] = defaultdict(list)

@@ -173,6 +173,7 @@ class FamilySpec(FileSpec):
     shot_separator: Text | None = None
     chat: bool = False
     replace: dict[Text, str] = {}
+    normalise_text: bool = True
 
     answer: Text | None = None
     answer_pattern: Pattern | None = None

@@ -36,7 +36,7 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
 
 def _is_meant_as_utf8(data: bytes) -> bool:
     """True for damaged UTF-8 as well, which must be refused and not read as another encoding."""
-    if b"\0" in data:
+    if data.count(b"\0") > len(data) / 20:  # UTF-16 has one in nearly every Latin letter, digit and space
         return False
     text = data.decode("utf-8", "replace")
     damaged = text.count("\ufffd") - data.count("\ufffd".encode())

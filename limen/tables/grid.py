@@ -1,7 +1,10 @@
 """From lines of cells, as text files and spreadsheets hold them, to a table with named columns."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 
 from limen.errors import DataError
 from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
@@ -11,6 +14,7 @@ from limen.tables.values import parse_number
 Line = tuple[int, list[str]]
 Header = bool | int | Sequence[str] | None
 _LOOK_AHEAD = 200
+_TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def table_from_grid(lines: Sequence[Line], name: str, header: Header, unit: str = "line") -> Table:
@@ -38,10 +42,12 @@ def table_from_grid(lines: Sequence[Line], name: str, header: Header, unit: str 
             raise too_long(f"{name}, {unit} {number}")
         rows.append(Row(number, dict(zip(columns, cells, strict=False))))
 
+    totals = [rows.pop().number] if _ends_in_total(rows) else []
     skipped = {
         "title": [number for number, _ in filled[:start]],
         "blank": [number for number, cells in lines if not any(cells) and number < filled[-1][0]],
         "repeated header": repeats,
+        "total": totals,
     }
     notes = tuple(skip_note(what, numbers, unit) for what, numbers in skipped.items() if numbers)
     return Table(name, columns, tuple(rows), notes, unit)
@@ -51,6 +57,20 @@ def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
     listed = ", ".join(map(str, numbers[:5])) + (", …" if len(numbers) > 5 else "")
     plural = "s" if len(numbers) > 1 else ""
     return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
+
+
+def _ends_in_total(rows: Sequence[Row]) -> bool:
+    """Whether the last row calls itself a total or a mean, and its numbers bear that out."""
+    last = {column: str(cell) for column, cell in rows[-1].cells.items() if cell} if len(rows) > 2 else {}
+    if not last or not _TOTAL.fullmatch(next(iter(last.values()))):
+        return False
+    for (column, cell), mark in product(last.items(), ".,"):
+        above = [value for row in rows[:-1] if (value := parse_number(str(row[column]), mark)) is not None]
+        stated = parse_number(cell, mark)
+        summaries = (sum(above), sum(above) / len(above)) if len(set(above)) > 1 else ()
+        if stated and any(math.isclose(stated, summary, rel_tol=0.01) for summary in summaries):
+            return True
+    return False
 
 
 def _trim(cell: str) -> str:

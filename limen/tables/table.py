@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from limen.errors import DataError, suggest
-from limen.tables.values import TRUTH, decimal_marks_shown, is_missing, parse_number
+from limen.tables.values import TRUTH, as_name, decimal_marks_shown, is_missing, parse_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ class Row:
 
 def column_key(name: str) -> str:
     """What is left of a column's name when case, spaces, hyphens and underscores do not count."""
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", as_name(name)).casefold()
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Table:
             return self._require(name, values, "a number, unlike the rest of the column", fix)
         if not numbers and all(text.casefold() in ("true", "false", "") for text in texts):
             texts = [text.casefold() for text in texts]  # each format spells booleans its own way
-        return [text or None for text in texts]
+        return [as_name(text) or None for text in texts]
 
     def to_frame(
         self,
@@ -118,7 +118,9 @@ class Table:
         data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)}
         data |= {name: self.numbers(name) for name in numeric if name not in data}
         data |= {name: self.numbers_or_categories(name) for name in either if name not in data}
-        data |= {name: [cell or None for cell in self.texts(name)] for name in text if name not in data}
+        data |= {
+            name: [as_name(cell) or None for cell in self.texts(name)] for name in text if name not in data
+        }
         return pd.DataFrame(data)
 
     def _require(self, name: str, values: Sequence[float | None], what: str, fix: str) -> list[float]:

@@ -4,6 +4,7 @@ import datetime
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -47,6 +48,11 @@ def to_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace").strip()
     return str(value)
+
+
+def as_name(text: str) -> str:
+    """A cluster or category, free of differences that no one can see."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def is_missing(text: str) -> bool:

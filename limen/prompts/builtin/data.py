@@ -17,7 +17,14 @@ _PEOPLE = (
     "author baker dancer doctor driver farmer friend guard lawyer manager "
     "neighbor nurse officer painter pilot sailor singer student teacher worker"
 )
-_LINKS = ("near the {}", "behind the {}", "next to the {}", "who met the {}", "that the {} liked")
+_LINKS = (
+    "near the {} and the {} with the {}",
+    "who met the {} who helped the {}",
+    "next to the {} that the {} liked",
+    "that the {} near the {} liked",
+    "who said that the {} had seen the {}",
+    "who thought the {} and the {} knew the {}",
+)
 
 
 def builtin_table(name: str) -> Table:
@@ -34,15 +41,14 @@ def _shuffled(words: Sequence[str], key: str) -> list[str]:
 
 
 def _arithmetic() -> Iterator[Record]:
-    for a, b in product(range(1, 13), repeat=2):
-        if b <= a:
-            group = f"{a} and {b}"
-            yield {"task": "sum", "problem": f"{a} + {b} =", "answer": a + b, "group": group}
-    for step, starts in ((1, 70), (-1, 40), (2, 40), (3, 20), (5, 20), (10, 30)):
+    for a, b in product(range(2, 60), range(1, 30)):
+        if b <= a and rank("sum", f"{a} {b}")[0] % 9 == 0:
+            yield {"task": "sum", "problem": f"{a} + {b} =", "answer": a + b}
+    for step, starts in ((1, 50), (-1, 30), (2, 30), (3, 20), (4, 15), (5, 20), (7, 15), (10, 20)):
         for index in range(1, starts + 1):
             first = index * abs(step) + (4 if step < 0 else 0)
             problem = " ".join(f"{first + step * term}," for term in range(4))
-            yield {"task": "sequence", "problem": problem, "answer": first + 4 * step, "group": problem}
+            yield {"task": "sequence", "problem": problem, "answer": first + 4 * step}
 
 
 def _lookup() -> Iterator[Record]:
@@ -60,14 +66,16 @@ def _lookup() -> Iterator[Record]:
 
 
 def _agreement() -> Iterator[Record]:
-    """The noun nearest to the verb has the other number, and draws the verb to it."""
+    """The nouns between the subject and its verb have the other number, and draw the verb to it."""
     for head, other in product(_PEOPLE.split(), repeat=2):
         if head != other:
             phrase = f"{head} and {other}"
             plural = rank("number", phrase)[0] % 2 == 0
+            more = [word for word in _shuffled(_PEOPLE.split(), phrase) if word not in (head, other)]
+            nouns = [noun + "s" * (not plural) for noun in (other, *more[:2])]
             yield {
                 "subject": head + "s" * plural,
-                "modifier": _shuffled(_LINKS, phrase)[0].format(other + "s" * (not plural)),
+                "modifier": _shuffled(_LINKS, phrase)[0].format(*nouns),
                 "answer": "are|were|have|do" if plural else "is|was|has|does",
                 "phrase": phrase,
             }

@@ -24,7 +24,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "prompt": ["{problem}", "Complete: {problem}", "Exercise: {problem}"],
         "grader": {"method": "numeric", "number": "first"},
         "stop": ["\n", ","],
-        "cluster": "group",
         "columns": "task",
         "max_new_tokens": 5,
     },
@@ -43,9 +42,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     "agreement": {
         **_ANSWERED,
         "prompt": [
-            "The {subject} {modifier}",
-            "Today the {subject} {modifier}",
-            "I think the {subject} {modifier}",
+            # The adverb closes the subject, so that a verb must come next.
+            "The {subject} {modifier} certainly",
+            "Today the {subject} {modifier} probably",
+            "I think the {subject} {modifier} really",
         ],
         "list_separator": "|",
         "grader": "prefix",
@@ -55,7 +55,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "word_forms": {
         **_ANSWERED,
-        "prompt": ["The {form} of {word} is", "Q: What is the {form} of {word}?\nA:", "{form} of {word}:"],
+        "prompt": ["{before} {word}, {after}", "{form}: {before} {word}, {after}", "{form} of {word}:"],
         "list_separator": "|",
         "grader": "prefix",
         "cluster": "word",

@@ -1,0 +1,99 @@
+"""Write prompts: a family's templates, filled with its examples."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from limen.errors import ConfigError
+from limen.prompts.answers import required
+from limen.prompts.examples import OPTIONS_FIELD, Example
+from limen.prompts.sampling import rank
+from limen.prompts.sources import read_file
+from limen.prompts.spec import FamilySpec
+from limen.prompts.templates import Template
+from limen.records import Item
+from limen.storage import digest
+from limen.tables.table import column_key
+
+
+def read_templates(
+    spec: FamilySpec, folder: Path, data_dir: Path | None, counts: Counter[str]
+) -> list[Template]:
+    if spec.templates is None:
+        written = [Template.parse(source) for source in spec.prompt or [""]]
+    else:
+        table = read_file(spec.templates, folder, data_dir)
+        column, slots = table.column(spec.templates.column), spec.templates.slots
+        sources = sorted({required(table, row, column) for row in table.rows})
+        written = [Template.from_slots(text, slots) if slots else Template.parse(text) for text in sources]
+    usable = [prompt for template in written if (prompt := _without_answer(template, spec)) is not None]
+    if not usable or (spec.templates is None and len(usable) < len(written)):
+        raise ConfigError(
+            f"Family {spec.name!r}: a template shows the answer, column {spec.answer!r}, before its end. "
+            "End the prompt where the answer should begin."
+        )
+    templates = list(dict.fromkeys(usable))
+    counts["templates_left_out"] = len(written) - len(templates)
+    for template in templates:
+        if spec.lettered and OPTIONS_FIELD not in template.fields:
+            raise ConfigError(
+                f"Family {spec.name!r} is `lettered`, so put {{{OPTIONS_FIELD}}} in each prompt."
+            )
+        if spec.kind == "generate" and not template.fields:
+            raise ConfigError(
+                f"Family {spec.name!r}: the template {template.literals[0]!r} names no column, so every "
+                "prompt would be the same. Write a column in braces, as in {question}."
+            )
+    return templates
+
+
+def _without_answer(template: Template, spec: FamilySpec) -> Template | None:
+    """A model can only generate an answer that comes last."""
+    for field in template.fields:
+        if spec.answer is not None and column_key(field) == column_key(spec.answer):
+            return template.up_to(field)
+    return template
+
+
+def pick_templates(example: Example, templates: Sequence[Template], count: int) -> list[int]:
+    def place(index: int) -> bytes:
+        return rank(example.content, "\0".join(templates[index].literals))
+
+    return sorted(sorted(range(len(templates)), key=place)[:count])
+
+
+def _gap(prompt: str) -> str:
+    return " " if prompt and not prompt[-1].isspace() else ""
+
+
+def fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]) -> str:
+    asked = [template.render(shot.values) for shot in shots]
+    solved = [prompt + _gap(prompt) + shot.shown for prompt, shot in zip(asked, shots, strict=True)]
+    separator = spec.shot_separator or ("\n\n" if any("\n" in text for text in solved) else "\n")
+    instruction = spec.instruction.rstrip("\n") + "\n\n" if spec.instruction else ""
+    return instruction + "".join(text + separator for text in solved)
+
+
+def write_items(
+    spec: FamilySpec, example: Example, index: int, template: Template, prefix: str
+) -> Iterator[Item]:
+    # Tokenizers attach a space to the word after it, so a trailing one belongs to the response.
+    prompt = prefix + template.render(example.values).rstrip(" ")
+    gap = "" if spec.chat else _gap(prompt)
+    item = Item(
+        id=digest([example.key, template.literals, template.fields])[:16],
+        cluster=example.cluster,
+        prompt=prompt,
+        fixed_prefix=len(prefix),
+        answers=example.answers,
+        choices=tuple(gap + choice for choice in example.choices),
+        gold=example.gold,
+        columns=example.columns,
+        template=index,
+    )
+    if not example.responses:
+        yield item
+    for response, label in example.responses:
+        side = ("-good" if label else "-bad") if spec.kind == "pairs" else ""
+        yield replace(item, id=item.id + side, response=gap + response, label=label)
