@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from limen.records import Array
 
 LINEAR_RIDGE, LEVEL_RIDGE = 0.01, 0.25  # just enough to keep separated classes finite
 SPLINE_REACH = 2.5  # in normal scores; beyond it the linear and square terms carry on
-MAX_PAIRED_COLUMNS = 20
+MAX_PAIRED_COLUMNS, MAX_PLAIN_PAIRED_COLUMNS = 20, 7
 MAX_SLOPE_LEVELS = 12  # of each category, the commonest get slopes of their own
 
 
@@ -51,7 +51,10 @@ def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: 
     """Curves, products and slopes by level, after `lead` empty terms that the caller fills."""
     curved = [index for index, column in enumerate(given.numeric) if column.n_distinct > 2]
     width = 8 if n_train < 1000 else 11 if n_train < 10_000 else 15
+    plain = {index: standardised(given.numeric[index].values[rows], n_train) for index in curved}
     pairs = list(combinations(scores[:MAX_PAIRED_COLUMNS], 2))
+    # A product that is linear in a column's own units, such as confidence × length, is not one of scores.
+    pairs += [(scores[i], plain[j]) for i, j in permutations(curved[:MAX_PLAIN_PAIRED_COLUMNS], 2)]
     members = [
         [column.codes[rows] == code for code in range(min(len(column.levels), MAX_SLOPE_LEVELS))]
         for column in given.categories
@@ -61,7 +64,7 @@ def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: 
     at = lead
     for index in curved:
         terms[at] = _square(scores[index])
-        terms[at + 1] = standardised(given.numeric[index].values[rows], n_train)
+        terms[at + 1] = plain[index]
         splines = terms[at + 2 : at + 2 + width]
         cubic_splines(scores[index], splines)
         splines *= 2  # nearer the other terms' scale, as all share one ridge

@@ -24,7 +24,7 @@ from limen.evaluation.scores import paired_scores
 from limen.evaluation.splits import Plan, plan_splits
 from limen.evaluation.table import Given, Table, prepare
 
-RETAINED = 0.5  # the share of its gain that a real effect must keep in the misfit check
+RETAINED = 0.7  # the share of its gain that a real effect must keep in the misfit check
 
 
 def compare(
@@ -120,24 +120,20 @@ class Analysis:
     def robustness(self) -> dict[str, Any]:
         return robustness(self.table, self.plan, self.bootstrap, self.options)
 
-    def comparison(self) -> Comparison:
+    def comparison(self, *, with_scores: bool = True) -> Comparison:
+        """No verdict depends on the scores and curves, so a simulation can do without them."""
         table, options, contest, test = self.table, self.options, self.contest, self.contest.test
         before, after = contest.losses[BASELINE], contest.losses[FULL]
         relative_interval = self.bootstrap.relative_interval(before, after)
         # The score's bound is second-order, and falls short of a large gain; the interval's end does not.
         upper_bound = max(test.upper_bound, relative_interval[1])
         n_clusters = len(np.unique(table.cluster[self.plan.scored]))
-        predictions = contest.predictions[BASELINE], contest.predictions[FULL]
-        scores, curves = paired_scores(
-            table.outcome[self.plan.scored], *predictions, table.binary, self.bootstrap
-        )
+        scores, curves = self._scores() if with_scores else ({}, {})
         if (lowest := smallest_p_value(n_clusters, options.permutations)) > options.alpha:
             self.notes.add(
                 f"No p-value can reach alpha = {options.alpha:g}: {n_clusters} clusters and "
                 f"{options.permutations} permutations allow {lowest:.2g} at the lowest."
             )
-        if scores["auroc" if table.binary else "r2"]["full"] > 0.999:
-            self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
         # Adjustment only raises p-values, so these checks are run wherever a verdict could come to need them.
         misfit = self._misfit() if contest.passes(options) else None
         other_shapes = self._other_shapes() if upper_bound < options.min_gain else None
@@ -172,6 +168,15 @@ class Analysis:
             held_out_null_distribution=contest.held_out_null,
             clusters_to_settle=clusters_to_settle(test, n_clusters, options.alpha, options.min_gain),
         )
+
+    def _scores(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        outcome, predictions = self.table.outcome[self.plan.scored], self.contest.predictions
+        scores, curves = paired_scores(
+            outcome, predictions[BASELINE], predictions[FULL], self.table.binary, self.bootstrap
+        )
+        if scores["auroc" if self.table.binary else "r2"]["full"] > 0.999:
+            self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
+        return scores, curves
 
     def _misfit(self) -> dict[str, Any] | None:
         if not self.options.misfit_check:

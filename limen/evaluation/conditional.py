@@ -91,12 +91,24 @@ class Conditional:
         moderators.append(standardised(self._fit.linear, len(rows)))
         return self._test(np.vstack([self._fit.leftover(self.leftover[::2] * z) for z in moderators]))
 
+    def _widening(self, leftover: Array) -> Array:
+        """Raise each term's spread to what the model expects, where the sample's falls short of it.
+
+        With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
+        off-centre score and a small spread, which together would reject too often.
+        """
+        squared = self._held_out_residual**2
+        expected = self._fit.weights * squared.sum() / self._fit.weights.sum()
+        modelled, seen = (np.einsum("ij,ij,j->i", leftover, leftover, v) for v in (expected, squared))
+        return np.sqrt(np.maximum(modelled / np.maximum(seen, 1e-300), 1))
+
     def _test(self, leftover: Array) -> ScoreTest:
         fit = self._fit
         curvature = gram(leftover, fit.weights)
         informative = np.diag(curvature) > 1e-8 * fit.weights.sum()
         observed = leftover @ self._residual * informative
         units = unit_sums(leftover, self._held_out_residual, fit.starts) * informative[:, None]
+        units *= self._widening(leftover)[:, None]
         floor = max(EXPLAINED * self._held_out_residual @ self._held_out_residual, 1e-300)
         p, statistic, null = score_test(observed, units, floor, self._options)
         bound, freedom, scale = gain_bound(observed, units, curvature, 1e-6 * fit.weights.sum())

@@ -18,16 +18,14 @@ from limen.records import Array
 MAX_CUBIC_COLUMNS = 10
 
 
-def _contribution(table: Table, plan: Plan) -> tuple[Array, Array]:
-    """For every row, the mix of candidate terms that the full predictor uses: whole, and off the basis."""
+def _contribution(table: Table, plan: Plan) -> Array:
+    """For every row, the mix of candidate terms that the full predictor uses."""
     everything = np.arange(len(table.outcome))
     train = everything if table.confirmation is None else np.setdiff1d(everything, plan.scored)
     fit = Baseline(table, table.given, train, np.setdiff1d(everything, train))
     terms = candidate_terms(without_duplicates(table.candidates), fit.rows, len(train))
-    leftover = fit.leftover(terms)
-    mix = fit.full_coefficients(leftover)[2:]
-    order = np.argsort(fit.rows)
-    return (mix @ terms)[order], (mix @ leftover)[order]
+    mix = fit.full_coefficients(fit.leftover(terms))[2:]
+    return (mix @ terms)[np.argsort(fit.rows)]
 
 
 def _cubic_fit(scores: Array, target: Array, n_train: int) -> Array:
@@ -40,8 +38,8 @@ def _cubic_fit(scores: Array, target: Array, n_train: int) -> Array:
 
 def mirrors(table: Table, plan: Plan, options: Options) -> tuple[Array, ...]:
     """Cross-fitted predictions of the candidates' contribution from baselines and controls alone."""
-    whole, leftover = _contribution(table, plan)
-    n = len(whole)
+    target = _contribution(table, plan)
+    n = len(target)
     numeric = min(len(table.given.numeric), MAX_CUBIC_COLUMNS)
     predictions = np.zeros((2, n))
     learner = boosting(False, n, options.seed, learning_rate=0.2, max_bins=255, min_samples_leaf=10)
@@ -50,8 +48,7 @@ def mirrors(table: Table, plan: Plan, options: Options) -> tuple[Array, ...]:
             train = thinned(train)
             rows = np.concatenate([train, held_out])
             inputs = learner_inputs(table.given, (), rows, len(train))
-            learner.fit(inputs[: len(train)], whole[train])
+            learner.fit(inputs[: len(train)], target[train])
             predictions[0, held_out] = learner.predict(inputs[len(train) :])
-            predictions[1, held_out] = _cubic_fit(inputs[:, :numeric].T, whole[rows], len(train))
-    del leftover
+            predictions[1, held_out] = _cubic_fit(inputs[:, :numeric].T, target[rows], len(train))
     return tuple(predictions)

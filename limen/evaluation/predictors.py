@@ -26,7 +26,8 @@ class Baseline:
         self.binary = binary = table.binary
         self.starts = unit_starts(table.cluster[train])
         outcome = table.outcome[train]
-        self._centre, self._scale = (0.0, 1.0) if binary else (outcome.mean(), outcome.std() or 1.0)
+        self._centre = 0.0 if binary else float(outcome.mean())
+        self._scale = 1.0 if binary else float(outcome.std()) or 1.0
         self.outcome = outcome = (outcome - self._centre) / self._scale
 
         basis = baseline_basis(given, self.rows, n)

@@ -36,15 +36,20 @@ def flipped_sums(values: Array, permutations: int, seed: int) -> Array:
     draws = 2 ** (units - 1) - 1 if exact else permutations
     rng = np.random.default_rng([seed, 2])
     sums = np.empty((len(values), draws))
-    step = max(1, 2**18 // units)
+    step = max(64, 2**17 // units)
+    # Single precision is twice as fast, but would miss the exact ties that few units make likely.
+    precision: type[np.floating] = np.float32 if units > 100 else np.float64
+    scale = np.abs(values).max() or 1.0
+    scaled = np.ascontiguousarray(values.T / scale, precision)
     for at in range(0, draws, step):
         size = min(step, draws - at)
+        flips: Array
         if exact:
             flips = (np.arange(at + 1, at + size + 1)[:, None] >> np.arange(units)) & 1
         else:
             flips = np.unpackbits(rng.integers(0, 256, (size, -(-units // 8)), np.uint8), axis=1, count=units)
-        sums[:, at : at + size] = values @ flips.astype(float).T
-    return values.sum(axis=1, keepdims=True) - 2 * sums
+        sums[:, at : at + size] = (flips.astype(precision) @ scaled).T
+    return values.sum(axis=1, keepdims=True) - 2 * scale * sums
 
 
 def p_value(observed: float, null: Array) -> float:
@@ -53,10 +58,13 @@ def p_value(observed: float, null: Array) -> float:
 
 
 def swap_test(differences: Array, starts: Array, permutations: int, seed: int) -> tuple[float, Array]:
-    """Two-sided p-value for a mean difference of losses, and its null distribution."""
+    """Two-sided p-value for a mean fall in loss, and its null distribution.
+
+    It is 1 where the loss rose. Fitting useless terms does cost a little, and that is no discovery.
+    """
     sums = np.add.reduceat(differences, starts) / len(differences)
     null = flipped_sums(sums[None], permutations, seed)[0]
-    return p_value(abs(sums.sum()), np.abs(null)), null
+    return (p_value(sums.sum(), np.abs(null)) if sums.sum() > 0 else 1.0), null
 
 
 class Bootstrap:
@@ -67,8 +75,10 @@ class Bootstrap:
         units = len(self.starts)
         sizes = np.diff(self.starts, append=len(cluster))
         self.unit = np.repeat(np.arange(units), sizes)
-        picks = np.random.default_rng([seed, 3]).integers(0, units, (BOOTSTRAP_DRAWS, units))
-        self.counts = np.array([np.bincount(draw, minlength=units) for draw in picks], dtype=float)
+        picks = np.random.default_rng([seed, 3]).integers(0, units, (BOOTSTRAP_DRAWS, units), np.int16)
+        self.counts = np.empty(picks.shape)
+        for counts, draw in zip(self.counts, picks, strict=True):
+            counts[:] = np.bincount(draw, minlength=units)
         self.rows = self.counts @ sizes
         # Plain percentiles are too narrow with few clusters; these match a t interval's width.
         self._tail = ndtr(np.sqrt(units / (units - 1)) * stdtrit(units - 1, 0.025)) if units > 1 else np.nan

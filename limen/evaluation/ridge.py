@@ -5,7 +5,7 @@ such penalty, and statsmodels is too slow here; the tests check these fits again
 """
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.special import expit
 
 from limen.records import Array
@@ -30,6 +30,20 @@ def losses(outcome: Array, linear: Array, binary: bool) -> Array:
     if not binary:
         return (outcome - linear) ** 2
     return np.log1p(np.exp(-np.abs(linear))) + np.maximum(linear, 0) - outcome * linear
+
+
+def _factor(matrix: Array) -> Array:
+    """Cholesky, straight from LAPACK: scipy's wrappers cost more than these small solves."""
+    factor, failed = dpotrf(matrix)
+    if failed:  # rounding in a large Gram matrix can outweigh a tiny ridge
+        factor, failed = dpotrf(matrix + 1e-10 * np.trace(matrix) * np.eye(len(matrix)))
+    if failed:
+        raise np.linalg.LinAlgError("A penalised Gram matrix is not positive definite.")
+    return factor
+
+
+def _solve(factor: Array, right: Array) -> Array:
+    return dpotrs(factor, right)[0] if right.size else right
 
 
 def gram(terms: Array, weights: Array) -> Array:
@@ -64,9 +78,9 @@ def fit_ridge(
     for _ in range(200):
         if factor is None:
             curvature = gram(terms, weights_of(linear, binary)) if curvature is None else curvature
-            factor = cho_factor(curvature + np.diag(ridge), check_finite=False)
+            factor = _factor(curvature + np.diag(ridge))
         gradient = terms @ (outcome - mean_of(linear, binary)) - ridge * coefficients
-        step = cho_solve(factor, gradient, check_finite=False)
+        step = _solve(factor, gradient)
         decrement = gradient @ step
         if not binary or decrement < 1e-5:
             return coefficients + step
@@ -115,9 +129,9 @@ class Projector:
         self.gram = gram(terms, weights)
         # The ridge only resolves exact collinearity, and spares the intercept.
         ridge = np.diag([1e-9] + [1e-4] * (n_free - 1))
-        self._free = cho_factor(self.gram[:n_free, :n_free] + ridge, check_finite=False)
+        self._free = _factor(self.gram[:n_free, :n_free] + ridge)
         cross = self.gram[:n_free, n_free:]
-        overlap = cho_solve(self._free, cross, check_finite=False)
+        overlap = _solve(self._free, cross)
         curvatures, vectors = np.linalg.eigh(self.gram[n_free:, n_free:] - cross.T @ overlap)
         self.curvatures = np.maximum(curvatures, 0)
         self.directions = np.vstack([-overlap @ vectors, vectors])
@@ -131,7 +145,7 @@ class Projector:
         n = len(self.weights)
         weighted = targets[:, :n] * self.weights
         cross = terms[:, :n] @ weighted.T
-        free = cho_solve(self._free, cross[: self.n_free], check_finite=False)
+        free = _solve(self._free, cross[: self.n_free])
         along = self.directions.T @ cross
         left = np.einsum("ij,ij->i", weighted, targets[:, :n]) - (free * cross[: self.n_free]).sum(axis=0)
         del weighted

@@ -11,7 +11,7 @@ from limen.evaluation.ridge import losses
 from limen.records import Array
 
 CALIBRATION_BINS = 10
-THRESHOLDS = 256  # of the bootstrap's rankings; the scores themselves use every threshold
+THRESHOLDS = 100  # of the bootstrap's rankings; the scores themselves use every threshold
 CURVE_POINTS = 100
 Estimate = tuple[float, Array]  # a score and its bootstrap draws
 
@@ -48,7 +48,7 @@ def _equal_bins(counts: Array, bins: int) -> Array:
 
 def _binned_draws(values: Array, bins: Array, bootstrap: Bootstrap) -> Array:
     by_unit = csr_array((values, (bootstrap.unit, bins)), shape=(len(bootstrap.starts), bins.max() + 1))
-    return bootstrap.counts @ by_unit.toarray()
+    return bootstrap.counts @ by_unit
 
 
 def _binary(

@@ -12,6 +12,7 @@ from limen.records import Array
 
 Split = tuple[Array, Array]  # training rows and held-out rows, each ascending
 MAX_LEFT_OUT_LEVELS = 100
+STEADY_ROWS, STEADY_CLUSTERS = 50_000, 2000  # from here on, the choice of folds hardly matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,15 @@ def plan_splits(table: Table, options: Options, notes: Notes) -> Plan:
             )
         for rows, where in ((scored, "The confirmation split"), (pool, "The exploration split")):
             require_enough(table.outcome[rows], table.cluster[rows], table.binary, notes, where)
-    folds = grouped_folds(table, scored, options.folds, options.repeats, options.seed)
+    repeats = options.repeats
+    if (
+        repeats > 1
+        and len(scored) >= STEADY_ROWS
+        and len(np.unique(table.cluster[scored])) >= STEADY_CLUSTERS
+    ):
+        repeats = 1
+        notes.add("The table is large enough for one round of folds, so they were not repeated.", warn=False)
+    folds = grouped_folds(table, scored, options.folds, repeats, options.seed)
     if len(folds[0]) < options.folds:
         notes.add(f"The clusters fill only {len(folds[0])} folds, not {options.folds}.", warn=False)
     kind = "confirmation" if table.confirmation is not None else "leave_out"

@@ -1,0 +1,128 @@
+"""How long one comparison takes: `python -m benchmarks.evaluation`.
+
+Every table has four baselines, seven candidates, a numeric control and a five-level category. The boosted
+checks are off, as they run only for some verdicts.
+"""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+from limen.evaluation import Comparison, compare
+
+PERMUTATIONS = 9999
+BASELINES = [f"baseline_{index}" for index in range(4)]
+CANDIDATES = [f"metric_{index}" for index in range(7)]
+
+
+def table(rows: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    confidence, own = rng.standard_normal(rows), rng.standard_normal((len(CANDIDATES), rows))
+    return pd.DataFrame(
+        {
+            "correct": rng.random(rows) < expit(confidence + 0.8 * own[0]),
+            "length": rng.integers(1, 40, rows),
+            "family": pd.Categorical.from_codes(rng.integers(0, 5, rows), list("abcde")),
+            **{name: confidence + 0.5 * rng.standard_normal(rows) for name in BASELINES},
+            **dict(zip(CANDIDATES, 0.7 * confidence + own, strict=True)),
+        }
+    )
+
+
+def one_comparison(frame: pd.DataFrame) -> Comparison:
+    return compare(
+        frame,
+        outcome="correct",
+        baselines=BASELINES,
+        candidates=CANDIDATES,
+        controls=["length", "family"],
+        permutations=PERMUTATIONS,
+        misfit_check=False,
+        learner_check=False,
+    )
+
+
+def refitted_score(frame: pd.DataFrame, order: np.ndarray | None) -> float:
+    """Five-fold log-likelihood of a linear scikit-learn model; `order` None leaves the candidates out."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_score
+
+    given = pd.get_dummies(frame[[*BASELINES, "length", "family"]]).to_numpy(float)
+    inputs = given if order is None else np.hstack([given, frame[CANDIDATES].to_numpy()[order]])
+    inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0)
+    return cross_val_score(LogisticRegression(), inputs, frame["correct"], scoring="neg_log_loss").mean()
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return median(seconds)
+
+
+def _million_rows() -> tuple[float, float]:
+    """Seconds, and the peak memory in GB of the whole process, table included."""
+    one_comparison(table(600))
+    frame = table(1_000_000)
+    seconds = median_seconds(lambda: one_comparison(frame), 1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def _at_most(name: str, measured: float, limit: float, unit: str, detail: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "measured": f"{measured:.3g} {unit}",
+        "target": f"≤ {limit:g} {unit}",
+        "met": bool(measured <= limit),
+        "detail": detail,
+    }
+
+
+def run() -> list[dict[str, Any]]:
+    small, large = table(600), table(100_000)
+    ours = one_comparison(small).gain  # both warm up, and must find the same gain before they are timed
+    theirs = refitted_score(small, np.arange(600)) - refitted_score(small, None)
+    if abs(ours - theirs) > 0.3 * theirs:
+        raise RuntimeError(f"The gains disagree: {ours:.4f} from LIMEN, {theirs:.4f} from scikit-learn.")
+
+    seconds = median_seconds(lambda: one_comparison(small), 9)
+    rng = np.random.default_rng(0)
+    with threadpool_limits(1):
+        refit = median_seconds(lambda: refitted_score(small, rng.permutation(600)), 21)
+    ratio = refit * PERMUTATIONS / seconds
+    large_seconds = median_seconds(lambda: one_comparison(large), 3)
+    # From a fork server, as a child started any other way may inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        million_seconds, memory = pool.submit(_million_rows).result()
+    return [
+        _at_most("One comparison, 600 rows", seconds, 0.3, "s", "median of 9"),
+        _at_most("One comparison, 100,000 rows", large_seconds, 10, "s", "median of 3"),
+        _at_most("One comparison, 1,000,000 rows", million_seconds, 120, "s", "one run"),
+        _at_most("Peak memory, 1,000,000 rows", memory, 4, "GB", "a process of its own, table included"),
+        {
+            "name": "Against refitting scikit-learn for each permutation",
+            "measured": f"{ratio:,.0f}×",
+            "target": "≥ 100×",
+            "met": bool(ratio >= 100),
+            "detail": f"600 rows; the median of 21 five-fold refits ({refit * 1000:.0f} ms), scaled to 9,999",
+        },
+    ]
+
+
+if __name__ == "__main__":
+    for row in run():
+        status = "met" if row["met"] else "MISSED"
+        print(f"{row['name']}: {row['measured']} (target {row['target']}, {status}; {row['detail']})")

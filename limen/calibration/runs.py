@@ -1,0 +1,93 @@
+"""Many seeded runs, and rates with their Monte Carlo intervals."""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+from threadpoolctl import threadpool_limits
+
+from limen.calibration.samples import Sample
+from limen.calibration.worlds import WORLDS
+from limen.errors import ConfigError, suggest
+from limen.evaluation import Comparison
+from limen.evaluation.comparison import Analysis
+from limen.evaluation.guards import Notes
+from limen.evaluation.options import Options, require_whole
+from limen.evaluation.table import prepare
+
+VERDICTS = ("useful", "detectable", "negligible", "inconclusive")
+
+
+def rate(hits: Sequence[bool]) -> tuple[float, float, float]:
+    """The share of hits, and its 95% Clopper–Pearson interval."""
+    k, n = int(np.sum(hits)), len(hits)
+    low = float(betaincinv(k, n - k + 1, 0.025)) if k else 0.0
+    high = float(betaincinv(k + 1, n - k, 0.975)) if k < n else 1.0
+    return k / n, low, high
+
+
+def run_all(task: Callable[..., Any], arguments: Sequence[tuple], jobs: int, label: str | None) -> list[Any]:
+    """`task` on each tuple, in order. `label` names a progress bar."""
+    from joblib import Parallel, delayed
+    from tqdm import tqdm
+
+    if jobs != -1:
+        require_whole("jobs", jobs, 1)
+    results = Parallel(jobs, return_as="generator")(delayed(task)(*each) for each in arguments)
+    return list(tqdm(results, label, len(arguments), leave=False, disable=label is None))
+
+
+def draw(name: str, seed: int, run: int) -> Sample:
+    """A run's table, which depends on nothing else: not on the other worlds, the run count or the jobs."""
+    return WORLDS[name].draw(np.random.default_rng([seed, zlib.crc32(name.encode()), run]))
+
+
+def judge(sample: Sample, options: Options) -> Comparison:
+    """What `compare` gives, without its warnings and its descriptive scores."""
+    notes = Notes()
+    with threadpool_limits(1):
+        table = prepare(sample.frame, notes, **sample.columns)
+        return Analysis(table, options, notes).comparison(with_scores=False)
+
+
+def _one_run(name: str, seed: int, run: int) -> dict[str, Any]:
+    result = judge(draw(name, seed, run), Options(seed=run))
+    return {
+        "rejects": result.p_value <= result.alpha,
+        "held_out_rejects": result.held_out_p_value <= result.alpha,
+        "interval_below_zero": result.interval[1] < 0,
+        **{verdict: result.verdict == verdict for verdict in VERDICTS},
+    }
+
+
+def calibrate_worlds(
+    names: Iterable[str] | None = None,
+    *,
+    runs: int | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: bool = False,
+) -> list[dict[str, Any]]:
+    """How often `compare`, with its defaults, rejects and gives each verdict: one flat dict a world.
+
+    Each rate has `_low` and `_high` beside it. `runs=None` takes each world's own number.
+    """
+    chosen = [names] if isinstance(names, str) else list(names or WORLDS)
+    for name in chosen:
+        if name not in WORLDS:
+            raise ConfigError(f"Unknown world {name!r}. {suggest(name, WORLDS)}")
+    if runs is not None:
+        require_whole("runs", runs, 1)
+    require_whole("seed", seed, 0)
+    rows = []
+    for name in chosen:
+        world = WORLDS[name]
+        arguments = [(name, seed, run) for run in range(runs or world.runs)]
+        outcomes = run_all(_one_run, arguments, jobs, name if progress else None)
+        row = {"world": name, "description": world.description, "null": world.null, "runs": len(outcomes)}
+        for key in outcomes[0]:
+            row[key], row[f"{key}_low"], row[f"{key}_high"] = rate([outcome[key] for outcome in outcomes])
+        rows.append(row)
+    return rows
