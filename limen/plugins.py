@@ -1,8 +1,10 @@
 """Users' own metrics, graders and learners, named by Hydra's `_target_`."""
 
+import ast
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,27 +45,30 @@ def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable
     return partial(found, **arguments)
 
 
-def target_digest(spec: Mapping[str, Any], folder: Path | None = None) -> str:
-    """Digest of the target's module and of the modules beside the study that it imports."""
+def target_digest(spec: Mapping[str, Any], folder: Path) -> str:
+    """Digest of the target's module and of the code beside the study that it imports."""
     target = spec["_target_"]
-    pending = [inspect.getmodule(locate(target, folder)), sys.modules.get(target.rpartition(".")[0])]
-    sources: dict[str, str] = {}
+    home = getattr(inspect.getmodule(locate(target, folder)), "__file__", None) or ""
+    pending = _code_beside(target, folder) or [Path(home)] * home.endswith(".py")
+    sources: dict[Path, str] = {}
     while pending:
-        module = pending.pop()
-        if module is None or module.__name__ in sources:
-            continue
-        file = getattr(module, "__file__", None) or ""
-        sources[module.__name__] = Path(file).read_text("utf-8", "replace") if file.endswith(".py") else ""
-        imported = (inspect.getmodule(value) for value in list(vars(module).values()))
-        pending.extend(other for other in imported if _is_beside(other, folder))
-    return digest(sources)
+        if (file := pending.pop()) not in sources:
+            sources[file] = file.read_text("utf-8-sig", "replace")
+            pending += [each for name in _imports(sources[file]) for each in _code_beside(name, folder)]
+    return digest(sorted((file.name, source) for file, source in sources.items()))
 
 
-def _is_beside(module: Any, folder: Path | None) -> bool:
-    """Whether the module was imported from `folder` itself, not from an environment kept below it."""
-    file = getattr(module, "__file__", None)
-    if folder is None or file is None:
-        return False
-    package = module.__name__.partition(".")[0]
-    inside = Path(file) == folder / f"{package}.py" or Path(file).is_relative_to(folder / package)
-    return inside and package != "limen"
+def _code_beside(module: str, folder: Path) -> list[Path]:
+    package = module.partition(".")[0]
+    if package in ("", "limen"):
+        return []
+    return [*folder.glob(f"{package}.py"), *(folder / package).rglob("*.py")]
+
+
+def _imports(source: str) -> Iterator[str]:
+    with suppress(SyntaxError):  # a file that cannot be parsed cannot import anything either
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module or ""

@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 # From Okabe and Ito's colour-blind-safe palette.
 _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#7A828C"
@@ -110,6 +110,7 @@ def profile(axes: Axes, sides: dict[str, Any], x_label: str, y_label: str, log: 
     axes.set(xlabel=x_label, ylabel=y_label)
     if log:
         axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -13,7 +13,7 @@ LIMITS = (
 _MEANINGS = {
     "useful": "add held-out value beyond this baseline model",
     "detectable": "carry a detectable signal that is not shown to be useful",
-    "inconclusive": "show no gain, though the data cannot rule a small one out",
+    "inconclusive": "show no clear gain, though the data cannot rule one out",
     "negligible": "add less than the smallest gain of interest",
 }
 

@@ -16,13 +16,13 @@ GRADES = (
     "replicated across architectures",
 )
 _WORDINGS = (
-    "These metrics describe the paths in {model}. The run supports no claim that they predict `{outcome}` "
+    "These metrics describe the paths in {model}. The run supports no claim that they predict “{outcome}” "
     "beyond the baselines.",
-    "In {model}, these metrics improve held-out prediction of `{outcome}` beyond this baseline model of "
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model of "
     "confidence and controls.",
-    "In {model}, these metrics improve held-out prediction of `{outcome}` beyond this baseline model, and "
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model, and "
     "by more than they do with layers or tokens shuffled.",
-    "These metrics improve held-out prediction of `{outcome}` beyond this baseline model, and by more than "
+    "These metrics improve held-out prediction of “{outcome}” beyond this baseline model, and by more than "
     "they do with layers or tokens shuffled, in {model} and in at least one other architecture.",
 )
 _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input"}

@@ -58,7 +58,8 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     content = read_mapping(path)
     content.setdefault("name", re.sub(r"[^\w .+-]|^\W", "_", path.stem))
     hydra_config = content.pop("hydra", None) or {}
-    parsed = parse_overrides([*_declared_overrides(content, hydra_config, path), *overrides])
+    choices, declared = _take_declarations(content, hydra_config, path)
+    parsed = parse_overrides([*declared, *overrides])
     fixed = (
         _locations(content, path.parent)
         | _locations(dict(parsed.verbatim), Path.cwd())
@@ -73,7 +74,7 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     with hydra_errors(path.name):
         hydra_app(path.parent, {"hydra": hydra_config}).compose_config("limen", parsed.hydra, RunMode.RUN)
         for point in parsed.points:
-            config = _compose(content, point, path.parent) | fixed
+            config = _compose(content, choices, point, path.parent) | fixed
             validate_study(config, path.name)
             first = pooled.setdefault(variant_label(point, parsed.swept), config)
             for key in GRID_KEYS.values():
@@ -83,21 +84,30 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     return Sweep(path, tuple(overrides), variants, Launcher(hydra_config, tuple(parsed.hydra)))
 
 
-def _declared_overrides(content: dict[str, Any], hydra_config: Any, path: Path) -> list[str]:
-    """Take the file's group choices and sweep out of it, as overrides that the command line can beat."""
+def _take_declarations(
+    content: dict[str, Any], hydra_config: Any, path: Path
+) -> tuple[dict[str, str], list[str]]:
+    """Take out the file's choice of option for each group, and what else it declares as overrides."""
     defaults = content.pop("defaults", None) or []
-    choices = {group: content.pop(group) for group in SECTION_GROUPS if isinstance(content.get(group), str)}
+    declared = {group: content.pop(group) for group in SECTION_GROUPS if isinstance(content.get(group), str)}
     try:
         for entry in (entry for entry in defaults if entry != "_self_"):
-            choices |= {key.removeprefix("override ").lstrip("/"): value for key, value in entry.items()}
-        choices |= hydra_config.get("sweeper", {}).pop("params", {})
+            declared |= {key.removeprefix("override ").lstrip("/"): value for key, value in entry.items()}
+        choices = {group: str(declared.pop(group)) for group in SECTION_GROUPS if group in declared}
+        declared |= hydra_config.get("sweeper", {}).pop("params", {})
     except (AttributeError, TypeError, ValueError) as error:
         raise ConfigError(
             f"{path.name}: write `defaults` as a list of `group: option`, and hydra.sweeper.params as "
             "`key: value,value`."
         ) from error
     hydra_config.pop("mode", None)
-    return [f"{key}={value}" for key, value in choices.items()]
+    return choices, [f"{key}={value}" for key, value in declared.items()]
+
+
+def _option_file(group: str, option: str, folder: Path) -> Path:
+    if option not in (known := group_options(group, folder)):
+        raise ConfigError(f"There is no {group} option {option!r}. {suggest(option, known)}")
+    return known[option]
 
 
 def _locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -107,8 +117,10 @@ def _locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
     }
 
 
-def _compose(content: dict[str, Any], point: Sequence[str], folder: Path) -> dict[str, Any]:
-    content = dict(content)
+def _compose(
+    content: dict[str, Any], choices: dict[str, str], point: Sequence[str], folder: Path
+) -> dict[str, Any]:
+    content, choices = dict(content), dict(choices)
     overrides = []
     for text in point:
         key = key_of(text)
@@ -118,12 +130,15 @@ def _compose(content: dict[str, Any], point: Sequence[str], folder: Path) -> dic
         elif plural in GRID_KEYS.values():
             content[plural] = _select(plural, value_of(text), content.get(plural, []), folder)
         elif key in SECTION_GROUPS and isinstance(option := value_of(text), str):
-            if option not in (known := group_options(key, folder)):
-                raise ConfigError(f"There is no {key} option {option!r}. {suggest(option, known)}")
-            overrides.append(text.lstrip("+"))
+            choices[key] = option
+            # Hydra merges the file over its groups, which would silently undo this choice.
+            if isinstance(section := content.get(key), dict):
+                chosen = read_mapping(_option_file(key, option, folder))
+                content[key] = {name: value for name, value in section.items() if name not in chosen}
         else:
             # Forced in, so that the schema judges the key and can suggest the right one.
             overrides.append("++" + as_text(text.lstrip("+")))
+    overrides += [f"{group}={_option_file(group, option, folder).stem}" for group, option in choices.items()]
     composed = hydra_app(folder, as_text(content)).compose_config("limen", overrides, RunMode.RUN)
     config: Any = OmegaConf.to_container(
         OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), resolve=True

@@ -10,7 +10,7 @@ from limen.extraction import parameter_count
 from limen.study.cells import Cell
 
 _CHARACTERS_PER_TOKEN = 4
-_SHARE_OF_PEAK = 0.5  # attention, small batches and geometry take the rest
+_SHARE_OF_PEAK = 0.7  # attention, small batches and geometry take the rest
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Clusters, and their stable split into exploration and confirmation."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -28,10 +29,14 @@ def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
     clusters = DisjointSet(item.cluster for family in families for item in family.items)
     first_seen: dict[tuple[str | None, ...], str] = {}
     for family in families:
+        # A prompt that names no column is a fixed lead-in, and the item is then its scored text.
+        wordings = Counter(
+            template for template, _ in {(item.template, item.prompt) for item in family.items}
+        )
         for item in family.items:
             question = item.prompt[item.fixed_prefix :].strip()
-            # With no question of its own, an item is its scored text.
-            key = (question,) if question else (item.prompt, item.response, *item.choices)
+            is_question = family.kind == "generate" or (question and wordings[item.template] > 1)
+            key = (question,) if is_question else (question, item.response, *item.choices)
             clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
     names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
     return [

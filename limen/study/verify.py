@@ -41,7 +41,7 @@ def verify_run(folder: Path) -> list[str]:
 
 
 def _plan_problems(results: dict[str, Any], analyses: list[Analysis], folder: Path) -> Iterator[str]:
-    """The digest only shows careless edits, so what was analysed is also held against the plan and the lock."""
+    """The digest shows only careless edits, so the analyses are also held against plan and lock."""
     config, standing = results["config"], results["registration"]
     if digest(config) != standing["plan_digest"]:
         yield "The saved config is not the one that was run."

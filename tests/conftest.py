@@ -1,0 +1,36 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from limen.cli import main
+from tests.tiny_models import save_tiny_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test reads or fills the user's own cache."""
+    os.environ["LIMEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def model_folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    return {name: str(save_tiny_model(name, root / f"tiny-{name}")) for name in ("gpt2", "llama")}
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def limen_cli(capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call

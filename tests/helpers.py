@@ -1,0 +1,67 @@
+"""Small studies over tiny random models."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import yaml
+
+WORDS = ["red", "fox", "under", "seven", "glass", "river", "old", "sings", "north", "lamp", "is", "very"]
+STATEMENTS = {"path": "statements.csv", "response": "text", "label": "label"}
+# A random model gets no answer right, so generated text is graded by a property that varies.
+QUESTIONS = {
+    "name": "questions",
+    "path": "statements.csv",
+    "prompt": "Q: {text}\nA:",
+    "grader": {"_target_": "tests.helpers.has_even_sum"},
+    "max_new_tokens": 3,
+}
+QUICK = {"permutations": 199, "repeats": 1, "folds": 3}
+
+
+def has_even_sum(response, item):
+    return sum(map(ord, response + item.prompt)) % 2 == 0
+
+
+def statements(count=120, seed=0):
+    generator = np.random.default_rng(seed)
+    texts = [f"{' '.join(generator.choice(WORDS, generator.integers(2, 6)))} {i}." for i in range(count)]
+    return pd.DataFrame(
+        {"text": texts, "label": generator.integers(2, size=count), "score": generator.normal(size=count)}
+    )
+
+
+def write_study(folder, models, *, file="study.yaml", count=120, **keys):
+    folder.mkdir(parents=True, exist_ok=True)
+    statements(count).to_csv(folder / "statements.csv", index=False)
+    study = {
+        "models": [models] if isinstance(models, str) else list(models),
+        "families": [STATEMENTS],
+        "evaluation": QUICK,
+        "features": {"layer_shuffles": 1, "token_row_shuffles": 1},
+        "output_dir": "out",
+        **keys,
+    }
+    (folder / file).write_text(
+        yaml.safe_dump({key: value for key, value in study.items() if value is not None})
+    )
+    return folder / file
+
+
+def edit_study(path, **keys):
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | keys))
+
+
+def read_results(folder):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads((folder / "results.json").read_text(), parse_constant=refuse)
+
+
+def key_numbers(results):
+    return [
+        each[key]
+        for each in results["comparisons"]
+        for key in ("gain", "p_value", "held_out_p_value", "n_rows")
+    ]

@@ -1,0 +1,122 @@
+"""The grader on made-up feature tables, in which each grade is earned or just missed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from limen.study.analysis import Analysis
+from limen.study.claims import GRADES
+from limen.study.conclusions import conclude
+from limen.study.hypotheses import Design
+
+DESCRIPTIVE, INCREMENTAL, SPECIFIC, REPLICATED = GRADES
+DESIGN = Design(
+    level="response",
+    outcome="correct",
+    metrics={"metric": ["metric"]},
+    baselines=["entropy"],
+    controls=["response_length", "prompt_length", "family"],
+    identity=["input_token"],
+    expected_baselines=["entropy"],
+    expected_identity=["input_token"],
+)
+DRAWS = {"layers": 1, "token_rows": 1, "token_input": 1}
+
+
+def model(number=0, *, effect=1.5, survives_scrambling=False, seeds=(None,), cell=(), design=(), **settings):
+    generator, size = np.random.default_rng(number), 500
+    confidence, signal, noise = generator.normal(size=(3, size))
+    rows = pd.DataFrame(
+        {
+            "table": number,
+            "family": generator.choice(["a", "b"], size),
+            "seed": pd.array(np.resize(seeds, size).tolist(), dtype="Int64"),
+            "cluster": np.arange(size).astype(str),
+            "correct": (generator.random(size) < expit(confidence + effect * signal)).astype(float),
+            "entropy": -confidence,
+            "response_length": generator.integers(1, 9, size).astype(float),
+            "prompt_length": 5.0,
+            "input_token": generator.choice(["7", "8"], size),
+            "metric": signal,
+            "metric@layers0": noise,
+            "metric@token_input0": signal + 0.01 * noise if survives_scrambling else noise,
+        }
+    )
+    options = {"permutations": 999, "repeats": 1, "learner": None, **settings.pop("options", {})}
+    analysis = Analysis(
+        "h",
+        None,
+        "primary",
+        "",
+        f"m{number}",
+        number,
+        ["a", "b"],
+        replace(DESIGN, **dict(design)),
+        DRAWS,
+        leave_family_out=False,
+        confirmation=False,
+        probe=False,
+        correction="holm",
+        options=options,
+    )
+    record = {"table": number, "family": "a", "status": "complete", "location": "residual", "layers": 4}
+    record |= {
+        "revision": "a" * 40,
+        "tokenizer_revision": "b" * 40,
+        "model_type": f"type{number}",
+        **dict(cell),
+    }
+    return rows, replace(analysis, **settings), record
+
+
+def claims(*models):
+    frames, analyses, cells = zip(*models, strict=True)
+    return [each["claim"] for each in conclude(pd.concat(frames), analyses, cells)["comparisons"]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "grade", "missing"),
+    [
+        ({}, SPECIFIC, "second architecture"),
+        ({"seeds": (0, 1)}, SPECIFIC, "second architecture"),
+        ({"effect": 0}, DESCRIPTIVE, "must be useful"),
+        ({"seeds": (0,)}, DESCRIPTIVE, "Sampled with 1 seed"),
+        ({"cell": {"revision": "main"}}, DESCRIPTIVE, "revisions"),
+        (
+            {"design": {"controls": ["family"]}},
+            DESCRIPTIVE,
+            "response_length takes 8 values and is not controlled",
+        ),
+        ({"design": {"controls": ["response_length"]}}, DESCRIPTIVE, "Prompt family"),
+        ({"design": {"identity": []}}, DESCRIPTIVE, "identity"),
+        (
+            {"design": {"baselines": ["response_length"], "controls": ["family"]}},
+            DESCRIPTIVE,
+            "include entropy",
+        ),
+        ({"options": {"misfit_check": False}}, DESCRIPTIVE, "misfit"),
+        ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle, which is not beaten"),
+        ({"shuffle_draws": DRAWS | {"layers": 0}}, INCREMENTAL, "layer shuffle, which is not run"),
+    ],
+)
+def test_one_model(settings, grade, missing):
+    [claim] = claims(model(**settings))
+    assert claim["grade"] == grade and len(claim["missing"]) == 1 and missing in claim["missing"][0]
+    assert len(claim["controls"]) == 8 and not claim["controls"][7]["met"]
+
+
+@pytest.mark.parametrize(
+    ("second", "grades"),
+    [
+        ({}, [REPLICATED, REPLICATED]),
+        ({"cell": {"model_type": "type0"}}, [SPECIFIC, SPECIFIC]),
+        ({"effect": 0}, [SPECIFIC, DESCRIPTIVE]),
+        ({"survives_scrambling": True}, [SPECIFIC, INCREMENTAL]),
+        ({"hypothesis": "another"}, [SPECIFIC, SPECIFIC]),
+    ],
+)
+def test_replication_needs_the_same_finding_on_another_architecture(second, grades):
+    assert [claim["grade"] for claim in claims(model(0), model(1, **second))] == grades
