@@ -70,12 +70,13 @@ class Extractor:
         else:
             from limen.extraction.borrowed import BorrowedModel
 
-            if (revision, tokenizer_revision, device_map, device) != (None, None, None, "auto"):
+            self._source = BorrowedModel(model, tokenizer)
+            stays = device in ("auto", model.device.type, str(model.device)) and device_map is None
+            if not stays or revision is not None or tokenizer_revision is not None:
                 raise ConfigError(
-                    "A loaded model runs as it is and where it is. "
+                    f"A loaded model runs as it is and where it is, on {model.device}. "
                     "Leave out revision, tokenizer_revision, device and device_map."
                 )
-            self._source = BorrowedModel(model, tokenizer)
         self.identity = self._source.identity
 
     def run(

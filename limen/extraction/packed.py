@@ -36,9 +36,8 @@ def longest_packable(network: Network) -> float:
     stock = type(network.model).__module__.startswith("transformers.models.")
     if not stock or config.model_type not in PACKABLE_TYPES:
         return 0
-    if config._attn_implementation not in ("sdpa", "eager") or getattr(
-        config, "use_bidirectional_attention", False
-    ):
+    causal = getattr(config, "is_causal", True) and not getattr(config, "use_bidirectional_attention", False)
+    if not causal or config._attn_implementation not in ("sdpa", "eager"):
         return 0
     return min(getattr(config, "sliding_window", None) or np.inf, network.longest_batchable)
 

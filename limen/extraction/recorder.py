@@ -36,14 +36,15 @@ class Recorder:
         self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
         if "states" in self.rows:
             self.rows["states"][slots] = points.cpu().numpy()
+        ordinary = ~self.rows["is_sink"][slots]
+        np.add.at(self._counts, self._owners[slots], ordinary)
         owners, local = np.unique(self._owners[slots], return_inverse=True)
-        # A product, as index_add_ sums in an order that changes from run to run on a GPU.
-        members = ((local == np.arange(len(owners))[:, None]) & ~self.rows["is_sink"][slots]).astype(
-            np.float32
-        )
-        sums = self._network.tensor(members) @ points.flatten(1)
-        self._sums[self._network.tensor(owners)] += sums.view(len(owners), *points.shape[1:])
-        self._counts[owners] += members.sum(axis=1)
+        if len(owners) == len(slots) and ordinary.all():
+            owners, sums = self._owners[slots], points
+        else:  # a product, because a GPU adds repeated indices in an order that changes from run to run
+            members = (local == np.arange(len(owners))[:, None]) & ordinary
+            sums = self._network.tensor(members.astype(np.float32)) @ points.flatten(1)
+        self._sums.index_add_(0, self._network.tensor(owners), sums.view(len(owners), *points.shape[1:]))
 
     def add_logits(self, slots: Array, logits: Tensor, sources: Array, tokens: Tensor | None) -> None:
         """Slot i gets row `sources[i]` of `logits`, and the token `tokens[i]`, or else the likeliest."""

@@ -1,18 +1,19 @@
 """Text ↔ tokens: special tokens, chat templates, the prompt's boundary and the context limit."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
+from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
-from limen.errors import DataError, ModelError
+from limen.errors import DataError, LimenWarning, ModelError
 from limen.extraction.jobs import Job, Task, Tokens, shared_length
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _NO_LIMIT = 10**9
-_TEMPLATE_DATE = date(2025, 1, 1)  # some chat templates print today's date, which no rerun could repeat
+_TEMPLATE_DATE = "26 Jul 2024"  # Llama's chat templates would print today's, which no rerun could repeat
 _MARK = "\ue000"  # a private-use character, which merges with no token before it
 
 
@@ -30,6 +31,14 @@ class TextCodec:
         self._decoder_start = next((token for token in starts if token is not None), tokenizer.pad_token_id)
 
     def jobs(self, task: Task, indices: Sequence[int]) -> list[Job]:
+        template = str(getattr(self._tokenizer, "chat_template", None))
+        if task.chat and "strftime_now" in template and "date_string" not in template:
+            warnings.warn(
+                f"The chat template of {self._name} prints today's date, so a run on another day can differ "
+                "from this one and from the cache. Name a tokenizer whose template has a fixed date.",
+                LimenWarning,
+                stacklevel=2,
+            )
         return [self._job(task, index) for index in indices]
 
     def end_tokens(self, model: Any) -> frozenset[int]:
@@ -62,8 +71,8 @@ class TextCodec:
             fixed = shared_length(self._prompt_tokens(start, task.chat), prompt)
 
         rows = task.decoding.max_new_tokens if task.decoding else len(response)
-        prompt_cut, response_cut = self._excess(index, len(prompt), rows, task.decoding is None)
-        kept = len(self._opening)
+        kept = shared_length(self._chat_opening, prompt) if task.chat else len(self._opening)
+        prompt_cut, response_cut = self._excess(index, len(prompt), kept, rows, task.decoding is None)
         prompt = prompt[:kept] + prompt[kept + prompt_cut :]
         job = Job(
             index=index,
@@ -112,15 +121,15 @@ class TextCodec:
             )
         return prompt, response
 
-    def _excess(self, index: int, prompt: int, rows: int, scoring: bool) -> tuple[int, int]:
-        """Tokens to cut from the start of the prompt and from the end of the response."""
+    def _excess(self, index: int, prompt: int, kept: int, rows: int, scoring: bool) -> tuple[int, int]:
+        """Tokens to cut from the prompt, after its first `kept`, and from the end of the response."""
         if self._has_encoder:
             needed = max(prompt, rows)
             prompt_cut, response_cut = max(prompt - self._context, 0), max(rows - self._context, 0)
         else:
             needed = prompt + rows - 1
             excess = max(needed - self._context, 0)
-            prompt_cut = min(excess, max(prompt - len(self._opening) - 1, 0))
+            prompt_cut = min(excess, max(prompt - kept - 1, 0))
             response_cut = excess - prompt_cut
         if response_cut and not scoring:
             raise ModelError(
@@ -142,6 +151,10 @@ class TextCodec:
             tokens = self._opening + tokens
         return tokens + self._closing if self._has_encoder else tokens
 
+    @cached_property
+    def _chat_opening(self) -> Tokens:
+        return self._encode(self._render(_MARK).partition(_MARK)[0])
+
     def _render(self, prompt: str) -> str:
         if not getattr(self._tokenizer, "chat_template", None):
             raise ModelError(f"{self._name} has no chat template. Turn chat off, or choose a chat model.")
@@ -150,7 +163,7 @@ class TextCodec:
                 [{"role": "user", "content": prompt}],
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=_TEMPLATE_DATE.strftime,
+                date_string=_TEMPLATE_DATE,
             )
         except TemplateError as error:
             raise ModelError(f"The chat template of {self._name} failed: {error}. Turn chat off.") from error

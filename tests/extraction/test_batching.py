@@ -1,0 +1,144 @@
+"""Shared prefixes, budgets and running out of memory change the work, never the result."""
+
+import random
+
+import pytest
+import torch
+
+import limen
+from limen.errors import ModelError
+from limen.extraction import Extractor, engine
+from limen.extraction.network import Network
+from limen.records import Decoding, Request
+from tests.extraction import reference
+from tests.tiny_models import tiny_model
+
+TEMPLATES = ("A: one. B: two. C: three. D: ", "Translate all of that: ", "")
+PROMPTS = [f"{template}{n * 37}{'x' * (n % 5)}" for n in range(12) for template in TEMPLATES]
+
+
+def run(pair, prompts=PROMPTS, **options):
+    return limen.extract(pair[0], prompts, tokenizer=pair[1], max_new_tokens=4, **options).trajectories
+
+
+def count_tokens(passes):
+    return sum(tokens.numel() for tokens in passes)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "bloom"])
+@pytest.mark.parametrize("responses", [None, [" an answer"] * len(PROMPTS)], ids=["generated", "scored"])
+def test_batched_equals_single(architecture, responses):
+    pair = tiny_model(architecture)
+    single = run(pair, responses=responses, batch_size=1)
+    for limits in ({}, {"batch_size": 5}, {"token_budget": 40}):
+        reference.assert_equivalent(run(pair, responses=responses, **limits), single)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_tree_that_takes_several_passes_matches_the_reference(attention, passes):
+    model, tokenizer = pair = tiny_model("llama")
+    model.set_attn_implementation(attention)
+    stream = random.Random(0)
+    stems = ["".join(stream.choices("abc", k=length)) for length in (600, 150, 20)]
+    prompts = [
+        stem[: stream.randint(len(stem) // 2, len(stem))] + "xyz" * n for stem in stems for n in range(4)
+    ]
+    texts = ["".join(stream.choices("012", k=stream.randint(1, 90))) for _ in prompts]
+    scored, generated = run(pair, prompts, responses=texts), run(pair, prompts)
+    assert sum(tokens.numel() > 300 for tokens in passes) >= 4
+    for index, (prompt, text) in enumerate(zip(map(tokenizer.encode, prompts), texts, strict=True)):
+        reference.assert_matches(scored, index, model, prompt, tokenizer.encode(text)[1:])
+        reference.assert_matches(generated, index, model, prompt, reference.greedy(model, prompt, 4, 0))
+
+
+def test_every_shared_prefix_is_run_once(gpt2, passes):
+    result = run(gpt2)
+    tokens = [tuple(gpt2[1].encode(prompt)) for prompt in PROMPTS]
+    prefixes = {sequence[: end + 1] for sequence in tokens for end in range(len(sequence))}
+    assert count_tokens(passes) == len(prefixes) + (result.lengths - 1).sum()
+    assert len(prefixes) < sum(map(len, tokens)) / 3
+
+
+@pytest.mark.parametrize("token_budget", [None, 100])
+def test_options_share_their_questions_pass(gpt2, passes, token_budget):
+    questions, options = [f"{letter}{'.' * 29}" for letter in "ABCDEFG"], ["123", "456", "789"]
+    run(gpt2, [q for q in questions for _ in options], responses=options * 7, token_budget=token_budget)
+    assert count_tokens(passes) == 7 * (30 + 3 * 2)
+    assert (len(passes) > 1) == (token_budget is not None)
+
+
+def test_an_encoder_reads_each_question_once():
+    pair, seen = tiny_model("t5"), []
+    pair[0].encoder.register_forward_hook(lambda _, __, output: seen.append(len(output[0])))
+    run(pair, ["one?", "two??"] * 3, responses=["aa", "bb", "cc", "dd", "ee", "ff"])
+    assert seen == [2]
+
+
+def test_duplicates_are_run_once_and_each_answered(gpt2, passes):
+    counts = []
+    result = run(gpt2, ["ab", "c", "ab"], responses=["xy", "z", "xy"], progress=counts.append)
+    assert (result.texts, result.lengths.tolist()) == (("xy", "z", "xy"), [2, 1, 2])
+    assert (count_tokens(passes), sum(counts)) == (4, 3)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "bloom"])
+def test_a_batch_keeps_to_the_token_budget(architecture, passes):
+    prompts = [f"{chr(65 + n)}{'.' * 18}" for n in range(26)]
+    run(tiny_model(architecture), prompts, responses=["!?"] * 26, token_budget=60)
+    assert 40 < max(tokens.numel() for tokens in passes) <= 60 + 20
+
+
+def test_logits_are_made_in_chunks_and_only_for_rows(gpt2, monkeypatch):
+    model, _ = gpt2
+    whole, rows = run(gpt2, responses=["abc"] * len(PROMPTS)), []
+    sampled = run(gpt2, temperature=1.0)
+    monkeypatch.setattr(engine, "_LOGITS_AT_A_TIME", 10 * model.config.vocab_size)
+    model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
+    reference.assert_equivalent(run(gpt2, responses=["abc"] * len(PROMPTS)), whole)
+    assert (max(rows), sum(rows)) == (10, 3 * len(PROMPTS))
+    reference.assert_equivalent(run(gpt2, temperature=1.0), sampled)
+
+
+def test_longrope_keeps_each_sequences_own_frequencies():
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    model, tokenizer = pair = tiny_model("phi3", original_max_position_embeddings=16, rope_parameters=rope)
+    prompts = ["short", "a prompt beyond the original context"]
+    result = run(pair, prompts, responses=[" ab"] * 2)
+    for index, prompt in enumerate(prompts):
+        reference.assert_matches(result, index, model, tokenizer.encode(prompt), tokenizer.encode(" ab"))
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("DefaultCPUAllocator: can't allocate memory")]
+)
+def test_a_batch_that_runs_out_of_memory_is_halved(gpt2, monkeypatch, caplog, error):
+    expected, logits = run(gpt2, temperature=1.0), Network.logits
+    calls = []
+
+    def limited(self, final):
+        calls.append(len(final))
+        if len(final) > 10 and len(calls) % 2 == 0:  # midway, after samples were drawn
+            raise error
+        return logits(self, final)
+
+    monkeypatch.setattr(Network, "logits", limited)
+    reference.assert_equivalent(run(gpt2, temperature=1.0), expected)
+    assert [message.split()[-1] for message in caplog.messages] == ["18", "9"]
+
+
+def test_one_sequence_that_does_not_fit_is_an_error(gpt2):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    gpt2[0].transformer.h[2].register_forward_hook(fail)
+    with pytest.raises(ModelError, match=r"ran out of memory on prompt \d+ alone"):
+        run(gpt2)
+
+
+def test_other_failures_are_not_taken_for_memory(gpt2):
+    def fail(*_):
+        raise RuntimeError("a real bug")
+
+    gpt2[0].transformer.h[2].register_forward_hook(fail)
+    with pytest.raises(RuntimeError, match="a real bug"):
+        Extractor(gpt2[0], tokenizer=gpt2[1]).run([Request("a")], Decoding())

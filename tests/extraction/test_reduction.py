@@ -1,0 +1,53 @@
+"""The reductions that run on the device, against NumPy in float64."""
+
+import numpy as np
+import pytest
+import torch
+
+from limen.extraction import reduction
+from limen.extraction.entries import expand_paths
+from limen.metrics import probability_baselines, trajectory_metrics
+from tests.extraction.reference import assert_same_geometry
+
+
+@pytest.fixture(params=["cholesky_coordinates", "gram_schmidt_coordinates"])
+def compact(request, monkeypatch):
+    """Each factorisation in turn. The second is what Apple's GPUs run."""
+    monkeypatch.setattr(reduction, "cholesky_coordinates", getattr(reduction, request.param))
+
+    def paths(points):
+        triangles = reduction.compact_paths(torch.as_tensor(points, dtype=torch.float32)).numpy()
+        return expand_paths(triangles, points.shape[1] - 2, "residual")
+
+    return paths
+
+
+@pytest.mark.parametrize(("layers", "width"), [(4, 32), (30, 576), (12, 8)])
+def test_compact_paths_keep_the_geometry(compact, layers, width):
+    random = np.random.default_rng(0)
+    steps = random.normal(size=(40, layers + 2, width)) * random.lognormal(size=(40, layers + 2, 1))
+    points = steps.cumsum(axis=1).astype(np.float32)
+    points[:, 2:, 0] += 3000  # a massive activation, as real models have
+    assert_same_geometry(compact(points), points[:, :-1], tolerance=5e-5)
+
+
+def test_degenerate_paths_stay_degenerate(compact):
+    start, step = np.random.default_rng(1).integers(-9, 9, size=(2, 16))
+    multiples = np.array([[0, 1, 2, 3, 4, 5], [0, 1, 1, 2, 2, 2], [0, 0, 0, 0, 0, 0]])
+    points = start + multiples[..., None] * step
+    measured = trajectory_metrics(compact(points))
+    for name, values in trajectory_metrics(points[:, :-1]).items():
+        np.testing.assert_allclose(measured[name], values, atol=1e-4, err_msg=name)
+    assert np.isnan(measured["turning_angle"][1:]).all()
+
+
+def test_logit_summaries_match_the_baselines():
+    logits = np.random.default_rng(2).normal(size=(12, 50_000)).astype(np.float32) * 4 - 100
+    logits[0, :100] = -np.inf
+    logits[1, 7] = 0  # all but certain
+    logits[2, [3, 9]] = -70  # a tie
+    logits[3] = 5
+    tokens, summary = reduction.summarise_logits(torch.from_numpy(logits.copy()))
+    assert tokens.tolist() == logits.argmax(axis=1).tolist()
+    expected = np.stack(list(probability_baselines(logits).values()), axis=1)
+    np.testing.assert_allclose(summary, expected, rtol=1e-5, atol=1e-7)
