@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from limen.errors import DataError, LimenWarning
+from limen.evaluation import Options, compare
+from limen.evaluation.guards import Notes
+from limen.evaluation.splits import plan_splits
+
+
+def assert_sound(table, plan):
+    for repeat in plan.repeats:
+        np.testing.assert_array_equal(np.sort(np.concatenate([held for _, held in repeat])), plan.scored)
+        for train, held_out in repeat:
+            assert not set(table.cluster[train]) & set(table.cluster[held_out])
+
+
+@pytest.mark.parametrize(("positive_clusters", "folds"), [(3, 3), (5, 5), (40, 5)])
+def test_every_fold_has_both_classes_and_whole_clusters(make_frame, make_table, positive_clusters, folds):
+    frame = make_frame()
+    frame["y"] = (frame["item"] < positive_clusters) & (frame.index % 2 == 0)
+    table = make_table(frame, cluster="item")
+    plan = plan_splits(table, Options(repeats=10), Notes())
+    assert_sound(table, plan)
+    assert [len(repeat) for repeat in plan.repeats] == [folds] * 10
+    assert all(set(table.outcome[held]) == {0, 1} for repeat in plan.repeats for _, held in repeat)
+    assert len({tuple(repeat[0][1]) for repeat in plan.repeats}) == 10
+
+
+def test_leaving_a_family_out_drops_its_clusters_from_training(make_frame, make_table):
+    table = make_table(make_frame(), cluster="item", leave_out="family")  # items span families
+    plan = plan_splits(table, Options(), Notes())
+    assert_sound(table, plan)
+    assert [set(table.leave_out[held]) for _, held in plan.repeats[0]] == [{0}, {1}, {2}]
+
+
+def test_leaving_a_family_out_exposes_an_effect_that_does_not_transfer(make_frame, quick):
+    frame = make_frame(1500, effect=1.5)
+    frame["family"] = np.where(frame.index < 1200, "a", "b")
+    keywords = quick | {"controls": ["family"], "leave_out": "family"}
+    shared = compare(frame, **keywords)
+    assert (shared.split, shared.verdict) == ("leave_out", "useful")
+    frame.loc[frame["family"] == "b", "signal"] = 1.4 * frame["confidence"] - frame["signal"]
+    assert compare(frame, **keywords).gain < 0 < compare(frame, **keywords | {"leave_out": None}).gain
+
+
+def test_confirmation_tests_only_its_own_rows(make_frame, quick):
+    frame = make_frame(1200)
+    frame["confirm"] = frame.index >= 600
+    plain = compare(frame, **quick, confirmation="confirm")
+    frame.loc[~frame["confirm"], "signal"] += 2 * frame["y"]  # an effect in the exploration rows alone
+    picked = compare(frame, **quick, confirmation="confirm")
+    assert (picked.split, picked.n_rows) == ("confirmation", 600)
+    assert picked.p_value == plain.p_value > 0.05
+    assert picked.gain < -0.05
+
+
+def test_confirmation_finds_a_real_effect_and_fits_no_shared_cluster(make_frame, quick):
+    frame = make_frame(1200, effect=1)
+    frame["confirm"] = frame.index >= 602
+    with pytest.warns(LimenWarning, match="2 exploration rows share a cluster"):
+        result = compare(frame, **quick | {"misfit_check": True}, cluster="item", confirmation="confirm")
+    assert result.verdict == "useful"
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values", "message"),
+    [
+        ("confirmation", False, "confirmation split has 0 usable rows"),
+        ("confirmation", True, "exploration split has 0 usable rows"),
+        ("confirmation", 0.5, "true or false in every row"),
+        ("leave_out", "only", "has 1 level"),
+    ],
+)
+def test_unusable_split_columns_are_refused(make_frame, quick, keyword, values, message):
+    with pytest.raises(DataError, match=message):
+        compare(make_frame().assign(side=values), **quick, **{keyword: "side"})
