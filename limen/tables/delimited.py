@@ -23,18 +23,34 @@ def named_delimiter(given: str) -> str:
 
 def sniff_delimiter(text: str) -> str | None:
     """None if the text seems to be one column."""
-    from clevercsv import Detector
-
     if hint := _EXCEL_HINT.match(text):
         return hint[1]
     sample = text[: max(text.find("\n", _SAMPLE_CHARACTERS), 0) or 10 * _SAMPLE_CHARACTERS]
     present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
     if len(present) < 2:
         return present[0] if present else None
+    # The detector goes astray on prose with line breaks, so an even grid settles the matter first.
+    even = [delimiter for delimiter in present if _ends_evenly(sample, delimiter)]
+    if len(even) == 1:
+        return even[0]
+
+    from clevercsv import Detector
+
     # Only the delimiter is wanted. Each other sign would be tried as a quote or an escape, slowly.
     sample = re.sub(r"[^\w\s,;|\".+-]", "x", sample)
-    dialect = Detector().detect(sample, delimiters=present, method="consistency")
+    dialect = Detector().detect(sample, delimiters=even or present, method="consistency")
     return dialect.delimiter if dialect and dialect.delimiter else None
+
+
+def _ends_evenly(sample: str, delimiter: str) -> bool:
+    """Whether the rows, from the first that is as wide as the last, are all that wide, and most rows are."""
+    try:
+        rows = [row for row in csv.reader(io.StringIO(sample), delimiter=delimiter) if any(row)]
+    except csv.Error:
+        return False
+    widths = [len(row) for row in (rows[:-1] if len(sample) >= _SAMPLE_CHARACTERS else rows)]
+    table = widths[widths.index(widths[-1]) :] if widths else []
+    return len(set(table)) == 1 and table[0] > 1 and len(table) > len(widths) / 2
 
 
 def split_lines(text: str, name: str, delimiter: str) -> list[Line]:

@@ -75,7 +75,7 @@ def _read_bytes(path: Path) -> bytes:
     try:
         check_size(str(path), path.stat().st_size, MAX_FILE_BYTES, "bytes")
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)  # a pipe declares no size
+            data = file.read(-1 if path.is_file() else MAX_FILE_BYTES + 1)  # a pipe declares no size
     except OSError as error:
         raise DataError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     check_size(str(path), len(data), MAX_FILE_BYTES, "bytes or more")

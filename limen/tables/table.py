@@ -141,7 +141,10 @@ class Table:
 
         if self.decimal:
             return read(self.decimal)
-        point, comma = read("."), read(",")
+        point = read(".")
+        if None not in point and "." in decimal_marks_shown(texts[:100]):
+            return point  # the usual case, settled without a second reading
+        comma = read(",")
         if point.count(None) != comma.count(None):
             return min(point, comma, key=lambda values: values.count(None))
         for row, text, a, b in zip(self.rows, texts, point, comma, strict=True):

@@ -13,6 +13,7 @@ TRUTH = dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0) | dict
 )
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
 _SPACERS = " \u00a0\u202f'’"
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
@@ -61,7 +62,7 @@ def is_missing(text: str) -> bool:
 
 def parse_number(text: str, decimal: str = ".") -> float | None:
     """The number that `text` spells, with thousands separators or a percent sign; else None."""
-    if isinstance(text, StoredNumber):
+    if isinstance(text, StoredNumber) or (decimal == "." and _PLAIN.fullmatch(text)):
         return float(text)
     plain = text.replace("−", "-").removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(plain):

@@ -1,0 +1,233 @@
+"""One table, saved in many ways, must read the same."""
+
+import csv
+import io
+import json
+import math
+
+import pandas as pd
+import pytest
+from openpyxl import Workbook
+
+from limen.errors import LimenError
+from limen.tables import limits, read_table
+
+RECORDS = [
+    {"id": "007", "text": "Café, “open”", "score": 0.5, "correct": True},
+    {"id": "NA", "text": 'say "hi"; twice', "score": -1.25, "correct": False},
+    {"id": "null", "text": "São Paulo\nis large", "score": 1234.0, "correct": True},
+]
+
+
+def delimited(delimiter=",", decimal=".", **options):
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n", **options)
+    writer.writerow(RECORDS[0])
+    for record in RECORDS:
+        writer.writerow((record | {"score": str(record["score"]).replace(".", decimal)}).values())
+    return out.getvalue()
+
+
+def save(tmp_path, content, name="table.csv"):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def workbook(tmp_path, **sheets):
+    book = Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    return tmp_path / "book.xlsx"
+
+
+def assert_is_the_table(table):
+    assert table.texts("id") == ["007", "NA", "null"]
+    assert table.texts("text") == [record["text"] for record in RECORDS]
+    assert table.numbers("score") == [0.5, -1.25, 1234.0]
+    assert table.labels("correct") == [1, 0, 1]
+
+
+CSV = delimited()
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+GRID = [list(RECORDS[0]), *(list(record.values()) for record in RECORDS)]
+SAVED = {
+    "plain.csv": CSV,
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "utf16.csv": CSV.encode("utf-16"),
+    "utf16-no-bom.csv": CSV.encode("utf-16-le"),
+    "windows.csv": CSV.encode("cp1252"),
+    "quoted.csv": delimited(quoting=csv.QUOTE_ALL),
+    "european.csv": delimited(";", ","),
+    "hint.csv": "sep=;\n" + delimited(";"),
+    "pipes.csv": delimited("|"),
+    "tabs.tsv": delimited("\t"),
+    "excel-unicode.txt": delimited("\t").encode("utf-16"),
+    "titles.csv": "My scores,,,\nExported:,Monday\n\n" + CSV + ",,,\n\n",
+    "comment.csv": "# a, b, c, d, e\n" + CSV,
+    "header.csv": CSV.replace("id,text,score", " ID , Text,SCORE "),
+    "total.csv": CSV + "Total,,1233.25,\n",
+    "list.json": json.dumps(RECORDS, indent=1),
+    "under-key.json": json.dumps({"version": 1, "result": {"rows": RECORDS}}),
+    "columns.json": pd.DataFrame(RECORDS).to_json(),
+    "split.json": pd.DataFrame(RECORDS).to_json(orient="split"),
+    "lists.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
+    "lines.jsonl": LINES,
+    "lines.json": LINES,
+    "lines.txt": ("\n" + LINES).encode("utf-16"),
+    "mixed-keys.jsonl": LINES.replace('"score"', '"Score"', 1),
+    "table.parquet": pd.DataFrame(RECORDS).to_parquet(),
+    "parquet.dat": pd.DataFrame(RECORDS).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_reads_the_same(tmp_path, name):
+    assert_is_the_table(read_table(save(tmp_path, SAVED[name], name)))
+
+
+def test_what_is_skipped_is_noted(tmp_path):
+    lines = "Scores\n\na,b\nx,1\n\na,b\ny,2\nTotal,3\n"
+    table = read_table(save(tmp_path, lines))
+    assert [row.number for row in table.rows] == [4, 7]
+    assert table.notes == (
+        "Skipped 1 title row (line 1).",
+        "Skipped 2 blank rows (lines 2, 5).",
+        "Skipped 1 repeated header row (line 6).",
+        "Skipped 1 total row (line 8).",
+    )
+    assert "Windows-1252" in read_table(save(tmp_path, SAVED["windows.csv"])).notes[0]
+
+
+def test_a_last_row_that_only_says_total_is_data(tmp_path):
+    assert len(read_table(save(tmp_path, "word,count\nsum,4\npart,9\ntotal,2\n"))) == 3
+
+
+def test_sparse_rows_and_an_unnamed_index_do_not_move_the_header(tmp_path):
+    table = read_table(save(tmp_path, ",a,b\n0,,\n1,x,y\n2,x,z\n"))
+    assert table.texts("b") == ["", "y", "z"]
+
+
+def test_files_without_a_header(tmp_path):
+    path = save(tmp_path, CSV.partition("\n")[2])
+    assert_is_the_table(read_table(path, header=list(RECORDS[0])))
+    assert read_table(path, header=False).texts("column1") == ["007", "NA", "null"]
+    with pytest.raises(LimenError, match=r"no column 'id'.*header"):
+        read_table(path).texts("id")
+
+
+def test_header_on_a_given_line(tmp_path):
+    assert_is_the_table(read_table(save(tmp_path, "a,b,c,d\n" + CSV), header=2))
+
+
+def test_unquoted_tsv_keeps_its_quotation_marks_and_rows(tmp_path):
+    table = read_table(save(tmp_path, 'text\tn\n"Go\t1\nnow"\t2\n', "t.tsv"))
+    assert table.texts("text") == ['"Go', 'now"']
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_prose_full_of_commas_and_line_breaks_does_not_hide_the_delimiter(tmp_path, delimiter):
+    answer = "First, add 2, 3, and 4.\nThen, halve it, twice, or so.\nNow, at last, stop, done.\nEnd"
+    text = f"q{delimiter}a\n" + f'Well, how, then, now?{delimiter}"{answer}"\n' * 3
+    assert read_table(save(tmp_path, text)).texts("a") == [answer] * 3
+
+
+def test_a_stray_nul_does_not_change_the_encoding(tmp_path):
+    assert read_table(save(tmp_path, CSV.replace("twice", "twice\0"))).texts("text")[0] == "Café, “open”"
+
+
+def test_a_declared_encoding(tmp_path):
+    path = save(tmp_path, "a,b\nМосква,1\n".encode("cp1251"))
+    assert read_table(path, encoding="cp1251").texts("a") == ["Москва"]
+
+
+def test_nested_values_become_dotted_columns_and_lists(tmp_path):
+    record = {"q": {"stem": "Why?", "choices": [{"text": "a"}, {"text": "b"}]}, "n": None}
+    table = read_table(save(tmp_path, json.dumps([record]), "t.json"))
+    assert table.rows[0].cells == {"q.stem": "Why?", "q.choices.text": ("a", "b"), "n": ""}
+
+
+def test_records_picks_among_keys(tmp_path):
+    path = save(tmp_path, json.dumps({"train": RECORDS[:1], "test": RECORDS}), "t.json")
+    with pytest.raises(LimenError, match="one of: train, test"):
+        read_table(path)
+    assert_is_the_table(read_table(path, records="test"))
+
+
+def test_workbook_with_a_cover_sheet_and_a_title(tmp_path):
+    path = workbook(tmp_path, About=[["Read me"]], Data=[["Scores"], [], *GRID])
+    assert_is_the_table(table := read_table(path))
+    assert "'Data'" in table.notes[0]
+
+
+def test_workbook_with_two_tables_needs_a_sheet(tmp_path):
+    path = workbook(tmp_path, Old=GRID[:3], New=GRID)
+    with pytest.raises(LimenError, match="one of: Old, New"):
+        read_table(path)
+    assert_is_the_table(read_table(path, sheet="new"))
+    assert_is_the_table(read_table(path, sheet=2))
+
+
+def test_a_formula_with_no_result_is_not_a_blank(tmp_path):
+    with pytest.raises(LimenError, match="cell B2: a formula"):
+        read_table(workbook(tmp_path, Data=[["a", "b"], [1, "=A2*2"], [2, 4]]))
+
+
+def test_stored_numbers_ignore_the_decimal_option(tmp_path):
+    path = workbook(tmp_path, Data=[["a", "b"], [1.234, "x"], ["2,5", "y"], [None, "z"]])
+    *numbers, missing = read_table(path, decimal=",").numbers("a")
+    assert numbers == [1.234, 2.5] and math.isnan(missing)
+
+
+BROKEN = [
+    ("t.csv", "a,b\n1,2\n3,4,5\n6,7\n", r"line 3 has 3 field"),
+    ("t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8", r"line 4 has 2 field"),
+    ("t.csv", 'a,b\n1,2\n"3,4\n5,6\n', r"line 3: a quoted field"),
+    ("t.csv", "1,2\n3,4\n", r"line 1 holds numbers"),
+    ("t.csv", "a,b\n", "no rows"),
+    ("t.csv", "", "is empty"),
+    ("t.csv", "a,b\né,è\n".encode() + b"\xff,1\n", r"line 3: byte 0xff"),
+    ("t.csv", b"\x1f\x8b\x08", "gzip"),
+    ("t.xlsx", b"PK\x03\x04 cut off", "not a readable xlsx"),
+    ("t.parquet", b"PAR1\x15 cut off", "not a readable Parquet"),
+    ("t.jsonl", '{"a": 1}\n{"a": }\n', r"line 2, character 7"),
+    ("t.jsonl", '{"a": 1}\n[1]\n', r"line 2 is not an object"),
+    ("t.jsonl", '{"a": 1}\n{"a": 1, "a": 2}\n', r"line 2: .* 'a' twice"),
+    ("t.jsonl", '{"a": "x"}\n{"a": "\\ud83d"}\n', r"line 2: text holds half"),
+    ("t.json", '[{"a":' + "[" * 40 + "]" * 40 + "}]", "nested more than 32"),
+    ("t.json", "[" * 100_000, "nested more than 32"),
+    ("t.csv", "a,b\n1," + "x" * 1_000_001, r"line 2: a field is longer"),
+    ("t.json", json.dumps([{"a": "x" * 1_000_001}]), r"record 1: a field is longer"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "message"), BROKEN, ids=[case[2] for case in BROKEN])
+def test_broken_files_name_the_file_and_the_cause(tmp_path, name, content, message):
+    with pytest.raises(LimenError, match=message) as caught:
+        read_table(save(tmp_path, content, name))
+    assert name in str(caught.value)
+
+
+def test_a_file_over_the_size_limit_is_refused(tmp_path):
+    with (path := tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(limits.MAX_FILE_BYTES + 1)
+    with pytest.raises(LimenError, match="LIMEN reads up to"):
+        read_table(path)
+
+
+def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("limen.tables.binary.MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(LimenError, match="once unpacked"):
+        read_table(workbook(tmp_path, Data=GRID))
+
+
+@pytest.mark.parametrize("option", ["format", "encoding", "delimiter", "decimal"])
+def test_a_wrong_option_is_quoted(tmp_path, option):
+    with pytest.raises(LimenError, match="'wrong'"):
+        read_table(save(tmp_path, CSV), **{option: "wrong"})
