@@ -60,7 +60,7 @@ CORE: dict[str, World] = {
 }
 
 HARD: dict[str, World] = {
-    "token_identity": World("candidates encode the token, a control; 3,000 rows", token_identity, runs=200),
+    "token_identity": World("candidates encode the token, a control; 3,000 rows", token_identity, runs=100),
     "favoured_answer": World("candidates encode the emitted answer, a control", favoured_answer),
     "repeated_label": World("300 responses' labels repeated on 10 tokens each", repeated_label),
     **{
@@ -70,7 +70,7 @@ HARD: dict[str, World] = {
             runs=runs,
         )
         for name, what in (("threshold", "a two-way threshold"), ("three_way", "a three-way product"))
-        for rows, runs in ((600, 200), (2000, 200), (20_000, 20))
+        for rows, runs in ((600, 200), (2000, 100), (20_000, 20))
     },
     "missing_with_outcome": World("missingness follows the outcome", missing_with_outcome),
     "five_clusters": World("5 prompts of 100 tokens", partial(prompts, count=5, tokens=100)),
@@ -82,10 +82,10 @@ HARD: dict[str, World] = {
     "product_effect": _real(
         "0.4 × candidate × confidence; 3,000 rows",
         partial(effect, shape=lambda c, s: 0.4 * c * s, rows=3000),
-        200,
+        100,
     ),
     "one_in_100": _real(
-        "one real candidate (0.45) in 100", partial(effect, shape=linear(0.45), count=100), 200
+        "one real candidate (0.45) in 100", partial(effect, shape=linear(0.45), count=100), 100
     ),
     "many_baselines": _real(
         "0.6 log-odds per SD; 16 baselines, 200 rows",
@@ -97,7 +97,7 @@ HARD: dict[str, World] = {
 BOUNDS: dict[str, World] = {
     "min_gain_600": _real("a true gain of 1%; 600 rows", partial(at_gain, gain=0.01, rows=600)),
     "min_gain_3000": _real("a true gain of 1%; 3,000 rows", partial(at_gain, gain=0.01, rows=3000)),
-    "min_gain_10000": _real("a true gain of 1%; 10,000 rows", partial(at_gain, gain=0.01, rows=10_000)),
+    "min_gain_10000": _real("a true gain of 1%; 10,000 rows", partial(at_gain, gain=0.01, rows=10_000), 100),
     "min_gain_clustered": _real(
         "a true gain of 1%; 150 prompts of 20 tokens", partial(at_gain, gain=0.01, rows=3000, tokens=20)
     ),

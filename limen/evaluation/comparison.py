@@ -174,7 +174,7 @@ class Analysis:
         scores, curves = paired_scores(
             outcome, predictions[BASELINE], predictions[FULL], self.table.binary, self.bootstrap
         )
-        if scores["auroc" if self.table.binary else "r2"]["full"] > 0.999:
+        if scores["auroc" if self.table.binary else "r2"]["full"] > 0.99:
             self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
         return scores, curves
 
