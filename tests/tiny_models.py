@@ -21,6 +21,13 @@ ARCHITECTURES = {
     "gpt2": _GPT2,
     "gpt_neox": _DENSE,
     "llama": _GROUPED,
+    "bamba": {
+        **_GROUPED,
+        "attn_layer_indices": [1, 3],
+        "mamba_n_heads": 8,
+        "mamba_d_state": 4,
+        "mamba_chunk_size": 8,
+    },
     "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},
     "cohere": _GROUPED,
     "falcon": {**_SIZES, "max_position_embeddings": _CONTEXT},

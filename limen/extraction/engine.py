@@ -16,6 +16,7 @@ from limen.extraction.network import Network
 from limen.extraction.options import Limits
 from limen.extraction.packed import PackedBatch, longest_packable
 from limen.extraction.padded import PaddedBatch
+from limen.extraction.probes import cache_is_exact, check_readable
 from limen.extraction.recorder import Recorder
 from limen.extraction.sampling import sample_tokens
 from limen.extraction.tokens import TextCodec
@@ -44,7 +45,8 @@ def run_jobs(
     budget = limits.token_budget or (_CPU_TOKEN_BUDGET if on_cpu else _DEVICE_TOKEN_BUDGET)
     packable, batchable = longest_packable(network), network.longest_batchable
     if not packable:
-        network.check_causal()
+        check_readable(network)
+        network.trusts_cache = jobs[0].decoding is not None and cache_is_exact(network)
     most = min(limits.batch_size or budget, budget)
     groups: list[tuple[type[Batch], int, list[Job]]] = [
         (PackedBatch, most, [job for job in jobs if job.most_tokens <= packable]),

@@ -71,6 +71,7 @@ def identify(name: str, config: Config, revision: str, tokenizer_revision: str) 
     decoder = _decoder_config(config)
     own_depth = ("num_decoder_layers", "decoder_layers") if config.get("is_encoder_decoder") else ()
     layers, width = _first(decoder, *own_depth, *_LAYER_KEYS), _first(decoder, *_WIDTH_KEYS)
+    layers = layers or len(decoder.get("layer_types") or decoder.get("layers_block_type") or ())
     if not layers or not width:
         raise ModelError(f"{name} is unsupported: its config gives no depth and width. {_SUPPORTED}")
     return ModelIdentity(name, revision, tokenizer_revision, config["model_type"], layers, width)

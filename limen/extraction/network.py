@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
@@ -38,7 +37,10 @@ class Network:
         # With device_map, offloaded weights wait on the meta device.
         devices = (parameter.device for parameter in model.parameters() if not parameter.is_meta)
         self.device = next(devices, torch.device("cpu"))
-        self.cache_argument = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        arguments = signature(model.forward).parameters
+        self.cache_argument = "cache" if "cache" in arguments else "past_key_values"
+        self.takes_positions = "position_ids" in arguments
+        self.trusts_cache = True  # until a trial shows otherwise
         self._trunk, self._blocks = self._find_blocks()
         self._kernels = cpu_kernels(model)
         self._output_class: Any = None
@@ -48,17 +50,6 @@ class Network:
         """Beyond this length LongRoPE changes its frequencies for the whole batch."""
         rope = getattr(self.model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
         return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
-
-    @torch.no_grad()
-    def check_causal(self) -> None:
-        """Refuse a model whose states depend on later tokens: each row would have seen its answer."""
-        if self.has_encoder:
-            return
-        tokens = self.tensor([[5, 6, 7, 8], [5, 6, 9, 10]])
-        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "use_cache": False}
-        first, second = self.read(np.array([1, 5]), **inputs).points[:, -2]
-        if (first - second).norm() > max(1e-4, 4 * torch.finfo(self.dtype).eps) * first.norm():
-            raise self._unsupported("it reads in both directions, so it predicts no next token")
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
@@ -83,7 +74,7 @@ class Network:
             nonlocal layer
             states = states[0] if isinstance(states, tuple | list) else states
             if layer > len(self._blocks) or getattr(states, "shape", None) != shape:
-                raise self._unsupported("its blocks do not pass one residual stream along, once each")
+                raise self.unsupported("its blocks do not pass one residual stream along, once each")
             points[:, layer] = pick(states)
             layer += 1
 
@@ -101,7 +92,7 @@ class Network:
             hooks.enter_context(self._trunk.register_forward_hook(after_trunk))
             self.model(**inputs, return_dict=True)
         if layer != len(self._blocks) + 1 or not outputs or not hasattr(outputs[0], "last_hidden_state"):
-            raise self._unsupported("its forward pass does not run its blocks in order and then a head")
+            raise self.unsupported("its forward pass does not run its blocks in order and then a head")
         output = outputs.pop()
         self._output_class = type(output)
         final = pick(output.last_hidden_state)
@@ -134,8 +125,8 @@ class Network:
             if "vision" not in name and "audio" not in name
         ]
         if not candidates:
-            raise self._unsupported(f"it has no list of {self.identity.layers} blocks")
+            raise self.unsupported(f"it has no list of {self.identity.layers} blocks")
         return max(candidates, key=lambda pair: sum(weight.numel() for weight in pair[1].parameters()))
 
-    def _unsupported(self, reason: str) -> ModelError:
+    def unsupported(self, reason: str) -> ModelError:
         return ModelError(f"{self.identity.name} is unsupported: {reason}. Choose another architecture.")

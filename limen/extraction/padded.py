@@ -23,7 +23,7 @@ class PaddedBatch:
         self._network = network
         self._generating = jobs[0].decoding is not None
         # Options of one token each have the same input, which is then run once.
-        inputs = [(job.encoder_tokens, job.tokens, job.index if self._generating else 0) for job in jobs]
+        inputs = [(job.encoder_tokens, job.tokens, n * self._generating) for n, job in enumerate(jobs)]
         distinct, self._lines = _distinct(inputs)
         self._tokens, _ = self._pad([tokens for _, tokens, _ in distinct])
         self._active = np.arange(len(distinct))
@@ -75,7 +75,7 @@ class PaddedBatch:
 
     def _run(self, tokens: Tensor, chosen: Array) -> Reading:
         network = self._network
-        inputs: dict[str, Any] = {"use_cache": self._generating}
+        inputs: dict[str, Any] = {"use_cache": self._generating and network.trusts_cache}
         if self._cache is not None:
             inputs[network.cache_argument] = self._cache
         if network.has_encoder:
@@ -86,9 +86,11 @@ class PaddedBatch:
             inputs["input_ids"] = tokens
             if self._cache is None:  # stated, so that no model guesses a mask from the pad token
                 inputs["attention_mask"] = torch.ones_like(tokens)
+            elif network.takes_positions:  # some models would count from zero again
+                inputs["position_ids"] = torch.full_like(tokens, self._tokens.shape[1] - 1)
         reading = network.read(chosen, **inputs)
         # A model that keeps its state some other way reads the whole sequence again at each step.
-        self._cache = reading.cache if isinstance(reading.cache, Cache) else None
+        self._cache = reading.cache if inputs["use_cache"] and isinstance(reading.cache, Cache) else None
         return reading
 
     def _pad(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:

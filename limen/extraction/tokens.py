@@ -26,6 +26,7 @@ class TextCodec:
         sizes = (getattr(decoder, key, None) for key in _CONTEXT_KEYS)
         declared = tokenizer.model_max_length if self._has_encoder else _NO_LIMIT
         self._context = int(next((size for size in sizes if isinstance(size, int) and size > 0), declared))
+        self._interned: dict[int, int] = {}  # a waiting token then costs a pointer, not an object
         self._opening, self._closing = self._added_tokens()
         starts = (getattr(config, "decoder_start_token_id", None), getattr(decoder, "bos_token_id", None))
         self._decoder_start = next((token for token in starts if token is not None), tokenizer.pad_token_id)
@@ -179,7 +180,8 @@ class TextCodec:
         return full[: starts[0]], full[starts[0] + len(bare) :]
 
     def _encode(self, text: str) -> Tokens:
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return tuple(map(self._interned.setdefault, tokens, tokens))
 
     def _decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)

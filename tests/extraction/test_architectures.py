@@ -1,7 +1,9 @@
 """Every architecture, batched and with shared prefixes, against the plain reference."""
 
 import pytest
+from transformers import DynamicCache
 
+from limen.errors import ModelError
 from limen.extraction import Extractor, resolve_model
 from limen.extraction.packed import PACKABLE_TYPES
 from limen.records import Decoding, Request
@@ -26,7 +28,7 @@ def test_every_packed_architecture_is_tested():
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_scoring_and_generation_match_the_reference(architecture, tmp_path):
+def test_scoring_and_generation_match_the_reference(architecture, tmp_path, caplog):
     model, tokenizer = tiny_model(architecture)
     prompts = [tokenizer.encode(prompt) for prompt in PROMPTS]
     # Ends one response early, so that a finished row leaves the batch while others go on.
@@ -45,6 +47,7 @@ def test_scoring_and_generation_match_the_reference(architecture, tmp_path):
     ]
     requests = [*map(Request, PROMPTS), *(Request(*pair) for pair in pairs)]
     result = Extractor(model, tokenizer=tokenizer).run(requests, Decoding(max_new_tokens=4))
+    assert "whole sequence again" not in caplog.text
 
     for index, prompt in enumerate(prompts):
         response = reference.greedy(model, prompt, 4, end)
@@ -53,3 +56,25 @@ def test_scoring_and_generation_match_the_reference(architecture, tmp_path):
     for index, (prompt, response) in enumerate(pairs, start=len(PROMPTS)):
         tokens = tokenizer.encode(response, add_special_tokens=False)
         reference.assert_matches(result, index, model, tokenizer.encode(prompt), tokens)
+
+
+@pytest.mark.parametrize("fault", ["wrong", "crashes"])
+def test_a_cache_that_is_not_exact_goes_unused(fault, monkeypatch, caplog):
+    model, tokenizer = tiny_model("bloom")
+    reorder = DynamicCache.reorder_cache
+
+    def faulty(cache, kept):
+        reorder(cache, kept * 0 if fault == "wrong" else kept + 99)
+
+    monkeypatch.setattr(DynamicCache, "reorder_cache", faulty)
+    result = Extractor(model, tokenizer=tokenizer).run([Request("abc")], Decoding(max_new_tokens=4))
+    assert "whole sequence again" in caplog.text
+    prompt = tokenizer.encode("abc")
+    reference.assert_matches(result, 0, model, prompt, reference.greedy(model, prompt, 4, 0))
+
+
+def test_blocks_that_run_twice_are_unsupported():
+    model, tokenizer = tiny_model("bloom")
+    model.transformer.h[1] = model.transformer.h[2]
+    with pytest.raises(ModelError, match=r"unsupported: .*once each"):
+        Extractor(model, tokenizer=tokenizer).run([Request("abc", "d")])

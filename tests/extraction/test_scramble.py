@@ -77,7 +77,7 @@ def test_an_encoder_and_its_decoder_are_shuffled_apart(passes):
     read = []
     model.encoder.embed_tokens.register_forward_hook(lambda _, ids, __: read.append(ids[0][0].tolist()))
     shuffled = extractor(pair).run([REQUEST], scramble=0)
-    prompt, encoder, decoder = tokenizer.encode(REQUEST.prompt), read[0], passes[-1][0].tolist()
+    prompt, encoder, decoder = tokenizer.encode(REQUEST.prompt), read[-1], passes[-1][0].tolist()
     assert (encoder[:4], encoder[-1], sorted(encoder)) == (prompt[:4], prompt[-1], sorted(prompt))
     assert encoder != prompt
     assert decoder[0] == model.config.decoder_start_token_id

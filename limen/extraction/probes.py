@@ -1,0 +1,60 @@
+"""A few tokens' trial of an architecture that the prefix tree does not cover, before it is trusted."""
+
+import logging
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from limen.extraction.jobs import Job, Tokens
+from limen.extraction.network import Network
+from limen.extraction.padded import PaddedBatch
+from limen.records import Decoding
+
+logger = logging.getLogger("limen.extraction")
+_FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
+
+
+@torch.no_grad()
+def check_readable(network: Network) -> None:
+    """Refuse a model that cannot be split into trunk and head, or whose rows would see their answers."""
+    try:
+        batch = PaddedBatch(network, [_job(network, (5, 6, 7, 8)), _job(network, (5, 6, 9, 10))])
+        ((_, _, reading),) = batch.read([[1], [1]])
+        network.logits(reading.final)
+    except torch.OutOfMemoryError:
+        raise
+    except _FAILURES as error:
+        raise network.unsupported(f"a trial of four tokens failed with {error!r}") from error
+    if _differ(network, *reading.points):
+        raise network.unsupported("it reads in both directions, so it predicts no next token")
+
+
+@torch.no_grad()
+def cache_is_exact(network: Network) -> bool:
+    """Whether generating with the model's own cache, while a sequence leaves, equals reading afresh."""
+    ((_, _, afresh),) = PaddedBatch(network, [_job(network, (8, 9, 10, 11, 12))]).read([[4]])
+    try:
+        batch = PaddedBatch(
+            network, [_job(network, tokens, Decoding()) for tokens in ((5, 6, 7), (8, 9, 10))]
+        )
+        list(batch.read([[2], [2]]))
+        batch.extend(np.array([0, 1]), np.array([5, 11]))
+        exact = not _differ(network, afresh.points, batch.extend(np.array([1]), np.array([12])).points)
+    except _FAILURES:
+        exact = False
+    if not exact:
+        logger.warning(
+            "%s gives other states with its cache than without, so each step reads the whole sequence again",
+            network.identity.name,
+        )
+    return exact
+
+
+def _job(network: Network, tokens: Tokens, decoding: Decoding | None = None) -> Job:
+    return Job(0, "", tokens, (5, 6) if network.has_encoder else (), len(tokens), 0, decoding)
+
+
+def _differ(network: Network, first: Tensor, second: Tensor) -> bool:
+    tolerance = max(2e-4, 4 * torch.finfo(network.dtype).eps)
+    return bool((first - second).norm() > tolerance * first.norm())
