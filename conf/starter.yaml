@@ -5,8 +5,8 @@ question: Do trajectory metrics predict right answers beyond the model's own con
 models: [distilgpt2]
 
 families:
-  - facts
-  - word_forms
+  - lookup
+  - agreement
   # Your own data, with the path taken from this file's folder:
   # - {path: questions.csv, prompt: "Q: {question}\nA:", answer: answer, shots: 4}
 

@@ -1,5 +1,5 @@
 # Checks an installation on distilgpt2, in under a minute
 question: Do trajectory metrics tell right answers from wrong ones better than the model's own confidence does?
 models: [distilgpt2]
-families: [facts, word_forms]
+families: [lookup, agreement]
 evaluation: quick

@@ -14,7 +14,7 @@ Level = Literal["token", "response"]
 IDENTITY_CONTROLS = ("input_token", "input_token_frequency", "emitted_answer")
 _RESERVED = {
     *("model", "table", "seed", "item", "cluster", "confirmation", "correct", "label", "default"),
-    *("family", "template", "response_length", "prompt_length", "position"),
+    *("family", "template", "subtask", "response_length", "prompt_length", "position"),
     *("speed_by_layer", "angle_by_layer", "probe_state"),
     *IDENTITY_CONTROLS,
 }
@@ -22,6 +22,11 @@ _RESERVED = {
 
 def level_of(kind: Kind) -> Level:
     return "token" if kind == "text" else "response"
+
+
+def subtask_columns(family: Family) -> list[str]:
+    """A built-in family's columns say which kind of question an item is; a user's can mean anything."""
+    return list(family.items[0].columns) if "builtin" in family.source else []
 
 
 def baseline_summaries(name: str, settings: FeatureSettings) -> tuple[str, ...]:
@@ -47,6 +52,8 @@ class Catalogue:
         self.controls = ["response_length", "prompt_length", "family", "input_token"]
         if any(item.template for family in families for item in family.items):
             self.controls.append("template")
+        if any(subtask_columns(family) for family in families):
+            self.controls.append("subtask")
         if self.level == "token":
             self.controls += ["position", "input_token_frequency"]
         if kind == "choice" or (kind == "generate" and any(family.closed for family in families)):

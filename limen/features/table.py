@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.features.columns import baseline_summaries, level_of
+from limen.features.columns import baseline_summaries, level_of, subtask_columns
 from limen.features.outcomes import Graded, grade
 from limen.features.sets import MetricSet, in_chunks
 from limen.features.settings import FeatureSettings
@@ -110,9 +110,13 @@ def _descriptive_columns(
     items = [family.items[index] for index in layout.item]
     responses = graded.responses[layout.item]
     rows = layout.rows if layout.by_token else run.offsets[responses]
+    subtasks = subtask_columns(family)
     columns: dict[str, Any] = {
         "family": family.name,
         "template": [f"{family.name} {item.template + 1}" for item in items],
+        "subtask": [
+            " ".join([family.name, *(str(item.columns[name]) for name in subtasks)]) for item in items
+        ],
         "item": [item.id for item in items],
         "cluster": [item.cluster for item in items],
         "response_length": run.lengths[responses].astype(float),

@@ -60,6 +60,8 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     hydra_config = content.pop("hydra", None) or {}
     choices, declared = _take_declarations(content, hydra_config, path)
     parsed = parse_overrides([*declared, *overrides])
+    if len({text for text in parsed.hydra if key_of(text) == "hydra/launcher"}) > 1:
+        hydra_config.pop("launcher", None)  # the file's settings are for the launcher that was replaced
     fixed = (
         _locations(content, path.parent)
         | _locations(dict(parsed.verbatim), Path.cwd())

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from limen.errors import LimenError
+from limen.errors import LimenError, StorageError
 from limen.progress import progress_bar
 from limen.storage import to_json, write_atomically
 from limen.study.cells import Job
@@ -21,11 +21,16 @@ from limen.study.hydra_app import as_text, hydra_app
 class Failure:
     message: str
     user_can_fix: bool
+    is_storage: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         known = isinstance(error, LimenError)
-        return cls(str(error) if known else f"{type(error).__name__}: {error}", known)
+        return cls(
+            str(error) if known else f"{type(error).__name__}: {error}",
+            known,
+            isinstance(error, StorageError),
+        )
 
 
 def run_jobs(jobs: Sequence[Job], sweep: Sweep, folder: Path) -> dict[Job, Failure]:
@@ -47,6 +52,10 @@ def run_jobs(jobs: Sequence[Job], sweep: Sweep, folder: Path) -> dict[Job, Failu
             failures[job] = crash or Failure("The worker ended without a result.", user_can_fix=False)
         elif recorded := json.loads(outcome.read_bytes()):
             failures[job] = Failure(**recorded)
+        # A full disk is no fault of the cell. Leaving no results lets the same command resume in place.
+        if job in failures and failures[job].is_storage:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise StorageError(failures[job].message)
     if failures:
         for spent in [*folder.glob("*.json"), *folder.rglob("*.pkl")]:
             spent.unlink()

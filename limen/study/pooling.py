@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.errors import StorageError
 from limen.features.identity import with_identity_controls
 from limen.features.table import CellTable, cell_table
 from limen.progress import progress_bar
@@ -54,6 +55,8 @@ def _build(cell: Cell, table: Table, failure: Failure | None) -> tuple[CellTable
         try:
             run, *scrambled = cell.job.read()
             built = cell_table(cell.family, run, scrambled, table.sets, table.settings)
+        except StorageError:
+            raise
         except Exception as error:
             failure = Failure.of(error)
         else:

@@ -123,3 +123,9 @@ def test_paths_resolve_from_where_they_were_written(load, tmp_path):
 def test_mistakes_name_their_cause(load, text, overrides, message):
     with pytest.raises(LimenError, match=message):
         load(text, *overrides, needs_flag=True)
+
+
+def test_a_study_written_for_a_cluster_runs_under_another_launcher(load):
+    text = BASE + "defaults: [{override hydra/launcher: submitit_slurm}]\nhydra: {launcher: {partition: gpu}}"
+    assert load(text).launcher.config == {"launcher": {"partition": "gpu"}}
+    assert load(text, "hydra/launcher=basic").launcher.config == {}

@@ -101,7 +101,8 @@ def test_a_run_that_could_not_write_resumes(study, undisturbed, tmp_path):
 
     output = finish(start(study, tmp_path, preexec_fn=cap_file_size), code=2)
     assert "Could not write" in output and not list(tmp_path.rglob("*.partial"))
-    assert key_numbers(resume(study, tmp_path).results) == undisturbed
+    resume(study, tmp_path)
+    assert key_numbers(read_results(tmp_path / "out")) == undisturbed
 
 
 def test_two_runs_share_a_cache_and_an_output_folder(study, undisturbed, tmp_path):

@@ -24,10 +24,8 @@ def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folde
     assert len(loads(caplog)) == 2
     results = read_results(tmp_path / "out")
     assert (results["format_version"], results["status"], len(results["comparisons"])) == (1, "complete", 4)
-    assert all(
-        {"response_length", "template"} & set(each["controls"]) or each["notes"]
-        for each in results["comparisons"]
-    )
+    labelled = [each for each in results["comparisons"] if each["outcome"] == "label"]
+    assert len(labelled) == 2 and all("response_length" in each["controls"] for each in labelled)
     assert str(tmp_path) not in (tmp_path / "out/results.json").read_text()
     features = pd.read_parquet(tmp_path / "out/features.parquet")
     assert len(features) == 4 * 120 and not features.duplicated(["model", "family", "item"]).any()
@@ -208,3 +206,9 @@ def test_plan_counts_the_cache_and_warns_of_an_unreachable_alpha(tmp_path, model
     limen.run_study(study)
     rows = [text.splitlines()[3].split()[3:6] for text in (before.out, limen_cli("plan", study).out)]
     assert rows == [["120", "240", "0"], ["120", "240", "240"]]
+
+
+def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_folders):
+    family = {"builtin": "facts", "limit": 90, "shots": 0, "max_new_tokens": 2, "grader": QUESTIONS["grader"]}
+    [result] = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family])).comparisons
+    assert {"template", "subtask", "prompt_length"} <= set(result["controls"])

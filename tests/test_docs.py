@@ -1,0 +1,62 @@
+"""The manual's commands and examples, run as written on a real model."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import read_results
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.hub
+def test_the_tutorial(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(blocks(ROOT / "docs/tutorial.md", "sh"))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    explored, confirmed = (read_results(tmp_path / "my-study" / name) for name in ("explore", "confirm"))
+    assert [each["registration"]["status"] for each in (explored, confirmed)] == [
+        "exploratory",
+        "confirmatory",
+    ]
+    assert confirmed["comparisons"][0]["candidates"] == ["late_share_mean"]
+    assert (tmp_path / "my-study/table-report/report.html").is_file()
+
+
+@pytest.mark.hub
+def test_the_readmes_example():
+    [example] = blocks(ROOT / "README.md", "python")
+    names = {}
+    exec(example, names)
+    assert names["result"].n_rows == 200 and 0 < names["rows"].correct.mean() < 1
+
+
+@pytest.mark.hub
+def test_the_starter_study_runs_as_it_is(tmp_path, limen_cli):
+    assert limen_cli("init", tmp_path).code == 0
+    assert limen_cli("run", tmp_path / "study.yaml", f"output_dir={tmp_path}/out").code == 0
+    assert 0.55 < read_results(tmp_path / "out")["comparisons"][0]["scores"]["auroc"]["baseline"] < 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
