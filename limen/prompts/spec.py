@@ -22,6 +22,7 @@ from limen.errors import suggest
 from limen.prompts.builtin.recipes import RECIPES
 from limen.prompts.templates import Template
 from limen.records import Kind
+from limen.spec import Spec
 from limen.tables import Format
 from limen.tables.values import to_text
 
@@ -50,11 +51,7 @@ Values = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(to_text(v
 Prompts = Annotated[tuple[Annotated[str, AfterValidator(_parses)], ...], BeforeValidator(_listed)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
-
-
-class FileSpec(_Strict):
+class FileSpec(Spec):
     """Where a table is, and how to read it."""
 
     path: Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, PurePath) else v)] | None = None
@@ -103,7 +100,7 @@ class TemplateFile(FileSpec):
         return self
 
 
-class DatasetSpec(_Strict):
+class DatasetSpec(Spec):
     """A Hugging Face data set."""
 
     id: Text
@@ -112,7 +109,7 @@ class DatasetSpec(_Strict):
     revision: str | None = None
 
 
-class GraderSpec(_Strict):
+class GraderSpec(Spec):
     method: Literal["exact", "prefix", "contains", "numeric", "regex"] = "exact"
     pattern: Pattern | None = None  # grade only the part of the response that this finds
     tolerance: float = Field(default=0.0, ge=0, allow_inf_nan=False)
@@ -126,7 +123,7 @@ class CustomGrader(BaseModel):
     target: Text = Field(alias="_target_")
 
 
-class PassageSpec(_Strict):
+class PassageSpec(Spec):
     max_characters: int = Field(default=600, ge=20)
     min_characters: NonNegativeInt = 20
     split: Literal["paragraph", "line"] = "paragraph"

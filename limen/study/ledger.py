@@ -1,19 +1,20 @@
 """The record of every opening of a confirmation split."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from limen.errors import StorageError
+from limen.records import Family
 from limen.storage import check_version, digest, write_atomically
 from limen.study.compose import Sweep
 from limen.study.provenance import now
-from limen.study.split import cluster_hash
 
 LEDGER_VERSION = 1
+Fingerprints = dict[str, set[str]]  # by cluster
 
 
 def ledger_path(sweep: Sweep) -> Path:
@@ -41,22 +42,38 @@ def read_ledger(path: Path) -> list[dict[str, Any]]:
     return entries
 
 
+def fingerprints(families: Iterable[Family], clusters: Collection[str]) -> Fingerprints:
+    """What identifies these clusters' items in another study.
+
+    A cluster's name alone would not: unrelated data sets both number their rows from 1. An item is known
+    by its cluster and answer, which survives new wording, and by its text, which survives new clusters.
+    """
+    found: Fingerprints = {}
+    for family in families:
+        for item in (item for item in family.items if item.cluster in clusters):
+            scored = [text.strip() for text in (item.response or "", *item.choices)]
+            answer = None if family.kind == "text" else [*scored, item.answers]
+            marks = digest([item.cluster, answer]), digest([item.prompt[item.fixed_prefix :], *scored])
+            found.setdefault(item.cluster, set()).update(mark[:12] for mark in marks)
+    return found
+
+
 def earlier_looks(
-    entries: list[dict[str, Any]], plan_digest: str, clusters: Iterable[str]
+    entries: list[dict[str, Any]], plan_digest: str, items: Fingerprints
 ) -> list[dict[str, Any]]:
-    """Other plans that opened some of these clusters before this plan first did."""
-    hashes = set(map(cluster_hash, clusters))
+    """Other plans that opened some of these items before this plan first did."""
     looks: dict[str, dict[str, Any]] = {}
     for entry in entries:
         if entry["plan_digest"] == plan_digest:
             break
-        if shared := hashes.intersection(entry["clusters"]):
+        seen = set(entry["items"])
+        if shared := sum(not marks.isdisjoint(seen) for marks in items.values()):
             look = {key: entry[key] for key in ("study", "opened_at", "plan_digest")}
-            looks.setdefault(entry["plan_digest"], look | {"shared_clusters": len(shared)})
+            looks.setdefault(entry["plan_digest"], look | {"shared_clusters": shared})
     return list(looks.values())
 
 
-def record_opening(path: Path, study: str, plan_digest: str, clusters: Iterable[str]) -> list[dict[str, Any]]:
+def record_opening(path: Path, study: str, plan_digest: str, items: Fingerprints) -> list[dict[str, Any]]:
     """Append an entry, and return the ledger with it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +85,7 @@ def record_opening(path: Path, study: str, plan_digest: str, clusters: Iterable[
                 "study": study,
                 "plan_digest": plan_digest,
                 "follows": entries[-1]["digest"] if entries else None,
-                "clusters": sorted(map(cluster_hash, clusters)),
+                "items": sorted(set().union(*items.values())),
             }
             entries.append(entry | {"digest": digest(entry)})
             write_atomically(

@@ -9,7 +9,14 @@ from limen.features.outcomes import requests_for
 from limen.storage import digest
 from limen.study.compose import Sweep
 from limen.study.freeze import deviations, freeze, locked_models
-from limen.study.ledger import earlier_looks, ledger_path, read_ledger, record_opening
+from limen.study.ledger import (
+    Fingerprints,
+    earlier_looks,
+    fingerprints,
+    ledger_path,
+    read_ledger,
+    record_opening,
+)
 from limen.study.lock import describe_deviations, lock_path, new_lock, read_lock, write_lock
 from limen.study.materials import Materials, gather
 from limen.study.plan import Plan, make_plan
@@ -59,7 +66,7 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[st
             "Add --replace to register this one. The old lock is kept, and the new one names it."
         )
     plan = make_plan(prepared.materials, open_confirmation=True)
-    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), plan.confirmation)
+    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), _opened(plan, 0))
     lock = new_lock(
         sweep.settings.name,
         prepared.frozen,
@@ -93,13 +100,14 @@ def open_run(prepared: Prepared) -> dict[str, Any]:
             notes.append(f"Registered with LIMEN {lock['limen_version']}, and run with {__version__}.")
         if lock["replaces"]:
             notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
-        if opened := _reserved_in_run(prepared, lock):
-            entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened)
-            looks = earlier_looks(entries, plan_digest, opened)
-            openings = sum(entry["plan_digest"] == plan_digest for entry in entries)
-            reasons += map(_describe_look, looks)
-        else:
+        split = next(iter(lock["plan"]["variants"].values()))["confirmation"]
+        if not split:
             notes.append("No items were reserved, so the lock cannot show that these were unseen.")
+        opened = _opened(prepared.plan, split["fraction"] if split else 0)
+        entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened)
+        looks = earlier_looks(entries, plan_digest, opened)
+        openings = sum(entry["plan_digest"] == plan_digest for entry in entries)
+        reasons += map(_describe_look, looks)
     return {
         "status": "exploratory" if reasons else "confirmatory",
         "reasons": reasons,
@@ -114,17 +122,17 @@ def open_run(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _reserved_in_run(prepared: Prepared, lock: dict[str, Any]) -> frozenset[str]:
-    """Also by the lock's split: overriding `confirmation` must not open it off the record."""
-    split = next(iter(lock["plan"]["variants"].values()))["confirmation"]
-    families = [cell.family for cell in prepared.plan.cells]
-    return prepared.plan.confirmation | reserved_clusters(families, split["fraction"] if split else 0)
+def _opened(plan: Plan, registered_fraction: float) -> Fingerprints:
+    """The items tested on, and those that the lock reserved: no override opens them off the record."""
+    families = list({id(cell.family): cell.family for cell in plan.cells}.values())
+    tested = plan.confirmation or reserved_clusters(families, 1)
+    return fingerprints(families, tested | reserved_clusters(families, registered_fraction))
 
 
 def _describe_look(look: dict[str, Any]) -> str:
     return (
         f"This is a second look: another plan ({look['study']}, {look['plan_digest'][:12]}) opened "
-        f"{look['shared_clusters']:,} of these confirmation clusters on {look['opened_at'][:10]}."
+        f"{look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."
     )
 
 

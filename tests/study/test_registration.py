@@ -9,8 +9,12 @@ import yaml
 import limen
 from limen.records import Family, Item
 from limen.storage import digest
+from limen.study.compose import load_sweep
+from limen.study.registration import open_run, prepare
 from limen.study.split import merge_identical_prompts, reserved_clusters
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
+
+NUMBERED = STATEMENTS | {"cluster": "row"}
 
 
 @pytest.fixture
@@ -220,3 +224,24 @@ def test_identical_prompts_share_a_cluster_across_families():
     second = family("two", [("x", "shot\nsame", 5), ("x", "other"), ("y", "fourth")])
     merged = merge_identical_prompts([first, second])
     assert [item.cluster for each in merged for item in each.items] == ["a", "a", "c", "a", "a", "y"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_second_look"),
+    [
+        ({"families": [NUMBERED | {"prompt": "So:"}]}, True),
+        ({"families": [STATEMENTS]}, True),
+        ({"confirmation": None}, True),
+        ({"families": [NUMBERED | {"path": "unrelated.csv"}]}, False),
+    ],
+)
+def test_second_looks_follow_the_items_and_not_their_numbers(study, limen_cli, keys, is_second_look):
+    for seed, name in enumerate(["statements.csv", "unrelated.csv"]):
+        statements(200, seed).to_csv(study.with_name(name), index_label="row")
+    edit_study(study, families=[NUMBERED])
+    assert limen_cli("register", study).code == 0
+    open_run(prepare(load_sweep(study)))
+    other = shutil.copy(study, study.with_name("other.yaml"))
+    edit_study(other, **keys)
+    assert limen_cli("register", other).code == 0
+    assert open_run(prepare(load_sweep(other)))["second_look"] == is_second_look
