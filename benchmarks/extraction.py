@@ -34,7 +34,7 @@ from limen.extraction import cache_summary
 
 ROUNDS = 3
 PROMPTS = 64
-PROMPTS_ALONE = 12  # one at a time costs the same for each, so a sample is timed and scaled
+PROMPTS_ALONE = 8  # one at a time costs the same for each, so a sample is timed and scaled
 BATCH_SIZES = (16, 32, 64)
 PASSAGES, PASSAGE_WORDS = 14, 130  # about one default token budget
 Result = dict[str, Any]

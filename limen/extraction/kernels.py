@@ -14,12 +14,16 @@ from transformers.activations import NewGELUActivation
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _HEAD_TILE = 512  # tokens of the vocabulary, per thread
 _QUERY_BLOCK = 64
+_LARGEST_REUSED_BYTES = 31 * 2**20
 
 
 def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
     """Replacement forward functions, by module."""
     if model.dtype != torch.float32 or any(weight.device.type != "cpu" for weight in model.parameters()):
         return {}
+    # Once glibc has freed a block this large it keeps smaller ones for reuse. Until then it may hand each
+    # layer's activations back to the system and fault them in again, which costs up to a fifth of the time.
+    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
     kernels: dict[nn.Module, Callable[..., Any]] = {
         module: _gelu for module in model.modules() if type(module) is NewGELUActivation
     }
