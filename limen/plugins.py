@@ -36,7 +36,7 @@ def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable
     if not callable(found):
         raise ConfigError(f"_target_ {target!r} is a {type(found).__name__}. Name a function or a class.")
     try:
-        if inspect.isclass(found):
+        if isinstance(found, type):
             return found(**arguments)
         if arguments:
             inspect.signature(found).bind_partial(**arguments)

@@ -47,7 +47,7 @@ def load_custom_metric(spec: CustomMetric, model: ModelIdentity, folder: Path) -
 
     trial = _trial_paths(model)
     expected = one_by_one(trial)
-    compact = np.linalg.qr(trial.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    compact = trial @ np.linalg.qr(trial.swapaxes(1, 2)).Q
     needs_states = not _reproduces(one_by_one, compact, expected)
     return all_at_once if _reproduces(all_at_once, trial, expected) else one_by_one, needs_states
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 # From Okabe and Ito's colour-blind-safe palette.
 _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#7A828C"
-_SERIES = ({"color": _ORANGE, "linestyle": "--"}, {"color": _BLUE, "linestyle": "-"})
+_SERIES: Any = ({"color": _ORANGE, "linestyle": "--"}, {"color": _BLUE, "linestyle": "-"})
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "limen",

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from limen.report import appendix, figures, formats, sentences
+from limen.report import appendix, figures, sentences
 from limen.report.comparison import comparison_blocks
 from limen.report.document import Badges, Block, Bullets, Figure, Heading, Table, Text
 from limen.report.main_table import main_table, question_label
+from limen.study.lock import brief
 
 
 def report_blocks(results: dict[str, Any]) -> list[Block]:
@@ -65,16 +66,13 @@ def _forest(comparisons: list[dict[str, Any]]) -> Figure:
         thresholds=[100 * each["min_gain"] for each in comparisons],
         width=5.4,
     )
-    caption = "Gain over baselines and controls, with unadjusted 95% intervals. Right of zero is better."
+    caption = "Gain over baselines and controls, with unadjusted 95% intervals."
     return Figure("gains", caption, svg, wide=True)
 
 
 def _deviations(results: dict[str, Any]) -> list[Block]:
     rows = [
-        [
-            each["field"],
-            *(formats.MISSING if each[side] is None else each[side] for side in ("registered", "now")),
-        ]
+        [each["field"], brief(each["registered"]), brief(each["now"])]
         for each in results["registration"]["deviations"]
     ]
     return [Table(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []

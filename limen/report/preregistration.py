@@ -91,7 +91,7 @@ def _design(variant: dict[str, Any]) -> list[Block]:
         f"{describe_decoding(variant).replace('were', 'are').replace('was', 'is')}.",
         f"States: {features['location']}. Response summaries: {listing(features['summaries'])}. "
         f"A sequence's first token is {'included' if features['include_first_token'] else 'left out'}.",
-        f"Shuffled baselines: {features['layer_shuffles']} draws of layers, "
+        f"Shuffled baselines: {count(features['layer_shuffles'], 'draw')} of layers, "
         f"{features['token_row_shuffles']} of "
         f"token rows and {features['token_input_shuffles']} of token input.",
         f"{evaluation['folds']} folds, {count(evaluation['repeats'], 'repeat')}, "
@@ -133,7 +133,8 @@ def _rules(lock: dict[str, Any]) -> list[Block]:
         "inconclusive: none of these.",
     ]
     opening = (
-        f"P-values are adjusted over all {lock['comparisons']} planned comparisons, primary and secondary, "
+        f"P-values are adjusted over the {count(lock['comparisons'], 'planned comparison')}, primary "
+        "and secondary, "
         "any that fail included. Rows that lack a baseline or control are left out and counted. "
         "The verdict is the first that holds:"
     )

@@ -23,7 +23,7 @@ def headline(results: dict[str, Any]) -> str:
     if not comparisons:
         return "No comparison could be evaluated, so there is no verdict."
     if len(comparisons) == 1:
-        return verdict(comparisons[0])
+        return "One comparison was evaluated. " * bool(results.get("not_evaluated")) + verdict(comparisons[0])
     verdicts = Counter(each["verdict"] for each in comparisons)
     total = len(comparisons)
     if len(verdicts) == 1:
@@ -45,13 +45,14 @@ def headline(results: dict[str, Any]) -> str:
 
 def verdict(comparison: dict[str, Any]) -> str:
     subject = "metrics" if "claim" in comparison else "candidates"
-    change = comparison["relative_gain"]
+    change, (low, high) = comparison["relative_gain"], comparison["relative_interval"]
+    doubt = f"95% upper bound on the gain: {number(comparison['upper_bound'], '.2%')}"
+    if comparison["verdict"] == "useful":
+        doubt = f"95% interval: {number(low, '.2%')} to {number(high, '.2%')}"
     sentence = (
         f"The {subject} {_MEANINGS[comparison['verdict']]}. Held-out loss "
         f"{'falls' if change > 0 else 'rises'} by "
-        f"{abs(change):.2%}; the true gain is at most {number(comparison['upper_bound'], '.2%')} "
-        "(95% bound), "
-        f"and the smallest of interest is {100 * comparison['min_gain']:g}%."
+        f"{abs(change):.2%} ({doubt}); the smallest gain of interest is {100 * comparison['min_gain']:g}%."
     )
     if needed := comparison["clusters_needed"]:
         sentence += f" About {needed:,} clusters would settle it; this has {comparison['n_clusters']:,}."

@@ -76,7 +76,7 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     with hydra_errors(path.name):
         hydra_app(path.parent, {"hydra": hydra_config}).compose_config("limen", parsed.hydra, RunMode.RUN)
         for point in parsed.points:
-            config = _compose(content, choices, point, path.parent) | fixed
+            config: dict[str, Any] = _compose(content, choices, point, path.parent) | fixed
             validate_study(config, path.name)
             first = pooled.setdefault(variant_label(point, parsed.swept), config)
             for key in GRID_KEYS.values():
@@ -90,11 +90,12 @@ def _take_declarations(
     content: dict[str, Any], hydra_config: Any, path: Path
 ) -> tuple[dict[str, str], list[str]]:
     """Take out the file's choice of option for each group, and what else it declares as overrides."""
-    defaults = content.pop("defaults", None) or []
+    defaults: Any = content.pop("defaults", None) or []
     declared = {group: content.pop(group) for group in SECTION_GROUPS if isinstance(content.get(group), str)}
     try:
-        for entry in (entry for entry in defaults if entry != "_self_"):
-            declared |= {key.removeprefix("override ").lstrip("/"): value for key, value in entry.items()}
+        for entry in defaults:
+            for key, value in () if entry == "_self_" else entry.items():
+                declared[key.removeprefix("override ").lstrip("/")] = value
         choices = {group: str(declared.pop(group)) for group in SECTION_GROUPS if group in declared}
         declared |= hydra_config.get("sweeper", {}).pop("params", {})
     except (AttributeError, TypeError, ValueError) as error:

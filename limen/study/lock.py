@@ -1,5 +1,6 @@
 """The lock file that `limen register` writes beside a study."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,12 +46,16 @@ def read_lock(path: Path) -> dict[str, Any] | None:
     return lock
 
 
-def describe_deviations(deviations: Sequence[dict[str, Any]]) -> str:
-    def short(value: Any) -> str:
-        text = value if isinstance(value, str) else repr(value)
-        return text if len(text) <= 200 else f"{text[:200]}…"
+def brief(value: Any) -> str:
+    """One side of a deviation, short enough to read. results.json has it whole."""
+    if isinstance(value, dict):
+        return "(present)"
+    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else f"{text[:200]}…"
 
+
+def describe_deviations(deviations: Sequence[dict[str, Any]]) -> str:
     return "\n".join(
-        f"  {each['field']}: registered {short(each['registered'])}, now {short(each['now'])}"
+        f"  {each['field']}: registered {brief(each['registered'])}, now {brief(each['now'])}"
         for each in deviations
     )

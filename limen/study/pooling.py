@@ -74,7 +74,9 @@ def _build(cell: Cell, table: Table, failure: Failure | None) -> tuple[CellTable
                 "outcome_mean": outcome.mean(),
                 **built.counts,
             }
-    return None, record | {"status": "failed", "error": failure.message, "user_can_fix": failure.user_can_fix}
+    # Results get published, so a local model goes by its name and not by its path.
+    message = failure.message.replace(cell.model.source, cell.model.name)
+    return None, record | {"status": "failed", "error": message, "user_can_fix": failure.user_can_fix}
 
 
 def _tidy(features: pd.DataFrame) -> pd.DataFrame:
