@@ -23,5 +23,5 @@ hypotheses:
     alpha: 0.05
     min_gain: 0.01            # the smallest gain of interest, as a share of the baseline's loss
 
-# Keep half of the items unseen until `limen register study.yaml` has frozen the plan:
-# confirmation: {fraction: 0.5}
+# Half of the items stay unseen until `limen register study.yaml` has frozen the plan.
+confirmation: {fraction: 0.5}

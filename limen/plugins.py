@@ -1,9 +1,10 @@
 """Users' own metrics, graders and learners, named by Hydra's `_target_`."""
 
 import ast
+import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,19 +13,49 @@ from typing import Any
 from limen.errors import ConfigError
 from limen.storage import digest
 
+_imported: dict[str, tuple[Path, dict[Path, str]]] = {}  # by package: its folder and sources at the time
+_added_paths: set[str] = set()
+
 
 def locate(target: str, folder: Path | None = None) -> Any:
     from hydra.utils import get_object
 
-    if folder is not None and str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    sources = _sources(_code_beside(target, folder), folder) if folder else {}
+    if folder and sources:
+        _forget_other_versions(folder, sources)
     try:
-        return get_object(target)
+        found = get_object(target)
     except (ImportError, ValueError) as error:
         raise ConfigError(
             f"Could not import _target_ {target!r}: {error.__cause__ or error}. "
             "Write it as module.name, with the module beside the study file or installed."
         ) from error
+    package = target.partition(".")[0]
+    if folder and sources and not _lies_in(sys.modules[package], [folder]):
+        raise ConfigError(f"The module {package!r} beside the study has an installed namesake. Rename yours.")
+    return found
+
+
+def _forget_other_versions(folder: Path, sources: dict[Path, str]) -> None:
+    """In a notebook, Python would keep running a module after its file changed, or another study's."""
+    folders = {folder, *(home for home, _ in _imported.values())}
+    sys.path[:] = [entry for entry in sys.path if entry not in _added_paths]
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _added_paths.add(str(folder))
+    packages = {file.relative_to(folder).parts[0].removesuffix(".py") for file in sources}
+    for package in packages:
+        if _imported.get(package) != (folder, sources) and _lies_in(sys.modules.get(package), folders):
+            for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                del sys.modules[name]
+        _imported[package] = folder, sources
+    importlib.invalidate_caches()
+
+
+def _lies_in(module: Any, folders: Iterable[Path]) -> bool:
+    places = [*getattr(module, "__path__", []), getattr(module, "__file__", None)]
+    parents = {Path(place).parent.resolve() for place in places if place}
+    return any(folder.resolve() in parents for folder in folders)
 
 
 def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable[..., Any]:
@@ -49,13 +80,17 @@ def target_digest(spec: Mapping[str, Any], folder: Path) -> str:
     """Digest of the target's module and of the code beside the study that it imports."""
     target = spec["_target_"]
     home = getattr(inspect.getmodule(locate(target, folder)), "__file__", None) or ""
-    pending = _code_beside(target, folder) or [Path(home)] * home.endswith(".py")
+    sources = _sources(_code_beside(target, folder) or [Path(home)] * home.endswith(".py"), folder)
+    return digest(sorted((file.name, source) for file, source in sources.items()))
+
+
+def _sources(pending: list[Path], folder: Path) -> dict[Path, str]:
     sources: dict[Path, str] = {}
     while pending:
         if (file := pending.pop()) not in sources:
             sources[file] = file.read_text("utf-8-sig", "replace")
             pending += [each for name in _imports(sources[file]) for each in _code_beside(name, folder)]
-    return digest(sorted((file.name, source) for file, source in sources.items()))
+    return sources
 
 
 def _code_beside(module: str, folder: Path) -> list[Path]:

@@ -37,6 +37,7 @@ class Family:
     kind: Kind
     items: tuple[Item, ...]
     grade: Callable[[str, Item], float] | None = None  # generate: (response, item) -> outcome
+    read_answer: Callable[[str], str] | None = None  # generate: response -> the answer that it gives
     stop: tuple[str, ...] = ()
     max_new_tokens: int = 16
     chat: bool = False

@@ -39,6 +39,21 @@ def atomic_path(target: Path) -> Iterator[Path]:
         ) from error
 
 
+@contextmanager
+def exclusive(target: Path) -> Iterator[None]:
+    """Keep other processes out while `target` is read and written again."""
+    from filelock import FileLock
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name.lstrip('.')}.busy")):
+            yield
+    except OSError as error:
+        raise StorageError(
+            f"Could not update {target}: {error.strerror}. Make its folder writable."
+        ) from error
+
+
 def write_atomically(target: Path, content: str | bytes) -> None:
     with atomic_path(target) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -49,7 +49,8 @@ def write_study(folder, models, *, file="study.yaml", count=120, **keys):
 
 
 def edit_study(path, **keys):
-    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | keys))
+    study = yaml.safe_load(path.read_text()) | keys
+    path.write_text(yaml.safe_dump({key: value for key, value in study.items() if value is not None}))
 
 
 def read_results(folder):

@@ -45,6 +45,7 @@ class Catalogue:
         self.level = level_of(kind)
         self.outcome = "label" if kind in ("given", "pairs") else "correct"
         self._sets = [each for each in sets if not (self.level == "token" and each.on_mean_path)]
+        self.metric_sets = [each.name for each in self._sets]
         self._confidence = [*BASELINE_NAMES, *(CHOICE_BASELINES if kind == "choice" else ())]
         self._columns = {name: [name] for name in self._confidence}
         for name in BASELINE_NAMES:

@@ -37,8 +37,8 @@ def grade(family: Family, run: Trajectories) -> Graded:
         return Graded(every, {"label": np.array([item.label for item in family.items], dtype=float)})
     scores = [family.grade(text, item) for text, item in zip(run.texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
-    if family.closed:
-        columns["emitted_answer"] = [text.strip().casefold() for text in run.texts]
+    if family.closed and family.read_answer:
+        columns["emitted_answer"] = [family.read_answer(text) for text in run.texts]
     return Graded(every, columns)
 
 

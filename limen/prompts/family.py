@@ -8,7 +8,7 @@ from pathlib import Path
 from limen.errors import DataError, LimenWarning
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.examples import Example, read_examples
-from limen.prompts.graders import make_grader
+from limen.prompts.graders import make_answer_reader, make_grader
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
@@ -55,6 +55,7 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
         kind=spec.kind,
         items=items,
         grade=make_grader(spec.grader, folder) if spec.kind == "generate" else None,
+        read_answer=make_answer_reader(spec.grader, items) if spec.kind == "generate" else None,
         stop=_default_stop(spec, examples) if spec.stop is None else spec.stop,
         max_new_tokens=spec.max_new_tokens or Family.max_new_tokens,
         chat=spec.chat,

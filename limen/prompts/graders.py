@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from limen.errors import ConfigError
@@ -24,6 +25,25 @@ def make_grader(spec: GraderSpec | CustomGrader | None, folder: Path) -> Grader:
     if isinstance(spec, CustomGrader):
         return _UsersGrader(spec.target, load_target(spec.model_dump(by_alias=True), folder))
     return _BuiltinGrader(spec or GraderSpec())
+
+
+def make_answer_reader(spec: GraderSpec | CustomGrader | None, items: Sequence[Item]) -> Callable[[str], str]:
+    """Names which of a family's answers a response gives, whatever else it goes on to say."""
+    is_custom = isinstance(spec, CustomGrader)
+    grader = _BuiltinGrader(
+        spec if isinstance(spec, GraderSpec) else GraderSpec(method="prefix" if is_custom else "exact")
+    )
+    by_answer = {item.answers: item for item in items if item.answers}
+
+    @cache
+    def read(response: str) -> str:
+        if len(by_answer) > 1:
+            given = sorted({answers[0] for answers, item in by_answer.items() if grader(response, item)})
+            if given or not is_custom:
+                return " + ".join(given) or "(none)"
+        return next(iter(normalise(response)), "(none)")
+
+    return read
 
 
 def normalise(text: str) -> list[str]:

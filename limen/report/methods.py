@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from limen.report.formats import count, listing
-from limen.report.sentences import CORRECTIONS
+from limen.report.sentences import CORRECTIONS, standing
 
 _LOCATIONS = {
     "residual": "the residual stream before the final norm",
@@ -53,7 +53,7 @@ def methods_paragraph(results: dict[str, Any]) -> str:
         sentences.append(
             f"{count(len(missing), 'planned comparison')} could not be evaluated, and counted as p = 1."
         )
-    return " ".join([*sentences, f"The analysis was {results['registration']['status']}."])
+    return " ".join([*sentences, f"Standing: {standing(results)}"])
 
 
 def describe_decoding(variant: dict[str, Any]) -> str:

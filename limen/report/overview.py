@@ -53,6 +53,8 @@ def _badges(results: dict[str, Any]) -> Badges:
     ]
     registration = results.get("registration", {"status": "exploratory", "second_look": False})
     standing = registration["status"] + ", second look" * registration["second_look"]
+    if registration["status"] == "confirmatory" and not registration["reserved_clusters"]:
+        standing += ", no items reserved"
     return Badges([*pairs, ("Evidence", standing), ("Run", results["status"])])
 
 

@@ -87,10 +87,14 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
         gaps.append(f"The verdict must be useful; it is {verdict}.")
     elif not run.result["misfit"]:
         gaps.append("The misfit check must be run.")
+    if design.foreign_candidates:
+        gaps.append(
+            f"Every candidate must be a metric of the path, unlike {', '.join(design.foreign_candidates)}."
+        )
     if missing := run.uncontrolled(design.expected_baselines):
         gaps.append(f"The baselines must include {', '.join(missing)}.")
     if missing := run.uncontrolled(design.expected_identity):
-        gaps.append(f"Token and answer identity must be controlled: {', '.join(missing)}.")
+        gaps.append(f"The identity of tokens, answers and wordings must be controlled: {', '.join(missing)}.")
     needed = [control for number, control in enumerate(controls, 1) if number not in (6, 8)]
     return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
 

@@ -57,6 +57,7 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
         raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
     content = read_mapping(path)
     content.setdefault("name", re.sub(r"[^\w .+-]|^\W", "_", path.stem))
+    _check_sections(content, path)
     hydra_config = content.pop("hydra", None) or {}
     choices, declared = _take_declarations(content, hydra_config, path)
     parsed = parse_overrides([*declared, *overrides])
@@ -84,6 +85,22 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
                     first[key] += [entry for entry in config[key] if entry not in first[key]]
     variants = {label: validate_study(config, path.name) for label, config in pooled.items()}
     return Sweep(path, tuple(overrides), variants, Launcher(hydra_config, tuple(parsed.hydra)))
+
+
+def _check_sections(content: dict[str, Any], path: Path) -> None:
+    """Mistakes that Hydra would meet first, and explain in its own terms."""
+    if content.get("confirmation", True) is None:
+        raise ConfigError(
+            f"{path.name}: `confirmation` is empty. Write {{fraction: 0.5}}, or remove the key."
+        )
+    for group in SECTION_GROUPS:
+        if not isinstance(content.get(group, {}), dict | str):
+            options = ", ".join(group_options(group, path.parent))
+            raise ConfigError(f"{path.name}: `{group}` takes a mapping of its keys, or one of: {options}.")
+    if isinstance(hydra := content.get("hydra"), dict) and isinstance(name := hydra.get("launcher"), str):
+        raise ConfigError(
+            f"{path.name}: choose a launcher with `defaults: [{{override hydra/launcher: {name}}}]`."
+        )
 
 
 def _take_declarations(
@@ -132,8 +149,8 @@ def _compose(
             overrides.append(text)
         elif plural in GRID_KEYS.values():
             content[plural] = _select(plural, value_of(text), content.get(plural, []), folder)
-        elif key in SECTION_GROUPS and isinstance(option := value_of(text), str):
-            choices[key] = option
+        elif key in SECTION_GROUPS and not isinstance(value_of(text), dict):
+            option = choices[key] = str(value_of(text))
             # Hydra merges the file over its groups, which would silently undo this choice.
             if isinstance(section := content.get(key), dict):
                 chosen = read_mapping(_option_file(key, option, folder))
@@ -189,6 +206,8 @@ def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = (
     if plural == "models":
         is_option = entry in options and not (folder / entry).is_dir()
         return read_mapping(options[entry]) if is_option else {"id": entry}
+    if entry not in options and Path(entry).suffix:
+        raise ConfigError(f"To read {entry!r}, map its columns: {{path: {entry}, prompt: …, answer: …}}.")
     if entry not in options:
         raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
     return {"name": entry} | read_mapping(options[entry])

@@ -32,6 +32,8 @@ def freeze(materials: Materials) -> dict[str, Any]:
 
 def _freeze_variant(variant: Variant) -> dict[str, Any]:
     plan = variant.study.model_dump(mode="json", by_alias=True, exclude=set(RUNTIME_KEYS))
+    # Only a custom metric is given the full states, so only then can keeping them change a result.
+    plan["features"]["keep_states"] &= bool(plan["features"]["custom"])
     plan["seeds"] = sorted(plan["seeds"])
     plan["models"] = {
         model.key: {

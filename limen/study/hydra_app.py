@@ -45,6 +45,8 @@ def hydra_errors(source: str) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error).partition("Config search path:")[0].strip()
+        if isinstance(cause := error.__cause__, IndexError) and str(cause).splitlines()[0] not in message:
+            message += ": the list has no such entry. Entries are counted from 0."
         if "submitit" in message:
             message += "\nThe submitit launchers come with LIMEN's `slurm` extra."
         raise ConfigError(f"{source}: {message}") from error

@@ -1,12 +1,15 @@
 """Hypotheses, stated or implied, resolved into the columns that each comparison uses."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from limen.errors import ConfigError, DataError, suggest
 from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
 from limen.features.sets import MetricSet
+from limen.prompts.spec import CustomGrader
 from limen.records import Family
+from limen.study.learner import try_learner
 from limen.study.schema import Hypothesis, Study
 
 # Families pool only within one of these: their outcomes and their confidence mean different things.
@@ -31,6 +34,7 @@ class Design:
     identity: list[str]
     expected_baselines: list[str]
     expected_identity: list[str]
+    foreign_candidates: list[str]  # those that are not metrics of a path
 
 
 def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
@@ -77,7 +81,7 @@ def design(
             f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
             "discoveries. Load the passages as given responses with a label instead."
         )
-    _check_known_outcome(outcome, families, where)
+    try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
 
     metrics = catalogue.resolve(hypothesis.candidates, catalogue.default_candidates(), where)
     baselines = _flat(catalogue.resolve(hypothesis.baselines, catalogue.default_baselines(outcome), where))
@@ -99,6 +103,7 @@ def design(
         raise ConfigError(
             f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
         )
+    path_columns = _flat(catalogue.resolve(catalogue.metric_sets, [], where))
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -107,7 +112,10 @@ def design(
         controls=[name for name in controls if name not in IDENTITY_CONTROLS],
         identity=[name for name in controls if name in IDENTITY_CONTROLS],
         expected_baselines=catalogue.confidence(outcome),
-        expected_identity=[name for name in catalogue.controls if name in IDENTITY_CONTROLS],
+        expected_identity=[
+            name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
+        ],
+        foreign_candidates=[name for name in _flat(metrics) if name not in path_columns],
     )
 
 
@@ -115,12 +123,28 @@ def _flat(columns: Mapping[str, list[str]]) -> list[str]:
     return list(dict.fromkeys(column for each in columns.values() for column in each))
 
 
-def _check_known_outcome(outcome: str, families: Sequence[Family], where: str) -> None:
+def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, where: str) -> bool | None:
+    """None where only a user's grader can tell. An outcome that the data already gives is checked too."""
     items = [item for family in families for item in family.items]
-    if outcome == "label" or outcome in items[0].columns:
-        values = {item.label if outcome == "label" else item.columns[outcome] for item in items}
-        if len(values) < 2:
-            raise DataError(
-                f"{where} has only one class: {outcome!r} is {values.pop()!r} for every item, so there is "
-                "nothing to predict. Add items with another outcome, or check the family's filters."
-            )
+    if outcome == "correct":
+        names = {family.name for family in families}
+        return (
+            None
+            if any(isinstance(spec.grader, CustomGrader) for spec in study.families if spec.name in names)
+            else True
+        )
+    if outcome == "log_probability":
+        return False
+    values = {item.label if outcome == "label" else item.columns[outcome] for item in items}
+    values = {value for value in values if not (isinstance(value, float) and math.isnan(value))}
+    if text := sorted(value for value in values if isinstance(value, str)):
+        raise DataError(
+            f"{where} needs numbers in {outcome!r}, which holds {text[0]!r:.40}. "
+            "Map it as a family's `label`, with `label_values`."
+        )
+    if len(values) < 2:
+        raise DataError(
+            f"{where} has only one class: {outcome!r} is the same for every item, so there is "
+            "nothing to predict. Add items with another outcome, or check the family's filters."
+        )
+    return len(values) == 2

@@ -1,9 +1,13 @@
 """The scikit-learn estimator that a study names for its robustness check."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from limen.errors import ConfigError
+from limen.evaluation.learners import require_suitable
 from limen.plugins import load_target, locate
 
 
@@ -21,3 +25,16 @@ def build_learner(spec: Mapping[str, Any] | None) -> Any:
             "such as sklearn.ensemble.RandomForestClassifier."
         )
     return load_target(spec)
+
+
+def try_learner(spec: Mapping[str, Any] | None, binary: bool | None) -> None:
+    """Fit it on made-up rows, since failing later would spend the confirmation split for nothing."""
+    if (learner := build_learner(spec)) is None:
+        return
+    require_suitable(learner, binary is not False)
+    rows = np.random.default_rng(0).normal(size=(200, 10))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            learner.fit(rows, (rows[:, 0] > 0).astype(float))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"evaluation.learner could not be fitted: {error} Check its arguments.") from error

@@ -5,11 +5,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from limen.errors import StorageError
 from limen.records import Family
-from limen.storage import check_version, digest, write_atomically
+from limen.storage import check_version, digest, exclusive, write_atomically
 from limen.study.compose import Sweep
 from limen.study.provenance import now
 
@@ -58,6 +56,10 @@ def fingerprints(families: Iterable[Family], clusters: Collection[str]) -> Finge
     return found
 
 
+def shared_clusters(items: Fingerprints, seen: set[str]) -> int:
+    return sum(not marks.isdisjoint(seen) for marks in items.values())
+
+
 def earlier_looks(
     entries: list[dict[str, Any]], plan_digest: str, items: Fingerprints
 ) -> list[dict[str, Any]]:
@@ -66,33 +68,27 @@ def earlier_looks(
     for entry in entries:
         if entry["plan_digest"] == plan_digest:
             break
-        seen = set(entry["items"])
-        if shared := sum(not marks.isdisjoint(seen) for marks in items.values()):
+        if shared := shared_clusters(items, set(entry["items"])):
             look = {key: entry[key] for key in ("study", "opened_at", "plan_digest")}
             looks.setdefault(entry["plan_digest"], look | {"shared_clusters": shared})
     return list(looks.values())
 
 
-def record_opening(path: Path, study: str, plan_digest: str, items: Fingerprints) -> list[dict[str, Any]]:
+def record_opening(
+    path: Path, study: str, plan_digest: str, items: Fingerprints, explored: int
+) -> list[dict[str, Any]]:
     """Append an entry, and return the ledger with it."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.busy")):
-            entries = read_ledger(path)
-            entry = {
-                "format_version": LEDGER_VERSION,
-                "opened_at": now(),
-                "study": study,
-                "plan_digest": plan_digest,
-                "follows": entries[-1]["digest"] if entries else None,
-                "items": sorted(set().union(*items.values())),
-            }
-            entries.append(entry | {"digest": digest(entry)})
-            write_atomically(
-                path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries)
-            )
-    except OSError as error:
-        raise StorageError(
-            f"Could not write the ledger {path}: {error.strerror}. Set ledger=PATH."
-        ) from error
+    with exclusive(path):
+        entries = read_ledger(path)
+        entry = {
+            "format_version": LEDGER_VERSION,
+            "opened_at": now(),
+            "study": study,
+            "plan_digest": plan_digest,
+            "explored_clusters": explored,
+            "follows": entries[-1]["digest"] if entries else None,
+            "items": sorted(set().union(*items.values())),
+        }
+        entries.append(entry | {"digest": digest(entry)})
+        write_atomically(path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries))
     return entries

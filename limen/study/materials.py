@@ -9,7 +9,6 @@ from limen.prompts import load_family
 from limen.records import Family
 from limen.study.compose import Sweep
 from limen.study.hypotheses import Design, complete_hypotheses, design
-from limen.study.learner import build_learner
 from limen.study.models import Model, resolve_models
 from limen.study.schema import Hypothesis, Study
 from limen.study.split import merge_identical_prompts, reserved_clusters
@@ -45,7 +44,6 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     resolved: dict[Any, tuple[Model, ...]] = {}
     variants = []
     for label, study in sweep.variants.items():
-        build_learner(study.evaluation.learner)
         chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
         families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
         hypotheses = complete_hypotheses(study, families)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from limen.errors import DeviationError
+from limen.errors import DeviationError, StorageError
 from limen.features.outcomes import requests_for
 from limen.storage import digest
 from limen.study.compose import Sweep
+from limen.study.explored import count_explored, record_exploration
 from limen.study.freeze import deviations, freeze, locked_models
 from limen.study.ledger import (
     Fingerprints,
@@ -66,14 +67,22 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[st
             "Add --replace to register this one. The old lock is kept, and the new one names it."
         )
     plan = make_plan(prepared.materials, open_confirmation=True)
-    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), _opened(plan, 0))
+    tested = _opened(plan, 0)
+    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), tested)
+    if plan.confirmation:
+        cautions = [*_second_looks(looks, count_explored(sweep, tested)), *_already_extracted(plan)]
+    else:
+        cautions = [
+            *_second_looks(looks, 0),
+            "No items are reserved, so the lock cannot show that these were unseen.",
+        ]
     lock = new_lock(
         sweep.settings.name,
         prepared.frozen,
         command=command(sweep),
         replaces=prepared.lock and prepared.lock["digest"],
         comparisons=len(plan.analyses),
-        notes=[*plan.notes, *map(_describe_look, looks), *_already_extracted(plan)],
+        notes=[*plan.notes, *cautions],
     )
     if prepared.lock:
         write_lock(sweep.path.with_suffix(f".replaced-{prepared.lock['digest'][:8]}.json"), prepared.lock)
@@ -82,32 +91,33 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[st
 
 
 def open_run(prepared: Prepared) -> dict[str, Any]:
-    """The run's standing. Any opening of reserved items goes on the ledger first, whatever follows."""
+    """The run's standing. The items that it will show go on record first, whatever follows."""
     sweep, lock = prepared.materials.sweep, prepared.lock
-    plan_digest = digest(prepared.frozen)
-    reasons, notes, looks, openings = [], [], [], 0
+    plan_digest, reserved = digest(prepared.frozen), prepared.materials.reserved
+    reasons, notes, looks, openings, explored = [], [], [], [], 0
     if lock is None:
         reasons.append("The study is not registered.")
-        if reserved := prepared.materials.reserved:
+        if reserved:
             notes.append(f"{len(reserved):,} confirmation clusters stay closed until it is.")
+        try:
+            record_exploration(sweep, _opened(prepared.plan, 0))
+        except StorageError as error:
+            notes.append(f"Which items it explored is not on record. {error}")
     else:
-        notes += lock["notes"]
+        split = next(iter(lock["plan"]["variants"].values()))["confirmation"]
+        opened = _opened(prepared.plan, split["fraction"] if split else 0)
+        explored = count_explored(sweep, opened) if reserved else 0
+        entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened, explored)
+        openings = [entry for entry in entries if entry["plan_digest"] == plan_digest]
+        # What is explored after a plan was first tested cannot have shaped that plan.
+        explored = openings[0]["explored_clusters"]
+        looks = earlier_looks(entries, plan_digest, opened)
         if prepared.deviations:
             reasons.append(
                 f"The run deviates from the registered plan in {len(prepared.deviations)} field(s)."
             )
-        if lock["limen_version"] != __version__:
-            notes.append(f"Registered with LIMEN {lock['limen_version']}, and run with {__version__}.")
-        if lock["replaces"]:
-            notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
-        split = next(iter(lock["plan"]["variants"].values()))["confirmation"]
-        if not split:
-            notes.append("No items were reserved, so the lock cannot show that these were unseen.")
-        opened = _opened(prepared.plan, split["fraction"] if split else 0)
-        entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened)
-        looks = earlier_looks(entries, plan_digest, opened)
-        openings = sum(entry["plan_digest"] == plan_digest for entry in entries)
-        reasons += map(_describe_look, looks)
+        reasons += _second_looks(looks, explored)
+        notes += _lock_notes(lock)
     return {
         "status": "exploratory" if reasons else "confirmatory",
         "reasons": reasons,
@@ -115,11 +125,21 @@ def open_run(prepared: Prepared) -> dict[str, Any]:
         "registered_at": lock and lock["registered_at"],
         "lock_digest": lock and lock["digest"],
         "plan_digest": plan_digest,
+        "reserved_clusters": len(reserved),
         "deviations": prepared.deviations,
-        "second_look": bool(looks),
+        "second_look": bool(looks or explored),
         "earlier_looks": looks,
-        "openings": openings,
+        "openings": len(openings),
     }
+
+
+def _lock_notes(lock: dict[str, Any]) -> list[str]:
+    notes = list(lock["notes"])
+    if lock["limen_version"] != __version__:
+        notes.append(f"Registered with LIMEN {lock['limen_version']}, and run with {__version__}.")
+    if lock["replaces"]:
+        notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
+    return notes
 
 
 def _opened(plan: Plan, registered_fraction: float) -> Fingerprints:
@@ -129,11 +149,17 @@ def _opened(plan: Plan, registered_fraction: float) -> Fingerprints:
     return fingerprints(families, tested | reserved_clusters(families, registered_fraction))
 
 
-def _describe_look(look: dict[str, Any]) -> str:
-    return (
+def _second_looks(looks: list[dict[str, Any]], explored: int) -> list[str]:
+    sentences = [
         f"This is a second look: another plan ({look['study']}, {look['plan_digest'][:12]}) opened "
         f"{look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."
-    )
+        for look in looks
+    ]
+    if explored:
+        sentences.append(
+            f"This is a second look: unregistered runs had analysed {explored:,} of the reserved clusters."
+        )
+    return sentences
 
 
 def _already_extracted(plan: Plan) -> list[str]:

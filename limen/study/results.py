@@ -30,6 +30,10 @@ def is_unedited(results: dict[str, Any]) -> bool:
 
 
 def read_features(folder: Path) -> pd.DataFrame:
+    if not (folder / FEATURES_FILE).is_file():
+        raise StorageError(
+            f"{folder} holds no {FEATURES_FILE}. This needs the whole folder of a `limen run`."
+        )
     try:
         return pd.read_parquet(folder / FEATURES_FILE)
     except (OSError, ValueError) as error:

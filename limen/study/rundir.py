@@ -14,6 +14,16 @@ RESULTS_FILE = "results.json"
 FEATURES_FILE = "features.parquet"
 LOCK_FILE = "lock.json"
 JOBS_FOLDER = ".limen-jobs"
+_OTHER_OUTPUTS = (
+    FEATURES_FILE,
+    LOCK_FILE,
+    "report.html",
+    "report.md",
+    "figures",
+    "table.csv",
+    "table.tex",
+    "methods.txt",
+)
 
 
 def default_run_dir(study: str) -> Path:
@@ -22,7 +32,7 @@ def default_run_dir(study: str) -> Path:
 
 @contextmanager
 def claim_run_dir(root: Path) -> Iterator[Path]:
-    """`root`, or else its first `run-N` that holds no results and that no live run has claimed."""
+    """`root`, or else its first `run-N`, that no live run holds and where nothing would be overwritten."""
     for number in count(1):
         folder = root if number == 1 else root / f"run-{number}"
         # The system drops this lock when its process dies, so a killed run's folder is free again.
@@ -35,8 +45,12 @@ def claim_run_dir(root: Path) -> Iterator[Path]:
         except OSError as error:
             raise StorageError(f"Could not write to {folder}: {error.strerror}. Set output_dir.") from error
         try:
-            if not any((folder / name).exists() for name in (RESULTS_FILE, "report.html", "report.md")):
+            unfinished = folder / ".limen-unfinished"
+            taken = [RESULTS_FILE] if unfinished.exists() else [RESULTS_FILE, *_OTHER_OUTPUTS]
+            if not any((folder / name).exists() for name in taken):
+                unfinished.touch()
                 yield folder
+                unfinished.unlink()
                 return
         finally:
             claim.release()

@@ -79,7 +79,7 @@ class Study(Spec):
     truncate: bool = False
 
     report: ReportSettings = ReportSettings()
-    device: str = "auto"
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     device_map: str | None = None
     batch_size: int | None = Field(default=None, ge=1)
     token_budget: int | None = Field(default=None, ge=1)

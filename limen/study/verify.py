@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from limen.errors import StorageError
 from limen.storage import digest, file_digest, jsonable
 from limen.study.analysis import Analysis
 from limen.study.conclusions import conclude
@@ -21,10 +20,6 @@ def verify_run(folder: Path) -> list[str]:
     problems = (
         [] if is_unedited(results) else [f"{RESULTS_FILE} was edited after the run: its digest differs."]
     )
-    if results.get("kind") == "table":
-        raise StorageError(
-            f"{folder} holds a table's comparison, with no features. Run `limen compare` again."
-        )
     features = read_features(folder)
     try:
         if file_digest(folder / FEATURES_FILE) != results["features_sha256"]:
@@ -66,7 +61,7 @@ def _plan_problems(results: dict[str, Any], analyses: list[Analysis], folder: Pa
         lock = read_lock(folder / LOCK_FILE)
         if lock is None or lock["digest"] != standing["lock_digest"] or deviations(lock["plan"], config):
             yield f"The run is labelled confirmatory, but {LOCK_FILE} does not hold its plan."
-        if standing["earlier_looks"]:
+        if standing["earlier_looks"] or standing["second_look"]:
             yield "The run is labelled confirmatory, but it is a second look."
 
 

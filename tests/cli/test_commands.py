@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import limen
+from limen.study import rundir
 from tests.helpers import read_results, write_study
 
 ROLES = {"outcome": "right", "baselines": ["confidence"], "candidates": ["score"], "controls": ["topic"]}
@@ -111,3 +112,11 @@ def test_cache_and_calibrate_on_a_finished_run(tmp_path, model_folders, limen_cl
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
     [record] = json.loads(limen_cli("calibrate", run.directory, "--runs", 10, "--json").out)
     assert record["model"] == "tiny-gpt2" and record["false_positive_rate"] <= 0.3
+
+
+def test_a_report_never_overwrites_the_users_files(frame, tmp_path, limen_cli):
+    (tmp_path / "table.csv").write_text(frame.to_csv(index=False))
+    assert limen_cli("compare", tmp_path / "table.csv", *FLAGS, "--output-dir", tmp_path).code == 0
+    assert (tmp_path / "table.csv").read_text() == frame.to_csv(index=False)
+    written = {path.name for path in (tmp_path / "run-2").glob("[!.]*")}
+    assert "report.html" in written and written <= {"results.json", *rundir._OTHER_OUTPUTS}

@@ -95,7 +95,7 @@ def test_exports_hold_the_results_and_nothing_that_runs(run):
         len(re.findall(r"(?<!\\)&", body)) == 5 and r"50\%" in body and r"\$e\textasciicircum{}\{\$" in body
     )
     methods = (run.directory / "methods.txt").read_text()
-    assert all(text in methods for text in ("α = 0.02", "199 draws", "3 folds", "greedily", "exploratory"))
+    assert all(text in methods for text in ("α = 0.02", "199 draws", "3 folds", "greedily", "Exploratory"))
 
 
 def test_the_report_comes_from_results_alone(run, tmp_path, limen_cli):

@@ -22,6 +22,7 @@ DESIGN = Design(
     identity=["input_token"],
     expected_baselines=["entropy"],
     expected_identity=["input_token"],
+    foreign_candidates=[],
 )
 DRAWS = {"layers": 1, "token_rows": 1, "token_input": 1}
 
@@ -97,6 +98,7 @@ def claims(*models):
             DESCRIPTIVE,
             "include entropy",
         ),
+        ({"design": {"foreign_candidates": ["metric"]}}, DESCRIPTIVE, "metric of the path"),
         ({"options": {"misfit_check": False}}, DESCRIPTIVE, "misfit"),
         ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle, which is not beaten"),
         ({"shuffle_draws": DRAWS | {"layers": 0}}, INCREMENTAL, "layer shuffle, which is not run"),

@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 
 import pandas as pd
 import pytest
@@ -84,7 +83,10 @@ def test_comments_order_folders_batches_and_launchers_are_no_deviation(registere
         limen_cli("verify", moved / "study.yaml", "hydra/launcher=joblib", "evaluation.alpha=0.05").code == 0
     )
     assert (
-        standing(moved / "study.yaml", "batch_size=2", f"output_dir={tmp_path}/x")["status"] == "confirmatory"
+        standing(
+            moved / "study.yaml", "batch_size=2", "features.keep_states=true", f"output_dir={tmp_path}/x"
+        )["status"]
+        == "confirmatory"
     )
 
 
@@ -130,7 +132,6 @@ def test_custom_code_is_frozen_with_what_it_imports(study, limen_cli):
     edit_study(study, features={"custom": [{"_target_": "frozen_metric.size"}]})
     assert limen_cli("register", study).code == limen_cli("verify", study).code == 0
     study.with_name("frozen_scale.py").write_text("SCALE = 30\n")
-    del sys.modules["frozen_metric"], sys.modules["frozen_scale"]
     assert "code.frozen_metric.size" in limen_cli("verify", study).out
 
 
@@ -161,9 +162,19 @@ def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli
         limen.run_study(other)
 
 
-def test_registering_notices_items_that_were_run_without_a_split(study, limen_cli):
-    limen.run_study(study, ["confirmation=null"])
-    assert "already in the cache" in limen_cli("register", study).err
+@pytest.mark.parametrize("explored_with", ["confirmation=null", "confirmation.fraction=0.1"])
+def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, explored_with):
+    limen.run_study(study, [explored_with])
+    warnings = limen_cli("register", study).err
+    assert "already in the cache" in warnings and "second look" in warnings
+    assert open_run(prepare(load_sweep(study)))["status"] == "exploratory"
+
+
+def test_exploring_after_the_test_leaves_its_standing(registered):
+    assert open_run(prepare(load_sweep(registered)))["status"] == "confirmatory"
+    later = shutil.copy(registered, registered.with_name("later.yaml"))
+    open_run(prepare(load_sweep(later, ["confirmation=null"])))
+    assert open_run(prepare(load_sweep(registered)))["status"] == "confirmatory"
 
 
 def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cli):

@@ -6,6 +6,8 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 import limen
+from limen.study.compose import load_sweep
+from limen.study.registration import prepare
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, key_numbers, read_results, statements, write_study
 
 
@@ -135,6 +137,15 @@ TEXT = {"path": "statements.csv", "text": "text", "passages": {"min_characters":
             "repeat",
         ),
         ({"evaluation": {"learner": {"_target_": "os.getcwd"}}}, "scikit-learn estimator"),
+        ({"evaluation": {"learner": {"_target_": "sklearn.svm.SVC"}}}, "no probabilities"),
+        ({"evaluation": {"learner": {"_target_": "sklearn.linear_model.Ridge", "alpha": -1}}}, "be fitted"),
+        (
+            {
+                "families": [STATEMENTS | {"columns": ["text"]}],
+                "hypotheses": [{"name": "h", "outcome": "text"}],
+            },
+            "needs numbers",
+        ),
         ({"features": {"custom": [{"_target_": "numpy.max"}]}}, "keep_states"),
         ({"features": {"custom": [{"_target_": "nowhere.metric"}]}}, "Could not import"),
     ],
@@ -212,3 +223,11 @@ def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_
     family = {"builtin": "facts", "limit": 90, "shots": 0, "max_new_tokens": 2, "grader": QUESTIONS["grader"]}
     [result] = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family])).comparisons
     assert {"template", "subtask", "prompt_length"} <= set(result["controls"])
+
+
+def test_the_grader_is_told_of_foreign_candidates_and_dropped_wording_controls(tmp_path, model_folders):
+    hypothesis = {"name": "h", "candidates": ["tortuosity_mean", "place"], "controls": ["family"]}
+    study = write_study(tmp_path, model_folders["gpt2"], families=["lookup"], hypotheses=[hypothesis])
+    [analysis] = prepare(load_sweep(study)).plan.analyses
+    assert analysis.design.foreign_candidates == ["place"]
+    assert {"template", "subtask"} <= set(analysis.design.expected_identity)
