@@ -54,7 +54,7 @@ def run_study(study: str | Path, overrides: Sequence[str] = (), *, allow_deviati
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run:
     from limen.report import render_report
-    from limen.study.registration import prepare
+    from limen.study.prepared import prepare
     from limen.study.run import execute
 
     prepared = prepare(sweep)

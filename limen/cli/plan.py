@@ -12,7 +12,7 @@ def plan(arguments: Namespace) -> None:
 
     from limen.study.cost import estimate_costs
     from limen.study.lock import describe_deviations
-    from limen.study.registration import prepare
+    from limen.study.prepared import prepare
 
     prepared = prepare(sweep)
     work, reserved = prepared.plan, prepared.materials.reserved

@@ -33,7 +33,7 @@ def verify(arguments: Namespace) -> int:
 
     from limen.study.ledger import ledger_path, read_ledger
     from limen.study.lock import describe_deviations, lock_path
-    from limen.study.registration import prepare
+    from limen.study.prepared import prepare
 
     if not lock_path(sweep.path).exists():
         raise ConfigError(f"{sweep.path.name} has no lock beside it. `limen register` writes one.")

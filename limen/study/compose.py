@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 
 from limen.errors import ConfigError, suggest
 from limen.study.files import find_study, group_options, read_mapping
+from limen.study.grid import expand_grid, select_entries
 from limen.study.hydra_app import as_text, hydra_app, hydra_errors
 from limen.study.overrides import MULTIRUN_FLAGS, key_of, parse_overrides, value_of, variant_label
 from limen.study.schema import GRID_KEYS, LOCATION_KEYS, Study
@@ -71,7 +72,7 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     for singular, plural in GRID_KEYS.items():
         if singular in content and plural not in content:
             content[plural] = content.pop(singular)
-    _expand_grid(content, path.parent)
+    expand_grid(content, path.parent)
 
     pooled: dict[str, dict[str, Any]] = {}
     with hydra_errors(path.name):
@@ -148,7 +149,7 @@ def _compose(
         if text.startswith("~"):
             overrides.append(text)
         elif plural in GRID_KEYS.values():
-            content[plural] = _select(plural, value_of(text), content.get(plural, []), folder)
+            content[plural] = select_entries(plural, value_of(text), content.get(plural, []), folder)
         elif key in SECTION_GROUPS and not isinstance(value_of(text), dict):
             option = choices[key] = str(value_of(text))
             # Hydra merges the file over its groups, which would silently undo this choice.
@@ -163,51 +164,9 @@ def _compose(
     config: Any = OmegaConf.to_container(
         OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), resolve=True
     )
-    _expand_grid(config, folder)
+    expand_grid(config, folder)
     for singular in ("model", "family"):
         if isinstance(config.get(singular), dict):
             shared = config.pop(singular)
             config[GRID_KEYS[singular]] = [entry | shared for entry in config.get(GRID_KEYS[singular], [])]
     return config
-
-
-def _select(plural: str, value: Any, declared: list[Any], folder: Path) -> list[Any]:
-    """A name on the command line means the study's own entry of that name, if it has one."""
-    entries = value if isinstance(value, list) else [value]
-    if plural == "seeds":
-        return entries
-    own = {_entry_name(entry): entry for entry in declared}
-    chosen = [own.get(entry, entry) if isinstance(entry, str) else entry for entry in entries]
-    if plural == "models":
-        typed_folders = {entry for entry in chosen if isinstance(entry, str) and Path(entry).is_dir()}
-        chosen = [str(Path(e).absolute()) if isinstance(e, str) and e in typed_folders else e for e in chosen]
-    return [_expand(plural, entry, folder, list(own)) for entry in chosen]
-
-
-def _entry_name(entry: dict[str, Any]) -> str:
-    source = entry.get("path") or entry.get("url") or ""
-    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or Path(str(source)).stem)
-
-
-def _expand_grid(content: dict[str, Any], folder: Path) -> None:
-    for plural in GRID_KEYS.values():
-        if plural in content:
-            entries = content[plural] if isinstance(content[plural], list) else [content[plural]]
-            content[plural] = entries if plural == "seeds" else [_expand(plural, e, folder) for e in entries]
-
-
-def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = ()) -> dict[str, Any]:
-    """A mapping stands as it is; a name is an option of the config group, or else a model's id."""
-    if isinstance(entry, dict):
-        return entry
-    if not isinstance(entry, str):
-        raise ConfigError(f"{plural} holds {entry!r:.80}. Each entry is a name or a mapping.")
-    options = group_options("model" if plural == "models" else "family", folder)
-    if plural == "models":
-        is_option = entry in options and not (folder / entry).is_dir()
-        return read_mapping(options[entry]) if is_option else {"id": entry}
-    if entry not in options and Path(entry).suffix:
-        raise ConfigError(f"To read {entry!r}, map its columns: {{path: {entry}, prompt: …, answer: …}}.")
-    if entry not in options:
-        raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
-    return {"name": entry} | read_mapping(options[entry])

@@ -83,6 +83,7 @@ def make_plan(materials: Materials, *, open_confirmation: bool) -> Plan:
 
 def _work(cell: Cell) -> str:
     """Equal for cells of different variants that would give the same rows."""
+    # Variants that name one family share its loaded `source`, which also tells graders apart.
     return digest([cell.model.name, id(cell.family.source), cell.job.to_dict() | {"name": None}])
 
 

@@ -15,10 +15,11 @@ from limen.study.conclusions import conclude
 from limen.study.launch import run_jobs
 from limen.study.lock import write_lock
 from limen.study.pooling import pool
+from limen.study.prepared import Prepared
 from limen.study.provenance import command, environment, now
-from limen.study.registration import Prepared, open_run
 from limen.study.results import RESULTS_VERSION, read_features, write_results
 from limen.study.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE
+from limen.study.standing import open_run
 
 
 def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:

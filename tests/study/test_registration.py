@@ -9,8 +9,9 @@ import limen
 from limen.records import Family, Item
 from limen.storage import digest
 from limen.study.compose import load_sweep
-from limen.study.registration import open_run, prepare
+from limen.study.prepared import prepare
 from limen.study.split import merge_identical_prompts, reserved_clusters
+from limen.study.standing import open_run
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
 
 NUMBERED = STATEMENTS | {"cluster": "row"}

@@ -7,7 +7,7 @@ from statsmodels.stats.multitest import multipletests
 
 import limen
 from limen.study.compose import load_sweep
-from limen.study.registration import prepare
+from limen.study.prepared import prepare
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, key_numbers, read_results, statements, write_study
 
 
