@@ -1,4 +1,4 @@
-"""Extraction beside the alternatives: `python -m benchmarks.extraction`.
+"""Extraction beside the alternatives: `python -m benchmarks extraction`.
 
 LIMEN's times include its metrics and writes to an empty cache; nobody's include loading weights.
 Set LIMEN_POLYGRAPH_PYTHON to the Python of an environment that has lm-polygraph 0.7.
@@ -6,7 +6,6 @@ Set LIMEN_POLYGRAPH_PYTHON to the Python of an environment that has lm-polygraph
 
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -40,12 +39,8 @@ PASSAGES, PASSAGE_WORDS = 14, 130  # about one default token budget
 Result = dict[str, Any]
 
 
-def run() -> list[Result]:
+def run() -> Iterator[Result]:
     """One result per target. `met` is None where it could not be measured."""
-    return list(_results())
-
-
-def _results() -> Iterator[Result]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for name in MODELS:
@@ -176,16 +171,3 @@ def _ask(python: str, module: str, request: dict[str, Any]) -> Any:
     if done.returncode:
         raise RuntimeError(f"{module} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def main() -> None:
-    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, {versions}")
-    for result in _results():
-        verdict = {True: "met", False: "MISSED", None: "not run"}[result["met"]]
-        print(f"{result['name']}: {result['measured']} (target {result['target']}, {verdict})")
-        print(f"    {result['detail']}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

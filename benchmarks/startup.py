@@ -29,6 +29,12 @@ def run() -> list[dict[str, Any]]:
             "error for a misspelt key": (_median_seconds(["run", str(study)], 2), 3),
         }
     return [
-        {"name": name, "measured": f"{took:.2f} s", "target": f"< {limit} s", "met": took < limit, "detail": "median of 5"}
+        {
+            "name": name,
+            "measured": f"{took:.2f} s",
+            "target": f"< {limit} s",
+            "met": took < limit,
+            "detail": "median of 5",
+        }
         for name, (took, limit) in timings.items()
     ]
