@@ -80,6 +80,27 @@ def families(rng: Generator) -> Sample:
     return _sample(rng, c, log_odds, _following(rng, log_odds, 0.7), family=family.astype(str))
 
 
+def many_families(rng: Generator) -> Sample:
+    c, family = rng.standard_normal(3000), rng.integers(0, 40, 3000)
+    log_odds = rng.normal(0, 0.7, 40)[family] + rng.choice([2, 0.2, 1.5, 0.5], 40)[family] * c
+    return _sample(rng, c, log_odds, _following(rng, log_odds, 0.7), family=family.astype(str))
+
+
+def crossed_categories(rng: Generator) -> Sample:
+    c, (family, answer) = rng.standard_normal(2000), rng.integers(0, 12, (2, 2000))
+    ease = rng.standard_normal((12, 12))[family, answer]
+    return _sample(
+        rng, c, c + ease, _following(rng, ease), family=family.astype(str), answer=answer.astype(str)
+    )
+
+
+def effect_by_family(rng: Generator) -> Sample:
+    (c, *own), family = rng.standard_normal((1 + CANDIDATES, 4000)), rng.integers(0, 4, 4000)
+    return _sample(
+        rng, c, c + 0.3 * own[0] * (-1.0) ** family, 0.7 * c + np.array(own), family=family.astype(str)
+    )
+
+
 def confidence_by_length(rng: Generator) -> Sample:
     c, tokens = rng.standard_normal(ROWS), rng.integers(1, 41, ROWS)
     product = c * (tokens - 20.5) / 11.5
@@ -169,6 +190,24 @@ def repeated_label(rng: Generator) -> Sample:
     mean = np.bincount(response, c) / 10
     sample = _sample(rng, c, c, _following(rng, mean[response], 0.7), cluster=response)
     sample.frame["outcome"] = (rng.random(300) < expit(2 * mean)).astype(float)[response]
+    return sample
+
+
+def repeated_label_shared_prompts(rng: Generator) -> Sample:
+    """Ten pairs of responses share a cluster, so some clusters hold both labels."""
+    sample = repeated_label(rng)
+    sample.frame["item"] = sample.frame["item"] % 290
+    return sample
+
+
+def repeated_label_with_tokens(rng: Generator) -> Sample:
+    response, c = np.repeat(np.arange(600), 10), rng.standard_normal(6000)
+    token = rng.integers(0, 10, 6000)
+    ease = np.linspace(-1.5, 1.5, 10)[token]
+    sample = _sample(rng, c, c, _following(rng, ease, 0.5), cluster=response, token=token.astype(str))
+    sample.frame["outcome"] = (rng.random(600) < expit(0.3 * np.bincount(response, c + ease))).astype(float)[
+        response
+    ]
     return sample
 
 

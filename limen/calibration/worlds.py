@@ -13,18 +13,23 @@ from limen.calibration.samples import (
     confidence_by_length,
     continuous,
     correlated,
+    crossed_categories,
     curved,
     effect,
+    effect_by_family,
     families,
     favoured_answer,
     heavy_tails,
     length,
     linear,
+    many_families,
     mirrored,
     missing_with_outcome,
     picked_best,
     prompts,
     repeated_label,
+    repeated_label_shared_prompts,
+    repeated_label_with_tokens,
     seeds,
     token_identity,
 )
@@ -63,6 +68,16 @@ HARD: dict[str, World] = {
     "token_identity": World("candidates encode the token, a control; 3,000 rows", token_identity, runs=100),
     "favoured_answer": World("candidates encode the emitted answer, a control", favoured_answer),
     "repeated_label": World("300 responses' labels repeated on 10 tokens each", repeated_label),
+    "repeated_label_mixed": World(
+        "the same, with some clusters of two responses", repeated_label_shared_prompts, runs=100
+    ),
+    "repeated_label_tokens": World(
+        "repeated labels, and candidates that encode the token", repeated_label_with_tokens, runs=100
+    ),
+    "many_families": World("40 families differ in offset and slope; 3,000 rows", many_families, runs=100),
+    "crossed_categories": World(
+        "candidates encode family × answer, 12 × 12; 2,000 rows", crossed_categories, runs=100
+    ),
     **{
         f"{name}_{rows}": World(
             f"a candidate mirrors {what}; {rows:,} rows",
@@ -84,6 +99,7 @@ HARD: dict[str, World] = {
         partial(effect, shape=lambda c, s: 0.4 * c * s, rows=3000),
         100,
     ),
+    "effect_by_family": _real("±0.3 log-odds per SD by family; 4,000 rows", effect_by_family, 100),
     "one_in_100": _real(
         "one real candidate (0.45) in 100", partial(effect, shape=linear(0.45), count=100), 100
     ),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from limen.records import Array
 LINEAR_RIDGE, LEVEL_RIDGE = 0.01, 0.25  # just enough to keep separated classes finite
 SPLINE_REACH = 2.5  # in normal scores; beyond it the linear and square terms carry on
 MAX_PAIRED_COLUMNS, MAX_PLAIN_PAIRED_COLUMNS = 20, 7
-MAX_SLOPE_LEVELS = 12  # of each category, the commonest get slopes of their own
+MAX_SLOPE_LEVELS = 12  # of each category, the commonest get a slope on every column
+MAX_SHORT_SLOPE_LEVELS, SHORT_SLOPES = 100, 2  # and the next ones on the first baselines
+MAX_CROSSED_CELLS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +49,32 @@ def cubic_splines(scores: Array, out: Array) -> None:
         out[shift:].reshape(-1)[places] = piece
 
 
+def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[tuple[Array, Array]]:
+    """The commonest pairs of levels from two categories, less those that one level already stands for."""
+    cells = []
+    for first, second in combinations([column.codes[rows] for column in given.categories], 2):
+        counts = np.zeros((first.max() + 1, second.max() + 1), dtype=int)
+        np.add.at(counts, (first[:n_train], second[:n_train]), 1)
+        own = (counts > 1) & (counts < counts.sum(axis=0)) & (counts < counts.sum(axis=1, keepdims=True))
+        cells += [(counts[i, j], first, i, second, j) for i, j in np.argwhere(own)]
+    cells.sort(key=lambda cell: -cell[0])
+    return [(first == i, second == j) for _, first, i, second, j in cells[:MAX_CROSSED_CELLS]]
+
+
 def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: int, lead: int) -> Array:
-    """Curves, products and slopes by level, after `lead` empty terms that the caller fills."""
+    """Curves, products, slopes by level and crossed levels, after `lead` terms left to the caller."""
     curved = [index for index, column in enumerate(given.numeric) if column.n_distinct > 2]
     width = 8 if n_train < 1000 else 11 if n_train < 10_000 else 15
     plain = {index: standardised(given.numeric[index].values[rows], n_train) for index in curved}
     pairs = list(combinations(scores[:MAX_PAIRED_COLUMNS], 2))
     # A product that is linear in a column's own units, such as confidence × length, is not one of scores.
     pairs += [(scores[i], plain[j]) for i, j in permutations(curved[:MAX_PLAIN_PAIRED_COLUMNS], 2)]
-    members = [
-        [column.codes[rows] == code for code in range(min(len(column.levels), MAX_SLOPE_LEVELS))]
-        for column in given.categories
-    ]
-    pairs += [(level, z) for levels in members for level in levels for z in scores[:MAX_PAIRED_COLUMNS]]
+    for column in given.categories:
+        codes = column.codes[rows]
+        for code in range(min(len(column.levels), MAX_SHORT_SLOPE_LEVELS)):
+            sloped = scores[: MAX_PAIRED_COLUMNS if code < MAX_SLOPE_LEVELS else SHORT_SLOPES]
+            pairs += product([codes == code], sloped)
+    pairs += _crossed_cells(given, rows, n_train)
     terms = np.zeros((lead + len(curved) * (width + 2) + len(pairs), len(rows)))
     at = lead
     for index in curved:

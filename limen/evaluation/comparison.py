@@ -182,7 +182,9 @@ class Analysis:
         if not self.options.misfit_check:
             self.notes.add("The misfit check was off: the gain may only mend the baseline model.", warn=False)
             return None
-        given = replace(self.table.given, linear=mirrors(self.table, self.plan, self.options))
+        given = replace(
+            self.table.given, linear=(*self.table.given.linear, *mirrors(self.table, self.plan, self.options))
+        )
         again = Contest(self.table, given, self.plan, self.options)
         retained = again.gain / self.contest.gain
         survived = again.passes(self.options) and retained >= RETAINED

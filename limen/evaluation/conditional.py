@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, chndtrinc
 
-from limen.evaluation.basis import candidate_terms, standardised
+from limen.evaluation.basis import MAX_SLOPE_LEVELS, candidate_terms, standardised
 from limen.evaluation.guards import without_duplicates
 from limen.evaluation.options import Options
 from limen.evaluation.predictors import Baseline
@@ -16,7 +16,7 @@ from limen.records import Array
 
 # A term whose variance the basis explains all but this share of is approximation error, not information.
 EXPLAINED = 1e-4
-MAX_MODERATORS = 4
+MAX_MODERATORS, MAX_LEVEL_MODERATORS = 4, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +84,21 @@ class Conditional:
         return self._test(self.leftover)
 
     def products(self) -> ScoreTest:
-        """Each candidate times the baseline's prediction, and times each of the first baselines."""
+        """Each candidate times the baseline's prediction, the first numeric columns and common levels."""
         rows = self._fit.rows
         baselines = [column for column in self._table.given.numeric if column.name in self._table.baselines]
         moderators = [column.normal_scores(rows, len(rows)) for column in baselines[:MAX_MODERATORS]]
         moderators.append(standardised(self._fit.linear, len(rows)))
+        controls = [column for column in self._table.given.numeric if column.name in self._table.controls]
+        moderators += [column.normal_scores(rows, len(rows)) for column in controls[:MAX_MODERATORS]]
+        levels = [
+            column.codes[rows] == code
+            for column in self._table.given.categories
+            for code in range(min(len(column.levels), MAX_SLOPE_LEVELS))
+        ]
+        moderators += [
+            standardised(level.astype(float), len(rows)) for level in levels[:MAX_LEVEL_MODERATORS]
+        ]
         return self._test(np.vstack([self._fit.leftover(self.leftover[::2] * z) for z in moderators]))
 
     def _widening(self, leftover: Array) -> Array:

@@ -1,6 +1,6 @@
 """Checks on a table. Each refuses with the cause and the fix, or repairs and says so."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,9 +36,26 @@ def listed(names: Sequence[str]) -> str:
     return shown + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
+def require_names(names: Sequence[object]) -> None:
+    for name in names:
+        if not isinstance(name, Hashable):
+            raise DataError(
+                f"A {type(name).__name__} was given where a column's name belongs. Pass the name."
+            )
+
+
+def note_numbered_categories(numeric_controls: Sequence[str], notes: Notes) -> None:
+    if ids := [name for name in numeric_controls if str(name).lower().endswith("_id")]:
+        notes.add(
+            f"The control {listed(ids)} holds numbers, so it is read as a quantity and its values are not "
+            "controlled one by one. If they are labels, convert them to text."
+        )
+
+
 def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"The table must be a pandas DataFrame, not {type(frame).__name__}.")
+    require_names(names)
     for name in names:
         if name not in frame.columns:
             raise DataError(f"The table has no column {name!r}. {suggest(name, frame.columns)}")
@@ -146,6 +163,14 @@ def pooled_category(name: str, codes: Array, labels: Sequence[str], notes: Notes
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     kept = order[counts[order] >= MIN_LEVEL_ROWS][:MAX_LEVELS]
     levels = [labels[code] for code in kept]
+    if (
+        counts[kept].sum() < 0.1 * len(codes)
+        and pd.to_numeric(pd.Series(labels), errors="coerce").notna().all()
+    ):
+        raise DataError(
+            f"The control {name!r} holds numbers stored as text, and as categories they are too rare to "
+            "control anything. Convert them to numbers, or leave the control out."
+        )
     if len(order) > len(kept) + 1:
         notes.add(
             f"The control {name!r} has {len(order)} levels. The rarest {len(order) - len(kept)} "

@@ -34,6 +34,7 @@ def learner_inputs(given: Given, extra: Sequence[Numeric], rows: Array, n_train:
     """[rows, features]: normal scores and one-hot levels, with `extra` last. Any estimator can take them."""
     features = [column.normal_scores(rows, n_train) for column in given.numeric]
     features += [c.codes[rows] == code for c in given.categories for code in range(len(c.levels))]
+    features += [values[rows] for values in given.linear]
     features = features or [np.zeros(len(rows))]
     return np.column_stack([*features, *(column.normal_scores(rows, n_train) for column in extra)]).astype(
         float

@@ -18,13 +18,16 @@ from limen.evaluation.columns import (
     transformed,
 )
 from limen.evaluation.guards import Notes
+from limen.evaluation.level import Rows, at_outcome_level
 from limen.records import Array
 
 
 def names_of(columns: str | Iterable[str] | None) -> tuple[str, ...]:
     if columns is None:
         return ()
-    return (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
+    names = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+    guards.require_names(names)
+    return tuple(dict.fromkeys(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,29 +44,6 @@ class Given:
             numeric=tuple(column for column in self.numeric if column.name not in names),
             categories=tuple(column for column in self.categories if column.name not in names),
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Which rows of the frame make each row of the table."""
-
-    source: Array
-    starts: Array | None = None  # set where runs of `source` are averaged into one row
-
-    def numbers(self, values: Array) -> Array:
-        values = values[self.source]
-        if self.starts is None:
-            return values
-        seen = np.isfinite(values)
-        counts = np.add.reduceat(seen.astype(float), self.starts)
-        return np.add.reduceat(np.where(seen, values, 0), self.starts) / np.where(counts, counts, np.nan)
-
-    def codes(self, codes: Array) -> Array:
-        codes = codes[self.source]
-        if self.starts is None:
-            return codes
-        runs = (np.unique(run, return_counts=True) for run in np.split(codes, self.starts[1:]))
-        return np.array([levels[counts.argmax()] for levels, counts in runs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +83,7 @@ def prepare(
     categorical = [name for name in controls if is_category(frame[name])]
     numbers = {name: read_numbers(frame[name], "baseline") for name in baselines}
     numbers |= {name: read_numbers(frame[name], "control") for name in controls if name not in categorical}
+    guards.note_numbered_categories([name for name in controls if name not in categorical], notes)
     labels = {
         name: read_labels(frame[name]) for name in (*categorical, cluster, leave_out) if name is not None
     }
@@ -126,7 +107,7 @@ def prepare(
     sides = [
         side for side in (None if leave_out is None else labels[leave_out][0], flags) if side is not None
     ]
-    rows = _at_outcome_level(source, ids, target, [numbers[name] for name in baselines], sides, notes)
+    rows = at_outcome_level(source, ids, target, [numbers[name] for name in baselines], sides, notes)
     # The first of a run, not its mean: the outcome is constant there, and must stay exactly so.
     first = rows.source if rows.starts is None else rows.source[rows.starts]
     target, ids = target[first], ids[first]
@@ -162,6 +143,9 @@ def prepare(
     # Duplicates stay in the baseline, where the ridge shares their weight: the ladder may remove either.
     numeric = [*by_role["baseline"], *by_role["control"]]
     used = {column.name for column in numeric} | {category.name for category in categories}
+    mixes = {name: rows.shares(labels[name][0]) for name in categorical}
+    shares = [share for name in categorical for share in mixes[name]]
+    used |= {name for name in categorical if mixes[name]}
     numeric += guards.missingness_indicators(by_role["candidate"], notes)
     if rows.starts is not None and np.ptp(sizes := np.diff(rows.starts, append=len(rows.source))):
         numeric.append(Numeric("rows in the cluster", sizes.astype(float)))
@@ -171,7 +155,7 @@ def prepare(
         outcome=target,
         binary=binary,
         cluster=ids,
-        given=Given(tuple(numeric), categories),
+        given=Given(tuple(numeric), categories, tuple(shares)),
         baselines=tuple(name for name in baselines if name in used),
         controls=tuple(name for name in controls if name in used),
         candidates=tuple(by_role["candidate"]),
@@ -249,34 +233,3 @@ def _clusters(
     ids = np.full(len(outcome), -1)
     ids[rows] = codes
     return ids, rows[np.argsort(codes, kind="stable")]
-
-
-def _at_outcome_level(
-    source: Array,
-    ids: Array,
-    outcome: Array,
-    baselines: Sequence[Array],
-    sides: Sequence[Array],
-    notes: Notes,
-) -> Rows:
-    """Average each cluster's rows if the outcome belongs to the cluster.
-
-    Otherwise a token's metric would be credited for what the response's other baselines already tell.
-    """
-    ids_in_order = ids[source]
-    within = np.diff(ids_in_order) == 0
-    if (np.diff(outcome[source])[within] != 0).any():
-        return Rows(source)
-    varies = np.zeros(len(within), dtype=bool)
-    for values in baselines:
-        varies |= within & (np.diff(values[source]) != 0)
-    if len(np.unique(ids_in_order[1:][varies])) < 0.1 * (ids_in_order[-1] + 1):
-        return Rows(source)
-    keys = np.array([ids, *sides])
-    source = source[np.lexsort(keys[::-1, source])]
-    starts = np.flatnonzero(np.diff(keys[:, source], prepend=-1).any(axis=0))
-    notes.add(
-        f"The outcome is constant in every cluster while the baselines vary, so the {len(source)} rows were "
-        f"averaged to {len(starts)}, at the outcome's level. Pass one row a cluster to choose the summary."
-    )
-    return Rows(source, starts)

@@ -1,13 +1,16 @@
 """`limen.extract`: prompts in, a table of per-token metrics out."""
 
+import inspect
 import os
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from limen.errors import DataError
+from limen.errors import ConfigError, DataError, LimenWarning, suggest
 from limen.extraction.extractor import Extractor, Progress
 from limen.metrics import METRIC_NAMES, trajectory_metrics
 from limen.records import Decoding, Request, Trajectories
@@ -82,14 +85,27 @@ def extract(
         raise DataError(f"There are {len(questions)} prompts and {len(answers)} responses. Give one each.")
     if responses is not None and any(answer is None for answer in answers):
         raise DataError("A response is None. Give every prompt a response, or leave responses out.")
-    stops = (stop,) if isinstance(stop, str) else tuple(stop or ())
+    known = [*inspect.signature(extract).parameters, *inspect.signature(Extractor).parameters]
+    if unknown := [name for name in options if name not in known]:
+        raise ConfigError(f"extract has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+    if progress is not None and not callable(progress):
+        raise ConfigError(
+            f"progress is {progress!r}. Give a function that takes a count, such as tqdm's update."
+        )
+    stops = (stop,) if isinstance(stop, str) else () if stop is None else tuple(stop)
     decoding = Decoding(max_new_tokens, temperature, top_k, top_p, seed, stops)
     extractor = Extractor(model, batch_size=batch_size, cache_dir=cache_dir, **options)
     requests = [Request(prompt, answer) for prompt, answer in zip(questions, answers, strict=True)]
-    return Extraction(extractor.run(requests, decoding, chat=chat, progress=progress))
+    trajectories = extractor.run(requests, decoding, chat=chat, progress=progress)
+    if responses is None and temperature and len(set(questions)) < len(questions):
+        message = "A repeated prompt gets the same sample each time. Call again with another seed for more."
+        warnings.warn(message, LimenWarning, stacklevel=2)
+    return Extraction(trajectories)
 
 
 def _as_list(name: str, texts: Iterable[str]) -> list[Any]:
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise DataError(f"{name} is {texts!r:.60}. Give a list of strings, even for one.")
+    # Iterating over a table or a dict gives its keys, and a set has no order to pair by.
+    unordered = isinstance(texts, Mapping | AbstractSet) or hasattr(texts, "columns")
+    if unordered or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise DataError(f"{name} is a {type(texts).__name__}. Give a list of strings, even for one.")
     return list(texts)

@@ -37,6 +37,18 @@ class BorrowedModel:
         settings = {**model.config.to_dict(), "architectures": known}
         self.identity = identify(name, settings, _model_revision(model), _tokenizer_revision(tokenizer))
 
+    @property
+    def is_altered(self) -> bool:
+        """Whether hooks, patches or switchable adapters decide its output too, which no digest can see."""
+        for module in self._model.modules():
+            hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+            patched = "forward" in vars(module) and not hasattr(module, "_hf_hook")
+            if patched or any(
+                not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks
+            ):
+                return True
+        return bool(getattr(self._model, "_hf_peft_config_loaded", False))
+
     @contextmanager
     def running(self, dtype: str) -> Iterator[Any]:
         """The model without dropout and in `dtype`. Its own weights are set aside, never converted."""

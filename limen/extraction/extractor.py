@@ -1,6 +1,7 @@
 """Answer requests from the cache, and run the model for the rest."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -8,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from limen.errors import ConfigError
+from limen.errors import ConfigError, LimenWarning
 from limen.extraction.cache import Cache
 from limen.extraction.entries import Entry, assemble
 from limen.extraction.identity import Checkpoint, resolve_checkpoint
@@ -71,6 +72,13 @@ class Extractor:
             from limen.extraction.borrowed import BorrowedModel
 
             self._source = BorrowedModel(model, tokenizer)
+            if cache_dir is not None and self._source.is_altered:
+                self._cache_dir = None
+                message = (
+                    "The model has hooks, patches or adapters, which a cache key cannot see. "
+                    "Nothing is cached."
+                )
+                warnings.warn(message, LimenWarning, stacklevel=3)
             stays = device in ("auto", model.device.type, str(model.device)) and device_map is None
             if not stays or revision is not None or tokenizer_revision is not None:
                 raise ConfigError(

@@ -91,7 +91,9 @@ class TemplateFile(FileSpec):
     """Templates kept in a table of their own, with slots such as ParaRel's [X] and [Y]."""
 
     column: Text = "pattern"
-    slots: dict[Text, Text] = {}  # slot -> column of the data; the answer's slot must come last
+    slots: dict[Text, Text] = Field(
+        default_factory=dict
+    )  # slot -> column of the data; the answer's slot must come last
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -169,7 +171,7 @@ class FamilySpec(FileSpec):
     shots: NonNegativeInt = 0
     shot_separator: Text | None = None
     chat: bool = False
-    replace: dict[Text, str] = {}
+    replace: dict[Text, str] = Field(default_factory=dict)
     normalise_text: bool = True
 
     answer: Text | None = None
@@ -187,14 +189,16 @@ class FamilySpec(FileSpec):
 
     response: Text | None = None
     label: Text | None = None
-    label_values: dict[Annotated[str, BeforeValidator(lambda key: str(to_text(key)))], float] = {}
+    label_values: dict[Annotated[str, BeforeValidator(lambda key: str(to_text(key)))], float] = Field(
+        default_factory=dict
+    )
     good: Text | None = None
     bad: Text | None = None
     text: Text | None = None
     passages: PassageSpec | None = None
 
-    where: dict[Text, Values] = {}
-    exclude: dict[Text, Values] = {}
+    where: dict[Text, Values] = Field(default_factory=dict)
+    exclude: dict[Text, Values] = Field(default_factory=dict)
     cluster: Texts = ()
     cluster_pattern: Pattern | None = None
     columns: Texts = ()
