@@ -13,8 +13,8 @@ from limen.records import Array
 LINEAR_RIDGE, LEVEL_RIDGE = 0.01, 0.25  # just enough to keep separated classes finite
 SPLINE_REACH = 2.5  # in normal scores; beyond it the linear and square terms carry on
 MAX_PAIRED_COLUMNS, MAX_PLAIN_PAIRED_COLUMNS = 20, 7
-MAX_SLOPE_LEVELS = 12  # of each category, the commonest get a slope on every column
-MAX_SHORT_SLOPE_LEVELS, SHORT_SLOPES = 100, 2  # and the next ones on the first baselines
+MAX_SLOPE_LEVELS, ROWS_PER_SLOPE = 12, 10  # a category's large levels get a slope on every column
+MAX_SHORT_SLOPE_LEVELS, SHORT_SLOPES = 100, 2  # and its others on the first baselines
 MAX_CROSSED_CELLS = 500
 
 
@@ -72,8 +72,9 @@ def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: 
     for column in given.categories:
         codes = column.codes[rows]
         for code in range(min(len(column.levels), MAX_SHORT_SLOPE_LEVELS)):
-            sloped = scores[: MAX_PAIRED_COLUMNS if code < MAX_SLOPE_LEVELS else SHORT_SLOPES]
-            pairs += product([codes == code], sloped)
+            level, every = codes == code, scores[:MAX_PAIRED_COLUMNS]
+            is_large = code < MAX_SLOPE_LEVELS and level[:n_train].sum() >= ROWS_PER_SLOPE * len(every)
+            pairs += product([level], every if is_large else scores[:SHORT_SLOPES])
     pairs += _crossed_cells(given, rows, n_train)
     terms = np.zeros((lead + len(curved) * (width + 2) + len(pairs), len(rows)))
     at = lead

@@ -74,10 +74,7 @@ class Extractor:
             self._source = BorrowedModel(model, tokenizer)
             if cache_dir is not None and self._source.is_altered:
                 self._cache_dir = None
-                message = (
-                    "The model has hooks, patches or adapters, which a cache key cannot see. "
-                    "Nothing is cached."
-                )
+                message = "Nothing is cached: no key can see this model's hooks, patches or adapters."
                 warnings.warn(message, LimenWarning, stacklevel=3)
             stays = device in ("auto", model.device.type, str(model.device)) and device_map is None
             if not stays or revision is not None or tokenizer_revision is not None:

@@ -33,7 +33,7 @@ def test_an_ablation_is_never_answered_from_the_cache(tmp_path):
         return run.to_frame().path_length[0]
 
     intact = length()
-    with model.transformer.h[1].mlp.register_forward_hook(lambda _, __, out: 0 * out):
-        with pytest.warns(limen.LimenWarning, match="hooks"):
-            assert length() != pytest.approx(intact)
+    ablation = model.transformer.h[1].mlp.register_forward_hook(lambda _, __, out: 0 * out)
+    with ablation, pytest.warns(limen.LimenWarning, match="hooks"):
+        assert length() != pytest.approx(intact)
     assert length() == intact
