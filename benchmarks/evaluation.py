@@ -1,4 +1,4 @@
-"""How long one comparison takes: `python -m benchmarks.evaluation`.
+"""How long one comparison takes: `python -m benchmarks evaluation`.
 
 Every table has four baselines, seven candidates, a numeric control and a five-level category. The boosted
 checks are off, as they run only for some verdicts.
@@ -120,9 +120,3 @@ def run() -> list[dict[str, Any]]:
             "detail": f"600 rows; the median of 21 five-fold refits ({refit * 1000:.0f} ms), scaled to 9,999",
         },
     ]
-
-
-if __name__ == "__main__":
-    for row in run():
-        status = "met" if row["met"] else "MISSED"
-        print(f"{row['name']}: {row['measured']} (target {row['target']}, {status}; {row['detail']})")

@@ -68,7 +68,10 @@ def _forest(comparisons: list[dict[str, Any]]) -> Figure:
         thresholds=[100 * each["min_gain"] for each in comparisons],
         width=5.4,
     )
-    caption = "Gain over baselines and controls, with unadjusted 95% intervals."
+    caption = (
+        "Gain over baselines and controls, with unadjusted 95% intervals. Just below zero means no "
+        "help, not harm."
+    )
     return Figure("gains", caption, svg, wide=True)
 
 

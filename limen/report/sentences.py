@@ -12,7 +12,7 @@ LIMITS = (
 )
 _MEANINGS = {
     "useful": "add held-out value beyond this baseline model",
-    "detectable": "carry a detectable signal that is not shown to be useful",
+    "detectable": "improve the fit detectably, but may only mend the baseline model",
     "inconclusive": "show no clear gain, though the data cannot rule one out",
     "negligible": "add less than the smallest gain of interest",
 }
