@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 from threadpoolctl import threadpool_limits
 
 from limen.errors import LimenWarning
@@ -23,6 +24,7 @@ from limen.evaluation.ridge import losses
 from limen.evaluation.scores import paired_scores
 from limen.evaluation.splits import Plan, plan_splits
 from limen.evaluation.table import Given, Table, prepare
+from limen.records import Array
 
 RETAINED = 0.7  # the share of its gain that a real effect must keep in the misfit check
 
@@ -80,6 +82,11 @@ def compare(
     return result
 
 
+def _constant_loss(outcome: Array, binary: bool) -> float:
+    rate = outcome.mean()
+    return float(entr(rate) + entr(1 - rate) if binary else outcome.var())
+
+
 class Contest:
     """One baseline against itself plus the candidates: held-out losses and both tests."""
 
@@ -134,6 +141,13 @@ class Analysis:
                 f"No p-value can reach alpha = {options.alpha:g}: {n_clusters} clusters and "
                 f"{options.permutations} permutations allow {lowest:.2g} at the lowest."
             )
+        beats_constant = bool(after.mean() < _constant_loss(table.outcome[self.plan.scored], table.binary))
+        if contest.passes(options) and not beats_constant:
+            self.notes.add(
+                "The full predictor does worse on held-out rows than a constant guess, so the "
+                "gain only makes "
+                "a failed predictor less bad, and is not called useful."
+            )
         # Adjustment only raises p-values, so these checks are run wherever a verdict could come to need them.
         misfit = self._misfit() if contest.passes(options) else None
         other_shapes = self._other_shapes() if upper_bound < options.min_gain else None
@@ -159,6 +173,7 @@ class Analysis:
             adjusted_held_out_p_value=contest.held_out_p_value,
             alpha=options.alpha,
             min_gain=options.min_gain,
+            beats_constant=beats_constant,
             misfit=misfit,
             other_shapes=other_shapes,
             scores=scores,

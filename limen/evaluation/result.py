@@ -36,6 +36,7 @@ class Comparison:
     adjusted_held_out_p_value: float
     alpha: float
     min_gain: float
+    beats_constant: bool  # the full predictor does better than guessing the scored rows' mean
     misfit: dict[str, Any] | None  # run only where the verdict could be `useful`
     other_shapes: dict[str, Any] | None  # run only where it could be `negligible`
     scores: dict[str, Any] = field(repr=False)
@@ -55,6 +56,7 @@ class Comparison:
             significant
             and self.adjusted_held_out_p_value <= self.alpha
             and self.relative_gain >= self.min_gain
+            and self.beats_constant
             and (self.misfit is None or self.misfit["survived"])
         ):
             return "useful"

@@ -127,7 +127,7 @@ def _split(split: dict[str, Any]) -> str:
 def _rules(lock: dict[str, Any]) -> list[Block]:
     rules = [
         "useful: both permutation p-values are at most α, the gain reaches the smallest of interest, "
-        "and it survives the misfit check.",
+        "the full predictor beats a constant guess, and the gain survives the misfit check.",
         "negligible: a 95% upper bound on the gain is below the smallest of interest.",
         "detectable: the conditional p-value is at most α, and the held-out gain is positive.",
         "inconclusive: none of these.",

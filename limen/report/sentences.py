@@ -54,7 +54,9 @@ def verdict(comparison: dict[str, Any]) -> str:
         f"{'falls' if change > 0 else 'rises'} by "
         f"{abs(change):.2%} ({doubt}); the smallest gain of interest is {100 * comparison['min_gain']:g}%."
     )
-    if needed := comparison["clusters_needed"]:
+    if (comparison["other_shapes"] or {}).get("found"):
+        sentence += " It is not called negligible, as interactions or the robustness learner show a gain."
+    elif needed := comparison["clusters_needed"]:
         sentence += f" About {needed:,} clusters would settle it; this has {comparison['n_clusters']:,}."
     return sentence
 

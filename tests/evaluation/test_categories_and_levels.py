@@ -1,7 +1,9 @@
 """Confounds that live in categories, or in a label repeated on rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.special import expit
 
 import limen
 from limen.calibration.runs import draw
@@ -49,3 +51,14 @@ def test_controls_of_the_wrong_type_are_pointed_out():
 def test_a_list_in_place_of_a_name_is_a_clear_error(changes):
     with pytest.raises(limen.LimenError, match="column's name"):
         compare("correlated", **changes)
+
+
+@pytest.mark.parametrize(("slopes", "verdict"), [((1, 1), "useful"), ((1, -1), "detectable")])
+def test_making_a_worse_than_chance_predictor_less_bad_is_not_useful(slopes, verdict):
+    generator = np.random.default_rng(0)
+    (c, s), family = generator.normal(size=(2, 3000)), np.arange(3000) % 2
+    right = generator.random(3000) < expit(np.array(slopes)[family] * c + 0.9 * s)
+    frame = pd.DataFrame({"right": right, "c": c, "s": s, "family": family.astype(str)})
+    result = limen.compare(frame, outcome="right", baselines=["c"], candidates=["s"], leave_out="family")
+    assert result.relative_gain > 0.01 and max(result.p_value, result.held_out_p_value) < 0.05
+    assert (result.verdict, result.beats_constant) == (verdict, verdict == "useful")
