@@ -1,5 +1,8 @@
 """Controls for which token, or which answer, a row is about."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -18,3 +21,17 @@ def with_identity_controls(table: pd.DataFrame, levels: int) -> pd.DataFrame:
             common = counts[counts >= _FEWEST_ROWS].index[:levels]
             columns[name] = table[name].where(table[name].isin(common), _OTHER)
     return table.assign(**columns)
+
+
+def recurring_share(responses: Sequence[str]) -> float:
+    """The share of responses that are common enough for a metric to gain by recognising them."""
+    counts = Counter(response.strip().casefold() for response in responses)
+    return sum(count for count in counts.values() if count >= _FEWEST_ROWS) / len(responses)
+
+
+def without_answer_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Number the emitted answers, since the evaluation's notes quote a control's levels."""
+    if "emitted_answer" not in table:
+        return table
+    codes = pd.factorize(table["emitted_answer"], sort=True)[0]
+    return table.assign(emitted_answer=[f"answer {code + 1:03}" for code in codes])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from limen.features.columns import baseline_summaries, level_of, subtask_columns
+from limen.features.identity import recurring_share
 from limen.features.outcomes import Graded, grade
 from limen.features.sets import MetricSet, in_chunks
 from limen.features.settings import FeatureSettings
@@ -45,12 +46,14 @@ def cell_table(
         if metric_set.is_candidate:
             columns |= _shuffled_columns(metric_set, real, run, scrambled, layout)
     columns |= _vector_columns(run, layout)
+    is_open_ended = family.kind == "generate" and not family.closed
     counts = {
         "responses": len(graded.responses),
         "tokens": len(layout.rows),
         "first_tokens_left_out": int(run.lengths[graded.responses].sum()) - len(layout.rows),
         "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
         "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
+        "uncontrolled_answer_share": recurring_share(run.texts) if is_open_ended else 0.0,
         "non_finite": {name: count for name, count in non_finite.items() if count},
     }
     return CellTable(pd.DataFrame(columns), counts, tuple(run.texts[index] for index in graded.responses))

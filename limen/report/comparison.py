@@ -58,8 +58,8 @@ def _ladder(result: Result, prefix: str) -> list[Block]:
     story = f"Over controls alone, the metrics gain {formats.gain(explained['apparent_gain'])}. "
     story += f"With confidence in the baseline, they gain {formats.gain(explained['after_baselines'])}"
     if explained["after_identity"] is not None:
-        story += f", and with token identity too, {formats.gain(explained['after_identity'])}"
-    shares = {"Confidence": explained["share_confidence"], "Token identity": explained["share_identity"]}
+        story += f", and with token or answer identity too, {formats.gain(explained['after_identity'])}"
+    shares = {"Confidence": explained["share_confidence"], "Identity": explained["share_identity"]}
     verdicts = [
         f"{name} explains {min(share, 1):.0%} of the apparent gain."
         if share > 0

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import StorageError
-from limen.features.identity import with_identity_controls
+from limen.features.identity import with_identity_controls, without_answer_text
 from limen.features.table import CellTable, cell_table
 from limen.progress import progress_bar
 from limen.study.cells import Cell, Job
@@ -44,6 +44,7 @@ def pool(plan: Plan, failures: dict[Job, Failure], examples_per_cell: int) -> Po
                 rows = with_identity_controls(
                     pd.concat(parts, ignore_index=True), table.settings.identity_levels
                 )
+                rows = rows if examples_per_cell else without_answer_text(rows)
                 frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(plan.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     return Pooled(_tidy(features), records, [each for chosen in examples.values() for each in chosen])

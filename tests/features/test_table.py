@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from limen import LimenError, trajectory_metrics
-from limen.features.identity import with_identity_controls
+from limen.features.identity import recurring_share, with_identity_controls, without_answer_text
 from limen.features.sets import metric_sets
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order
@@ -160,3 +160,9 @@ def test_faulty_custom_metrics_are_found_without_a_model(function, message, monk
     monkeypatch.setattr("limen.features.custom.load_target", lambda *_: function)
     with pytest.raises(LimenError, match=message):
         metric_sets(FeatureSettings(custom=[{"_target_": "mine.metric"}]), MODEL, Path())
+
+
+def test_recurring_answers_are_measured_and_can_be_numbered():
+    assert recurring_share([" Oslo"] * 6 + ["oslo"] * 6 + [str(n) for n in range(8)]) == 0.6
+    numbered = without_answer_text(pd.DataFrame({"emitted_answer": ["b", "a", "b"]}))
+    assert numbered.emitted_answer.tolist() == ["answer 002", "answer 001", "answer 002"]
