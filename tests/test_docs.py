@@ -42,7 +42,7 @@ def test_the_readmes_example():
     [example] = blocks(ROOT / "README.md", "python")
     names = {}
     exec(example, names)
-    assert names["result"].n_rows == 200 and 0 < names["rows"].correct.mean() < 1
+    assert names["result"].n_rows == 210 and 0 < names["rows"].correct.mean() < 1
 
 
 @pytest.mark.hub
