@@ -85,7 +85,7 @@ HARD: dict[str, World] = {
             runs=runs,
         )
         for name, what in (("threshold", "a two-way threshold"), ("three_way", "a three-way product"))
-        for rows, runs in ((600, 200), (2000, 100), (20_000, 20))
+        for rows, runs in ((600, 500), (2000, 100), (20_000, 20))
     },
     "missing_with_outcome": World("missingness follows the outcome", missing_with_outcome),
     "five_clusters": World("5 prompts of 100 tokens", partial(prompts, count=5, tokens=100)),

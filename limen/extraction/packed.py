@@ -45,7 +45,7 @@ def longest_packable(network: Network) -> float:
 class PackedBatch:
     def __init__(self, network: Network, jobs: Sequence[Job]) -> None:
         """`jobs` are sorted by `order`, which puts the nodes in depth-first order."""
-        self._network, self._jobs = network, jobs
+        self._network = network
         self._paths: list[Array] = []
         tokens: list[int] = []
         depths: list[int] = []

@@ -18,7 +18,7 @@ class Recorder:
     """Job i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have."""
 
     def __init__(self, network: Network, jobs: Sequence[Job], keep_states: bool) -> None:
-        self._network, self._jobs = network, jobs
+        self._network = network
         sizes = [job.most_rows for job in jobs]
         self.offsets = np.cumsum([0, *sizes])
         self.rows = empty_rows(self.offsets[-1], network.identity, keep_states)

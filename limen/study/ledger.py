@@ -80,6 +80,7 @@ def record_opening(
     """Append an entry, and return the ledger with it."""
     with exclusive(path):
         entries = read_ledger(path)
+        listed = {mark for each in entries if each["plan_digest"] == plan_digest for mark in each["items"]}
         entry = {
             "format_version": LEDGER_VERSION,
             "opened_at": now(),
@@ -87,7 +88,7 @@ def record_opening(
             "plan_digest": plan_digest,
             "explored_clusters": explored,
             "follows": entries[-1]["digest"] if entries else None,
-            "items": sorted(set().union(*items.values())),
+            "items": sorted(set().union(*items.values()) - listed),
         }
         entries.append(entry | {"digest": digest(entry)})
         write_atomically(path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries))
