@@ -82,6 +82,15 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
+def sealed(record: dict[str, Any]) -> dict[str, Any]:
+    """The record with a `digest` of the rest of it, by which an edit shows."""
+    return record | {"digest": digest(record)}
+
+
+def is_unedited(record: dict[str, Any]) -> bool:
+    return record.get("digest") == digest({key: value for key, value in record.items() if key != "digest"})
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

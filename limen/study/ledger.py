@@ -7,7 +7,7 @@ from typing import Any
 
 from limen.errors import StorageError
 from limen.records import Family
-from limen.storage import check_version, digest, exclusive, write_atomically
+from limen.storage import check_version, digest, exclusive, is_unedited, sealed, write_atomically
 from limen.study.compose import Sweep
 from limen.study.provenance import now
 
@@ -31,7 +31,7 @@ def read_ledger(path: Path) -> list[dict[str, Any]]:
         except ValueError as error:
             raise StorageError(f"{where} is not valid JSON. Restore the ledger from a copy.") from error
         check_version(entry, where, LEDGER_VERSION)
-        if entry.get("digest") != digest({key: value for key, value in entry.items() if key != "digest"}):
+        if not is_unedited(entry):
             raise StorageError(f"{where} was edited. Restore the ledger from a copy.")
         # Any earlier entry will do as the parent, so that ledgers from two clones can be merged.
         if entry["follows"] not in [None, *(each["digest"] for each in entries)]:
@@ -90,6 +90,6 @@ def record_opening(
             "follows": entries[-1]["digest"] if entries else None,
             "items": sorted(set().union(*items.values()) - listed),
         }
-        entries.append(entry | {"digest": digest(entry)})
+        entries.append(sealed(entry))
         write_atomically(path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries))
     return entries

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import StorageError
-from limen.storage import digest, read_versioned_json, to_json, write_atomically
+from limen.storage import digest, is_unedited, read_versioned_json, sealed, to_json, write_atomically
 from limen.study.provenance import now
 from limen.version import __version__
 
@@ -27,7 +27,7 @@ def new_lock(name: str, plan: dict[str, Any], **context: Any) -> dict[str, Any]:
         "plan_digest": digest(plan),
         "plan": plan,
     }
-    return lock | {"digest": digest(lock)}
+    return sealed(lock)
 
 
 def write_lock(path: Path, lock: dict[str, Any]) -> None:
@@ -38,7 +38,7 @@ def read_lock(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     lock = read_versioned_json(path, LOCK_VERSION)
-    if lock.get("digest") != digest({key: value for key, value in lock.items() if key != "digest"}):
+    if not is_unedited(lock):
         raise StorageError(
             f"{path} was edited after it was written: its digest no longer matches. "
             "Restore it from version control, or move it away and register again."

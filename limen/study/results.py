@@ -6,15 +6,14 @@ from typing import Any
 import pandas as pd
 
 from limen.errors import StorageError
-from limen.storage import digest, jsonable, read_versioned_json, to_json, write_atomically
+from limen.storage import jsonable, read_versioned_json, sealed, to_json, write_atomically
 from limen.study.rundir import FEATURES_FILE, RESULTS_FILE
 
 RESULTS_VERSION = 1
 
 
 def write_results(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
-    results = jsonable({"format_version": RESULTS_VERSION, **record})
-    results["digest"] = digest(results)
+    results = sealed(jsonable({"format_version": RESULTS_VERSION, **record}))
     write_atomically(folder / RESULTS_FILE, to_json(results))
     return results
 
@@ -23,10 +22,6 @@ def read_results(folder: Path) -> dict[str, Any]:
     if not (folder / RESULTS_FILE).is_file():
         raise StorageError(f"{folder} holds no {RESULTS_FILE}. Name the folder that `limen run` printed.")
     return read_versioned_json(folder / RESULTS_FILE, RESULTS_VERSION)
-
-
-def is_unedited(results: dict[str, Any]) -> bool:
-    return results.get("digest") == digest({key: value for key, value in results.items() if key != "digest"})
 
 
 def read_features(folder: Path) -> pd.DataFrame:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from limen.storage import digest, file_digest, jsonable
+from limen.storage import digest, file_digest, is_unedited, jsonable
 from limen.study.analysis import Analysis
 from limen.study.conclusions import conclude
 from limen.study.freeze import deviations
 from limen.study.lock import read_lock
-from limen.study.results import is_unedited, read_features, read_results
+from limen.study.results import read_features, read_results
 from limen.study.rundir import FEATURES_FILE, LOCK_FILE, RESULTS_FILE
 
 
