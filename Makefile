@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test quick lint setup
 
 demo: setup
 	$(BIN)/limen run quickstart
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -q
+
+quick: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -q -m "not slow and not hub"
 
 lint: setup
 	$(BIN)/ruff check .
