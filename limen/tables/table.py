@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from limen.errors import DataError, suggest
-from limen.tables.values import TRUTH, as_name, decimal_marks_shown, is_missing, parse_number
+from limen.tables.values import as_name, decimal_marks_shown, is_missing, parse_number
+from limen.truth import truth_value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,8 +85,8 @@ class Table:
 
     def labels(self, name: str) -> list[float]:
         """A column of outcomes: yes/no, true/false or numbers."""
-        parsed = zip(self.texts(name), self._parse(name), strict=True)
-        values = [TRUTH.get(text.casefold(), number) for text, number in parsed]
+        parsed = zip(map(truth_value, self.texts(name)), self._parse(name), strict=True)
+        values = [number if truth is None else truth for truth, number in parsed]
         return self._require(name, values, "an outcome", "Write 1/0, yes/no, true/false or a number.")
 
     def numbers_or_categories(self, name: str) -> list[float] | list[str | None]:

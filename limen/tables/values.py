@@ -8,9 +8,6 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
-TRUTH = dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0) | dict.fromkeys(
-    ("false", "no", "n", "f", "incorrect", "wrong"), 0.0
-)
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
 _SPACERS = " \u00a0\u202f'’"
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")

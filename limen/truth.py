@@ -1,0 +1,16 @@
+"""The words that people write for true and false, wherever LIMEN reads an outcome or a flag."""
+
+WORD_PAIRS = (
+    ("true", "false"),
+    ("yes", "no"),
+    ("t", "f"),
+    ("y", "n"),
+    ("correct", "incorrect"),
+    ("right", "wrong"),
+)
+_VALUES = {true: 1.0 for true, _ in WORD_PAIRS} | {false: 0.0 for _, false in WORD_PAIRS}
+
+
+def truth_value(word: str) -> float | None:
+    """1.0 for a word for true and 0.0 for one for false, in any case; None for other text, numbers too."""
+    return _VALUES.get(word.strip().casefold())
