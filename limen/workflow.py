@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from limen.errors import LimenError, LimenWarning
-from limen.study.compose import Sweep, load_sweep
-from limen.study.provenance import environment, now
-from limen.study.results import write_results
-from limen.study.rundir import claim_run_dir, default_run_dir
+from limen.study.config.compose import Sweep, load_sweep
+from limen.study.record.provenance import environment, now
+from limen.study.record.results import write_results
+from limen.study.record.rundir import claim_run_dir, default_run_dir
 
 if TYPE_CHECKING:
     from limen.evaluation import Comparison, Examination
@@ -54,8 +54,8 @@ def run_study(study: str | Path, overrides: Sequence[str] = (), *, allow_deviati
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run:
     from limen.report import render_report
-    from limen.study.prepared import prepare
-    from limen.study.run import execute
+    from limen.study.prereg.prepared import prepare
+    from limen.study.run.execute import execute
 
     prepared = prepare(sweep)
     if not allow_deviations:

@@ -6,7 +6,7 @@ from pathlib import Path
 import limen
 
 TIERS = [
-    {"errors", "plugins", "progress", "records", "spec", "storage", "truth", "version"},
+    {"errors", "plugins", "progress", "records", "spec", "storage", "terminal", "truth", "version"},
     {"metrics", "tables", "evaluation"},
     {"prompts", "calibration", "extraction"},
     {"features"},

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from limen.extraction import cache_summary, check_cache
-from limen.study.compose import load_sweep
-from limen.study.explored import count_explored
-from limen.study.ledger import read_ledger
-from limen.study.lock import read_lock
-from limen.study.plan import make_plan
-from limen.study.prepared import prepare
-from limen.study.standing import open_run, opened_items
+from limen.study.config.compose import load_sweep
+from limen.study.design.workload import make_workload
+from limen.study.prereg.explored import count_explored
+from limen.study.prereg.ledger import read_ledger
+from limen.study.prereg.prepared import prepare
+from limen.study.prereg.standing import open_run, opened_items
+from limen.study.record.lock import read_lock
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
@@ -38,6 +38,6 @@ def test_the_study_still_matches_its_lock_and_needs_no_extraction(folder):
     sweep = load_sweep(folder / "study.yaml")
     prepared = prepare(sweep)
     assert open_run(prepared)["status"] == "confirmatory"
-    assert all(cell.job.count_cached() == cell.job.size for cell in prepared.plan.cells)
-    explored = opened_items(make_plan(prepared.materials, open_confirmation=False), 0)
+    assert all(cell.job.count_cached() == cell.job.size for cell in prepared.workload.cells)
+    explored = opened_items(make_workload(prepared.materials, open_confirmation=False), 0)
     assert count_explored(sweep, explored) == len(explored) > 0

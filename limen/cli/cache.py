@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from limen.cli.terminal import print_table
 from limen.errors import ConfigError
 from limen.extraction import cache_summary, check_cache, prune_cache
 from limen.storage import default_cache_dir
+from limen.terminal import print_table
 
 
 def cache(arguments: Namespace) -> int:

@@ -18,8 +18,8 @@ def calibrate(arguments: Namespace) -> None:
 
 
 def _calibrate_run(arguments: Namespace) -> None:
-    from limen.study.analysis import Analysis
-    from limen.study.results import read_features, read_results
+    from limen.study.design.analysis import Analysis
+    from limen.study.record.results import read_features, read_results
 
     if arguments.worlds:
         raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from limen.errors import ConfigError
 from limen.storage import write_atomically
-from limen.study.files import built_in_folder, built_in_studies, group_options
+from limen.study.config.files import built_in_folder, built_in_studies, group_options
 
 _GROUPS = {
     "models": "model",

@@ -7,12 +7,12 @@ from textwrap import fill
 from typing import Any
 
 from limen import evaluation
-from limen.cli.terminal import print_table
 from limen.errors import LimenWarning
 from limen.report import sentences
 from limen.report.main_table import main_table
 from limen.storage import to_json
 from limen.tables import read_table
+from limen.terminal import print_table
 
 _TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed", "transform")
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")

@@ -3,19 +3,19 @@
 from argparse import Namespace
 from textwrap import indent
 
-from limen.cli.terminal import print_table
-from limen.study.compose import load_sweep
+from limen.study.config.compose import load_sweep
+from limen.terminal import print_table
 
 
 def plan(arguments: Namespace) -> None:
     sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
 
-    from limen.study.cost import estimate_costs
-    from limen.study.lock import describe_deviations
-    from limen.study.prepared import prepare
+    from limen.study.design.cost import estimate_costs
+    from limen.study.prereg.prepared import prepare
+    from limen.study.record.lock import describe_deviations
 
     prepared = prepare(sweep)
-    work, reserved = prepared.plan, prepared.materials.reserved
+    work, reserved = prepared.workload, prepared.materials.reserved
     print(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
     costs = estimate_costs(work.cells)
     print_table(

@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from limen.errors import ConfigError
-from limen.study.compose import load_sweep
-from limen.study.rundir import RESULTS_FILE
+from limen.study.config.compose import load_sweep
+from limen.study.record.rundir import RESULTS_FILE
 
 _MOST_SHOWN = 20
 
@@ -15,7 +15,7 @@ def register(arguments: Namespace) -> None:
     sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
 
     from limen.report import render_preregistration
-    from limen.study import registration
+    from limen.study.prereg import registration
 
     path, lock = registration.register(sweep, replace_lock=arguments.replace)
     page = render_preregistration(lock, sweep.path.with_suffix(".preregistration.md"))
@@ -31,9 +31,9 @@ def verify(arguments: Namespace) -> int:
         return _verify_run(target, arguments.overrides)
     sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
 
-    from limen.study.ledger import ledger_path, read_ledger
-    from limen.study.lock import describe_deviations, lock_path
-    from limen.study.prepared import prepare
+    from limen.study.prereg.ledger import ledger_path, read_ledger
+    from limen.study.prereg.prepared import prepare
+    from limen.study.record.lock import describe_deviations, lock_path
 
     if not lock_path(sweep.path).exists():
         raise ConfigError(f"{sweep.path.name} has no lock beside it. `limen register` writes one.")
@@ -51,7 +51,7 @@ def verify(arguments: Namespace) -> int:
 
 
 def _verify_run(folder: Path, overrides: list[str]) -> int:
-    from limen.study.verify import verify_run
+    from limen.study.run.verify import verify_run
 
     if overrides:
         raise ConfigError("A run is verified as it was saved. Leave out the overrides.")

@@ -4,10 +4,10 @@ import sys
 from argparse import Namespace
 from textwrap import fill
 
-from limen.cli.terminal import print_table
 from limen.errors import StorageError
 from limen.storage import is_unedited
-from limen.study.compose import load_sweep
+from limen.study.config.compose import load_sweep
+from limen.terminal import print_table
 
 
 def run(arguments: Namespace) -> int:
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
 
 def report(arguments: Namespace) -> None:
     from limen.report import render_report
-    from limen.study.results import read_results
+    from limen.study.record.results import read_results
 
     results = read_results(arguments.directory)
     if not is_unedited(results):

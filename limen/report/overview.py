@@ -6,7 +6,7 @@ from limen.report import appendix, figures, sentences
 from limen.report.comparison import comparison_blocks
 from limen.report.document import Badges, Block, Bullets, Figure, Heading, Table, Text
 from limen.report.main_table import main_table, question_label
-from limen.study.lock import brief
+from limen.study.record.lock import brief
 
 
 def report_blocks(results: dict[str, Any]) -> list[Block]:

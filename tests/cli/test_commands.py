@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import limen
-from limen.study import rundir
+from limen.study.record import rundir
 from tests.helpers import read_results, write_study
 
 ROLES = {"outcome": "right", "baselines": ["confidence"], "candidates": ["score"], "controls": ["topic"]}

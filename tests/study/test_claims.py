@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from limen.study.analysis import Analysis
-from limen.study.claims import GRADES
-from limen.study.conclusions import conclude
-from limen.study.hypotheses import Design
+from limen.study.claims.conclusions import conclude
+from limen.study.claims.grades import GRADES
+from limen.study.design.analysis import Analysis
+from limen.study.design.hypotheses import Design
 
 DESCRIPTIVE, INCREMENTAL, SPECIFIC, REPLICATED = GRADES
 DESIGN = Design(

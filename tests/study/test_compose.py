@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from limen import LimenError
-from limen.study.compose import load_sweep
-from limen.study.files import built_in_studies, group_options
-from limen.study.schema import Study
+from limen.study.config.compose import load_sweep
+from limen.study.config.files import built_in_studies, group_options
+from limen.study.config.schema import Study
 
 BASE = "models: [gpt2]\nfamilies: [facts]\n"
 

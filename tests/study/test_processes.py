@@ -128,9 +128,9 @@ def test_a_damaged_entry_is_recomputed_with_a_warning(study, undisturbed, tmp_pa
 def test_a_dead_worker_fails_only_its_own_cell(tmp_path, model_folders):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
-        "from limen.study.cells import Job\n"
-        "fill = Job.fill_cache\n"
-        "Job.fill_cache = lambda job, progress: os._exit(9) if 'fatal' in job.name else fill(job, progress)\n"
+        "from limen.study.design.cells import CellJob\n"
+        "fill = CellJob.fill_cache\n"
+        "CellJob.fill_cache = lambda job, bar: os._exit(9) if 'fatal' in job.name else fill(job, bar)\n"
     )
     families = [STATEMENTS, QUESTIONS | {"name": "fatal"}]
     study = write_study(tmp_path, model_folders["gpt2"], families=families)

@@ -8,10 +8,10 @@ import yaml
 import limen
 from limen.records import Family, Item
 from limen.storage import digest
-from limen.study.compose import load_sweep
-from limen.study.prepared import prepare
-from limen.study.split import merge_identical_prompts, reserved_clusters
-from limen.study.standing import open_run
+from limen.study.config.compose import load_sweep
+from limen.study.design.split import merge_identical_prompts, reserved_clusters
+from limen.study.prereg.prepared import prepare
+from limen.study.prereg.standing import open_run
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
 
 NUMBERED = STATEMENTS | {"cluster": "row"}

@@ -6,8 +6,8 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 import limen
-from limen.study.compose import load_sweep
-from limen.study.prepared import prepare
+from limen.study.config.compose import load_sweep
+from limen.study.prereg.prepared import prepare
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, key_numbers, read_results, statements, write_study
 
 
@@ -228,6 +228,6 @@ def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_
 def test_the_grader_is_told_of_foreign_candidates_and_dropped_wording_controls(tmp_path, model_folders):
     hypothesis = {"name": "h", "candidates": ["tortuosity_mean", "place"], "controls": ["family"]}
     study = write_study(tmp_path, model_folders["gpt2"], families=["lookup"], hypotheses=[hypothesis])
-    [analysis] = prepare(load_sweep(study)).plan.analyses
+    [analysis] = prepare(load_sweep(study)).workload.analyses
     assert analysis.design.foreign_candidates == ["place"]
     assert {"template", "subtask"} <= set(analysis.design.expected_identity)

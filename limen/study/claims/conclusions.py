@@ -1,0 +1,108 @@
+"""From the feature table to corrected comparisons and graded claims. It needs no model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from limen.errors import LimenError
+from limen.evaluation import Comparison, adjust, replication
+from limen.progress import progress_bar
+from limen.study.claims.grades import Evidence, grade_claims
+from limen.study.design.analysis import Analysis
+
+
+def conclude(
+    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    examined, not_evaluated = {}, []
+    with progress_bar("evaluation", len(analyses), "comparison") as bar:
+        for index, analysis in enumerate(analyses):
+            # Evaluating what is left would answer another question than the one that was asked.
+            if failed := [cell["name"] for cell in _cells_of(analysis, cells) if cell["status"] == "failed"]:
+                not_evaluated.append(_heading(analysis) | {"error": f"It needs the failed cell {failed[0]}."})
+            else:
+                try:
+                    examined[index] = analysis.examine(analysis.rows(features))
+                except LimenError as error:
+                    not_evaluated.append(_heading(analysis) | {"error": str(error)})
+            bar.update()
+    adjusted = _adjust({index: each.comparison for index, each in examined.items()}, analyses)
+    evidence = []
+    for index, examination in examined.items():
+        analysis, rows = analyses[index], analyses[index].rows(features)
+        result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
+        result["layer_profiles"] = _layer_profiles(rows, analysis.design.outcome)
+        evidence.append(Evidence(result, analysis, rows, _cells_of(analysis, cells)))
+    questions = list(dict.fromkeys((each.hypothesis, each.variant) for each in analyses))
+    replications = []
+    for question in questions:
+        group = [each for each in evidence if (each.analysis.hypothesis, each.analysis.variant) == question]
+        tried = sum((each.hypothesis, each.variant) == question for each in analyses)
+        record = _replication(group, tried, len(questions))
+        claims = grade_claims(group, record["adjusted_p_value"])
+        for each, claim in zip(group, claims, strict=True):
+            each.result["claim"] = claim
+        replications.append({"hypothesis": question[0], "variant": question[1], **record})
+    return {
+        "comparisons": [each.result for each in evidence],
+        "not_evaluated": not_evaluated,
+        "replications": replications,
+    }
+
+
+def _heading(analysis: Analysis) -> dict[str, Any]:
+    names = ("model", "hypothesis", "variant", "role", "statement", "families", "correction")
+    return {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
+
+
+def _cells_of(analysis: Analysis, cells: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return [cell for cell in cells if cell["table"] == analysis.table and cell["family"] in analysis.families]
+
+
+def _adjust(comparisons: dict[int, Comparison], analyses: Sequence[Analysis]) -> dict[int, Comparison]:
+    """Every method corrects over the whole sweep, what could not be evaluated included."""
+    adjusted: dict[int, Comparison] = {}
+    for method in {analyses[index].correction for index in comparisons}:
+        corrected = adjust(list(comparisons.values()), method=method, total=len(analyses))
+        pairs = zip(comparisons, corrected, strict=True)
+        adjusted |= {index: each for index, each in pairs if analyses[index].correction == method}
+    return adjusted
+
+
+def _replication(group: Sequence[Evidence], tried: int, questions: int) -> dict[str, Any]:
+    p_values: dict[str, list[float]] = {}
+    for each in group:
+        result = each.result
+        both = max(result["p_value"], result["held_out_p_value"]) if result["gain"] > 0 else 1.0
+        p_values.setdefault(each.architecture, []).append(both)
+    architectures = sorted(p_values)
+    p_values |= {f"not evaluated {index}": [1.0] for index in range(tried - len(group))}
+    p_value = replication(p_values) if len(architectures) > 1 else None
+    return {
+        "architectures": architectures,
+        "models_tried": tried,
+        "p_value": p_value,
+        "adjusted_p_value": None if p_value is None else min(1.0, p_value * questions),
+    }
+
+
+def _layer_profiles(rows: pd.DataFrame, outcome: str) -> dict[str, Any]:
+    """Quartiles of speed and angle at each layer, for high and low outcomes."""
+    values = pd.to_numeric(rows[outcome], errors="coerce")
+    if values.nunique() == 2:
+        sides = {f"{outcome} = {level:g}": values == level for level in sorted(values.dropna().unique())}
+    else:
+        middle = values.median()
+        sides = {f"{outcome} ≤ median": values <= middle, f"{outcome} > median": values > middle}
+    profiles: dict[str, Any] = {}
+    for kind in ("speed", "angle"):
+        column = rows.get(f"{kind}_by_layer")
+        for side, chosen in sides.items():
+            if column is not None and len(vectors := column[chosen].dropna()):
+                low, median, high = (
+                    pd.DataFrame(np.stack(vectors.to_list())).quantile([0.25, 0.5, 0.75]).to_numpy()
+                )
+                profiles.setdefault(kind, {})[side] = {"low": low, "median": median, "high": high}
+    return profiles

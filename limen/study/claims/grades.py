@@ -1,0 +1,200 @@
+"""The claim grader: the eight controls, checked against what a run did, and the wording they earn."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from limen.study.design.analysis import Analysis
+
+GRADES = (
+    "descriptive",
+    "incremental on this model",
+    "specific to layer and token order",
+    "replicated across architectures",
+)
+_WORDINGS = (
+    "These metrics describe the paths in {model}. The run supports no claim that they predict “{outcome}” "
+    "beyond the baselines.",
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model of "
+    "confidence and controls.",
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model, and "
+    "by more than they do with layers or tokens shuffled.",
+    "These metrics improve held-out prediction of “{outcome}” beyond this baseline model, and by more than "
+    "they do with layers or tokens shuffled, in {model} and in at least one other architecture.",
+)
+_SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input"}
+_RECURRING = 0.25  # of a family's responses
+_EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    result: dict[str, Any]
+    analysis: Analysis
+    rows: pd.DataFrame
+    cells: Sequence[Mapping[str, Any]]
+
+    @property
+    def architecture(self) -> str:
+        return str(self.cells[0]["model_type"])
+
+    def uncontrolled(self, columns: Sequence[str]) -> list[str]:
+        """Those that vary in the analysed rows, and that the baseline predictor was not given."""
+        design = self.analysis.design
+        given = {*design.baselines, *design.controls, *design.identity}
+        return [name for name in columns if name not in given and self.rows[name].nunique() > 1]
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    met: bool
+    evidence: str
+
+
+def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[dict[str, Any]]:
+    """Claims for one hypothesis on each of its models."""
+    architectures = sorted({each.architecture for each in group})
+    checklists = [_controls(each, architectures) for each in group]
+    gaps = [
+        [_incremental_gaps(each, controls), _specificity_gaps(each)]
+        for each, controls in zip(group, checklists, strict=True)
+    ]
+    specific = {each.architecture for each, own in zip(group, gaps, strict=True) if not any(own)}
+    claims = []
+    for each, controls, own in zip(group, checklists, gaps, strict=True):
+        steps = [*own, _replication_gaps(specific, replication_p, each.result["alpha"]), []]
+        level = next((index for index, missing in enumerate(steps) if missing), len(GRADES) - 1)
+        claims.append(
+            {
+                "grade": GRADES[level],
+                "wording": _WORDINGS[level].format(
+                    model=each.analysis.model, outcome=each.analysis.design.outcome
+                ),
+                "next_grade": GRADES[level + 1] if level + 1 < len(GRADES) else None,
+                "missing": steps[level],
+                "controls": [vars(control) for control in controls],
+            }
+        )
+    return claims
+
+
+def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
+    design, gaps = run.analysis.design, []
+    if (verdict := run.result["verdict"]) != "useful":
+        gaps.append(f"The verdict must be useful; it is {verdict}.")
+    elif not run.result["misfit"]:
+        gaps.append("The misfit check must be run.")
+    if design.foreign_candidates:
+        gaps.append(
+            f"Every candidate must be a metric of the path, unlike {', '.join(design.foreign_candidates)}."
+        )
+    if missing := run.uncontrolled(design.expected_baselines):
+        gaps.append(f"The baselines must include {', '.join(missing)}.")
+    if missing := run.uncontrolled(design.expected_identity):
+        gaps.append(f"The identity of tokens, answers and wordings must be controlled: {', '.join(missing)}.")
+    recurring = {
+        cell["family"] for cell in run.cells if cell.get("uncontrolled_answer_share", 0) > _RECURRING
+    }
+    if recurring:
+        gaps.append(
+            f"A few answers recur in {', '.join(sorted(recurring))}, and a metric can gain by recognising "
+            "them. Control for the answer given, with `closed: true`."
+        )
+    needed = [control for number, control in enumerate(controls, 1) if number not in (6, 8)]
+    return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
+
+
+def _specificity_gaps(run: Evidence) -> list[str]:
+    gaps = []
+    for shuffle, name in _SHUFFLES.items():
+        status = _shuffle_status(run, shuffle)
+        # No row shuffle can move a response's mean, so that one alone may be waived.
+        if status != "beaten" and (shuffle, status) != ("token_rows", "not applicable"):
+            gaps.append(f"True order must beat the {name} shuffle, which is {status}.")
+    return gaps
+
+
+def _replication_gaps(specific: set[str], p_value: float | None, alpha: float) -> list[str]:
+    if len(specific) < 2:
+        return ["The same hypothesis must earn this grade on a second architecture."]
+    if p_value is None or p_value > alpha:
+        return ["Replication must hold after correcting for every model and hypothesis tried."]
+    return []
+
+
+def _shuffle_status(run: Evidence, shuffle: str) -> str:
+    return str(run.result["shuffles"].get(shuffle, {"status": "not run"})["status"])
+
+
+def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
+    position = "position" if run.analysis.design.level == "token" else "prompt_length"
+    statuses = {name: _shuffle_status(run, shuffle) for shuffle, name in _SHUFFLES.items()}
+    return [
+        _revisions(run),
+        _location(run),
+        _controlled(run, "Response length and token position", ["response_length", position]),
+        _controlled(run, "Prompt family", ["family"]),
+        _seeds(run),
+        Control(
+            "Shuffled layers and token order",
+            "not run" not in statuses.values() and statuses["layer"] != "not applicable",
+            "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()).capitalize() + ".",
+        ),
+        _held_out(run),
+        Control(
+            "More than one architecture", len(architectures) > 1, f"Evaluated on {', '.join(architectures)}."
+        ),
+    ]
+
+
+def _revisions(run: Evidence) -> Control:
+    pairs = sorted({(cell["revision"], cell["tokenizer_revision"]) for cell in run.cells})
+    exact = len(pairs) == 1 and all(_EXACT_REVISION.fullmatch(revision) for revision in pairs[0])
+    evidence = " ".join(f"Model {model[:19]}, tokenizer {tokenizer[:19]}." for model, tokenizer in pairs)
+    return Control("Exact model and tokenizer revisions", exact, evidence)
+
+
+def _location(run: Evidence) -> Control:
+    places = sorted({(cell["location"], cell["layers"]) for cell in run.cells})
+    evidence = " ".join(
+        f"{location.capitalize()} states, layers 0 to {layers}." for location, layers in places
+    )
+    return Control("One extraction location and layer indexing", len(places) == 1, evidence)
+
+
+def _controlled(run: Evidence, name: str, columns: Sequence[str]) -> Control:
+    missing = run.uncontrolled(columns)
+
+    def describe(column: str) -> str:
+        if (values := run.rows[column].nunique()) == 1:
+            return f"{column} is constant"
+        return f"{column} takes {values} values and is {'not ' * (column in missing)}controlled"
+
+    return Control(name, not missing, "; ".join(map(describe, columns)) + ".")
+
+
+def _seeds(run: Evidence) -> Control:
+    seeds = run.rows["seed"].nunique()
+    evidence = (
+        f"Sampled with {seeds} seed{'s' * (seeds > 1)}."
+        if seeds
+        else "Nothing was sampled, so one run is all."
+    )
+    return Control("Repeated seeds when sampling", seeds != 1, evidence)
+
+
+def _held_out(run: Evidence) -> Control:
+    result = run.result
+    how = {
+        "grouped_folds": "in folds of whole clusters",
+        "leave_out": "with one family left out at a time",
+        "confirmation": "of the confirmation split",
+    }.get(result["split"])
+    if result["split"] == "confirmation" and run.analysis.leave_family_out:
+        how = f"{how}, with one family left out at a time"
+    scored = f"Scored on {result['n_rows']:,} rows in {result['n_clusters']:,} clusters"
+    return Control("Held-out evaluation", how is not None, f"{scored} {how or 'with no known split'}.")

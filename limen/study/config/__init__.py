@@ -1,0 +1,1 @@
+"""What a study file may say: its schema, and its composition by Hydra."""

@@ -1,0 +1,93 @@
+"""Finding and reading study files and config-group files."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from limen.errors import ConfigError, suggest
+
+MAX_BYTES = 5 * 2**20
+MAX_VALUES = 100_000
+MAX_DEPTH = 30
+
+
+def built_in_folder(name: str) -> Path:
+    """`conf` and `studies` lie inside an installed package, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[2]
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def built_in_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(built_in_folder("studies").glob("*.yaml"))}
+
+
+def find_study(study: str | Path) -> Path:
+    path = Path(study).expanduser()
+    built_in = built_in_studies()
+    for candidate in (path, path / "study.yaml", Path(f"{path}.yaml"), built_in.get(str(study))):
+        if candidate is not None and candidate.is_file():
+            return candidate.absolute()
+    raise ConfigError(f"{str(study)!r} is neither a file nor a built-in study. {suggest(study, built_in)}")
+
+
+def config_folders(study_folder: Path | None) -> list[Path]:
+    """Where config groups are looked up. The user's files come before the built-in ones."""
+    own = [] if study_folder is None else [study_folder / "conf", study_folder]
+    return [*(folder for folder in own if folder.is_dir()), built_in_folder("conf")]
+
+
+def group_options(group: str, study_folder: Path | None = None) -> dict[str, Path]:
+    folders = reversed(config_folders(study_folder))
+    return {path.stem: path for folder in folders for path in sorted((folder / group).glob("*.yaml"))}
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Keep data in files that families name.")
+        content = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise ConfigError(f"Could not read {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(
+            f"{path}{line}: {error.problem}. Mend the YAML there; text with braces or colons needs quotes."
+        ) from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ConfigError(f"{path} is not readable YAML ({error}). Save it as plain UTF-8 text.") from error
+    if not isinstance(content, dict):
+        raise ConfigError(f"{path} must hold `key: value` lines. `limen init DIR` writes an example.")
+    _check_size(content, path)
+    return content
+
+
+def _check_size(content: Any, path: Path) -> None:
+    """Aliases let a small file unfold into a huge or endless one."""
+    level = [content]
+    for _ in range(MAX_DEPTH):
+        containers = [
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        ]
+        if not containers:
+            return
+        if sum(map(len, containers)) > MAX_VALUES:
+            break
+        level = [value for each in containers for value in each]
+    raise ConfigError(f"{path} unfolds to over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Simplify it.")

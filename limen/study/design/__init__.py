@@ -1,0 +1,1 @@
+"""From a valid study to its work: materials, hypotheses, cells and analyses."""

@@ -1,0 +1,85 @@
+"""One comparison: a hypothesis on one model's table. It is saved whole, so that anyone can recompute it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from limen.evaluation import Examination, Options, examine
+from limen.features.shuffles import shuffled_column
+from limen.study.design.hypotheses import Design
+from limen.study.design.learner import build_learner
+
+
+@dataclass(frozen=True)
+class Analysis:
+    hypothesis: str
+    statement: str | None
+    role: str
+    variant: str
+    model: str
+    table: int
+    families: list[str]
+    design: Design
+    shuffle_draws: dict[str, int]
+    leave_family_out: bool
+    confirmation: bool
+    probe: bool
+    correction: str
+    options: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        return cls(**{**saved, "design": Design(**saved["design"])})
+
+    @property
+    def name(self) -> str:
+        return " / ".join(filter(None, [self.hypothesis, self.model, self.variant]))
+
+    @property
+    def candidates(self) -> list[str]:
+        return list(dict.fromkeys(column for columns in self.design.metrics.values() for column in columns))
+
+    def rows(self, features: pd.DataFrame) -> pd.DataFrame:
+        chosen = features[(features["table"] == self.table) & features["family"].isin(self.families)]
+        return chosen.reset_index(drop=True)
+
+    def predictors(self) -> dict[str, Any]:
+        """The arguments that `compare` and `calibrate_table` share."""
+        return {
+            "outcome": self.design.outcome,
+            "baselines": self.design.baselines,
+            "candidates": self.candidates,
+            "controls": [*self.design.controls, *self.design.identity],
+            "cluster": "cluster",
+            "options": Options(**self.options | {"learner": build_learner(self.options["learner"])}),
+        }
+
+    def examine(self, rows: pd.DataFrame) -> Examination:
+        return examine(
+            rows,
+            **{**self.predictors(), "controls": self.design.controls},
+            identity=self.design.identity,
+            leave_out="family" if self.leave_family_out else None,
+            confirmation="confirmation" if self.confirmation else None,
+            groups=["family", "seed"] if rows["seed"].notna().any() else ["family"],
+            metrics=self.design.metrics,
+            shuffles={
+                name: self._shuffled(rows, name, draws) for name, draws in self.shuffle_draws.items() if draws
+            },
+            probe=np.stack(rows["probe_state"].to_list()) if self.probe else None,
+        )
+
+    def _shuffled(self, rows: pd.DataFrame, shuffle: str, draws: int) -> list[list[str]] | None:
+        """Each draw's stand-ins for the candidates, or None where this shuffle can move none of them."""
+
+        def stand_in(column: str, draw: int) -> str:
+            twin = shuffled_column(column, shuffle, draw)
+            return twin if twin in rows and rows[twin].notna().any() else column
+
+        replaced = [[stand_in(column, draw) for column in self.candidates] for draw in range(draws)]
+        return None if replaced[0] == self.candidates else replaced

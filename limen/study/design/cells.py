@@ -1,0 +1,104 @@
+"""A cell, the unit of extraction: one model on one family, under one seed if it samples."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from limen.extraction import Extractor
+from limen.features.outcomes import requests_for
+from limen.records import Decoding, Family, Request, Trajectories
+from limen.storage import default_cache_dir
+from limen.study.config.schema import Study
+from limen.study.design.models import Model
+
+
+@dataclass(frozen=True, eq=False)
+class CellJob:
+    """A cell's extraction as plain data, which any worker can run."""
+
+    name: str
+    model: str
+    options: dict[str, Any]
+    requests: list[Request]
+    decoding: Decoding
+    chat: bool
+    scrambles: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        decoding = Decoding(**saved["decoding"] | {"stop": tuple(saved["decoding"]["stop"])})
+        requests = [Request(**each) for each in saved["requests"]]
+        return cls(**{**saved, "decoding": decoding, "requests": requests})
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self.model, **self.options)
+
+    @property
+    def _passes(self) -> list[int | None]:
+        return [None, *range(self.scrambles)]
+
+    @property
+    def size(self) -> int:
+        return len(self.requests) * len(self._passes)
+
+    def count_cached(self) -> int:
+        count = self._extractor.count_cached
+        return sum(
+            count(self.requests, self.decoding, chat=self.chat, scramble=each) for each in self._passes
+        )
+
+    def fill_cache(self, progress: Callable[[int], Any]) -> None:
+        for each in self._passes:
+            self._extractor.extract_only(
+                self.requests, self.decoding, chat=self.chat, scramble=each, progress=progress
+            )
+
+    def read(self) -> list[Trajectories]:
+        """The real run, then the scrambled ones."""
+        return [
+            self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each)
+            for each in self._passes
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    model: Model
+    family: Family
+    seed: int | None
+    job: CellJob
+
+
+def make_cells(model: Model, family: Family, study: Study, label: str) -> list[Cell]:
+    """One cell per seed where decoding samples. Otherwise seeds change nothing, and there is one."""
+    settings = study.decoding
+    samples = family.kind == "generate" and settings.temperature > 0
+    options = {
+        **model.options,
+        **study.model_dump(
+            include={"dtype", "truncate", "device", "device_map", "batch_size", "token_budget"}
+        ),
+        "location": study.features.location,
+        "keep_states": study.features.needs_states,
+        "cache_dir": str(study.cache_dir or default_cache_dir()),
+    }
+    requests = requests_for(family.items)
+    seeds: list[int | None] = [*sorted(study.seeds)] if samples else [None]
+    cells = []
+    for seed in seeds:
+        sampling = {} if seed is None else {"seed": seed, **settings.model_dump(exclude={"max_new_tokens"})}
+        decoding = Decoding(settings.max_new_tokens or family.max_new_tokens, stop=family.stop, **sampling)
+        name = " / ".join(
+            filter(None, [model.name, family.name, "" if seed is None else f"seed {seed}", label])
+        )
+        decoding = decoding if family.kind == "generate" else Decoding()
+        job = CellJob(
+            name, model.source, options, requests, decoding, family.chat, study.features.token_input_shuffles
+        )
+        cells.append(Cell(model, family, seed, job))
+    return cells

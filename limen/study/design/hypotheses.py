@@ -1,0 +1,150 @@
+"""Hypotheses, stated or implied, resolved into the columns that each comparison uses."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from limen.errors import ConfigError, DataError, suggest
+from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
+from limen.features.sets import MetricSet
+from limen.prompts.spec import CustomGrader
+from limen.records import Family
+from limen.study.config.schema import Hypothesis, Study
+from limen.study.design.learner import try_learner
+
+# Families pool only within one of these: their outcomes and their confidence mean different things.
+TASKS = {
+    "generate": "answer_correctness",
+    "choice": "choice_correctness",
+    "given": "given_labels",
+    "pairs": "given_labels",
+    "text": "next_token_correctness",
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """One hypothesis in the columns of one model's table."""
+
+    level: Level
+    outcome: str
+    metrics: dict[str, list[str]]
+    baselines: list[str]
+    controls: list[str]
+    identity: list[str]
+    expected_baselines: list[str]
+    expected_identity: list[str]
+    foreign_candidates: list[str]  # those that are not metrics of a path
+
+
+def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
+    """The study's hypotheses with their blanks filled in; one for each kind of task if it states none."""
+    by_task: dict[str, list[str]] = {}
+    for name in sorted(families):
+        by_task.setdefault(TASKS[families[name].kind], []).append(name)
+    implied = [Hypothesis(name=task, families=tuple(names)) for task, names in by_task.items()]
+    completed = []
+    for hypothesis in study.hypotheses or implied:
+        where = f"Hypothesis {hypothesis.name!r}"
+        names = sorted(set(hypothesis.families or families))
+        if unknown := [name for name in names if name not in families]:
+            raise ConfigError(f"{where} names the family {unknown[0]!r}. {suggest(unknown[0], families)}")
+        if len({TASKS[families[name].kind] for name in names}) > 1:
+            groups = " or ".join(f"[{', '.join(each)}]" for each in by_task.values())
+            raise ConfigError(f"{where} pools different kinds of task. Give it `families:` from {groups}.")
+        if hypothesis.split == "leave_family_out" and len(names) < 2:
+            raise ConfigError(f"{where} leaves one family out, but has only one. Add one, or use folds.")
+        blanks = {
+            "families": tuple(names),
+            "alpha": hypothesis.alpha or study.evaluation.alpha,
+            "min_gain": hypothesis.min_gain or study.evaluation.min_gain,
+        }
+        completed.append(hypothesis.model_copy(update=blanks))
+    return tuple(completed)
+
+
+def make_design(
+    hypothesis: Hypothesis, families: Sequence[Family], sets: Sequence[MetricSet], study: Study
+) -> Design:
+    where = f"Hypothesis {hypothesis.name!r}"
+    catalogue = Catalogue(families, sets, study.features)
+    outcome = hypothesis.outcome or catalogue.outcome
+    outcomes = [catalogue.outcome, *catalogue.own_columns]
+    if catalogue.level == "token":
+        outcomes.append("log_probability")
+    if outcome not in outcomes:
+        raise ConfigError(
+            f"{where} has the outcome {outcome!r}, which its families lack. {suggest(outcome, outcomes)}"
+        )
+    if catalogue.level == "token" and outcome in catalogue.own_columns:
+        raise ConfigError(
+            f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
+            "discoveries. Load the passages as given responses with a label instead."
+        )
+    try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
+
+    metrics = catalogue.resolve(hypothesis.candidates, catalogue.default_candidates(), where)
+    baselines = _flat(catalogue.resolve(hypothesis.baselines, catalogue.default_baselines(outcome), where))
+    controls = _flat(catalogue.resolve(hypothesis.controls, catalogue.controls, where))
+    if "default" in hypothesis.candidates:
+        metrics = {
+            name: columns for name, columns in metrics.items() if not set(columns) & {*baselines, *controls}
+        }
+    if not metrics:
+        raise ConfigError(
+            f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
+        )
+    predictors = [*_flat(metrics), *baselines, *controls]
+    if leaks := sorted(catalogue.leaks(outcome) & set(predictors)):
+        raise ConfigError(
+            f"{where} predicts {outcome!r} from {leaks[0]!r}, which gives it away. Remove that name."
+        )
+    if twice := [name for name in predictors if predictors.count(name) > 1]:
+        raise ConfigError(
+            f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
+        )
+    path_columns = _flat(catalogue.resolve(catalogue.metric_sets, [], where))
+    return Design(
+        level=catalogue.level,
+        outcome=outcome,
+        metrics=metrics,
+        baselines=baselines,
+        controls=[name for name in controls if name not in IDENTITY_CONTROLS],
+        identity=[name for name in controls if name in IDENTITY_CONTROLS],
+        expected_baselines=catalogue.confidence(outcome),
+        expected_identity=[
+            name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
+        ],
+        foreign_candidates=[name for name in _flat(metrics) if name not in path_columns],
+    )
+
+
+def _flat(columns: Mapping[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(column for each in columns.values() for column in each))
+
+
+def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, where: str) -> bool | None:
+    """None where only a user's grader can tell. An outcome that the data already gives is checked too."""
+    items = [item for family in families for item in family.items]
+    if outcome == "correct":
+        names = {family.name for family in families}
+        return (
+            None
+            if any(isinstance(spec.grader, CustomGrader) for spec in study.families if spec.name in names)
+            else True
+        )
+    if outcome == "log_probability":
+        return False
+    values = {item.label if outcome == "label" else item.columns[outcome] for item in items}
+    values = {value for value in values if not (isinstance(value, float) and math.isnan(value))}
+    if text := sorted(value for value in values if isinstance(value, str)):
+        raise DataError(
+            f"{where} needs numbers in {outcome!r}, which holds {text[0]!r:.40}. "
+            "Map it as a family's `label`, with `label_values`."
+        )
+    if len(values) < 2:
+        raise DataError(
+            f"{where} has only one class: {outcome!r} is the same for every item, so there is "
+            "nothing to predict. Add items with another outcome, or check the family's filters."
+        )
+    return len(values) == 2

@@ -1,0 +1,64 @@
+"""Everything a study needs, loaded and checked before any model runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from limen.features.sets import MetricSet, metric_sets
+from limen.prompts import load_family
+from limen.records import Family
+from limen.study.config.compose import Sweep
+from limen.study.config.schema import Hypothesis, Study
+from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
+from limen.study.design.models import Model, resolve_models
+from limen.study.design.split import merge_identical_prompts, reserved_clusters
+
+
+@dataclass(frozen=True)
+class Variant:
+    label: str
+    study: Study
+    models: tuple[Model, ...]
+    families: dict[str, Family]
+    hypotheses: tuple[Hypothesis, ...]
+    sets: dict[str, tuple[MetricSet, ...]]  # by model
+    designs: dict[tuple[str, str], Design]  # by hypothesis and model
+
+
+@dataclass(frozen=True)
+class Materials:
+    sweep: Sweep
+    variants: tuple[Variant, ...]
+    reserved: frozenset[str]  # the confirmation clusters
+
+    @property
+    def families(self) -> list[Family]:
+        return [family for variant in self.variants for family in variant.families.values()]
+
+
+def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
+    specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
+    data_dir = sweep.settings.data_dir
+    loaded = [load_family(spec, folder=sweep.folder, data_dir=data_dir) for spec in specs.values()]
+    by_spec = dict(zip(specs, merge_identical_prompts(loaded), strict=True))
+    resolved: dict[Any, tuple[Model, ...]] = {}
+    variants = []
+    for label, study in sweep.variants.items():
+        chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
+        families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
+        hypotheses = complete_hypotheses(study, families)
+        if study.models not in resolved:
+            resolved[study.models] = resolve_models(study.models, sweep.folder, locked_models)
+        models = resolved[study.models]
+        sets = {model.name: metric_sets(study.features, model.identity, sweep.folder) for model in models}
+        designs = {
+            (each.name, model): make_design(
+                each, [families[name] for name in each.families or ()], sets[model], study
+            )
+            for each in hypotheses
+            for model in sets
+        }
+        variants.append(Variant(label, study, models, families, hypotheses, sets, designs))
+    split = sweep.settings.confirmation
+    reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
+    return Materials(sweep, tuple(variants), reserved)

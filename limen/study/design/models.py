@@ -1,0 +1,71 @@
+"""A study's models, pinned to exact revisions without loading weights."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from limen.errors import ConfigError, ModelError
+from limen.extraction import resolve_model
+from limen.records import ModelIdentity
+from limen.study.config.files import group_options
+from limen.study.config.schema import ModelSpec
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    key: str  # its name in a lock, which a moved or renamed folder does not change
+    identity: ModelIdentity
+    source: str
+    options: Mapping[str, Any]  # how to load exactly this revision
+
+
+def is_commit(revision: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}", revision) is not None
+
+
+def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str, Any]) -> tuple[Model, ...]:
+    """A model with no revision of its own takes the lock's, so a hub update cannot break a registration."""
+    sources = [_locate(spec.id, folder) for spec in specs]
+    short = [Path(source).name if Path(source).is_absolute() else source for source in sources]
+    models: list[Model] = []
+    for spec, source, name in zip(specs, sources, short, strict=True):
+        if short.count(name) > 1:
+            name = spec.id if spec.revision is None else f"{spec.id}@{spec.revision}"
+        name = spec.name or name
+        is_local = Path(source).is_absolute()
+        pins = {} if is_local else locked.get(name, {})
+        options: dict[str, Any] = {
+            "revision": spec.revision or _commit_or_none(pins.get("revision")),
+            "tokenizer": spec.tokenizer and _locate(spec.tokenizer, folder),
+            "tokenizer_revision": spec.tokenizer_revision or _commit_or_none(pins.get("tokenizer_revision")),
+            "trust_remote_code": spec.trust_remote_code,
+        }
+        identity = _identify(source, options)
+        options["revision"] = _commit_or_none(identity.revision)
+        options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
+        if twins := [model.name for model in models if model.name == name]:
+            raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
+        key = f"folder {identity.revision[-12:]}" if is_local and not spec.name else name
+        models.append(Model(name, key, identity, source, options))
+    return tuple(models)
+
+
+def _locate(name: str, folder: Path) -> str:
+    path = folder / Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() else name
+
+
+def _commit_or_none(revision: str | None) -> str | None:
+    return revision if revision and is_commit(revision) else None
+
+
+def _identify(source: str, options: dict[str, Any]) -> ModelIdentity:
+    try:
+        return resolve_model(source, **options)
+    except ModelError as error:
+        if "/" in source:
+            raise
+        raise ModelError(f"{error} Built-in model names: {', '.join(group_options('model'))}.") from error

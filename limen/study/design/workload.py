@@ -1,0 +1,133 @@
+"""The work that a study comes to: cells to extract, tables to pool them into, analyses to run."""
+
+from dataclasses import dataclass, replace
+
+from limen.errors import DataError
+from limen.evaluation import smallest_p_value
+from limen.features.sets import MetricSet
+from limen.features.settings import FeatureSettings
+from limen.storage import digest
+from limen.study.config.schema import Hypothesis
+from limen.study.design.analysis import Analysis
+from limen.study.design.cells import Cell, make_cells
+from limen.study.design.hypotheses import TASKS
+from limen.study.design.materials import Materials, Variant
+from limen.study.design.models import Model
+from limen.study.design.split import without_clusters
+
+_FEW_CLUSTERS = 20
+
+
+@dataclass(frozen=True)
+class CellGroup:
+    """The cells that pool into one numbered table of features."""
+
+    cells: tuple[Cell, ...]
+    sets: tuple[MetricSet, ...]
+    settings: FeatureSettings
+
+
+@dataclass(frozen=True)
+class Workload:
+    cells: tuple[Cell, ...]  # model by model, so that a worker loads each once
+    tables: tuple[CellGroup, ...]
+    analyses: tuple[Analysis, ...]
+    confirmation: frozenset[str]  # clusters that this run opens
+    notes: tuple[str, ...] = ()
+
+    def clusters(self, analysis: Analysis) -> set[str]:
+        """Those that the analysis is tested on."""
+        cells = [cell for cell in self.tables[analysis.table].cells if cell.family.name in analysis.families]
+        clusters = {item.cluster for cell in cells for item in cell.family.items}
+        return clusters & self.confirmation if analysis.confirmation else clusters
+
+
+def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
+    hidden = frozenset() if open_confirmation else materials.reserved
+    opened = materials.reserved - hidden
+    cells: dict[str, Cell] = {}
+    tables: dict[object, CellGroup] = {}
+    analyses, notes = [], []
+    for variant in materials.variants:
+        used = {name for hypothesis in variant.hypotheses for name in hypothesis.families or ()}
+        notes += [
+            f"No hypothesis uses the family {name!r}; it is not run."
+            for name in variant.families
+            if name not in used
+        ]
+        families = [
+            without_clusters(family, hidden) for name, family in variant.families.items() if name in used
+        ]
+        if empty := [family.name for family in families if not family.items]:
+            raise DataError(f"The family {empty[0]!r} has no exploration item. Add items, or reserve fewer.")
+        for model in variant.models:
+            by_task: dict[str, list[Cell]] = {}
+            for family in families:
+                for cell in make_cells(model, family, variant.study, variant.label):
+                    by_task.setdefault(TASKS[family.kind], []).append(cells.setdefault(_work(cell), cell))
+            for hypothesis in variant.hypotheses:
+                pooled = tuple(by_task[TASKS[variant.families[(hypothesis.families or ())[0]].kind]])
+                key = (pooled, variant.study.features.model_dump_json())
+                tables.setdefault(key, CellGroup(pooled, variant.sets[model.name], variant.study.features))
+                analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
+    models = list(dict.fromkeys(cell.model.name for cell in cells.values()))
+    hypotheses = list(dict.fromkeys((each.variant, each.hypothesis) for each in analyses))
+    workload = Workload(
+        cells=tuple(sorted(cells.values(), key=lambda cell: models.index(cell.model.name))),
+        tables=tuple(tables.values()),
+        analyses=tuple(sorted(analyses, key=lambda each: hypotheses.index((each.variant, each.hypothesis)))),
+        confirmation=opened,
+    )
+    if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
+        notes.append("Nothing here is sampled, so the seeds give one run, not replications.")
+    return replace(workload, notes=tuple(dict.fromkeys([*notes, *_reach_notes(workload)])))
+
+
+def _work(cell: Cell) -> str:
+    """Equal for cells of different variants that would give the same rows."""
+    # Variants that name one family share its loaded `source`, which also tells graders apart.
+    return digest([cell.model.name, id(cell.family.source), cell.job.to_dict() | {"name": None}])
+
+
+def _analysis(
+    variant: Variant, hypothesis: Hypothesis, model: Model, table: int, confirmation: bool
+) -> Analysis:
+    study = variant.study
+    return Analysis(
+        hypothesis=hypothesis.name,
+        statement=hypothesis.statement,
+        role=hypothesis.role,
+        variant=variant.label,
+        model=model.name,
+        table=table,
+        families=list(hypothesis.families or ()),
+        design=variant.designs[hypothesis.name, model.name],
+        shuffle_draws=study.features.shuffle_draws,
+        leave_family_out=hypothesis.split == "leave_family_out",
+        confirmation=confirmation,
+        probe=study.features.probe,
+        correction=study.evaluation.correction,
+        options=study.evaluation.model_dump(exclude={"correction"})
+        | hypothesis.model_dump(include={"alpha", "min_gain", "transform"}),
+    )
+
+
+def _reach_notes(workload: Workload) -> list[str]:
+    notes = []
+    for analysis in workload.analyses:
+        clusters, draws = len(workload.clusters(analysis)), analysis.options["permutations"]
+        where = f"Hypothesis {analysis.hypothesis!r}"
+        if clusters < 2:
+            raise DataError(
+                f"{where} has {clusters} cluster(s) to test on. Add items, or check `cluster`: "
+                "items with identical prompts count as one."
+            )
+        needed = analysis.options["alpha"] / len(workload.analyses)
+        if (floor := smallest_p_value(clusters, draws)) > needed:
+            notes.append(
+                f"{where} cannot reach the adjusted α of {needed:.2g}: with {clusters} clusters and {draws} "
+                f"permutations, p is at least {floor:.2g}. Add items or raise evaluation.permutations."
+            )
+        elif clusters < _FEW_CLUSTERS:
+            notes.append(f"{where} is tested on only {clusters} clusters. Use {_FEW_CLUSTERS} or more.")
+    return notes

@@ -1,0 +1,1 @@
+"""Preregistration: the frozen plan, the ledger of openings, and a run's standing."""

@@ -1,0 +1,115 @@
+"""A study's frozen form: all that decides its results, and nothing else."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from limen.plugins import target_digest
+from limen.records import Family
+from limen.storage import digest, jsonable
+from limen.study.config.schema import RUNTIME_KEYS
+from limen.study.design.materials import Materials, Variant
+from limen.study.design.split import cluster_hash
+
+_ABSENT = "(absent)"
+
+
+def freeze(materials: Materials) -> dict[str, Any]:
+    clusters = {item.cluster for family in materials.families for item in family.items}
+    variants = {variant.label: _freeze_variant(variant) for variant in materials.variants}
+    folder = materials.sweep.folder
+    return jsonable(
+        {
+            "variants": variants,
+            "split": {
+                "exploration_clusters": len(clusters - materials.reserved),
+                "confirmation_clusters": len(materials.reserved),
+                "digest": digest(sorted(map(cluster_hash, materials.reserved))),
+            },
+            "code": {spec["_target_"]: target_digest(spec, folder) for spec in _own_targets(variants)},
+        }
+    )
+
+
+def _freeze_variant(variant: Variant) -> dict[str, Any]:
+    plan = variant.study.model_dump(mode="json", by_alias=True, exclude=set(RUNTIME_KEYS))
+    # Only a custom metric is given the full states, so only then can keeping them change a result.
+    plan["features"]["keep_states"] &= bool(plan["features"]["custom"])
+    plan["seeds"] = sorted(plan["seeds"])
+    plan["models"] = {
+        model.key: {
+            "revision": model.identity.revision,
+            "tokenizer_revision": model.identity.tokenizer_revision,
+            "model_type": model.identity.model_type,
+            "trust_remote_code": model.options["trust_remote_code"],
+        }
+        for model in variant.models
+    }
+    plan["families"] = {spec["name"]: _without_paths(spec) for spec in plan["families"]}
+    plan["data"] = {name: _data(family) for name, family in variant.families.items()}
+    plan["hypotheses"] = {}
+    for hypothesis in variant.hypotheses:
+        designs = [design for (name, _), design in variant.designs.items() if name == hypothesis.name]
+        plan["hypotheses"][hypothesis.name] = hypothesis.model_dump(mode="json", exclude={"name"}) | {
+            "level": designs[0].level,
+            "outcome": designs[0].outcome,
+            "candidates": sorted({name for design in designs for name in design.metrics}),
+            "baselines": sorted({name for design in designs for name in design.baselines}),
+            "controls": sorted({name for design in designs for name in (*design.controls, *design.identity)}),
+        }
+    return plan
+
+
+def _data(family: Family) -> dict[str, Any]:
+    items = sorted(family.items, key=lambda item: item.id)
+    return {
+        "kind": family.kind,
+        "items": len(items),
+        "clusters": len({item.cluster for item in items}),
+        "prompt_digest": digest(
+            [(item.prompt, item.fixed_prefix, item.template, item.response, item.choices) for item in items]
+        ),
+        "data_digest": digest(
+            [(item.cluster, item.answers, item.gold, item.label, item.columns) for item in items]
+        ),
+    }
+
+
+def _without_paths(family: dict[str, Any]) -> dict[str, Any]:
+    """Where a file lies is no part of the plan; the digests of its items are."""
+    kept = {key: value for key, value in family.items() if key != "path"}
+    return kept | {"templates": _without_paths(kept["templates"])} if kept.get("templates") else kept
+
+
+def _own_targets(value: Any) -> Iterator[dict[str, Any]]:
+    """Every `_target_` but scikit-learn's, whose version is on record instead."""
+    if isinstance(value, dict):
+        if not value.get("_target_", "sklearn.").startswith("sklearn."):
+            yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _own_targets(item)
+
+
+def locked_models(plan: dict[str, Any]) -> dict[str, Any]:
+    return {key: model for variant in plan["variants"].values() for key, model in variant["models"].items()}
+
+
+def deviations(registered: dict[str, Any], current: dict[str, Any]) -> list[dict[str, Any]]:
+    """Field by field, how two frozen plans differ."""
+    return list(_differences(_readable(registered), _readable(current), ()))
+
+
+def _readable(plan: dict[str, Any]) -> dict[str, Any]:
+    """An unswept study's fields go by the names that they have in its file."""
+    rest = {key: value for key, value in plan.items() if key != "variants"}
+    variants = plan["variants"]
+    return rest | (variants[""] if list(variants) == [""] else {"sweep": variants})
+
+
+def _differences(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted({*old, *new}):
+            yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*path, key))
+    elif old != new:
+        yield {"field": ".".join(path), "registered": old, "now": new}

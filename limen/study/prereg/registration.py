@@ -1,0 +1,64 @@
+"""Registering a study."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from limen.errors import DeviationError
+from limen.features.outcomes import requests_for
+from limen.storage import digest
+from limen.study.config.compose import Sweep
+from limen.study.design.workload import Workload, make_workload
+from limen.study.prereg.explored import count_explored
+from limen.study.prereg.ledger import (
+    earlier_looks,
+    ledger_path,
+    read_ledger,
+)
+from limen.study.prereg.prepared import prepare
+from limen.study.prereg.standing import opened_items, second_looks
+from limen.study.record.lock import describe_deviations, lock_path, new_lock, write_lock
+from limen.study.record.provenance import command
+
+
+def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[str, Any]]:
+    """Write the study's lock. Registering the same plan again keeps the first lock and its date."""
+    prepared, path = prepare(sweep), lock_path(sweep.path)
+    if prepared.lock and not prepared.deviations:
+        return path, prepared.lock
+    if prepared.lock and not replace_lock:
+        raise DeviationError(
+            f"{path.name} already holds another plan:\n{describe_deviations(prepared.deviations)}\n"
+            "Add --replace to register this one. The old lock is kept, and the new one names it."
+        )
+    workload = make_workload(prepared.materials, open_confirmation=True)
+    tested = opened_items(workload, 0)
+    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), tested)
+    if workload.confirmation:
+        cautions = [*second_looks(looks, count_explored(sweep, tested)), *_already_extracted(workload)]
+    else:
+        cautions = [
+            *second_looks(looks, 0),
+            "No items are reserved, so the lock cannot show that these were unseen.",
+        ]
+    lock = new_lock(
+        sweep.settings.name,
+        prepared.frozen,
+        command=command(sweep),
+        replaces=prepared.lock and prepared.lock["digest"],
+        comparisons=len(workload.analyses),
+        notes=[*workload.notes, *cautions],
+    )
+    if prepared.lock:
+        write_lock(sweep.path.with_suffix(f".replaced-{prepared.lock['digest'][:8]}.json"), prepared.lock)
+    write_lock(path, lock)
+    return path, lock
+
+
+def _already_extracted(workload: Workload) -> list[str]:
+    """The cache shows when a study with no split has already run the reserved items."""
+    cached = 0
+    for cell in workload.cells:
+        if reserved := [item for item in cell.family.items if item.cluster in workload.confirmation]:
+            cached += replace(cell.job, requests=requests_for(reserved), scrambles=0).count_cached()
+    return [f"At registration, {cached:,} confirmation responses were already in the cache."] * bool(cached)

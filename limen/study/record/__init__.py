@@ -1,0 +1,1 @@
+"""What a run or a registration leaves on disk: typed results, locks and provenance."""

@@ -1,0 +1,1 @@
+"""Doing the work: launching cells, pooling them, saving the results and verifying them."""

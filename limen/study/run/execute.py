@@ -1,0 +1,73 @@
+"""A study from its plan to its saved results."""
+
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from limen.errors import LimenWarning
+from limen.storage import atomic_path, file_digest, jsonable
+from limen.study.claims.conclusions import conclude
+from limen.study.prereg.prepared import Prepared
+from limen.study.prereg.standing import open_run
+from limen.study.record.lock import write_lock
+from limen.study.record.provenance import command, environment, now
+from limen.study.record.results import RESULTS_VERSION, read_features, write_results
+from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE
+from limen.study.run.launch import run_jobs
+from limen.study.run.pooling import pool
+
+
+def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:
+    sweep, workload = prepared.materials.sweep, prepared.workload
+    provenance = {"started_at": now(), **environment(sweep.folder)}
+    registration = open_run(prepared)
+    for note in workload.notes:
+        warnings.warn(note, LimenWarning, stacklevel=2)
+    failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
+    pooled = pool(workload, failures, sweep.settings.report.examples)
+    _write_features(pooled.features, folder / FEATURES_FILE)
+    cells = jsonable(pooled.cells)
+    # Read back from the file, so that `limen verify` starts from exactly the same table.
+    conclusions = conclude(read_features(folder), workload.analyses, cells)
+    if prepared.lock:
+        write_lock(folder / LOCK_FILE, prepared.lock)
+    models = {
+        cell.model.name: asdict(cell.model.identity) | {"name": cell.model.name} for cell in workload.cells
+    }
+    return write_results(
+        folder,
+        {
+            "kind": "study",
+            "status": "incomplete" if conclusions["not_evaluated"] else "complete",
+            "study": sweep.settings.name,
+            "question": sweep.settings.question,
+            "registration": registration,
+            **conclusions,
+            "notes": workload.notes,
+            "cells": cells,
+            "models": list(models.values()),
+            "sources": {family.name: family.source for family in prepared.materials.families},
+            "examples": pooled.examples,
+            "analyses": [analysis.to_dict() for analysis in workload.analyses],
+            "config": prepared.frozen,
+            "features_sha256": file_digest(folder / FEATURES_FILE),
+            "provenance": provenance
+            | {
+                "finished_at": now(),
+                "command": command(sweep, allow_deviations=bool(prepared.deviations)),
+                **sweep.settings.model_dump(include={"device", "device_map", "batch_size", "token_budget"}),
+            },
+        },
+    )
+
+
+def _write_features(features: pd.DataFrame, path: Path) -> None:
+    table = pa.Table.from_pandas(features, preserve_index=False)
+    metadata = {**table.schema.metadata, b"limen_format_version": str(RESULTS_VERSION).encode()}
+    with atomic_path(path) as scratch:
+        pq.write_table(table.replace_schema_metadata(metadata), scratch, compression="zstd")
