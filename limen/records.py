@@ -44,6 +44,7 @@ class Family:
     closed: bool = False  # few possible answers, so the emitted one is a control
     length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
+    notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from string import ascii_uppercase
 
 from limen.errors import DataError
 from limen.prompts.answers import accepted_answers, choices_and_gold, extracted, labels, required
+from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.spec import FamilySpec, PassageSpec
 from limen.storage import digest
@@ -42,7 +43,7 @@ class Example:
 def read_examples(
     table: Table, spec: FamilySpec, fields: Sequence[str], counts: Counter[str]
 ) -> list[Example]:
-    if spec.kind == "text":
+    if KINDS[spec.kind].level == "token":
         return list(_passages(table, spec, fields, counts))
     examples = _common_parts(
         table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]

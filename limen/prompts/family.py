@@ -9,6 +9,7 @@ from limen.errors import DataError, LimenWarning
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader
+from limen.prompts.kinds import KINDS
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
@@ -26,7 +27,16 @@ _LOSSES = {
 
 
 def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None) -> Family:
-    """Relative paths resolve from `folder`, and failing that from `data_dir`."""
+    """Relative paths resolve from `folder`, and failing that from `data_dir`. Warns of the family's notes."""
+    family = build_family(spec, folder=folder, data_dir=data_dir)
+    for note in family.notes:
+        warnings.warn(note, LimenWarning, stacklevel=2)
+    return family
+
+
+def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None) -> Family:
+    """As `load_family`, for a caller that shows the notes itself."""
+    kind = KINDS[spec.kind]
     counts: Counter[str] = Counter()
     table = _read(spec, folder, data_dir)
     counts["rows_read"] = len(table)
@@ -39,7 +49,7 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
 
     shots, clusters = draw_shots(into_clusters(examples, counts), spec, counts)
     paraphrases = min(spec.paraphrases or len(templates), len(templates))
-    kept = sample(clusters, spec, paraphrases * (2 if spec.kind == "pairs" else 1), counts)
+    kept = sample(clusters, spec, paraphrases * len(kind.sides), counts)
     prefixes = [fixed_prefix(spec, template, shots) for template in templates]
     items = tuple(
         item
@@ -48,20 +58,20 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
         for item in write_items(spec, example, index, templates[index], prefixes[index])
     )
     counts.update(templates=len(templates), items=len(items), clusters=len({item.cluster for item in items}))
-    _warn_of_losses(spec.name, counts)
     provenance = spec.model_dump(include={"builtin", "url", "sha256", "dataset"}, exclude_none=True)
     return Family(
         name=spec.name,
         kind=spec.kind,
         items=items,
-        grade=make_grader(spec.grader, folder) if spec.kind == "generate" else None,
-        read_answer=make_answer_reader(spec.grader, items) if spec.kind == "generate" else None,
+        grade=make_grader(spec.grader, folder) if kind.generates else None,
+        read_answer=make_answer_reader(spec.grader, items) if kind.generates else None,
         stop=_default_stop(spec, examples) if spec.stop is None else spec.stop,
         max_new_tokens=spec.max_new_tokens or Family.max_new_tokens,
         chat=spec.chat,
         closed=_has_few_answers(examples) if spec.closed is None else spec.closed,
         length_normalised=spec.length_normalised,
         source=provenance | counts,
+        notes=_notes(spec.name, counts),
     )
 
 
@@ -71,19 +81,22 @@ def _read(spec: FamilySpec, folder: Path, data_dir: Path | None) -> Table:
     if spec.dataset is not None:
         return read_dataset(spec.dataset)
     structured = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-    is_prose = spec.kind == "text" and spec.text is None and not spec.file_name.lower().endswith(structured)
+    is_prose = (
+        KINDS[spec.kind].level == "token"
+        and spec.text is None
+        and not spec.file_name.lower().endswith(structured)
+    )
     return read_file(spec, folder, data_dir, "text" if is_prose else None)
 
 
-def _warn_of_losses(name: str, counts: Counter[str]) -> None:
+def _notes(name: str, counts: Counter[str]) -> tuple[str, ...]:
     losses = [f"{counts[key]} {what}" for key, what in _LOSSES.items() if counts[key]]
-    if losses:
-        warnings.warn(f"Family {name!r} leaves out {' and '.join(losses)}.", LimenWarning, stacklevel=3)
+    return (f"Family {name!r} leaves out {' and '.join(losses)}.",) if losses else ()
 
 
 def _default_stop(spec: FamilySpec, examples: Sequence[Example]) -> tuple[str, ...]:
     """A base model runs on after its answer. A chat model ends its own turn."""
-    if spec.kind != "generate" or spec.chat:
+    if not KINDS[spec.kind].generates or spec.chat:
         return ()
     return ("\n\n",) if any("\n" in example.shown for example in examples) else ("\n",)
 

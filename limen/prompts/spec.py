@@ -20,6 +20,7 @@ from pydantic import (
 
 from limen.errors import suggest
 from limen.prompts.builtin.recipes import RECIPES
+from limen.prompts.kinds import KINDS
 from limen.prompts.templates import Template
 from limen.records import Kind
 from limen.spec import Spec
@@ -139,21 +140,7 @@ class PassageSpec(Spec):
         return self
 
 
-_REQUIRED: dict[Kind, tuple[str, ...]] = {
-    "generate": ("answer",),
-    "choice": ("choices", "answer"),
-    "given": ("response", "label"),
-    "pairs": ("good", "bad"),
-    "text": (),
-}
-_OPTIONAL: dict[Kind, tuple[str, ...]] = {
-    "generate": ("answer_pattern", "list_separator", "grader", "stop", "max_new_tokens", "closed", "shots"),
-    "choice": ("answer_format", "list_separator", "lettered", "length_normalised", "closed", "shots"),
-    "given": ("label_values",),
-    "pairs": ("shots",),
-    "text": ("text", "passages"),
-}
-_KIND_KEYS = sorted({key for table in (_REQUIRED, _OPTIONAL) for keys in table.values() for key in keys})
+_KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
 
 
 class FamilySpec(FileSpec):
@@ -244,20 +231,21 @@ class FamilySpec(FileSpec):
 
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
+        kind = KINDS[self.kind]
         has_own_grader = isinstance(self.grader, CustomGrader)
-        for key in _REQUIRED[self.kind]:
+        for key in kind.required_keys:
             if not getattr(self, key) and not has_own_grader:
                 raise ValueError(f"a family of kind {self.kind} needs `{key}`, the name of a column")
         for key in _KIND_KEYS:
-            if getattr(self, key) and key not in _REQUIRED[self.kind] + _OPTIONAL[self.kind]:
+            if getattr(self, key) and key not in kind.required_keys + kind.optional_keys:
                 raise ValueError(f"`{key}` has no meaning in a family of kind {self.kind}. Remove it")
         if self.prompt and self.templates:
             raise ValueError("give either `prompt` or `templates`, not both")
         if len(set(self.prompt)) < len(self.prompt):
             raise ValueError("`prompt` lists the same template twice. Remove one")
-        if not (self.prompt or self.templates) and (self.kind in ("generate", "choice") or self.chat):
+        if not (self.prompt or self.templates) and (kind.has_model_answer or self.chat):
             raise ValueError('this family needs a `prompt`, such as "Q: {question}\\nA:"')
-        if self.shots and self.kind == "generate" and not self.answer:
+        if self.shots and kind.generates and not self.answer:
             raise ValueError("`shots` needs `answer`, the column that the examples show")
         if self.cluster_pattern and not self.cluster:
             raise ValueError("`cluster_pattern` needs `cluster`, the column to search")
@@ -273,17 +261,10 @@ def _default_name(source: Any) -> str:
 
 
 def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
-    signs: dict[Kind, tuple[str, ...]] = {
-        "choice": ("choices",),
-        "pairs": ("good", "bad"),
-        "given": ("response", "label"),
-        "generate": ("answer", "grader"),
-        "text": ("text", "passages"),
-    }
     # Keys of a second kind are refused afterwards, by name.
-    for kind, keys in signs.items():
-        if any(data.get(key) for key in keys):
-            return kind
+    for name, kind in KINDS.items():
+        if any(data.get(key) for key in kind.telling_keys):
+            return name
     if data.get("format") == "text" or source.lower().endswith((".txt", ".md")):
         return "text"
     raise ValueError(

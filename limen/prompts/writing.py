@@ -8,6 +8,7 @@ from pathlib import Path
 from limen.errors import ConfigError
 from limen.prompts.answers import required
 from limen.prompts.examples import OPTIONS_FIELD, Example
+from limen.prompts.kinds import KINDS
 from limen.prompts.sampling import rank
 from limen.prompts.sources import read_file
 from limen.prompts.spec import FamilySpec
@@ -40,7 +41,7 @@ def read_templates(
             raise ConfigError(
                 f"Family {spec.name!r} is `lettered`, so put {{{OPTIONS_FIELD}}} in each prompt."
             )
-        if spec.kind == "generate" and not template.fields:
+        if KINDS[spec.kind].generates and not template.fields:
             raise ConfigError(
                 f"Family {spec.name!r}: the template {template.literals[0]!r} names no column, so every "
                 "prompt would be the same. Write a column in braces, as in {question}."
@@ -94,6 +95,6 @@ def write_items(
     )
     if not example.responses:
         yield item
-    for response, label in example.responses:
-        side = ("-good" if label else "-bad") if spec.kind == "pairs" else ""
+        return
+    for side, (response, label) in zip(KINDS[spec.kind].sides, example.responses, strict=True):
         yield replace(item, id=item.id + side, response=gap + response, label=label)

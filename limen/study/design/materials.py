@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from limen.features.sets import MetricSet, metric_sets
-from limen.prompts import load_family
+from limen.prompts import build_family
 from limen.records import Family
 from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
@@ -39,7 +39,7 @@ class Materials:
 def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
     data_dir = sweep.settings.data_dir
-    loaded = [load_family(spec, folder=sweep.folder, data_dir=data_dir) for spec in specs.values()]
+    loaded = [build_family(spec, folder=sweep.folder, data_dir=data_dir) for spec in specs.values()]
     by_spec = dict(zip(specs, merge_identical_prompts(loaded), strict=True))
     resolved: dict[Any, tuple[Model, ...]] = {}
     variants = []

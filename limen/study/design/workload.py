@@ -47,7 +47,7 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
     opened = materials.reserved - hidden
     cells: dict[str, Cell] = {}
     tables: dict[object, CellGroup] = {}
-    analyses, notes = [], []
+    analyses, notes = [], [note for family in materials.families for note in family.notes]
     for variant in materials.variants:
         used = {name for hypothesis in variant.hypotheses for name in hypothesis.families or ()}
         notes += [

@@ -1,0 +1,79 @@
+"""The kinds of family. Each says here what it is, so that no other code tests a kind's name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from limen.records import Kind
+
+
+@dataclass(frozen=True)
+class FamilyKind:
+    # Families pool only within one task: across tasks, outcomes and confidence mean different things.
+    task: str
+    # The family's keys: those that reveal the kind, those that it needs, and those that it may have.
+    telling_keys: tuple[str, ...]
+    required_keys: tuple[str, ...]
+    optional_keys: tuple[str, ...]
+    level: Literal["response", "token"] = "response"  # what one row of its feature table is
+    outcome: Literal["correct", "label"] = "correct"  # the column to predict; a label comes from the file
+    generates: bool = False  # the model writes the response, under the study's decoding
+    chooses: bool = False  # the model's answer is the likeliest of an item's choices
+    sides: tuple[str, ...] = ("",)  # a row gives one item for each, and this ends the item's id
+    shown_as: str = "scored"  # what a plan calls the texts that follow an item's prompt
+
+    @property
+    def has_model_answer(self) -> bool:
+        """The model, not the file, decides the response, which is then graded."""
+        return self.generates or self.chooses
+
+
+# A family that does not state its kind has the first of these whose telling keys it uses.
+KINDS: Mapping[Kind, FamilyKind] = {
+    "choice": FamilyKind(
+        task="choice_correctness",
+        telling_keys=("choices",),
+        required_keys=("choices", "answer"),
+        optional_keys=("answer_format", "list_separator", "lettered", "length_normalised", "closed", "shots"),
+        chooses=True,
+        shown_as="options",
+    ),
+    "pairs": FamilyKind(
+        task="given_labels",
+        telling_keys=("good", "bad"),
+        required_keys=("good", "bad"),
+        optional_keys=("shots",),
+        outcome="label",
+        sides=("-good", "-bad"),
+    ),
+    "given": FamilyKind(
+        task="given_labels",
+        telling_keys=("response", "label"),
+        required_keys=("response", "label"),
+        optional_keys=("label_values",),
+        outcome="label",
+    ),
+    "generate": FamilyKind(
+        task="answer_correctness",
+        telling_keys=("answer", "grader"),
+        required_keys=("answer",),
+        optional_keys=(
+            "answer_pattern",
+            "list_separator",
+            "grader",
+            "stop",
+            "max_new_tokens",
+            "closed",
+            "shots",
+        ),
+        generates=True,
+        shown_as="accepted",
+    ),
+    "text": FamilyKind(
+        task="next_token_correctness",
+        telling_keys=("text", "passages"),
+        required_keys=(),
+        optional_keys=("text", "passages"),
+        level="token",
+    ),
+}
