@@ -6,7 +6,7 @@ from pathlib import Path
 import limen
 
 TIERS = [
-    {"errors", "plugins", "progress", "records", "spec", "storage", "terminal", "truth", "version"},
+    {"checks", "errors", "plugins", "progress", "records", "spec", "storage", "terminal", "truth", "version"},
     {"metrics", "tables", "evaluation"},
     {"prompts", "calibration", "extraction"},
     {"features"},
@@ -16,17 +16,23 @@ TIERS = [
     {"cli"},
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}
+# Within a package, each part imports only the parts before it.
+PARTS = {"extraction": ["options", "cache", "models", "inputs", "forward", "extractor", "api"]}
 ROOT = Path(limen.__file__).parent
+
+
+def imported_by(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
 def imports():
     for file in ROOT.rglob("*.py"):
         package = file.relative_to(ROOT).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((package, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((package, [*node.module.split("."), alias.name]) for alias in node.names)
+        yield from ((package, name) for name in imported_by(file))
 
 
 def test_a_package_imports_only_lower_tiers():
@@ -34,6 +40,14 @@ def test_a_package_imports_only_lower_tiers():
     assert {
         (user, used) for user, used in edges if user != used and TIER[used] >= max(TIER[user], 1)
     } == set()
+
+
+def test_a_part_of_a_package_imports_only_earlier_parts():
+    for package, order in PARTS.items():
+        for file in set((ROOT / package).rglob("*.py")) - {ROOT / package / "__init__.py"}:
+            part = file.relative_to(ROOT / package).parts[0].removesuffix(".py")
+            used = {name[2] for name in imported_by(file) if name[:2] == ["limen", package]}
+            assert used <= set(order[: order.index(part) + 1]), file
 
 
 def test_only_extraction_imports_torch_and_nothing_imports_pickle():

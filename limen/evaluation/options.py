@@ -1,17 +1,13 @@
 """The settings of one comparison."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from limen.checks import require_whole
 from limen.errors import ConfigError, suggest
 
 TRANSFORMS = ("none", "log", "rank")
-
-
-def require_whole(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Model → trajectories, and their cache. torch and transformers are imported on the first cache miss."""
 
 from limen.extraction.api import Extraction, extract
+from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
 from limen.extraction.extractor import Extractor
-from limen.extraction.identity import parameter_count, resolve_model
-from limen.extraction.upkeep import cache_summary, check_cache, prune_cache
+from limen.extraction.models.identity import parameter_count, resolve_model
 
 __all__ = [
     "Extraction",

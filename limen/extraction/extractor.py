@@ -9,17 +9,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from limen.checks import require_whole
 from limen.errors import ConfigError, LimenWarning
-from limen.extraction.cache import Cache
-from limen.extraction.entries import Entry, assemble
-from limen.extraction.identity import Checkpoint, resolve_checkpoint
-from limen.extraction.jobs import Generated, Task
+from limen.extraction.cache.entries import Entry, assemble
+from limen.extraction.cache.store import EntryStore
+from limen.extraction.forward.limits import BatchLimits
+from limen.extraction.inputs.sequences import Generated, RequestGroup
+from limen.extraction.models.identity import Checkpoint, resolve_checkpoint
 from limen.extraction.options import (
     DTYPES,
     LOCATIONS,
-    Limits,
     check_choice,
-    check_integer,
     check_requests,
     effective_decoding,
 )
@@ -57,7 +57,7 @@ class Extractor:
     ) -> None:
         check_choice("dtype", dtype, DTYPES)
         check_choice("location", location, LOCATIONS)
-        self._limits = Limits(batch_size, token_budget)
+        self._limits = BatchLimits(batch_size, token_budget)
         self._dtype, self._device, self._device_map = dtype, device, device_map
         self._location, self._keep_states, self._truncate = location, bool(keep_states), truncate
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
@@ -69,12 +69,12 @@ class Extractor:
                 model, revision, tokenizer, tokenizer_revision, trust_remote_code
             )
         else:
-            from limen.extraction.borrowed import BorrowedModel
+            from limen.extraction.models.borrowed import BorrowedModel
 
             self._source = BorrowedModel(model, tokenizer)
             if cache_dir is not None and self._source.is_altered:
                 self._cache_dir = None
-                message = "Nothing is cached: no key can see this model's hooks, patches or adapters."
+                message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
                 warnings.warn(message, LimenWarning, stacklevel=3)
             stays = device in ("auto", model.device.type, str(model.device)) and device_map is None
             if not stays or revision is not None or tokenizer_revision is not None:
@@ -138,62 +138,68 @@ class Extractor:
         compute: bool = True,
     ) -> Iterator[tuple[int, Entry]]:
         check_requests(requests)
-        scramble = None if scramble is None else check_integer("scramble", scramble)
+        scramble = None if scramble is None else require_whole("scramble", scramble)
         scored = {index: request for index, request in enumerate(requests) if request.response is not None}
         open_ended = {index: request for index, request in enumerate(requests) if request.response is None}
-        tasks = [Task(scored, None, bool(chat), scramble)]
+        groups = [RequestGroup(scored, None, bool(chat), scramble)]
         if open_ended:
             decoding = effective_decoding(decoding)
             generated: dict[int, Generated] = {}
             if scramble is not None:
-                real = self._answer(Task(open_ended, decoding, bool(chat), None), None, compute)
+                real = self._answer(RequestGroup(open_ended, decoding, bool(chat), None), None, compute)
                 generated = {index: Generated.of(entry) for index, entry in real}
                 open_ended = {index: open_ended[index] for index in sorted(generated)}
-            tasks.append(Task(open_ended, decoding, bool(chat), scramble, generated))
-        for task in tasks:
-            yield from self._answer(task, progress, compute)
+            groups.append(RequestGroup(open_ended, decoding, bool(chat), scramble, generated))
+        for group in groups:
+            yield from self._answer(group, progress, compute)
 
-    def _answer(self, task: Task, progress: Progress | None, compute: bool) -> Iterator[tuple[int, Entry]]:
-        cache = Cache(self._cache_dir, self.identity, self._settings(task))
+    def _answer(
+        self, group: RequestGroup, progress: Progress | None, compute: bool
+    ) -> Iterator[tuple[int, Entry]]:
+        cache = EntryStore(self._cache_dir, self.identity, self._settings(group))
         waiting: dict[str, list[int]] = defaultdict(list)
-        for index in task.requests:
-            waiting[_request_key(task, index)].append(index)
+        for index in group.requests:
+            waiting[_request_key(group, index)].append(index)
 
         acceptable = [*waiting, *(key + _TRUNCATED for key in waiting if self._truncate)]
         for key, entry in cache.read(acceptable, repair=compute):
             yield from ((index, entry) for index in waiting.pop(key.removesuffix(_TRUNCATED), ()))
         missing = sum(map(len, waiting.values()))
-        if progress and missing < len(task.requests):
-            progress(len(task.requests) - missing)
+        if progress and missing < len(group.requests):
+            progress(len(group.requests) - missing)
         if not waiting or not compute:
             return
 
         cache.prepare()
         keys = {indices[0]: key for key, indices in waiting.items()}
         try:
-            with closing(self._compute(task, list(keys))) as batches:
+            with closing(self._compute(group, list(keys))) as batches:
                 for batch in batches:
-                    cache.add({keys[i] + _TRUNCATED * bool(e.truncated_tokens): e for i, e in batch.items()})
-                    answered = [(index, entry) for i, entry in batch.items() for index in waiting[keys[i]]]
+                    cache.add({_stored_key(keys[first], entry): entry for first, entry in batch.items()})
+                    answered = [(index, batch[first]) for first in batch for index in waiting[keys[first]]]
                     if progress:
                         progress(len(answered))
                     yield from answered
         finally:
             cache.flush()  # finished batches outlive an error or Ctrl-C
 
-    def _compute(self, task: Task, indices: list[int]) -> Any:
-        from limen.extraction import engine, loading
-        from limen.extraction.tokens import TextCodec
+    def _compute(self, group: RequestGroup, indices: list[int]) -> Any:
+        from limen.extraction.forward import engine
+        from limen.extraction.inputs.tokens import TextCodec
+        from limen.extraction.models import loading
 
         source = self._source
         if isinstance(source, Checkpoint):
             source = loading.StoredModel(source, self._device, self._device_map)
         codec = TextCodec(source.tokenizer, source.config, self.identity.name, self._truncate)
-        jobs = codec.jobs(task, indices)  # before the weights load, so that a bad input fails early
+        # Before the weights load, so that a bad input fails early.
+        sequences = codec.sequences(group, indices)
         with source.running(self._dtype) as model:
-            yield from engine.run_jobs(model, self.identity, codec, jobs, self._limits, self._keep_states)
+            yield from engine.run_sequences(
+                model, self.identity, codec, sequences, self._limits, self._keep_states
+            )
 
-    def _settings(self, task: Task) -> dict[str, Any]:
+    def _settings(self, group: RequestGroup) -> dict[str, Any]:
         # No location: an entry holds the last state both before and after the final norm.
         return {
             "revision": self.identity.revision,
@@ -201,16 +207,20 @@ class Extractor:
             "runs_own_code": self._source.runs_own_code,
             "dtype": self._dtype,
             "keep_states": self._keep_states,
-            "decoding": task.decoding and asdict(task.decoding),
-            "chat": task.chat,
-            "scramble": task.scramble,
+            "decoding": group.decoding and asdict(group.decoding),
+            "chat": group.chat,
+            "scramble": group.scramble,
         }
 
 
-def _request_key(task: Task, index: int) -> str:
-    request = task.requests[index]
+def _stored_key(key: str, entry: Entry) -> str:
+    return key + _TRUNCATED if entry.truncated_tokens else key
+
+
+def _request_key(group: RequestGroup, index: int) -> str:
+    request = group.requests[index]
     parts: list[Any] = [request.prompt, request.response]
-    if task.scramble is not None:
-        real = task.generated.get(index)
+    if group.scramble is not None:
+        real = group.generated.get(index)
         parts += [min(request.fixed_prefix, len(request.prompt)), real and real.tokens]
     return digest(parts)[:32]

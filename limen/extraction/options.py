@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+from numbers import Real
 
+from limen.checks import require_whole
 from limen.errors import ConfigError, DataError, suggest
 from limen.records import Decoding, Request
 
@@ -13,40 +12,16 @@ DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
 
 
-@dataclass(frozen=True)
-class Limits:
-    """How much one batch may hold. None leaves it to the device's default."""
-
-    batch_size: int | None
-    token_budget: int | None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None:
-                check_integer(name, value, least=1)
-
-
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ConfigError(f"{name} is {value!r}, which is unknown. {suggest(value, choices)}")
 
 
-def check_integer(name: str, value: Any, least: int | None = None) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or (least is not None and int(value) < least)
-    ):
-        bound = "" if least is None else f" of {least} or more"
-        raise ConfigError(f"{name} is {value!r}. Give a whole number{bound}.")
-    return int(value)
-
-
 def effective_decoding(decoding: Decoding) -> Decoding:
     """The checked settings, with everything that cannot change a response reset, as the cache keys them."""
-    max_new_tokens = check_integer("max_new_tokens", decoding.max_new_tokens, least=1)
-    seed = check_integer("seed", decoding.seed)
-    top_k = None if decoding.top_k is None else check_integer("top_k", decoding.top_k, least=1)
+    max_new_tokens = require_whole("max_new_tokens", decoding.max_new_tokens, least=1)
+    seed = require_whole("seed", decoding.seed)
+    top_k = None if decoding.top_k is None else require_whole("top_k", decoding.top_k, least=1)
     temperature, top_p = decoding.temperature, decoding.top_p
     if not _is_number(temperature) or not 0 <= temperature < math.inf:
         raise ConfigError(
@@ -67,7 +42,7 @@ def effective_decoding(decoding: Decoding) -> Decoding:
 def check_requests(requests: Sequence[Request]) -> None:
     for index, request in enumerate(requests):
         _check_text(f"Prompt {index}", request.prompt)
-        check_integer(f"fixed_prefix of prompt {index}", request.fixed_prefix, least=0)
+        require_whole(f"fixed_prefix of prompt {index}", request.fixed_prefix, least=0)
         if request.response is not None:
             _check_text(f"Response {index}", request.response)
             if not request.response:

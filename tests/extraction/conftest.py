@@ -20,7 +20,7 @@ def gpt2():
 @pytest.fixture
 def loads(caplog):
     """Counts how often weights were loaded, in a process that starts with none."""
-    from limen.extraction.loading import release_model
+    from limen.extraction.models.loading import release_model
 
     release_model()
     caplog.set_level(logging.INFO, logger="limen.extraction")
@@ -30,7 +30,7 @@ def loads(caplog):
 @pytest.fixture
 def passes(monkeypatch):
     """The decoder input of every forward pass."""
-    from limen.extraction.network import Network
+    from limen.extraction.forward.network import Network
 
     seen, read = [], Network.read
 

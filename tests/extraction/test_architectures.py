@@ -5,7 +5,7 @@ from transformers import DynamicCache
 
 from limen.errors import ModelError
 from limen.extraction import Extractor, resolve_model
-from limen.extraction.packed import PACKABLE_TYPES
+from limen.extraction.forward.packed import PACKABLE_TYPES
 from limen.records import Decoding, Request
 from tests.extraction import reference
 from tests.tiny_models import ARCHITECTURES, tiny_model

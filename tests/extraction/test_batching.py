@@ -7,8 +7,9 @@ import torch
 
 import limen
 from limen.errors import ModelError
-from limen.extraction import Extractor, engine
-from limen.extraction.network import Network
+from limen.extraction import Extractor
+from limen.extraction.forward import engine
+from limen.extraction.forward.network import Network
 from limen.records import Decoding, Request
 from tests.extraction import reference
 from tests.tiny_models import tiny_model

@@ -15,7 +15,8 @@ from safetensors import safe_open
 
 import limen
 from limen.errors import ConfigError, LimenWarning, ModelError, StorageError
-from limen.extraction import Extractor, cache, cache_summary, check_cache, prune_cache, shards
+from limen.extraction import Extractor, cache_summary, check_cache, prune_cache
+from limen.extraction.cache import shards, store
 from limen.records import Decoding, Request
 from tests.extraction import reference
 from tests.tiny_models import save_tiny_model
@@ -162,7 +163,7 @@ def test_a_full_disk_loses_only_the_shard_in_flight(folder, tmp_path, monkeypatc
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     extractor = Extractor(folder, cache_dir=tmp_path, batch_size=2)
-    monkeypatch.setattr(cache, "_SECONDS_PER_SHARD", 0)
+    monkeypatch.setattr(store, "_SECONDS_PER_SHARD", 0)
     monkeypatch.setattr(Path, "write_bytes", fill_up)
     with pytest.raises(StorageError, match="No space left"):
         extractor.run(requests, GREEDY)

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 
 import limen
-from limen.extraction.jobs import random_stream
-from limen.extraction.sampling import sample_tokens
+from limen.extraction.forward.sampling import sample_tokens
+from limen.extraction.inputs.sequences import random_stream
 from limen.records import Decoding
 from tests.extraction import reference
 from tests.tiny_models import tiny_model

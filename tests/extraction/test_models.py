@@ -13,7 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import limen
 from limen.errors import ConfigError, ModelError
-from limen.extraction import Extractor, loading, parameter_count, resolve_model
+from limen.extraction import Extractor, parameter_count, resolve_model
+from limen.extraction.models import loading
 from limen.records import Request
 from tests.extraction import reference
 from tests.tiny_models import save_tiny_model, tiny_model, tiny_tokenizer

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from limen.extraction import reduction
-from limen.extraction.entries import expand_paths
+from limen.extraction.cache.entries import expand_paths
+from limen.extraction.forward import reduction
 from limen.metrics import probability_baselines, trajectory_metrics
 from tests.extraction.reference import assert_same_geometry
 

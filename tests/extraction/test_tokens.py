@@ -6,7 +6,7 @@ from transformers import PreTrainedTokenizerFast
 
 import limen
 from limen.errors import ConfigError, DataError, ModelError
-from limen.extraction.tokens import TextCodec
+from limen.extraction.inputs.tokens import TextCodec
 from tests.extraction import reference
 from tests.tiny_models import END, START, tiny_model, tiny_tokenizer
 
@@ -142,13 +142,13 @@ def test_a_tokenizer_of_another_model_is_refused():
         ({"responses": ["a", "b"]}, DataError, "1 prompts and 2 responses"),
         ({"responses": [""]}, DataError, "Response 0 is empty"),
         ({"responses": [None]}, DataError, "None"),
-        ({"max_new_tokens": 0}, ConfigError, "max_new_tokens is 0"),
+        ({"max_new_tokens": 0}, ConfigError, "max_new_tokens must be .* at least 1, not 0"),
         ({"temperature": -1}, ConfigError, "temperature is -1"),
         ({"temperature": float("nan")}, ConfigError, "temperature is nan"),
         ({"top_p": 0}, ConfigError, "top_p is 0"),
-        ({"top_k": 1.5}, ConfigError, "top_k is 1.5"),
+        ({"top_k": 1.5}, ConfigError, "top_k must be a whole number"),
         ({"stop": [""]}, ConfigError, "stop is"),
-        ({"batch_size": 0}, ConfigError, "batch_size is 0"),
+        ({"batch_size": 0}, ConfigError, "batch_size must be .* not 0"),
         ({"dtype": "flaot32"}, ConfigError, "Did you mean 'float32'"),
         ({"location": "last"}, ConfigError, "residual, normed"),
         ({"device": "gpu"}, ConfigError, "device is 'gpu'"),

@@ -1,4 +1,4 @@
-"""Cut jobs into batches that fit, and score or continue each."""
+"""Cut sequences into batches that fit, and score or continue each."""
 
 import gc
 import logging
@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from limen.errors import ModelError
-from limen.extraction.entries import Entry
-from limen.extraction.jobs import Job, random_stream
-from limen.extraction.network import Network
-from limen.extraction.options import Limits
-from limen.extraction.packed import PackedBatch, longest_packable
-from limen.extraction.padded import PaddedBatch
-from limen.extraction.probes import cache_is_exact, check_readable
-from limen.extraction.recorder import Recorder
-from limen.extraction.sampling import sample_tokens
-from limen.extraction.tokens import TextCodec
+from limen.extraction.cache.entries import Entry
+from limen.extraction.forward.limits import BatchLimits
+from limen.extraction.forward.network import Network
+from limen.extraction.forward.packed import PackedBatch, longest_packable
+from limen.extraction.forward.padded import PaddedBatch
+from limen.extraction.forward.recorder import Recorder
+from limen.extraction.forward.sampling import sample_tokens
+from limen.extraction.forward.trials import cache_is_exact, check_readable
+from limen.extraction.inputs.sequences import TokenSequence, random_stream
+from limen.extraction.inputs.tokens import TextCodec
 from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
@@ -31,27 +31,31 @@ _LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length ×
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED")
 
 
-def run_jobs(
+def run_sequences(
     model: Any,
     identity: ModelIdentity,
     codec: TextCodec,
-    jobs: Sequence[Job],
-    limits: Limits,
+    sequences: Sequence[TokenSequence],
+    limits: BatchLimits,
     keep_states: bool,
 ) -> Iterator[dict[int, Entry]]:
-    """Each batch's entries, by job index."""
+    """Each batch's entries, by sequence index."""
     network = Network(model, identity)
     on_cpu = network.device.type == "cpu"
     budget = limits.token_budget or (_CPU_TOKEN_BUDGET if on_cpu else _DEVICE_TOKEN_BUDGET)
     packable, batchable = longest_packable(network), network.longest_batchable
     if not packable:
         check_readable(network)
-        network.trusts_cache = jobs[0].decoding is not None and cache_is_exact(network)
+        network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
     most = min(limits.batch_size or budget, budget)
-    groups: list[tuple[type[Batch], int, list[Job]]] = [
-        (PackedBatch, most, [job for job in jobs if job.most_tokens <= packable]),
-        (PaddedBatch, most, [job for job in jobs if packable < job.most_tokens <= batchable]),
-        (PaddedBatch, 1, [job for job in jobs if job.most_tokens > batchable]),
+    groups: list[tuple[type[Batch], int, list[TokenSequence]]] = [
+        (PackedBatch, most, [sequence for sequence in sequences if sequence.most_tokens <= packable]),
+        (
+            PaddedBatch,
+            most,
+            [sequence for sequence in sequences if packable < sequence.most_tokens <= batchable],
+        ),
+        (PaddedBatch, 1, [sequence for sequence in sequences if sequence.most_tokens > batchable]),
     ]
     for layout, most, group in groups:
         group.sort(key=layout.order)
@@ -69,15 +73,19 @@ def run_jobs(
 
 @torch.no_grad()
 def _attempt(
-    network: Network, codec: TextCodec, layout: type[Batch], jobs: Sequence[Job], keep_states: bool
+    network: Network,
+    codec: TextCodec,
+    layout: type[Batch],
+    sequences: Sequence[TokenSequence],
+    keep_states: bool,
 ) -> dict[int, Entry] | None:
     """The batch's entries, or None if memory ran out."""
     try:
-        recorder, batch = Recorder(network, jobs, keep_states), layout(network, jobs)
-        if decoding := jobs[0].decoding:
-            return recorder.entries(_generate(network, codec, batch, jobs, decoding, recorder))
-        _score(network, batch, jobs, recorder)
-        return recorder.entries(jobs)
+        recorder, batch = Recorder(network, sequences, keep_states), layout(network, sequences)
+        if decoding := sequences[0].decoding:
+            return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
+        _score(network, batch, sequences, recorder)
+        return recorder.entries(sequences)
     except (MemoryError, RuntimeError) as error:
         typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if typed or any(phrase in str(error) for phrase in _OUT_OF_MEMORY):
@@ -85,7 +93,7 @@ def _attempt(
         raise
 
 
-def _halve(network: Network, batch: Sequence[Job]) -> int:
+def _halve(network: Network, batch: Sequence[TokenSequence]) -> int:
     gc.collect()
     torch.cuda.empty_cache()
     if len(batch) == 1:
@@ -120,14 +128,16 @@ def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tup
         start += len(chunk)
 
 
-def _score(network: Network, batch: Batch, jobs: Sequence[Job], recorder: Recorder) -> None:
+def _score(network: Network, batch: Batch, sequences: Sequence[TokenSequence], recorder: Recorder) -> None:
     slots = np.arange(recorder.offsets[-1])
-    targets = np.concatenate([job.targets for job in jobs])
+    targets = np.concatenate([sequence.targets for sequence in sequences])
     recorder.rows["token_id"][:] = targets
-    inputs = [job.tokens[position] for job in jobs for position in job.positions]
-    recorder.add_inputs(slots, inputs, [position for job in jobs for position in job.positions])
-    final, sources = _read(batch, [job.positions for job in jobs], recorder, slots)
-    if jobs[0].needs_logits:
+    inputs = [sequence.tokens[position] for sequence in sequences for position in sequence.positions]
+    recorder.add_inputs(
+        slots, inputs, [position for sequence in sequences for position in sequence.positions]
+    )
+    final, sources = _read(batch, [sequence.positions for sequence in sequences], recorder, slots)
+    if sequences[0].needs_logits:
         for rows, logits, places in _logit_chunks(network, final, sources):
             recorder.add_logits(rows, logits, places, network.tensor(targets[rows]))
 
@@ -136,30 +146,34 @@ def _generate(
     network: Network,
     codec: TextCodec,
     batch: Batch,
-    jobs: Sequence[Job],
+    sequences: Sequence[TokenSequence],
     decoding: Decoding,
     recorder: Recorder,
-) -> list[Job]:
-    """The jobs with their responses. The token that ends a response is its last row."""
+) -> list[TokenSequence]:
+    """The sequences with their responses. The token that ends a response is its last row."""
     end_tokens = codec.end_tokens(network.model)
-    streams = [random_stream("sample", decoding.seed, job.prompt) for job in jobs if decoding.temperature]
-    lengths = np.array([len(job.tokens) for job in jobs])
-    active, slots = np.arange(len(jobs)), recorder.offsets[:-1]
-    finished: dict[int, Job] = {}
-    recorder.add_inputs(slots, [job.tokens[-1] for job in jobs], (lengths - 1).tolist())
+    streams = [
+        random_stream("sample", decoding.seed, sequence.prompt)
+        for sequence in sequences
+        if decoding.temperature
+    ]
+    lengths = np.array([len(sequence.tokens) for sequence in sequences])
+    active, slots = np.arange(len(sequences)), recorder.offsets[:-1]
+    finished: dict[int, TokenSequence] = {}
+    recorder.add_inputs(slots, [sequence.tokens[-1] for sequence in sequences], (lengths - 1).tolist())
     final, sources = _read(batch, (lengths[:, None] - 1).tolist(), recorder, slots)
     for count in range(1, decoding.max_new_tokens + 1):
         for rows, logits, places in _logit_chunks(network, final, sources):
             drawn = None
             if streams:
                 drawn = sample_tokens(
-                    logits[places.tolist()], decoding, [streams[job] for job in active[rows]]
+                    logits[places.tolist()], decoding, [streams[number] for number in active[rows]]
                 )
             recorder.add_logits(slots[rows], logits, places, drawn)
         for number, slot in zip(active.tolist(), slots.tolist(), strict=True):
             response = tuple(recorder.rows["token_id"][slot + 1 - count : slot + 1].tolist())
-            if job := _if_finished(jobs[number], response, decoding, end_tokens, codec):
-                finished[number] = job
+            if sequence := _if_finished(sequences[number], response, decoding, end_tokens, codec):
+                finished[number] = sequence
         going = np.array([number not in finished for number in active])
         if not going.any():
             break
@@ -169,16 +183,20 @@ def _generate(
         reading = batch.extend(active, tokens)
         recorder.add_points(slots, reading.points)
         final, sources = reading.final, np.arange(len(active))
-    return [finished[number] for number in range(len(jobs))]
+    return [finished[number] for number in range(len(sequences))]
 
 
 def _if_finished(
-    job: Job, response: tuple[int, ...], decoding: Decoding, end_tokens: frozenset[int], codec: TextCodec
-) -> Job | None:
+    sequence: TokenSequence,
+    response: tuple[int, ...],
+    decoding: Decoding,
+    end_tokens: frozenset[int],
+    codec: TextCodec,
+) -> TokenSequence | None:
     ended, full = response[-1] in end_tokens, len(response) == decoding.max_new_tokens
     if not (ended or full or decoding.stop):
         return None
-    text = codec.continuation(job.tokens, response[:-1] if ended else response)
+    text = codec.continuation(sequence.tokens, response[:-1] if ended else response)
     if stops := [text.index(stop) for stop in decoding.stop if stop in text]:
-        return job.answered(response, text[: min(stops)])
-    return job.answered(response, text, hit_token_limit=not ended) if ended or full else None
+        return sequence.answered(response, text[: min(stops)])
+    return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None

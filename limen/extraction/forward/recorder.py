@@ -7,24 +7,24 @@ import torch
 from torch import Tensor
 
 from limen.errors import ModelError
-from limen.extraction.entries import Entry, empty_rows
-from limen.extraction.jobs import Job
-from limen.extraction.network import Network
-from limen.extraction.reduction import compact_paths, summarise_logits
+from limen.extraction.cache.entries import Entry, empty_rows
+from limen.extraction.forward.network import Network
+from limen.extraction.forward.reduction import compact_paths, summarise_logits
+from limen.extraction.inputs.sequences import TokenSequence
 from limen.records import Array
 
 
 class Recorder:
-    """Job i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have."""
+    """Sequence i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have."""
 
-    def __init__(self, network: Network, jobs: Sequence[Job], keep_states: bool) -> None:
+    def __init__(self, network: Network, sequences: Sequence[TokenSequence], keep_states: bool) -> None:
         self._network = network
-        sizes = [job.most_rows for job in jobs]
+        sizes = [sequence.most_rows for sequence in sequences]
         self.offsets = np.cumsum([0, *sizes])
         self.rows = empty_rows(self.offsets[-1], network.identity, keep_states)
-        self._owners = np.repeat(np.arange(len(jobs)), sizes)
-        self._counts = np.zeros(len(jobs), np.float32)
-        shape = (len(jobs), network.identity.layers + 2, network.identity.width)
+        self._owners = np.repeat(np.arange(len(sequences)), sizes)
+        self._counts = np.zeros(len(sequences), np.float32)
+        shape = (len(sequences), network.identity.layers + 2, network.identity.width)
         self._sums = torch.zeros(shape, dtype=torch.float32, device=network.device)
 
     def add_inputs(self, slots: Array, tokens: Sequence[int], positions: Sequence[int]) -> None:
@@ -57,23 +57,24 @@ class Recorder:
         self.rows["top1_token_id"][slots] = likeliest.cpu().numpy()
         self.rows["token_id"][slots] = tokens.cpu().numpy()
 
-    def entries(self, finished: Sequence[Job]) -> dict[int, Entry]:
-        """`finished` are this batch's jobs, each now with its response."""
+    def entries(self, finished: Sequence[TokenSequence]) -> dict[int, Entry]:
+        """`finished` are this batch's sequences, each now with its response."""
         means = compact_paths(self._sums / self._network.tensor(self._counts.clip(1))[:, None, None])
         mean_paths = np.where(self._counts[:, None] > 0, means.cpu().numpy(), np.float32("nan"))
         return {
-            job.index: Entry(
-                text=job.text,
-                prompt_tokens=job.prompt_tokens,
-                truncated_tokens=job.truncated_tokens,
-                hit_token_limit=job.hit_token_limit,
+            sequence.index: Entry(
+                text=sequence.text,
+                prompt_tokens=sequence.prompt_tokens,
+                truncated_tokens=sequence.truncated_tokens,
+                hit_token_limit=sequence.hit_token_limit,
                 device=self._network.device.type,
                 mean_path=mean_path,
                 rows={
-                    name: rows[start : start + len(job.targets)].copy() for name, rows in self.rows.items()
+                    name: rows[start : start + len(sequence.targets)].copy()
+                    for name, rows in self.rows.items()
                 },
             )
-            for job, start, mean_path in zip(finished, self.offsets[:-1], mean_paths, strict=True)
+            for sequence, start, mean_path in zip(finished, self.offsets[:-1], mean_paths, strict=True)
         }
 
     def _finite(self, values: Tensor, name: str) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from limen.extraction.jobs import Job, Tokens
-from limen.extraction.network import Network
-from limen.extraction.padded import PaddedBatch
+from limen.extraction.forward.network import Network
+from limen.extraction.forward.padded import PaddedBatch
+from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Decoding
 
 logger = logging.getLogger("limen.extraction")
@@ -19,7 +19,7 @@ _FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, Valu
 def check_readable(network: Network) -> None:
     """Refuse a model that cannot be split into trunk and head, or whose rows would see their answers."""
     try:
-        batch = PaddedBatch(network, [_job(network, (5, 6, 7, 8)), _job(network, (5, 6, 9, 10))])
+        batch = PaddedBatch(network, [_sequence(network, (5, 6, 7, 8)), _sequence(network, (5, 6, 9, 10))])
         ((_, _, reading),) = batch.read([[1], [1]])
         network.logits(reading.final)
     except torch.OutOfMemoryError:
@@ -33,10 +33,10 @@ def check_readable(network: Network) -> None:
 @torch.no_grad()
 def cache_is_exact(network: Network) -> bool:
     """Whether generating with the model's own cache, while a sequence leaves, equals reading afresh."""
-    ((_, _, afresh),) = PaddedBatch(network, [_job(network, (8, 9, 10, 11, 12))]).read([[4]])
+    ((_, _, afresh),) = PaddedBatch(network, [_sequence(network, (8, 9, 10, 11, 12))]).read([[4]])
     try:
         batch = PaddedBatch(
-            network, [_job(network, tokens, Decoding()) for tokens in ((5, 6, 7), (8, 9, 10))]
+            network, [_sequence(network, tokens, Decoding()) for tokens in ((5, 6, 7), (8, 9, 10))]
         )
         list(batch.read([[2], [2]]))
         batch.extend(np.array([0, 1]), np.array([5, 11]))
@@ -51,8 +51,8 @@ def cache_is_exact(network: Network) -> bool:
     return exact
 
 
-def _job(network: Network, tokens: Tokens, decoding: Decoding | None = None) -> Job:
-    return Job(0, "", tokens, (5, 6) if network.has_encoder else (), len(tokens), 0, decoding)
+def _sequence(network: Network, tokens: Tokens, decoding: Decoding | None = None) -> TokenSequence:
+    return TokenSequence(0, "", tokens, (5, 6) if network.has_encoder else (), len(tokens), 0, decoding)
 
 
 def _differ(network: Network, first: Tensor, second: Tensor) -> bool:

@@ -14,8 +14,8 @@ from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError
 
 from limen.errors import ConfigError, ModelError
-from limen.extraction.identity import Checkpoint
-from limen.extraction.sources import Source, gated_error
+from limen.extraction.models.identity import Checkpoint
+from limen.extraction.models.snapshots import Snapshot, gated_error
 
 logger = logging.getLogger("limen.extraction")
 _last_model: dict[tuple[object, ...], Any] = {}
@@ -41,18 +41,17 @@ class StoredModel:
         yield _last_model[key]
 
     def _load(self, dtype: str) -> Any:
-        source = self._checkpoint.weights
-        logger.info("Loading weights of %s", source.name)
+        snapshot = self._checkpoint.weights
+        logger.info("Loading weights of %s", snapshot.name)
         has_encoder = getattr(self.config, "is_encoder_decoder", False)
         auto: Any = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
         # RWKV would halve its residual stream every few blocks, to keep float16 from overflowing.
         settings = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
-        with _loading(source, "weights"):
+        with _loading(snapshot, "weights"):
             model, report = auto.from_pretrained(
-                **source.pretrained_arguments,
-                dtype=getattr(
-                    torch, dtype
-                ),  # left alone, a checkpoint loads in the precision it was saved in
+                **snapshot.pretrained_arguments,
+                # Left alone, a checkpoint loads in the precision that it was saved in.
+                dtype=getattr(torch, dtype),
                 device_map=self._device_map,
                 trust_remote_code=self._checkpoint.trust_remote_code,
                 output_loading_info=True,
@@ -62,7 +61,7 @@ class StoredModel:
                 model = model.to(self._device)
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
-                f"{source.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
+                f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
                 f"{missing[0]}, which would be random. Choose a complete language model."
             )
         return model.eval()
@@ -93,18 +92,18 @@ def choose_device(name: str) -> torch.device:
 
 
 @lru_cache(maxsize=4)
-def _load_part(auto: str, source: Source, trust_remote_code: bool) -> Any:
-    with _loading(source, auto.removeprefix("Auto").lower()):
+def _load_part(auto: str, snapshot: Snapshot, trust_remote_code: bool) -> Any:
+    with _loading(snapshot, auto.removeprefix("Auto").lower()):
         loader = getattr(transformers, auto)
-        return loader.from_pretrained(**source.pretrained_arguments, trust_remote_code=trust_remote_code)
+        return loader.from_pretrained(**snapshot.pretrained_arguments, trust_remote_code=trust_remote_code)
 
 
 @contextmanager
-def _loading(source: Source, part: str) -> Iterator[None]:
+def _loading(snapshot: Snapshot, part: str) -> Iterator[None]:
     """Turn transformers' failures into ours, and keep its loading reports off the user's screen."""
     messages = transformers.utils.logging
     verbosity = messages.get_verbosity()
-    hide_bars = messages.is_progress_bar_enabled() and any(source.folder.glob("*.safetensors"))
+    hide_bars = messages.is_progress_bar_enabled() and any(snapshot.folder.glob("*.safetensors"))
     messages.set_verbosity_error()
     if hide_bars:  # they stay for a download, which can take minutes
         messages.disable_progress_bar()
@@ -113,7 +112,7 @@ def _loading(source: Source, part: str) -> Iterator[None]:
     except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         if isinstance(error.__cause__, GatedRepoError) or isinstance(error, GatedRepoError):
-            raise gated_error(source.name) from error
+            raise gated_error(snapshot.name) from error
         if "trust_remote_code" in str(error):
             problem = "needs remote code. Read that code, and set trust_remote_code to true if you trust it"
         elif isinstance(error, torch.OutOfMemoryError):
@@ -122,7 +121,7 @@ def _loading(source: Source, part: str) -> Iterator[None]:
             problem = f"is unsupported: {cause} Choose a causal language model or a text encoder-decoder"
         else:
             problem = f"has missing or unreadable {part} ({cause}). Download or save it again"
-        raise ModelError(f"{source.name} {problem}.") from error
+        raise ModelError(f"{snapshot.name} {problem}.") from error
     finally:
         messages.set_verbosity(verbosity)
         if hide_bars:

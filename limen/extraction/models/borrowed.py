@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from limen.errors import ConfigError, ModelError
-from limen.extraction.identity import identify
+from limen.extraction.models.identity import identify
 from limen.storage import digest
 
 _INCIDENTAL_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "use_cache")

@@ -13,17 +13,21 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 from transformers.modeling_outputs import BaseModelOutput
 
-from limen.extraction.jobs import Job, Tokens
-from limen.extraction.network import Network, Reading
+from limen.extraction.forward.network import Network, Reading
+from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Array
 
 
 class PaddedBatch:
-    def __init__(self, network: Network, jobs: Sequence[Job]) -> None:
+    def __init__(self, network: Network, sequences: Sequence[TokenSequence]) -> None:
         self._network = network
-        self._generating = jobs[0].decoding is not None
+        self._generating = sequences[0].decoding is not None
         # Options of one token each have the same input, which is then run once.
-        inputs = [(job.encoder_tokens, job.tokens, n * self._generating) for n, job in enumerate(jobs)]
+        # Responses that are still to be generated part ways, so each keeps a line of its own.
+        inputs = [
+            (sequence.encoder_tokens, sequence.tokens, number if self._generating else None)
+            for number, sequence in enumerate(sequences)
+        ]
         distinct, self._lines = _distinct(inputs)
         self._tokens, _ = self._pad([tokens for _, tokens, _ in distinct])
         self._active = np.arange(len(distinct))
@@ -38,22 +42,22 @@ class PaddedBatch:
             )
 
     @staticmethod
-    def order(job: Job) -> Any:
-        return -len(job.encoder_tokens), job.encoder_tokens, -len(job.tokens), job.tokens
+    def order(sequence: TokenSequence) -> Any:
+        return -len(sequence.encoder_tokens), sequence.encoder_tokens, -len(sequence.tokens), sequence.tokens
 
     @staticmethod
-    def fitting(jobs: Sequence[Job], token_budget: int) -> int:
-        """How many of the first jobs make a batch."""
-        first, longest = jobs[0], 0
-        for count, job in enumerate(jobs):
-            longest = max(longest, job.most_tokens)
+    def fitting(sequences: Sequence[TokenSequence], token_budget: int) -> int:
+        """How many of the first sequences make a batch."""
+        first, longest = sequences[0], 0
+        for count, sequence in enumerate(sequences):
+            longest = max(longest, sequence.most_tokens)
             too_many = (count + 1) * (len(first.encoder_tokens) + longest) > token_budget
-            if count and (too_many or (job.decoding and len(job.tokens) != len(first.tokens))):
+            if count and (too_many or (sequence.decoding and len(sequence.tokens) != len(first.tokens))):
                 return count
-        return len(jobs)
+        return len(sequences)
 
     def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
-        """Run the jobs' tokens. Yields wanted rows, counted end to end, and their places in a reading."""
+        """Run the tokens. Yields the wanted rows, counted end to end, and their places in a reading."""
         starts = self._lines * self._tokens.shape[1]
         flat = np.concatenate(
             [start + np.array(wanted) for start, wanted in zip(starts, positions, strict=True)]
@@ -62,7 +66,7 @@ class PaddedBatch:
         yield np.arange(len(flat)), places, self._run(self._tokens, chosen)
 
     def extend(self, active: Array, tokens: Array) -> Reading:
-        """Append a token to each job that is still `active`."""
+        """Append a token to each sequence that is still `active`."""
         if len(active) < len(self._active):
             kept = self._network.tensor(np.searchsorted(self._active, active))
             self._active, self._tokens = active, self._tokens[kept]
@@ -93,11 +97,11 @@ class PaddedBatch:
         self._cache = reading.cache if inputs["use_cache"] and isinstance(reading.cache, Cache) else None
         return reading
 
-    def _pad(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+    def _pad(self, lines: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         """Tokens and their mask. It follows from the lengths: the pad token may be the end token too."""
-        lengths = np.array([len(sequence) for sequence in sequences])
+        lengths = np.array([len(line) for line in lines])
         longest = int(lengths.max())
-        tokens = [sequence + sequence[-1:] * (longest - len(sequence)) for sequence in sequences]
+        tokens = [line + line[-1:] * (longest - len(line)) for line in lines]
         return self._network.tensor(tokens), self._network.tensor(
             np.arange(longest) < lengths[:, None]
         ).long()

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache
 
-from limen.extraction.jobs import Job, shared_length
-from limen.extraction.kernels import SparseMask
-from limen.extraction.network import Network, Reading
+from limen.extraction.forward.kernels import SparseMask
+from limen.extraction.forward.network import Network, Reading
+from limen.extraction.inputs.sequences import TokenSequence, shared_length
 from limen.records import Array
 
 # Architectures in which tokens meet only through masked attention, and position only through position
@@ -43,44 +43,46 @@ def longest_packable(network: Network) -> float:
 
 
 class PackedBatch:
-    def __init__(self, network: Network, jobs: Sequence[Job]) -> None:
-        """`jobs` are sorted by `order`, which puts the nodes in depth-first order."""
+    def __init__(self, network: Network, sequences: Sequence[TokenSequence]) -> None:
+        """`sequences` are sorted by `order`, which puts the nodes in depth-first order."""
         self._network = network
         self._paths: list[Array] = []
         tokens: list[int] = []
         depths: list[int] = []
         path = np.zeros(0, np.int64)
-        for job, shared in zip(jobs, _shared_lengths(jobs), strict=True):
-            path = np.concatenate([path[:shared], len(tokens) + np.arange(len(job.tokens) - shared)])
+        for sequence, shared in zip(sequences, _shared_lengths(sequences), strict=True):
+            path = np.concatenate([path[:shared], len(tokens) + np.arange(len(sequence.tokens) - shared)])
             self._paths.append(path)
-            tokens += job.tokens[shared:]
-            depths += range(shared, len(job.tokens))
+            tokens += sequence.tokens[shared:]
+            depths += range(shared, len(sequence.tokens))
         self._tokens, self._depths = np.array(tokens), np.array(depths)
         self._last_descendant = np.zeros(len(tokens), np.int64)
         for path in self._paths:
             self._last_descendant[path] = np.maximum(self._last_descendant[path], path[-1])
-        self._pool = _KeyValuePool(len(tokens) + sum(job.most_tokens - len(job.tokens) for job in jobs))
+        self._pool = _KeyValuePool(
+            len(tokens) + sum(sequence.most_tokens - len(sequence.tokens) for sequence in sequences)
+        )
 
     @staticmethod
-    def order(job: Job) -> Any:
-        return job.tokens
+    def order(sequence: TokenSequence) -> Any:
+        return sequence.tokens
 
     @staticmethod
-    def fitting(jobs: Sequence[Job], token_budget: int) -> int:
-        """How many of the first jobs make a batch."""
+    def fitting(sequences: Sequence[TokenSequence], token_budget: int) -> int:
+        """How many of the first sequences make a batch."""
         shared, used = [0], 0
-        # The first job is free, so that a prefix longer than the budget is still shared.
-        for previous, job in pairwise(jobs):
-            shared.append(shared_length(previous.tokens, job.tokens))
-            used += max(job.most_tokens - shared[-1], 1)
+        # The first sequence is free, so that a prefix longer than the budget is still shared.
+        for previous, sequence in pairwise(sequences):
+            shared.append(shared_length(previous.tokens, sequence.tokens))
+            used += max(sequence.most_tokens - shared[-1], 1)
             if used > token_budget:
                 # Cut where the least is shared: between questions, not among one question's options.
                 count = len(shared) - 1
                 return min(range(count, count // 2, -1), key=shared.__getitem__)
-        return len(jobs)
+        return len(sequences)
 
     def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
-        """Run the jobs' tokens. Yields wanted rows, counted end to end, and their places in a reading."""
+        """Run the tokens. Yields the wanted rows, counted end to end, and their places in a reading."""
         nodes = np.concatenate(
             [path[list(wanted)] for path, wanted in zip(self._paths, positions, strict=True)]
         )
@@ -97,14 +99,14 @@ class PackedBatch:
                 yield rows, places, reading
 
     def extend(self, active: Array, tokens: Array) -> Reading:
-        """Append a token to each job that is still `active`."""
-        depths = np.array([len(self._paths[job]) for job in active])
+        """Append a token to each sequence that is still `active`."""
+        depths = np.array([len(self._paths[number]) for number in active])
         sees = np.zeros((len(active), self._pool.size + len(active)), bool)
-        for row, job in enumerate(active):
-            self._paths[job] = np.append(self._paths[job], self._pool.size + row)
-            sees[row, self._paths[job]] = True
+        for row, number in enumerate(active):
+            self._paths[number] = np.append(self._paths[number], self._pool.size + row)
+            sees[row, self._paths[number]] = True
         needed = sees.any(axis=0)
-        # Leaving out finished jobs' keys takes a copy, which pays only when they are the majority.
+        # Leaving out finished sequences' keys takes a copy, which pays only when they are the majority.
         visible = np.flatnonzero(needed) if needed.mean() < 0.5 else np.arange(sees.shape[1])
         return self._run(tokens, depths, visible, sees[:, visible], np.arange(len(active)))
 
@@ -154,5 +156,8 @@ class _KeyValuePool(Cache):
         return keys.index_select(2, index), values.index_select(2, index)
 
 
-def _shared_lengths(jobs: Sequence[Job]) -> list[int]:
-    return [0, *(shared_length(previous.tokens, job.tokens) for previous, job in pairwise(jobs))]
+def _shared_lengths(sequences: Sequence[TokenSequence]) -> list[int]:
+    return [
+        0,
+        *(shared_length(previous.tokens, sequence.tokens) for previous, sequence in pairwise(sequences)),
+    ]

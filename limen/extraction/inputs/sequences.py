@@ -1,11 +1,11 @@
-"""Units of work: requests that share their settings, and one request as tokens."""
+"""Requests that share their settings, and one request as tokens."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from limen.extraction.entries import Entry
+from limen.extraction.cache.entries import Entry
 from limen.records import Array, Decoding, Request
 from limen.storage import digest
 
@@ -26,7 +26,7 @@ class Generated:
 
 
 @dataclass(frozen=True)
-class Task:
+class RequestGroup:
     requests: Mapping[int, Request]  # by the caller's index, which error messages quote
     decoding: Decoding | None  # None scores the requests' own responses
     chat: bool
@@ -35,7 +35,7 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class TokenSequence:
     index: int
     prompt: str
     tokens: Tokens  # the decoder's input
@@ -58,7 +58,7 @@ class Job:
         """The longest that the decoder's input can get."""
         return len(self.tokens) + (self.decoding.max_new_tokens - 1 if self.decoding else 0)
 
-    def answered(self, response: Tokens, text: str, hit_token_limit: bool = False) -> "Job":
+    def answered(self, response: Tokens, text: str, hit_token_limit: bool = False) -> "TokenSequence":
         """This prompt with a known response to score. The last token is predicted but never read."""
         first = len(self.tokens) - 1
         return replace(
@@ -71,7 +71,7 @@ class Job:
             hit_token_limit=hit_token_limit,
         )
 
-    def scrambled(self, draw: int, fixed: int, closing: int) -> "Job":
+    def scrambled(self, draw: int, fixed: int, closing: int) -> "TokenSequence":
         """Shuffle all but the prompt's first `fixed` tokens; each row follows its own input token.
 
         An encoder and its decoder are shuffled apart, and the encoder's `closing` end marks stay.

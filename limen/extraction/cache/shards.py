@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from limen.extraction.entries import Entry
+from limen.extraction.cache.entries import Entry
 from limen.records import ModelIdentity
 from limen.storage import write_atomically
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ModelError
-from limen.extraction.sources import MODEL_FILES, TOKENIZER_FILES, Source, locate
+from limen.extraction.models.snapshots import MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
 from limen.records import ModelIdentity
 
 Config = Mapping[str, Any]
@@ -26,8 +26,8 @@ class Checkpoint:
     """A pinned model and tokenizer whose weights may not be loaded, or even downloaded."""
 
     identity: ModelIdentity
-    weights: Source
-    tokenizer: Source
+    weights: Snapshot
+    tokenizer: Snapshot
     trust_remote_code: bool
     runs_own_code: bool
 

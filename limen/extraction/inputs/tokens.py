@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from limen.errors import DataError, LimenWarning, ModelError
-from limen.extraction.jobs import Job, Task, Tokens, shared_length
+from limen.extraction.inputs.sequences import RequestGroup, Tokens, TokenSequence, shared_length
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _NO_LIMIT = 10**9
@@ -31,16 +31,16 @@ class TextCodec:
         starts = (getattr(config, "decoder_start_token_id", None), getattr(decoder, "bos_token_id", None))
         self._decoder_start = next((token for token in starts if token is not None), tokenizer.pad_token_id)
 
-    def jobs(self, task: Task, indices: Sequence[int]) -> list[Job]:
+    def sequences(self, group: RequestGroup, indices: Sequence[int]) -> list[TokenSequence]:
         template = str(getattr(self._tokenizer, "chat_template", None))
-        if task.chat and "strftime_now" in template and "date_string" not in template:
+        if group.chat and "strftime_now" in template and "date_string" not in template:
             warnings.warn(
                 f"The chat template of {self._name} prints today's date, so a run on another day can differ "
                 "from this one and from the cache. Name a tokenizer whose template has a fixed date.",
                 LimenWarning,
                 stacklevel=2,
             )
-        return [self._job(task, index) for index in indices]
+        return [self._sequence(group, index) for index in indices]
 
     def end_tokens(self, model: Any) -> frozenset[int]:
         """Instruction-tuned checkpoints often name their end-of-turn token in the generation config only."""
@@ -56,26 +56,26 @@ class TextCodec:
         before, after = self._decode(tail), self._decode([*tail, *tokens])
         return after[len(before) :] if after.startswith(before) else self._decode(tokens)
 
-    def _job(self, task: Task, index: int) -> Job:
-        request = task.requests[index]
-        text = self._render(request.prompt) if task.chat else request.prompt
-        prompt, response = self._split(index, text, request.response, task.chat)
+    def _sequence(self, group: RequestGroup, index: int) -> TokenSequence:
+        request = group.requests[index]
+        text = self._render(request.prompt) if group.chat else request.prompt
+        prompt, response = self._split(index, text, request.response, group.chat)
         if max(prompt + response) >= self._vocabulary:
             raise ModelError(
                 f"Prompt {index} has the token {max(prompt + response)}, and {self._name} knows only "
                 f"{self._vocabulary} tokens. Use the tokenizer that the model was trained with."
             )
         fixed = 0
-        if task.scramble is not None:
+        if group.scramble is not None:
             start = request.prompt[: request.fixed_prefix]
-            start = self._render(start + _MARK) if task.chat else start
-            fixed = shared_length(self._prompt_tokens(start, task.chat), prompt)
+            start = self._render(start + _MARK) if group.chat else start
+            fixed = shared_length(self._prompt_tokens(start, group.chat), prompt)
 
-        rows = task.decoding.max_new_tokens if task.decoding else len(response)
-        kept = shared_length(self._chat_opening, prompt) if task.chat else len(self._opening)
-        prompt_cut, response_cut = self._excess(index, len(prompt), kept, rows, task.decoding is None)
+        rows = group.decoding.max_new_tokens if group.decoding else len(response)
+        kept = shared_length(self._chat_opening, prompt) if group.chat else len(self._opening)
+        prompt_cut, response_cut = self._excess(index, len(prompt), kept, rows, group.decoding is None)
         prompt = prompt[:kept] + prompt[kept + prompt_cut :]
-        job = Job(
+        sequence = TokenSequence(
             index=index,
             prompt=request.prompt,
             tokens=(self._decoder_start,) if self._has_encoder else prompt,
@@ -85,17 +85,17 @@ class TextCodec:
         )
         if request.response is not None:
             response = response[: len(response) - response_cut]
-            job = job.answered(
+            sequence = sequence.answered(
                 response, self.continuation(prompt, response) if response_cut else request.response
             )
-        elif task.scramble is not None:
-            real = task.generated[index]
-            job = job.answered(real.tokens, real.text, real.hit_token_limit)
+        elif group.scramble is not None:
+            real = group.generated[index]
+            sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit)
         else:
-            return replace(job, decoding=task.decoding)
-        if task.scramble is None:
-            return job
-        return job.scrambled(task.scramble, max(fixed - prompt_cut, kept), len(self._closing))
+            return replace(sequence, decoding=group.decoding)
+        if group.scramble is None:
+            return sequence
+        return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))
 
     def _split(self, index: int, text: str, answer: str | None, chat: bool) -> tuple[Tokens, Tokens]:
         """The tokens of the prompt and of the response."""

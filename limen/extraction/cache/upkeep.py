@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError, StorageError
-from limen.extraction import shards
+from limen.extraction.cache import shards
 
 _PARTIAL_NAME = re.compile(rf"\.{shards.SHARD_NAME.pattern}\.[0-9a-f]{{32}}\.partial")
 _STALE_SECONDS = 3600  # a younger partial file may belong to a run that is still going

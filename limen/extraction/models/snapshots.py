@@ -18,7 +18,7 @@ _LOADED_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", 
 
 
 @dataclass(frozen=True)
-class Source:
+class Snapshot:
     name: str
     revision: str
     folder: Path  # the user's own, or the hub cache's snapshot
@@ -42,7 +42,7 @@ class Source:
         return config
 
 
-def locate(name: str | os.PathLike[str], revision: str | None, markers: Sequence[str]) -> Source:
+def locate(name: str | os.PathLike[str], revision: str | None, markers: Sequence[str]) -> Snapshot:
     """Pin a folder or hub repository that holds at least one of the files `markers`."""
     name = os.fspath(name)
     folder = Path(name).expanduser()
@@ -53,7 +53,7 @@ def locate(name: str | os.PathLike[str], revision: str | None, markers: Sequence
     return _locate_on_hub(name, revision, markers)
 
 
-def _locate_folder(name: str, folder: Path, revision: str | None, markers: Sequence[str]) -> Source:
+def _locate_folder(name: str, folder: Path, revision: str | None, markers: Sequence[str]) -> Snapshot:
     if not any((folder / marker).is_file() for marker in markers):
         raise ModelError(
             f"The model is missing: the folder {name} has no {markers[0]}. "
@@ -69,7 +69,7 @@ def _locate_folder(name: str, folder: Path, revision: str | None, markers: Seque
             f"The folder {name} has the contents {contents}, not the revision {revision!r}. "
             "Restore its files, or leave the revision out."
         )
-    return Source(name, contents, folder.resolve(), is_local=True)
+    return Snapshot(name, contents, folder.resolve(), is_local=True)
 
 
 def _content_digest(path: Path) -> str:
@@ -82,7 +82,7 @@ def _remembered_digest(path: Path, *_stamp: int) -> str:
     return file_digest(path)
 
 
-def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Source:
+def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Snapshot:
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -112,7 +112,7 @@ def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> S
             f"The model {name!r} is missing: it is not a folder, it is not downloaded, and the Hugging Face "
             f"Hub did not serve it ({cause}). Check the spelling, the connection and HF_HUB_OFFLINE."
         ) from error
-    return Source(name, snapshot.name, snapshot, is_local=False)
+    return Snapshot(name, snapshot.name, snapshot, is_local=False)
 
 
 def gated_error(name: str) -> ModelError:

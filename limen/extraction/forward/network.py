@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from limen.errors import ModelError
-from limen.extraction.kernels import cpu_kernels, replaced_forwards
+from limen.extraction.forward.kernels import cpu_kernels, replaced_forwards
 from limen.records import Array, ModelIdentity
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import LimenWarning, StorageError
-from limen.extraction import shards
-from limen.extraction.entries import Entry
+from limen.extraction.cache import shards
+from limen.extraction.cache.entries import Entry
 from limen.records import ModelIdentity
 from limen.storage import digest
 
@@ -17,7 +17,7 @@ _SECONDS_PER_SHARD = 1.0
 _BYTES_PER_SHARD = 64 * 2**20
 
 
-class Cache:
+class EntryStore:
     """The entries that share `settings`. With no `cache_dir` it finds and keeps nothing."""
 
     def __init__(self, cache_dir: Path | None, model: ModelIdentity, settings: Mapping[str, Any]) -> None:

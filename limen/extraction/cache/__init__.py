@@ -1,0 +1,1 @@
+"""Finished results: their form, their files, and looking them up. Needs no torch."""

@@ -1,0 +1,1 @@
+"""Requests → sequences of tokens."""

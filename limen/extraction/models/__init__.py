@@ -1,0 +1,1 @@
+"""Find a model, identify it and load it."""
