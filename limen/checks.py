@@ -1,8 +1,9 @@
 """Checks of arguments, worded alike in every package."""
 
+from collections.abc import Sequence
 from numbers import Integral
 
-from limen.errors import ConfigError
+from limen.errors import ConfigError, suggest
 
 
 def require_whole(name: str, value: object, least: int | None = None) -> int:
@@ -15,3 +16,8 @@ def require_whole(name: str, value: object, least: int | None = None) -> int:
         bound = "" if least is None else f" of at least {least}"
         raise ConfigError(f"{name} must be a whole number{bound}, not {value!r}.")
     return int(value)
+
+
+def require_one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ConfigError(f"Unknown {name} {value!r}. {suggest(value, choices)}")

@@ -9,20 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from limen.checks import require_whole
+from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError, LimenWarning
 from limen.extraction.cache.entries import Entry, assemble
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs.sequences import Generated, RequestGroup
 from limen.extraction.models.identity import Checkpoint, resolve_checkpoint
-from limen.extraction.options import (
-    DTYPES,
-    LOCATIONS,
-    check_choice,
-    check_requests,
-    effective_decoding,
-)
+from limen.extraction.options import DTYPES, LOCATIONS, check_requests, effective_decoding
 from limen.records import Decoding, Location, Request, Trajectories
 from limen.storage import digest
 
@@ -55,8 +49,8 @@ class Extractor:
         token_budget: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        check_choice("dtype", dtype, DTYPES)
-        check_choice("location", location, LOCATIONS)
+        require_one_of("dtype", dtype, DTYPES)
+        require_one_of("location", location, LOCATIONS)
         self._limits = BatchLimits(batch_size, token_budget)
         self._dtype, self._device, self._device_map = dtype, device, device_map
         self._location, self._keep_states, self._truncate = location, bool(keep_states), truncate

@@ -5,16 +5,11 @@ from collections.abc import Sequence
 from numbers import Real
 
 from limen.checks import require_whole
-from limen.errors import ConfigError, DataError, suggest
+from limen.errors import ConfigError, DataError
 from limen.records import Decoding, Request
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
-
-
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise ConfigError(f"{name} is {value!r}, which is unknown. {suggest(value, choices)}")
 
 
 def effective_decoding(decoding: Decoding) -> Decoding:
