@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from limen.storage import sealed
+
 WORDS = ["red", "fox", "under", "seven", "glass", "river", "old", "sings", "north", "lamp", "is", "very"]
 STATEMENTS = {"path": "statements.csv", "response": "text", "label": "label"}
 # A random model gets no answer right, so generated text is graded by a property that varies.
@@ -66,3 +68,12 @@ def key_numbers(results):
         for each in results["comparisons"]
         for key in ("gain", "p_value", "held_out_p_value", "n_rows")
     ]
+
+
+def edit_results(folder, change, *, reseal=True):
+    """Change results.json in place. Resealing it hides the edit from its digest."""
+    results = read_results(folder)
+    change(results)
+    if reseal:
+        results = sealed({key: value for key, value in results.items() if key != "digest"})
+    (folder / "results.json").write_text(json.dumps(results))

@@ -6,13 +6,20 @@ from pathlib import Path
 import pytest
 
 from limen.extraction import cache_summary, check_cache
+from limen.features.settings import FeatureSettings
+from limen.prompts import FamilySpec
+from limen.records import ModelIdentity
 from limen.study.config.compose import load_sweep
+from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.workload import make_workload
 from limen.study.prereg.explored import count_explored
 from limen.study.prereg.ledger import read_ledger
 from limen.study.prereg.prepared import prepare
 from limen.study.prereg.standing import open_run, opened_items
 from limen.study.record.lock import read_lock
+from limen.study.record.provenance import method_of
+from limen.version import METHOD_VERSION
+from tests.helpers import edit_results, read_results
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
@@ -31,6 +38,73 @@ def test_lock_ledger_and_cache_open(folder):
     [opening] = read_ledger(folder / "limen.ledger.jsonl")
     assert opening["plan_digest"] == read_lock(folder / "study.lock.json")["plan_digest"]
     assert not check_cache(folder / "cache") and cache_summary(folder / "cache")[0]["entries"] > 0
+
+
+@pytest.fixture
+def offline(folder, monkeypatch):
+    """The hub would name the model that the stored run names."""
+    [model] = read_results(folder / "run")["models"]
+    monkeypatch.setattr("limen.study.design.models.resolve_model", lambda *_, **__: ModelIdentity(**model))
+
+
+@pytest.fixture
+def later_schema(monkeypatch):
+    class LaterFeatures(FeatureSettings):
+        lens: bool = False
+
+    class LaterFamily(FamilySpec):
+        roles: tuple[str, ...] = ()
+
+    class LaterHypothesis(Hypothesis):
+        sides: int = 2
+
+    class LaterStudy(Study):
+        hypotheses: tuple[LaterHypothesis, ...] = ()
+        samples: int = 1
+        features: LaterFeatures = LaterFeatures()
+        families: tuple[LaterFamily, ...]
+
+    monkeypatch.setattr("limen.study.config.validation.Study", LaterStudy)
+    monkeypatch.setattr("limen.study.design.hypotheses.Hypothesis", LaterHypothesis)
+
+
+def test_new_keys_at_their_defaults_leave_a_rerun_confirmatory(folder, offline, later_schema, limen_cli):
+    assert limen_cli("verify", folder / "study.yaml", "samples=1").code == 0
+    standing = open_run(prepare(load_sweep(folder / "study.yaml")))
+    assert (standing["status"], standing["openings"]) == ("confirmatory", 2)
+    assert standing["plan_digest"] == read_lock(folder / "study.lock.json")["plan_digest"]
+
+
+@pytest.mark.parametrize(
+    ("override", "field"),
+    [
+        ("samples=3", "samples"),
+        ("features.lens=true", "features.lens"),
+        ("family.roles=[user]", "families.agreement.roles"),
+    ],
+)
+def test_a_new_key_that_is_set_deviates(folder, offline, later_schema, override, field):
+    deviations = prepare(load_sweep(folder / "study.yaml", [override])).deviations
+    assert [each["field"] for each in deviations] == [field]
+
+
+def test_a_rerun_under_a_later_method_keeps_its_standing_and_says_so(folder, offline, monkeypatch):
+    monkeypatch.setattr("limen.study.prereg.standing.METHOD_VERSION", METHOD_VERSION + 1)
+    standing = open_run(prepare(load_sweep(folder / "study.yaml")))
+    assert standing["status"] == "confirmatory"
+    assert any(f"run under version {METHOD_VERSION + 1}" in note for note in standing["notes"])
+
+
+def test_an_older_methods_results_are_checked_but_not_recomputed(folder, limen_cli, monkeypatch):
+    results = read_results(folder / "run")
+    monkeypatch.setattr("limen.study.run.verify.METHOD_VERSION", method_of(results) + 1)
+    outcome = limen_cli("verify", folder / "run")
+    assert outcome.code == 0 and f"LIMEN {results['provenance']['limen']} recomputes" in outcome.out
+    edit_results(folder / "run", lambda r: r["comparisons"][0].update(p_value=0.001), reseal=False)
+    assert limen_cli("verify", folder / "run").code == 1
+    edit_results(folder / "run", lambda r: r["analyses"][0]["design"]["metrics"].pop("tortuosity"))
+    outcome = limen_cli("verify", folder / "run")
+    assert outcome.code == 1 and "planned candidates" in outcome.out
 
 
 @pytest.mark.hub

@@ -7,6 +7,7 @@ from pathlib import Path
 from limen.errors import ConfigError
 from limen.study.config.compose import load_sweep
 from limen.study.record.rundir import RESULTS_FILE
+from limen.version import METHOD_VERSION
 
 _MOST_SHOWN = 20
 
@@ -55,10 +56,18 @@ def _verify_run(folder: Path, overrides: list[str]) -> int:
 
     if overrides:
         raise ConfigError("A run is verified as it was saved. Leave out the overrides.")
-    if problems := verify_run(folder):
+    verification = verify_run(folder)
+    if problems := verification.problems:
         print(f"{folder} does not verify:", *problems[:_MOST_SHOWN], sep="\n  ")
         if len(problems) > _MOST_SHOWN:
             print(f"  … and {len(problems) - _MOST_SHOWN} more")
         return 1
-    print(f"{folder} verifies: its comparisons and claims follow from its saved features.")
+    if verification.recomputed:
+        print(f"{folder} verifies: its comparisons and claims follow from its saved features.")
+    else:
+        print(
+            f"{folder} verifies in its digests, plan and lock. Its numbers were not recomputed: they come "
+            f"from version {verification.method} of the statistical method, and this LIMEN has version "
+            f"{METHOD_VERSION}. LIMEN {verification.release} recomputes them."
+        )
     return 0

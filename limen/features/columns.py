@@ -90,10 +90,11 @@ class Catalogue:
         return [column for column in columns if column not in self.leaks(outcome)]
 
     def default_baselines(self, outcome: str) -> list[str]:
-        return [*self.confidence(outcome), *(each.name for each in self._sets if not each.is_candidate)]
+        others = [name for each in self._sets if not each.is_candidate for name in each.metrics]
+        return [*self.confidence(outcome), *(column for name in others for column in self._columns[name])]
 
     def default_candidates(self) -> list[str]:
-        return [each.name for each in self._sets if each.is_candidate]
+        return [name for each in self._sets if each.is_candidate for name in each.metrics]
 
     def resolve(self, names: Sequence[str], default: Sequence[str], where: str) -> dict[str, list[str]]:
         """Columns by metric. A name is `default`, a set, a metric, or one summary of a metric."""

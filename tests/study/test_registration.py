@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import limen
+from limen.features.columns import Catalogue
 from limen.records import Family, Item
-from limen.storage import digest
 from limen.study.config.compose import load_sweep
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
 from limen.study.prereg.prepared import prepare
@@ -192,32 +192,27 @@ def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cl
     assert "Upgrade" in limen_cli("verify", registered).err
 
 
-def test_verify_recomputes_without_the_model(study, limen_cli):
-    folder = limen.run_study(study).directory
-    shutil.rmtree(study.with_name("model"))
-    assert limen_cli("verify", folder).code == 0
-    original = (folder / "results.json").read_text()
+def test_a_registered_study_keeps_its_columns_when_the_default_grows(study, limen_cli, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        confidence = Catalogue.default_baselines
+        earlier_release.setattr(Catalogue, "default_baselines", lambda *given: confidence(*given)[1:])
+        assert limen_cli("register", study).code == 0
+    with pytest.warns(limen.LimenWarning, match="would add entropy_mean"):
+        run = limen.run_study(study)
+    [result] = run.comparisons
+    assert run.results["registration"]["status"] == "confirmatory"
+    assert "entropy_mean" not in result["baselines"]
+    assert "The baselines must include entropy_mean." in result["claim"]["missing"]
+    assert limen_cli("verify", study).code == limen_cli("verify", run.directory).code == 0
+    [deviating] = prepare(load_sweep(study, ["evaluation.alpha=0.1"])).workload.analyses
+    assert "entropy_mean" in deviating.design.baselines
 
-    def edited(change, reseal=True):
-        results = json.loads(original)
-        change(results)
-        if reseal:
-            results["digest"] = digest({key: value for key, value in results.items() if key != "digest"})
-        (folder / "results.json").write_text(json.dumps(results))
-        outcome = limen_cli("verify", folder)
-        assert outcome.code == 1
-        return outcome.out
 
-    assert "comparisons.0.p_value" in edited(lambda r: r["comparisons"][0].update(p_value=0.001))
-    assert "comparisons.0.verdict" in edited(lambda r: r["comparisons"][0].update(verdict="useful"))
-    assert "claim.grade" in edited(lambda r: r["comparisons"][0]["claim"].update(grade="replicated"))
-    assert "confirmatory" in edited(lambda r: r["registration"].update(status="confirmatory"))
-    assert "planned alpha" in edited(lambda r: r["analyses"][0]["options"].update(alpha=0.9))
-    assert "edited" in edited(lambda r: r.update(question="Another?"), reseal=False)
-    assert limen_cli("report", folder).code == 2
-    features = pd.read_parquet(folder / "features.parquet")
-    features.assign(label=features.label[::-1].to_numpy()).to_parquet(folder / "features.parquet")
-    assert "features.parquet" in edited(lambda r: None)
+def test_widening_a_list_to_the_default_is_a_deviation(study, limen_cli):
+    edit_study(study, hypotheses=[{"name": "h", "candidates": ["tortuosity"]}])
+    assert limen_cli("register", study).code == 0
+    edit_study(study, hypotheses=[{"name": "h"}])
+    assert "hypotheses.h.candidates" in limen_cli("verify", study).out
 
 
 def family(name, pairs):

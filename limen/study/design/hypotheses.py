@@ -64,8 +64,13 @@ def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[H
 
 
 def make_design(
-    hypothesis: Hypothesis, families: Sequence[Family], sets: Sequence[MetricSet], study: Study
+    hypothesis: Hypothesis,
+    families: Sequence[Family],
+    sets: Sequence[MetricSet],
+    study: Study,
+    registered: Mapping[str, Sequence[str]],
 ) -> Design:
+    """`registered` has, by role, the names in a lock. There `default` stands for no more than those."""
     where = f"Hypothesis {hypothesis.name!r}"
     catalogue = Catalogue(families, sets, study.features)
     outcome = hypothesis.outcome or catalogue.outcome
@@ -83,9 +88,13 @@ def make_design(
         )
     try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
 
-    metrics = catalogue.resolve(hypothesis.candidates, catalogue.default_candidates(), where)
-    baselines = _flat(catalogue.resolve(hypothesis.baselines, catalogue.default_baselines(outcome), where))
-    controls = _flat(catalogue.resolve(hypothesis.controls, catalogue.controls, where))
+    def resolve(role: str, default: list[str]) -> dict[str, list[str]]:
+        kept = [name for name in default if name in registered.get(role, default)]
+        return catalogue.resolve(getattr(hypothesis, role), kept or default, where)
+
+    metrics = resolve("candidates", catalogue.default_candidates())
+    baselines = _flat(resolve("baselines", catalogue.default_baselines(outcome)))
+    controls = _flat(resolve("controls", catalogue.controls))
     if "default" in hypothesis.candidates:
         metrics = {
             name: columns for name, columns in metrics.items() if not set(columns) & {*baselines, *controls}

@@ -1,7 +1,7 @@
 """Everything a study needs, loaded and checked before any model runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from limen.features.sets import MetricSet, metric_sets
@@ -12,6 +12,8 @@ from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
 from limen.study.design.models import Model, resolve_models
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
+
+ColumnsByRole = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,26 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
             resolved[study.models] = resolve_models(study.models, sweep.folder, locked_models)
         models = resolved[study.models]
         sets = {model.name: metric_sets(study.features, model.identity, sweep.folder) for model in models}
-        designs = {
-            (each.name, model): make_design(
-                each, [families[name] for name in each.families or ()], sets[model], study
-            )
-            for each in hypotheses
-            for model in sets
-        }
-        variants.append(Variant(label, study, models, families, hypotheses, sets, designs))
+        variants.append(_with_designs(Variant(label, study, models, families, hypotheses, sets, {}), {}))
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
+
+
+def with_registered_columns(
+    materials: Materials, registered: Mapping[str, Mapping[str, ColumnsByRole]]
+) -> Materials:
+    """The same, with `default` cut down to the names registered for each variant and hypothesis."""
+    variants = (_with_designs(each, registered.get(each.label, {})) for each in materials.variants)
+    return replace(materials, variants=tuple(variants))
+
+
+def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> Variant:
+    designs = {}
+    for hypothesis in variant.hypotheses:
+        families = [variant.families[name] for name in hypothesis.families or ()]
+        for model, sets in variant.sets.items():
+            designs[hypothesis.name, model] = make_design(
+                hypothesis, families, sets, variant.study, registered.get(hypothesis.name, {})
+            )
+    return replace(variant, designs=designs)

@@ -15,9 +15,13 @@ def cluster_hash(cluster: str) -> str:
     return hashlib.sha256(f"limen split {cluster}".encode()).hexdigest()[:12]
 
 
+def is_reserved(cluster: str, fraction: float) -> bool:
+    return int(cluster_hash(cluster), 16) < fraction * 16**12
+
+
 def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:
     clusters = {item.cluster for family in families for item in family.items}
-    return frozenset(cluster for cluster in clusters if int(cluster_hash(cluster), 16) < fraction * 16**12)
+    return frozenset(cluster for cluster in clusters if is_reserved(cluster, fraction))
 
 
 def without_clusters(family: Family, clusters: frozenset[str]) -> Family:

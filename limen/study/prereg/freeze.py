@@ -6,11 +6,11 @@ from typing import Any
 from limen.plugins import target_digest
 from limen.records import Family
 from limen.storage import digest, jsonable
-from limen.study.config.schema import RUNTIME_KEYS
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.split import cluster_hash
+from limen.study.prereg.settings import stated_settings
 
-_ABSENT = "(absent)"
+_ABSENT = "(not set)"
 
 
 def freeze(materials: Materials) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def freeze(materials: Materials) -> dict[str, Any]:
 
 
 def _freeze_variant(variant: Variant) -> dict[str, Any]:
-    plan = variant.study.model_dump(mode="json", by_alias=True, exclude=set(RUNTIME_KEYS))
+    plan = stated_settings(variant.study.model_copy(update={"hypotheses": variant.hypotheses}))
     # Only a custom metric is given the full states, so only then can keeping them change a result.
     plan["features"]["keep_states"] &= bool(plan["features"]["custom"])
     plan["seeds"] = sorted(plan["seeds"])
@@ -46,10 +46,10 @@ def _freeze_variant(variant: Variant) -> dict[str, Any]:
     }
     plan["families"] = {spec["name"]: _without_paths(spec) for spec in plan["families"]}
     plan["data"] = {name: _data(family) for name, family in variant.families.items()}
-    plan["hypotheses"] = {}
-    for hypothesis in variant.hypotheses:
-        designs = [design for (name, _), design in variant.designs.items() if name == hypothesis.name]
-        plan["hypotheses"][hypothesis.name] = hypothesis.model_dump(mode="json", exclude={"name"}) | {
+    plan["hypotheses"] = {hypothesis.pop("name"): hypothesis for hypothesis in plan["hypotheses"]}
+    for title, hypothesis in plan["hypotheses"].items():
+        designs = [variant.designs[title, model.name] for model in variant.models]
+        hypothesis |= {
             "level": designs[0].level,
             "outcome": designs[0].outcome,
             "candidates": sorted({name for design in designs for name in design.metrics}),
@@ -93,6 +93,12 @@ def _own_targets(value: Any) -> Iterator[dict[str, Any]]:
 
 def locked_models(plan: dict[str, Any]) -> dict[str, Any]:
     return {key: model for variant in plan["variants"].values() for key, model in variant["models"].items()}
+
+
+def reserved_fraction(plan: dict[str, Any]) -> float:
+    """The share of clusters that a plan reserves. All its variants have the same."""
+    split = next(iter(plan["variants"].values()))["confirmation"]
+    return split["fraction"] if split else 0.0
 
 
 def deviations(registered: dict[str, Any], current: dict[str, Any]) -> list[dict[str, Any]]:

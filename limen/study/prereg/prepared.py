@@ -1,12 +1,13 @@
 """A study loaded, planned and compared with its lock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from limen.errors import DeviationError
 from limen.study.config.compose import Sweep
-from limen.study.design.materials import Materials, gather
+from limen.study.design.materials import Materials, gather, with_registered_columns
 from limen.study.design.workload import Workload, make_workload
+from limen.study.prereg.defaults import notes_on_defaults, registered_defaults
 from limen.study.prereg.freeze import deviations, freeze, locked_models
 from limen.study.record.lock import describe_deviations, lock_path, read_lock
 
@@ -35,7 +36,14 @@ def prepare(sweep: Sweep) -> Prepared:
     lock = read_lock(lock_path(sweep.path))
     materials = gather(sweep, locked_models(lock["plan"]) if lock else {})
     frozen = freeze(materials)
-    differences = deviations(lock["plan"], frozen) if lock else []
-    return Prepared(
-        materials, frozen, lock, differences, make_workload(materials, open_confirmation=lock is not None)
-    )
+    if lock is None:
+        return Prepared(materials, frozen, None, [], make_workload(materials, open_confirmation=False))
+    differences, notes = deviations(lock["plan"], frozen), []
+    if differences:
+        as_registered = with_registered_columns(materials, registered_defaults(lock))
+        # A study that deviates in any other way is no longer the registered one, and gets today's columns.
+        if not deviations(lock["plan"], registered_plan := freeze(as_registered)):
+            notes = notes_on_defaults(differences)
+            materials, frozen, differences = as_registered, registered_plan, []
+    workload = make_workload(materials, open_confirmation=True)
+    return Prepared(materials, frozen, lock, differences, replace(workload, notes=(*workload.notes, *notes)))

@@ -9,6 +9,7 @@ from limen.features.outcomes import requests_for
 from limen.storage import digest
 from limen.study.config.compose import Sweep
 from limen.study.design.workload import Workload, make_workload
+from limen.study.prereg.defaults import default_roles
 from limen.study.prereg.explored import count_explored
 from limen.study.prereg.ledger import (
     earlier_looks,
@@ -47,6 +48,7 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[st
         command=command(sweep),
         replaces=prepared.lock and prepared.lock["digest"],
         comparisons=len(workload.analyses),
+        default_roles=default_roles(prepared.materials),
         notes=[*workload.notes, *cautions],
     )
     if prepared.lock:
@@ -61,4 +63,5 @@ def _already_extracted(workload: Workload) -> list[str]:
     for cell in workload.cells:
         if reserved := [item for item in cell.family.items if item.cluster in workload.confirmation]:
             cached += replace(cell.job, requests=requests_for(reserved), scrambles=0).count_cached()
-    return [f"At registration, {cached:,} confirmation responses were already in the cache."] * bool(cached)
+    note = f"At registration, {cached:,} confirmation responses were already in the cache."
+    return [note] if cached else []

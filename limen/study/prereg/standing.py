@@ -7,6 +7,7 @@ from limen.storage import digest
 from limen.study.design.split import reserved_clusters
 from limen.study.design.workload import Workload
 from limen.study.prereg.explored import count_explored, record_exploration
+from limen.study.prereg.freeze import reserved_fraction
 from limen.study.prereg.ledger import (
     Fingerprints,
     earlier_looks,
@@ -15,7 +16,8 @@ from limen.study.prereg.ledger import (
     record_opening,
 )
 from limen.study.prereg.prepared import Prepared
-from limen.version import __version__
+from limen.study.record.provenance import method_of
+from limen.version import METHOD_VERSION, __version__
 
 
 def open_run(prepared: Prepared) -> dict[str, Any]:
@@ -32,8 +34,7 @@ def open_run(prepared: Prepared) -> dict[str, Any]:
         except StorageError as error:
             notes.append(f"Which items it explored is not on record. {error}")
     else:
-        split = next(iter(lock["plan"]["variants"].values()))["confirmation"]
-        opened = opened_items(prepared.workload, split["fraction"] if split else 0)
+        opened = opened_items(prepared.workload, reserved_fraction(lock["plan"]))
         explored = count_explored(sweep, opened) if reserved else 0
         entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened, explored)
         openings = [entry for entry in entries if entry["plan_digest"] == plan_digest]
@@ -65,6 +66,11 @@ def _lock_notes(lock: dict[str, Any]) -> list[str]:
     notes = list(lock["notes"])
     if lock["limen_version"] != __version__:
         notes.append(f"Registered with LIMEN {lock['limen_version']}, and run with {__version__}.")
+    if method_of(lock) != METHOD_VERSION:
+        notes.append(
+            f"Registered under version {method_of(lock)} of the statistical method, and run under version "
+            f"{METHOD_VERSION}, whose tests and verdict rules differ."
+        )
     if lock["replaces"]:
         notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
     return notes

@@ -8,7 +8,7 @@ from typing import Any
 from limen.errors import StorageError
 from limen.storage import digest, is_unedited, read_versioned_json, sealed, to_json, write_atomically
 from limen.study.record.provenance import now
-from limen.version import __version__
+from limen.version import METHOD_VERSION, __version__
 
 LOCK_VERSION = 1
 
@@ -23,6 +23,7 @@ def new_lock(name: str, plan: dict[str, Any], **context: Any) -> dict[str, Any]:
         "study": name,
         "registered_at": now(),
         "limen_version": __version__,
+        "method_version": METHOD_VERSION,
         **context,
         "plan_digest": digest(plan),
         "plan": plan,

@@ -3,6 +3,7 @@
 import platform
 import shlex
 import subprocess
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -31,6 +32,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def method_of(record: Mapping[str, Any]) -> int:
+    """The version of the statistical method behind results or a lock. The first release stated none."""
+    return int(record.get("method_version", 1))
+
+
 def environment(folder: Path | None = None) -> dict[str, Any]:
     return {
         "limen": __version__,
@@ -45,7 +51,9 @@ def command(sweep: Sweep, *, allow_deviations: bool = False) -> str:
     """How to run the same study from its folder. Local paths stay out, since results get published."""
     built_in = built_in_studies().get(sweep.path.stem) == sweep.path.resolve()
     overrides = [each for each in sweep.overrides if key_of(each) not in (*LOCATION_KEYS, *MULTIRUN_FLAGS)]
-    flags = ["-m"] * bool(parse_overrides(overrides).swept) + ["--allow-deviations"] * allow_deviations
+    flags = ["-m"] if parse_overrides(overrides).swept else []
+    if allow_deviations:
+        flags.append("--allow-deviations")
     return shlex.join(["limen", "run", sweep.path.stem if built_in else sweep.path.name, *flags, *overrides])
 
 

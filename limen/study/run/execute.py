@@ -5,18 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from limen.errors import LimenWarning
-from limen.storage import atomic_path, file_digest, jsonable
+from limen.storage import file_digest, jsonable
 from limen.study.claims.conclusions import conclude
 from limen.study.prereg.prepared import Prepared
 from limen.study.prereg.standing import open_run
 from limen.study.record.lock import write_lock
 from limen.study.record.provenance import command, environment, now
-from limen.study.record.results import RESULTS_VERSION, read_features, write_results
+from limen.study.record.results import read_features, write_features, write_results
 from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE
 from limen.study.run.launch import run_jobs
 from limen.study.run.pooling import pool
@@ -30,7 +26,7 @@ def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
     pooled = pool(workload, failures, sweep.settings.report.examples)
-    _write_features(pooled.features, folder / FEATURES_FILE)
+    write_features(folder, pooled.features)
     cells = jsonable(pooled.cells)
     # Read back from the file, so that `limen verify` starts from exactly the same table.
     conclusions = conclude(read_features(folder), workload.analyses, cells)
@@ -64,10 +60,3 @@ def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:
             },
         },
     )
-
-
-def _write_features(features: pd.DataFrame, path: Path) -> None:
-    table = pa.Table.from_pandas(features, preserve_index=False)
-    metadata = {**table.schema.metadata, b"limen_format_version": str(RESULTS_VERSION).encode()}
-    with atomic_path(path) as scratch:
-        pq.write_table(table.replace_schema_metadata(metadata), scratch, compression="zstd")

@@ -1,0 +1,97 @@
+"""`limen verify` on a finished run, after edits that were sealed again so that the digest hides them."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+import limen
+from limen.cli import main
+from limen.storage import file_digest, jsonable
+from limen.study.claims.conclusions import conclude
+from limen.study.design.analysis import Analysis
+from limen.study.record.results import read_features, write_features
+from tests.helpers import edit_results, write_study
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, model_folders):
+    lab = tmp_path_factory.mktemp("verify")
+    shutil.copytree(model_folders["gpt2"], lab / "model")
+    study = write_study(lab, "model", count=200, confirmation={"fraction": 0.5})
+    assert main(["register", str(study)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("limen.report.render_report", lambda *_: None)
+        run = limen.run_study(study)
+    shutil.rmtree(lab / "model")
+    return run.directory
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "run")
+
+
+def test_a_run_verifies_without_its_model_whatever_its_sentences_say(folder, limen_cli):
+    def reword(results):
+        [comparison] = results["comparisons"]
+        comparison["notes"] = ["Put another way."]
+        comparison["claim"].update(wording="In other words.", missing=["More."])
+        comparison["claim"]["controls"][0].update(name="Revisions", evidence="Known.")
+
+    edit_results(folder, reword)
+    outcome = limen_cli("verify", folder)
+    assert outcome.code == 0 and "follow from its saved features" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda r: r["comparisons"][0].update(p_value=0.001), "comparisons.0.p_value"),
+        (lambda r: r["comparisons"][0].update(verdict="useful"), "comparisons.0.verdict"),
+        (lambda r: r["comparisons"][0]["claim"].update(grade="replicated"), "claim.grade"),
+        (lambda r: r["comparisons"][0]["claim"]["controls"][7].update(met=True), "controls.7.met"),
+        (lambda r: r["registration"].update(lock_digest="0"), "confirmatory"),
+        (lambda r: r["analyses"][0]["options"].update(alpha=0.9), "planned alpha"),
+        (lambda r: r.update(method_version=99), "different versions of the method"),
+    ],
+)
+def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message):
+    edit_results(folder, change)
+    outcome = limen_cli("verify", folder)
+    assert outcome.code == 1 and message in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("change", "choice"),
+    [
+        (lambda a: a["design"].update(metrics={"tortuosity": ["tortuosity_mean"]}), "candidates"),
+        (lambda a: a["design"]["metrics"].update(speed_cv=["speed_cv_mean@layers0"]), "candidates"),
+        (lambda a: a["design"]["baselines"].pop(), "baselines"),
+        (lambda a: a.update(confirmation=False), "confirmation split"),
+        (lambda a: a["shuffle_draws"].update(layers=0), "shuffles"),
+    ],
+)
+def test_another_analysis_fails_though_its_numbers_follow(folder, limen_cli, change, choice):
+    def analyse_again(results):
+        change(results["analyses"][0])
+        analyses = [Analysis.from_dict(each) for each in results["analyses"]]
+        results.update(jsonable(conclude(read_features(folder), analyses, results["cells"])))
+
+    edit_results(folder, analyse_again)
+    outcome = limen_cli("verify", folder)
+    [problem] = outcome.out.splitlines()[1:]
+    assert outcome.code == 1 and problem.endswith(f"did not use the planned {choice}.")
+
+
+def test_edited_features_fail(folder, limen_cli):
+    features = pd.read_parquet(folder / "features.parquet")
+    write_features(folder, features.assign(confirmation=~features.confirmation))
+    assert "not the file that the run wrote" in limen_cli("verify", folder).out
+    edit_results(folder, lambda r: r.update(features_sha256=file_digest(folder / "features.parquet")))
+    assert "do not follow the planned split" in limen_cli("verify", folder).out
+
+
+def test_results_that_were_not_sealed_again_get_no_report(folder, limen_cli):
+    edit_results(folder, lambda r: r.update(question="Another?"), reseal=False)
+    assert "edited" in limen_cli("verify", folder).out and limen_cli("report", folder).code == 2
