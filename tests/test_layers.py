@@ -6,7 +6,19 @@ from pathlib import Path
 import limen
 
 TIERS = [
-    {"checks", "errors", "plugins", "progress", "records", "spec", "storage", "terminal", "truth", "version"},
+    {
+        "checks",
+        "errors",
+        "plugins",
+        "progress",
+        "reasoning",
+        "records",
+        "spec",
+        "storage",
+        "terminal",
+        "truth",
+        "version",
+    },
     {"metrics", "tables", "evaluation"},
     {"prompts", "calibration", "extraction"},
     {"features"},

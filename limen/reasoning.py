@@ -1,0 +1,69 @@
+"""Tell a response's reasoning from its answer, by the marks that models write around reasoning."""
+
+import re
+
+_CLOSING_MARKS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel>thought": "<channel|>",
+    # gpt-oss writes in channels, and all that comes before the final one is its working.
+    "<|channel|>analysis": "<|channel|>final<|message|>",
+    "<|channel|>commentary": "<|channel|>final<|message|>",
+}
+_OPENING = re.compile("|".join(map(re.escape, _CLOSING_MARKS)))
+_CLOSING = re.compile("(?:" + "|".join(map(re.escape, _CLOSING_MARKS.values())) + r")\s*")
+
+
+def reasoning_spans(text: str, opened: bool = False) -> list[tuple[int, int]]:
+    """Where `text` reasons, with the marks and the white space after them. An unclosed block runs to the end.
+
+    `opened` says that the prompt wrote an opening mark. A closing mark that has none shows the same.
+    """
+    spans, position = [], 0
+    while True:
+        opening, closing = _OPENING.search(text, position), _CLOSING.search(text, position)
+        closes_first = closing is not None and (opening is None or closing.start() < opening.start())
+        if closes_first or (opened and not spans):
+            start = position
+        elif opening is None:
+            return spans
+        else:
+            start = opening.start() if text[position : opening.start()].strip() else position
+        position = closing.end() if closing else len(text)
+        spans.append((start, position))
+
+
+def answer_of(text: str, opened: bool = False) -> str:
+    """`text` without its reasoning. Text that has none is returned as it is."""
+    for start, end in reversed(reasoning_spans(text, opened)):
+        text = text[:start] + text[end:]
+    return text
+
+
+def opens_reasoning(prompt: str) -> bool:
+    """Whether `prompt` ends with an opening mark, so that what follows is reasoning."""
+    return prompt.rstrip().removesuffix("<|message|>").endswith(tuple(_CLOSING_MARKS))
+
+
+def ends_in_reasoning(text: str) -> bool:
+    """Whether the last block that `text` opens is still open."""
+    openings = list(_OPENING.finditer(text))
+    return bool(openings) and _CLOSING.search(text, openings[-1].end()) is None
+
+
+def starts_with_reasoning(text: str) -> bool:
+    return _OPENING.match(text.lstrip()) is not None
+
+
+def without_empty_reasoning(prompt: str) -> str:
+    """`prompt` without the marks that a chat template ends it with, to open or to skip the reasoning."""
+    marks = (*_CLOSING_MARKS.values(), *_CLOSING_MARKS)
+    while mark := next((mark for mark in marks if prompt.rstrip().endswith(mark)), None):
+        prompt = prompt.rstrip().removesuffix(mark)
+    return prompt
