@@ -52,8 +52,9 @@ def _read(arguments: Namespace) -> Any:
     header = arguments.header
     if header and len(header) == 1 and header[0].isdecimal():
         header = int(header[0])
-    table = read_table(arguments.table, header=header, **_given(arguments, _FILE_OPTIONS))
     grouping = list(_given(arguments, ("cluster", "leave_out")).values())
+    used = [arguments.outcome, *arguments.baselines, *arguments.candidates, *arguments.controls, *grouping]
+    table = read_table(arguments.table, header=header, used=used, **_given(arguments, _FILE_OPTIONS))
     frame = table.to_frame(
         outcome=arguments.outcome,
         numeric=[*arguments.baselines, *arguments.candidates],

@@ -7,11 +7,14 @@ import re
 from limen.errors import ConfigError, DataError
 from limen.tables.grid import Line
 from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
+from limen.tables.values import Placeholder
 
 DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 20_000
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _EXCEL_HINT = re.compile(r"\A\"?sep=(.)\"?$", re.MULTILINE)
+_QUOTED_WORDS = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n')  # the header of R's write.table
+_PLACEHOLDER = re.compile(r"NA|NaN|nan|NULL|<NA>|\\N|#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 
 
 def named_delimiter(given: str) -> str:
@@ -25,11 +28,13 @@ def sniff_delimiter(text: str) -> str | None:
     """None if the text seems to be one column."""
     if hint := _EXCEL_HINT.match(text):
         return hint[1]
+    if _QUOTED_WORDS.match(text):
+        return " "
     sample = text[: max(text.find("\n", _SAMPLE_CHARACTERS), 0) or 10 * _SAMPLE_CHARACTERS]
     present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
     if len(present) < 2:
         return present[0] if present else None
-    # The detector goes astray on prose with line breaks, so an even grid settles the matter first.
+    # The detector alone misreads prose with commas and line breaks, so an even grid settles the matter first.
     even = [delimiter for delimiter in present if _ends_evenly(sample, delimiter)]
     if len(even) == 1:
         return even[0]
@@ -55,6 +60,23 @@ def _ends_evenly(sample: str, delimiter: str) -> bool:
 
 def split_lines(text: str, name: str, delimiter: str) -> list[Line]:
     text = _EXCEL_HINT.sub("", text)
+    lines = _split(text, name, delimiter)
+    if _PLACEHOLDER.search(text):
+        _mark_placeholders(lines, text.split("\n"))
+    return lines
+
+
+def _mark_placeholders(lines: list[Line], written: list[str]) -> None:
+    """R quotes the text NA and leaves a missing value bare; the csv module drops that difference."""
+    ends = [number for number, _ in lines[1:]] + [len(written) + 1]
+    for (number, cells), end in zip(lines, ends, strict=False):
+        for index, cell in enumerate(cells):
+            if _PLACEHOLDER.fullmatch(cell):
+                quoted = sum(line.count(f'"{cell}"') for line in written[number - 1 : end - 1])
+                cells[index] = Placeholder(cell) if quoted < cells.count(cell) else cell
+
+
+def _split(text: str, name: str, delimiter: str) -> list[Line]:
     if delimiter != "\t" or '"' not in text:
         return _split_quoted(text, name, delimiter)
     # Many TSV writers never quote, and a field of theirs may begin with a quotation mark.

@@ -1,35 +1,44 @@
 """From lines of cells, as text files and spreadsheets hold them, to a table with named columns."""
 
-import math
-import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Collection, Sequence
 
 from limen.errors import DataError
 from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
-from limen.tables.table import Row, Table
+from limen.tables.table import Row, Table, column_key
 from limen.tables.values import parse_number
 
 Line = tuple[int, list[str]]
 Header = bool | int | Sequence[str] | None
 _LOOK_AHEAD = 200
-_TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def table_from_grid(lines: Sequence[Line], name: str, header: Header, unit: str = "line") -> Table:
+def table_from_grid(
+    lines: Sequence[Line],
+    name: str,
+    header: Header,
+    used: Collection[str],
+    unit: str = "line",
+    *,
+    row_names: bool = False,
+) -> Table:
+    """`used` names the columns that the caller reads. With `row_names`, R may have written the file."""
     lines = [(number, [_trim(cell) for cell in cells]) for number, cells in lines]
     filled = [line for line in lines if any(line[1])]
     if not filled:
         raise DataError(f"{name} is empty. Check the path, or save the data again.")
     start = _first_line(filled, name, header)
+    if header in (None, True):
+        start = _line_that_names(used, filled[: start + 1])
     names, body = _names_and_body(filled[start:], f"{name}, {unit} {filled[start][0]}", header)
+    has_row_names = row_names and header is not False and _begin_with_row_names(body, len(names))
+    names = ["", *names] if has_row_names else names
     needed = max(index for index, column in enumerate(names, 1) if column)
     columns = tuple(column or f"column{index}" for index, column in enumerate(names, 1))
 
     rows, repeats = [], []
     for number, cells in body:
-        if [cell.lstrip("\ufeff") for cell in cells] == names:
+        if len(names) > 1 and [cell.lstrip("\ufeff") for cell in cells] == names:
             repeats.append(number)
             continue
         # A short row is a cut-off or a footnote; spreadsheets alone leave out empty cells.
@@ -42,14 +51,14 @@ def table_from_grid(lines: Sequence[Line], name: str, header: Header, unit: str 
             raise too_long(f"{name}, {unit} {number}")
         rows.append(Row(number, dict(zip(columns, cells, strict=False))))
 
-    totals = [rows.pop().number] if _ends_in_total(rows) else []
     skipped = {
         "title": [number for number, _ in filled[:start]],
         "blank": [number for number, cells in lines if not any(cells) and number < filled[-1][0]],
         "repeated header": repeats,
-        "total": totals,
     }
     notes = tuple(skip_note(what, numbers, unit) for what, numbers in skipped.items() if numbers)
+    if has_row_names:
+        notes += ("The header is one name short, so the first column is read as row names.",)
     return Table(name, columns, tuple(rows), notes, unit)
 
 
@@ -57,20 +66,6 @@ def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
     listed = ", ".join(map(str, numbers[:5])) + (", …" if len(numbers) > 5 else "")
     plural = "s" if len(numbers) > 1 else ""
     return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
-
-
-def _ends_in_total(rows: Sequence[Row]) -> bool:
-    """Whether the last row calls itself a total or a mean, and its numbers bear that out."""
-    last = {column: str(cell) for column, cell in rows[-1].cells.items() if cell} if len(rows) > 2 else {}
-    if not last or not _TOTAL.fullmatch(next(iter(last.values()))):
-        return False
-    for (column, cell), mark in product(last.items(), ".,"):
-        above = [value for row in rows[:-1] if (value := parse_number(str(row[column]), mark)) is not None]
-        stated = parse_number(cell, mark)
-        summaries = (sum(above), sum(above) / len(above)) if len(set(above)) > 1 else ()
-        if stated and any(math.isclose(stated, summary, rel_tol=0.01) for summary in summaries):
-            return True
-    return False
 
 
 def _trim(cell: str) -> str:
@@ -94,14 +89,30 @@ def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
     if counts[1] > 2 * counts[usual] + 10:
         usual = 1
     if header not in (None, True):
-        # Without a header, a sparse first line may be data. Only a lone cell is surely a title.
-        return next(i for i, (_, cells) in enumerate(filled) if _count(cells) > 1 or usual == 1)
+        # Without a header, a sparse first line may be data. Only a lone first cell can be a title.
+        return next(i for i, (_, cells) in enumerate(filled) if any(cells[1:]) or usual == 1)
     for index, (_, cells) in enumerate(filled):
         unnamed_index = not cells[0] and (usual > 2 or len(cells) == 2)  # as pandas and R write it
         is_comment = cells[0].startswith("# ") and len(cells) != len(filled[-1][1])
         if _count(cells) + unnamed_index >= usual and not is_comment:
             return index
     return 0
+
+
+def _line_that_names(used: Collection[str], lines: Sequence[Line]) -> int:
+    """A header with unnamed columns looks like a title, but it holds the names that were asked for."""
+    keys = set(map(column_key, used))
+    found = [len(keys.intersection(map(column_key, cells))) for _, cells in lines]
+    return max(range(len(lines)), key=lambda index: (found[index], index))
+
+
+def _begin_with_row_names(body: Sequence[Line], width: int) -> bool:
+    """R's write.table begins each row with a name of its own, and gives that column no heading."""
+    return (
+        all(len(cells) == width + 1 for _, cells in body)
+        and any(cells[-1] for _, cells in body)
+        and len({cells[0] for _, cells in body}) == len(body)
+    )
 
 
 def _names_and_body(lines: Sequence[Line], where: str, header: Header) -> tuple[list[str], Sequence[Line]]:

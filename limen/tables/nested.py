@@ -11,6 +11,8 @@ from limen.tables.limits import MAX_FIELD_CHARACTERS, MAX_NESTING, too_deep, too
 from limen.tables.table import Cell, Row, Table, column_key
 from limen.tables.values import to_text
 
+_Parents = tuple[tuple[str, dict[str, Any]], ...]  # from the top: the key of each, and its other fields
+
 
 def read_json(text: str, name: str, records: str | None) -> Table:
     """One document or a record a line, told apart by content."""
@@ -84,11 +86,55 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _find_records(document: Any, name: str, key: str | None) -> list[Any]:
+    """Follow a dotted key, through lists too. A record is given the fields of the objects around it."""
+    found: list[tuple[Any, _Parents]] = [(document, ())]
+    label = ""
     for step in key.split(".") if key else ():
-        if not isinstance(document, dict) or step not in document:
-            advice = suggest(step, document) if isinstance(document, dict) else "Leave `records` out."
+        owners = [(one, above) for value, above in found for one in _entries(value) if isinstance(one, dict)]
+        found = [
+            (owner[step], (*above, (label, _inheritable(owner, step, is_file=owner is document))))
+            for owner, above in owners
+            if owner.get(step) is not None
+        ]
+        if not found:
+            keys = dict.fromkeys(known for owner, _ in owners for known in owner)
+            advice = suggest(step, keys) if keys else "Leave `records` out."
             raise DataError(f"{name} has no key {step!r} to take records from. {advice}")
-        document = document[step]
+        label = step
+    groups = [(_records_in(value, name, key), parents) for value, parents in found]
+    return list(_with_parents(groups))
+
+
+def _entries(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _inheritable(owner: dict[str, Any], step: str, *, is_file: bool) -> dict[str, Any]:
+    """At the top of a file, the other lists and objects are other splits, not facts about these records."""
+    return {
+        key: value
+        for key, value in owner.items()
+        if key != step and not (is_file and isinstance(value, dict | list))
+    }
+
+
+def _with_parents(groups: list[tuple[list[Any], _Parents]]) -> Iterator[Any]:
+    """A name that is taken further in is reached through its parent's key, as in `paragraphs.id`."""
+    own = {key for records, _ in groups for record in records if isinstance(record, dict) for key in record}
+    taken = [set(map(column_key, own))]
+    for level in reversed(list(zip(*(parents for _, parents in groups), strict=True))):
+        taken.append(taken[-1] | set(map(column_key, {key for _, fields in level for key in fields})))
+    for records, parents in groups:
+        inherited = {
+            f"{label or 'parent'}.{key}" if column_key(key) in inner else key: value
+            for (label, fields), inner in zip(reversed(parents), taken, strict=False)
+            for key, value in fields.items()
+        }
+        for record in records:
+            yield inherited | record if inherited and isinstance(record, dict) else record
+
+
+def _records_in(document: Any, name: str, key: str | None) -> list[Any]:
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):

@@ -27,8 +27,47 @@ class StoredNumber(str):
     __slots__ = ()
 
 
+class Placeholder(str):
+    """Text that a program may have written in place of a value, such as R's NA or Excel's #DIV/0!."""
+
+    __slots__ = ()
+
+
+class Displayed(str):
+    """A stored value that people see as other text: 0.5 as 50%, or a class's number as its name."""
+
+    shown: str
+
+
+class DisplayedNumber(Displayed, StoredNumber):
+    pass
+
+
+class ClassNumber(DisplayedNumber):
+    """A class of a Hugging Face data set. It is a category, though stored as a number."""
+
+
+class Unlabelled(str):
+    """A blank that its data set stores as the class -1."""
+
+    __slots__ = ()
+
+
+def with_display(stored: str, shown: str, kind: type[Displayed] | None = None) -> str:
+    cell = (kind or (DisplayedNumber if isinstance(stored, StoredNumber) else Displayed))(stored)
+    cell.shown = shown
+    return cell
+
+
+def as_shown(cell: str) -> str:
+    """A cell as a prompt or an answer has it. Numbers, labels and clusters use the stored value."""
+    return cell.shown if isinstance(cell, Displayed) else str(cell)
+
+
 def to_text(value: object) -> str:
     """One spelling for a value whichever format held it, with no surrounding space."""
+    if isinstance(value, Displayed | Unlabelled):
+        return value
     if isinstance(value, str):
         return value.replace("\r\n", "\n").strip()
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -61,7 +100,7 @@ def parse_number(text: str, decimal: str = ".") -> float | None:
     """The number that `text` spells, with thousands separators or a percent sign; else None."""
     if isinstance(text, StoredNumber) or (decimal == "." and _PLAIN.fullmatch(text)):
         return float(text)
-    plain = text.replace("−", "-").removesuffix("%").rstrip()
+    plain = text.replace("−", "-").replace("–", "-").removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(plain):
         return None
     for separator in _SPACERS + ("," if decimal == "." else "."):

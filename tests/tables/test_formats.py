@@ -1,9 +1,13 @@
 """One table, saved in many ways, must read the same."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
 import math
+import zipfile
 
 import pandas as pd
 import pytest
@@ -80,6 +84,8 @@ SAVED = {
     "lists.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     "lines.jsonl": LINES,
     "lines.json": LINES,
+    "lines.jsonl.gz": gzip.compress(LINES.encode()),
+    "windows.csv.gz": gzip.compress(CSV.encode("cp1252")),
     "lines.txt": ("\n" + LINES).encode("utf-16"),
     "mixed-keys.jsonl": LINES.replace('"score"', '"Score"', 1),
     "table.parquet": pd.DataFrame(RECORDS).to_parquet(),
@@ -93,7 +99,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, name):
 
 
 def test_what_is_skipped_is_noted(tmp_path):
-    lines = "Scores\n\na,b\nx,1\n\na,b\ny,2\nTotal,3\n"
+    lines = "Scores\n\na,b,c\nx,1,p\n\na,b,c\ny,2,q\nTotal,3,\n"
     table = read_table(save(tmp_path, lines))
     assert [row.number for row in table.rows] == [4, 7]
     assert table.notes == (
@@ -107,6 +113,38 @@ def test_what_is_skipped_is_noted(tmp_path):
 
 def test_a_last_row_that_only_says_total_is_data(tmp_path):
     assert len(read_table(save(tmp_path, "word,count\nsum,4\npart,9\ntotal,2\n"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "used", "rows"),
+    [
+        ("word,label\ncat,1\ndog,0\nfox,0\nsum,1\n", ["word", "label"], 4),
+        ("word,n\ncat,2\ndog,4\nmean,3\n", ["word", "n"], 3),
+        ("word,n,note\ncat,2,x\ndog,4,y\nsum,6,\n", ["word", "n"], 3),
+        ("word,n,note\ncat,2,x\ndog,4,y\nsum,6,\n", ["note", "n"], 2),
+        ("id,label\na,1\nb,0\nc,1\nTotal,2\n", ["label"], 3),
+    ],
+)
+def test_a_row_like_a_total_is_left_out_only_if_it_cannot_be_data(tmp_path, text, used, rows):
+    table = read_table(save(tmp_path, text), used=used)
+    assert len(table) == rows and "total" in table.notes[0]
+
+
+def test_a_value_that_equals_the_only_columns_name_is_data(tmp_path):
+    assert read_table(save(tmp_path, "word\ncat\nword\n")).texts("word") == ["cat", "word"]
+
+
+@pytest.mark.parametrize("cell", ["é", "½", "→", "Ã©", "\x1b[31m", "长江", "<s> <b>"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_short_unicode_files_are_never_taken_for_a_code_page(tmp_path, cell, encoding):
+    table = read_table(save(tmp_path, f"q,a\n{cell},{cell}\n".encode(encoding)))
+    assert (table.texts("a"), table.notes) == ([cell], ())
+
+
+def test_a_letter_far_into_a_file_decides_its_encoding(tmp_path):
+    text = "q,a\n" + f"{'x' * 999},y\n" * 400 + "z,é\n"
+    for encoding in ("utf-8", "cp1252"):
+        assert read_table(save(tmp_path, text.encode(encoding))).texts("a")[-1] == "é"
 
 
 def test_sparse_rows_and_an_unnamed_index_do_not_move_the_header(tmp_path):
@@ -185,6 +223,14 @@ def test_stored_numbers_ignore_the_decimal_option(tmp_path):
     assert numbers == [1.234, 2.5] and math.isnan(missing)
 
 
+def archive(*members):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as file:
+        for member in members:
+            file.writestr(member, CSV)
+    return out.getvalue()
+
+
 BROKEN = [
     ("t.csv", "a,b\n1,2\n3,4,5\n6,7\n", r"line 3 has 3 field"),
     ("t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8", r"line 4 has 2 field"),
@@ -192,8 +238,19 @@ BROKEN = [
     ("t.csv", "1,2\n3,4\n", r"line 1 holds numbers"),
     ("t.csv", "a,b\n", "no rows"),
     ("t.csv", "", "is empty"),
-    ("t.csv", "a,b\né,è\n".encode() + b"\xff,1\n", r"line 3: byte 0xff"),
-    ("t.csv", b"\x1f\x8b\x08", "gzip"),
+    ("t.csv", "a,b\né,è\n".encode() + b"\x81,1\n", r"line 3: byte 0x81"),
+    ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "gzip file that was cut off"),
+    ("t.csv.gz", gzip.compress(CSV.encode())[:-8] + bytes(8), "damaged gzip"),
+    ("t.csv.bz2", bz2.compress(CSV.encode()), "is compressed with bzip2"),
+    ("t.csv.xz", lzma.compress(CSV.encode()), "is compressed with xz"),
+    ("t.zip", archive("t.csv"), "is a zip archive"),
+    ("t.ods", archive("mimetype", "content.xml"), "is an OpenDocument file"),
+    ("t.RData", gzip.compress(b"RDX3\nX\n\0\0\0\3"), "is an RData file"),
+    ("t.rds", gzip.compress(b"X\n\0\0\0\3\0\4"), "is an RDS file"),
+    ("t.xml", '<?xml version="1.0"?>\n<a/>'.encode("utf-16"), "is XML.*CSV, TSV, JSON"),
+    ("t.dat", "<rows>\n<row a='1'/>\n</rows>\n", "is XML"),
+    ("t.json", "<!DOCTYPE html>\n<html>Sign in</html>", "is an HTML page"),
+    ("t.yaml", "- a: 1\n- a: 2\n", "is YAML"),
     ("t.xlsx", b"PK\x03\x04 cut off", "not a readable xlsx"),
     ("t.parquet", b"PAR1\x15 cut off", "not a readable Parquet"),
     ("t.jsonl", '{"a": 1}\n{"a": }\n', r"line 2, character 7"),
@@ -222,7 +279,7 @@ def test_a_file_over_the_size_limit_is_refused(tmp_path):
 
 
 def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("limen.tables.binary.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("limen.tables.workbook.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(LimenError, match="once unpacked"):
         read_table(workbook(tmp_path, Data=GRID))
 

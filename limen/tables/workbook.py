@@ -1,54 +1,61 @@
-"""Parquet files and Excel workbooks."""
+"""Excel workbooks."""
 
 import io
 import re
 import warnings
 import zipfile
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from limen.errors import DataError, LimenError, suggest
+from limen.tables.display import displayed
+from limen.tables.files import refusal
 from limen.tables.grid import Header, Line, table_from_grid
-from limen.tables.limits import MAX_CELLS, MAX_UNPACKED_BYTES, check_size
-from limen.tables.nested import table_from_records
+from limen.tables.limits import MAX_UNPACKED_BYTES, check_size
 from limen.tables.table import Table, column_key
-from limen.tables.values import to_text
+from limen.tables.values import Placeholder, to_text, with_display
+
+_OTHER_ARCHIVES = {
+    "content.xml": "an OpenDocument file",
+    "word/document.xml": "a Word document",
+    "xl/workbook.bin": "a binary xlsb workbook",
+    "Index/Document.iwa": "an Apple Numbers file",
+}
 
 
-def read_parquet(data: bytes, name: str) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
-        about = file.metadata
-        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        check_size(name, unpacked, MAX_UNPACKED_BYTES, "bytes once unpacked")
-        check_size(name, about.num_rows * about.num_columns, MAX_CELLS, "cells")
-        records = file.read().to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise DataError(
-            f"{name} is not a readable Parquet file ({error}). Save or fetch it again."
-        ) from error
-    return table_from_records(enumerate(records, 1), name, "record")
-
-
-def read_workbook(data: bytes, name: str, sheet: str | int | None, header: Header) -> Table:
+def read_workbook(
+    data: bytes, name: str, sheet: str | int | None, header: Header, used: Collection[str]
+) -> Table:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
+            _refuse_other_archives(archive.namelist(), name)
         check_size(name, unpacked, MAX_UNPACKED_BYTES, "bytes once unpacked")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which do not matter here
             title, lines, notes = _read_sheet(data, name, sheet)
     except LimenError:
         raise
+    except zipfile.BadZipFile as error:
+        raise DataError(
+            f"{name} is not a readable xlsx workbook or zip archive: it is damaged or was cut off. "
+            "Save or fetch it again."
+        ) from error
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise DataError(
             f"{name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV."
         ) from error
-    table = table_from_grid(lines, f"{name}, sheet {title!r}", header, "row")
+    table = table_from_grid(lines, f"{name}, sheet {title!r}", header, used, "row")
     return replace(table, notes=(*notes, *table.notes))
+
+
+def _refuse_other_archives(members: list[str], name: str) -> None:
+    for member, what in _OTHER_ARCHIVES.items():
+        if member in members:
+            raise refusal(name, what)
+    if "[Content_Types].xml" not in members:
+        raise refusal(name, "a zip archive", "Unpack it, and name the file that holds the table")
 
 
 def _read_sheet(data: bytes, name: str, sheet: str | int | None) -> tuple[str, list[Line], list[str]]:
@@ -68,16 +75,19 @@ def _read_sheet(data: bytes, name: str, sheet: str | int | None) -> tuple[str, l
                     f"{name}, sheet {title!r}, cell {source.coordinate}: a formula has no saved result. "
                     "Open the workbook in a spreadsheet program and save it again."
                 )
-        lines.append((number, [_shown(cell) for cell in cells]))
+        lines.append((number, [_text(cell) for cell in cells]))
     guessed = sheet is None and len(titles) > 1
     return title, lines, [f"Read sheet {title!r}, the only one with a table."] if guessed else []
 
 
-def _shown(cell: Any) -> str:
+def _text(cell: Any) -> str:
     text = to_text(cell.value)
     if text.isdigit() and re.fullmatch("00+", cell.number_format or ""):
         return text.zfill(len(cell.number_format))  # 7, shown as 007
-    return text
+    if cell.data_type == "e":
+        return Placeholder(text)
+    shown = displayed(cell.value, cell.number_format or "")
+    return with_display(text, shown) if shown else text
 
 
 def _named(titles: list[str], name: str, sheet: str | int) -> str:
