@@ -45,6 +45,7 @@ class Family:
     length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
+    respelt: Mapping[str, Any] = field(default_factory=dict)  # keys that name cells' values, as the cells do
 
 
 @dataclass(frozen=True)

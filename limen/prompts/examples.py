@@ -7,25 +7,29 @@ from functools import cached_property
 from string import ascii_uppercase
 
 from limen.errors import DataError
-from limen.prompts.answers import accepted_answers, choices_and_gold, extracted, labels, required
+from limen.prompts.answers import accepted_answers, labels
+from limen.prompts.cells import extracted, required
+from limen.prompts.choices import choices_and_gold
 from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.spec import FamilySpec, PassageSpec
 from limen.storage import digest
 from limen.tables import Row, Table
-from limen.tables.values import as_name
+from limen.tables.values import ClassNumber, as_name, as_shown
 
 OPTIONS_FIELD = "options"  # in a lettered family's template, the list of choices
 
 
 @dataclass(frozen=True)
 class Example:
+    row: int  # its place in the file, for messages
     cluster: str
     values: Mapping[str, str]  # of the templates' fields
     columns: Mapping[str, str | float]
     shown: str = ""  # what follows the prompt when this is a few-shot example
     answers: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # the choices in words, where `choices` may be their letters
     gold: int | None = None
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
 
@@ -68,15 +72,17 @@ def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list
     carried = {name: _carried(table, name) for name in spec.columns}
     examples = []
     for index, row in enumerate(table.rows):
-        values = {name: str(table.text(row, column)) for name, column in field_columns.items()}
+        values = {name: as_shown(table.text(row, column)) for name, column in field_columns.items()}
         if values and not any(values.values()):  # one field of several may be blank, such as a context
             required(table, row, field_columns[fields[0]])
         columns = {name: column[index] for name, column in carried.items()}
-        examples.append(Example(_cluster(table, row, cluster_columns, spec), values, columns))
+        examples.append(Example(row.number, _cluster(table, row, cluster_columns, spec), values, columns))
     return examples
 
 
 def _carried(table: Table, name: str) -> list[str | float]:
+    if any(isinstance(cell, ClassNumber) for cell in table.texts(name)):
+        return list(map(as_shown, table.texts(name)))
     values = table.numbers_or_categories(name)
     return ["" if value is None else value for value in values]
 
@@ -95,7 +101,7 @@ def _generated(table: Table, spec: FamilySpec, examples: list[Example]) -> Itera
 
 def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     for example, (choices, gold) in zip(examples, choices_and_gold(table, spec), strict=True):
-        example = replace(example, shown=choices[gold], choices=choices, gold=gold)
+        example = replace(example, shown=choices[gold], choices=choices, options=choices, gold=gold)
         if spec.lettered:
             letters = tuple(ascii_uppercase[: len(choices)])
             listing = "\n".join(
@@ -109,7 +115,7 @@ def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator
 def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     column = table.column(str(spec.response))
     for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
-        yield replace(example, responses=((required(table, row, column), label),))
+        yield replace(example, responses=((as_shown(required(table, row, column)), label),))
 
 
 def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
@@ -119,7 +125,7 @@ def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator
             f"`good` and `bad` both name column {columns[0]!r} of {table.name}. Name two columns."
         )
     for row, example in zip(table.rows, examples, strict=True):
-        good, bad = (required(table, row, column) for column in columns)
+        good, bad = (as_shown(required(table, row, column)) for column in columns)
         yield replace(example, shown=good, responses=((good, 1.0), (bad, 0.0)))
 
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from limen.errors import DataError, LimenWarning
+from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
+from limen.prompts.cautions import cautions
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader
 from limen.prompts.kinds import KINDS
@@ -17,6 +19,7 @@ from limen.prompts.spec import FamilySpec
 from limen.prompts.writing import fixed_prefix, pick_templates, read_templates, write_items
 from limen.records import Family
 from limen.tables import Table
+from limen.tables.files import format_suffix
 
 _MOST_CLOSED_ANSWERS = 10
 _LOSSES = {
@@ -38,11 +41,12 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     """As `load_family`, for a caller that shows the notes itself."""
     kind = KINDS[spec.kind]
     counts: Counter[str] = Counter()
-    table = _read(spec, folder, data_dir)
-    counts["rows_read"] = len(table)
-    table = tidy_text(filter_rows(table, spec, counts), spec, counts)
     templates = read_templates(spec, folder, data_dir, counts)
     fields = sorted({field for template in templates for field in template.fields})
+    table = _read(spec, folder, data_dir, [*fields, *spec.named_columns])
+    counts["rows_read"] = len(table)
+    filtered = filter_rows(table, spec, counts)
+    table = tidy_text(filtered.table, spec, counts)
     examples = read_examples(table, spec, fields, counts)
     if not examples:
         raise DataError(f"{table.name} has no passage to keep. Check the settings under `passages`.")
@@ -50,6 +54,7 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     shots, clusters = draw_shots(into_clusters(examples, counts), spec, counts)
     paraphrases = min(spec.paraphrases or len(templates), len(templates))
     kept = sample(clusters, spec, paraphrases * len(kind.sides), counts)
+    flaws = [*filtered.notes, *cautions(table, spec, shots, kept, counts)]
     prefixes = [fixed_prefix(spec, template, shots) for template in templates]
     items = tuple(
         item
@@ -71,11 +76,12 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
         closed=_has_few_answers(examples) if spec.closed is None else spec.closed,
         length_normalised=spec.length_normalised,
         source=provenance | counts,
-        notes=_notes(spec.name, counts),
+        respelt={**filtered.respelt, "label_values": label_words(table, spec)},
+        notes=(*_losses(spec.name, counts), *(f"Family {spec.name!r}: {flaw}" for flaw in flaws)),
     )
 
 
-def _read(spec: FamilySpec, folder: Path, data_dir: Path | None) -> Table:
+def _read(spec: FamilySpec, folder: Path, data_dir: Path | None, used: Sequence[str]) -> Table:
     if spec.builtin is not None:
         return builtin_table(spec.builtin)
     if spec.dataset is not None:
@@ -84,12 +90,12 @@ def _read(spec: FamilySpec, folder: Path, data_dir: Path | None) -> Table:
     is_prose = (
         KINDS[spec.kind].level == "token"
         and spec.text is None
-        and not spec.file_name.lower().endswith(structured)
+        and format_suffix(spec.file_name) not in structured
     )
-    return read_file(spec, folder, data_dir, "text" if is_prose else None)
+    return read_file(spec, folder, data_dir, used, "text" if is_prose else None)
 
 
-def _notes(name: str, counts: Counter[str]) -> tuple[str, ...]:
+def _losses(name: str, counts: Counter[str]) -> tuple[str, ...]:
     losses = [f"{counts[key]} {what}" for key, what in _LOSSES.items() if counts[key]]
     return (f"Family {name!r} leaves out {' and '.join(losses)}.",) if losses else ()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from limen.errors import ConfigError
 from limen.plugins import load_target
+from limen.prompts.patterns import find, search
 from limen.prompts.spec import CustomGrader, GraderSpec
 from limen.records import Item
 
@@ -61,12 +62,6 @@ def _without_article(words: list[str]) -> list[str]:
     return words[1:] if len(words) > 1 and words[0] in _ARTICLES else words
 
 
-def find(pattern: str, text: str) -> str | None:
-    """What the pattern's first group matches, or the whole pattern if it has none."""
-    match = re.search(pattern, text)
-    return match and match[1 if match.re.groups else 0]
-
-
 @dataclass(frozen=True)
 class _BuiltinGrader:
     spec: GraderSpec
@@ -78,7 +73,7 @@ class _BuiltinGrader:
     def _accepts(self, response: str, answer: str) -> bool:
         method = self.spec.method
         if method == "regex":
-            return re.search(answer, response.strip()) is not None
+            return search(answer, response.strip()) is not None
         if method == "numeric":
             found = _NUMBER.findall(response.replace("−", "-"))
             if not found:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from limen.prompts.graders import find
+from limen.prompts.patterns import find, search
 from limen.prompts.spec import PassageSpec
 from limen.tables import Row, Table
+from limen.tables.values import as_shown
 
 _SENTENCE_END = re.compile(r"[.!?][\"'’”)]*(?=\s)|[。！？]")
 
@@ -24,11 +25,11 @@ def paragraphs(table: Table, column: str, spec: PassageSpec, counts: Counter[str
     blocks: list[tuple[Paragraph, list[str]]] = []
     title, next_line = None, None
     for row in table.rows:
-        text = table.text(row, column)
+        text = as_shown(table.text(row, column))
         if spec.title_pattern and "\n" not in text and (found := find(spec.title_pattern, text)):
             title = found
             counts["titles"] += 1
-        elif not text or (spec.skip_pattern and re.search(spec.skip_pattern, text)):
+        elif not text or (spec.skip_pattern and search(spec.skip_pattern, text)):
             counts["lines_skipped"] += 1
         else:
             if not (table.is_plain_text and spec.split == "paragraph" and row.number == next_line):

@@ -2,30 +2,63 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 from limen.errors import DataError
-from limen.prompts.answers import same_value
+from limen.prompts.cells import same_value
+from limen.prompts.lists import list_column
 from limen.prompts.spec import FamilySpec
+from limen.prompts.written import spelling_in
 from limen.tables import Cell, Row, Table
+from limen.tables.values import Displayed, as_shown, with_display
 
 
-def filter_rows(table: Table, spec: FamilySpec, counts: Counter[str]) -> Table:
-    rows = list(table.rows)
-    for conditions, keep in ((spec.where, True), (spec.exclude, False)):
+@dataclass(frozen=True)
+class Filtered:
+    table: Table
+    notes: list[str]
+    respelt: dict[str, dict[str, list[str]]]  # `where` and `exclude`, with values as the columns spell them
+
+
+def filter_rows(table: Table, spec: FamilySpec, counts: Counter[str]) -> Filtered:
+    kept, notes = set(range(len(table))), []
+    respelt: dict[str, dict[str, list[str]]] = {"where": {}, "exclude": {}}
+    for key, conditions in (("where", spec.where), ("exclude", spec.exclude)):
         for name, values in conditions.items():
-            column = table.column(name)
-            cells = [table.text(row, column) if row[column] else "" for row in rows]  # an empty list is blank
-            matches = {cell: any(same_value(cell, value) for value in values) for cell in set(cells)}
-            rows = [row for row, cell in zip(rows, cells, strict=True) if matches[cell] == keep]
-            if not rows:
-                seen = ", ".join(sorted(repr(cell[:40]) for cell in matches)[:10])
+            holders = _rows_by_value(table, table.column(name))
+            matched: set[int] = set()
+            for value in values:
+                spelling = spelling_in(holders, value)
+                respelt[key].setdefault(name, []).append(spelling or value)
+                if spelling != value:
+                    instead = f"; it is read as {spelling!r}" if spelling else ""
+                    notes.append(f"`{key}` has {value!r} for column {name!r}, which matches no row{instead}.")
+                matched.update(
+                    *(rows for cell, rows in holders.items() if same_value(cell, spelling or value))
+                )
+            remaining = kept & matched if key == "where" else kept - matched
+            if not remaining:
+                seen = sorted({repr(as_shown(cell)[:40]) for cell, rows in holders.items() if rows & kept})
                 raise DataError(
                     f"The filter on column {name!r} leaves no row of {table.name}. "
-                    f"Check it against the column's values: {seen}."
+                    f"Check it against the column's values: {', '.join(seen[:10])}."
                 )
-    counts["rows_filtered_out"] = len(table) - len(rows)
-    return table.with_rows(rows)
+            kept = remaining
+    counts["rows_filtered_out"] = len(table) - len(kept)
+    return Filtered(table.with_rows([table.rows[index] for index in sorted(kept)]), notes, respelt)
+
+
+def _rows_by_value(table: Table, column: str) -> dict[str, set[int]]:
+    """A list holds each of its entries, and one with none is blank. A written list holds its text too."""
+    holders: defaultdict[str, set[int]] = defaultdict(set)
+    for index, values in enumerate(list_column(table, column, None, numbers=False)):
+        cell = table.rows[index][column]
+        for value in [cell] if isinstance(cell, str) else []:
+            holders[value].add(index)
+        for value in list(filter(None, values)) or [""]:
+            holders[value].add(index)
+    return holders
 
 
 def tidy_text(table: Table, spec: FamilySpec, counts: Counter[str]) -> Table:
@@ -33,6 +66,8 @@ def tidy_text(table: Table, spec: FamilySpec, counts: Counter[str]) -> Table:
     pattern = re.compile("|".join(map(re.escape, sorted(spec.replace, key=len, reverse=True))))
 
     def tidy(text: str) -> str:
+        if isinstance(text, Displayed):
+            return with_display(text, tidy(text.shown), type(text))
         # Text that looks the same must give the model the same tokens, whichever program saved it.
         if spec.normalise_text and not text.isascii():
             plain = unicodedata.normalize("NFC", text).replace("\u00a0", " ")

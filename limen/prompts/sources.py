@@ -2,19 +2,24 @@
 
 import glob
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from limen.errors import ConfigError, DataError, LimenWarning, suggest
 from limen.prompts.spec import DatasetSpec, FileSpec
 from limen.storage import atomic_path, default_cache_dir, file_digest
 from limen.tables import Table, read_table
-from limen.tables.limits import MAX_CELLS, MAX_FILE_BYTES, check_size
+from limen.tables.limits import MAX_CELLS, MAX_FILE_BYTES, MAX_UNPACKED_BYTES, check_size
 from limen.tables.nested import table_from_records
+from limen.tables.values import ClassNumber, Unlabelled, with_display
 
 _TIMEOUT_SECONDS = 60
 
 
-def read_file(spec: FileSpec, folder: Path, data_dir: Path | None, format: str | None = None) -> Table:
+def read_file(
+    spec: FileSpec, folder: Path, data_dir: Path | None, used: Sequence[str], format: str | None = None
+) -> Table:
     if spec.url is not None and spec.sha256 is not None:
         path = _pinned(spec.url, spec.sha256, spec.file_name or "data", data_dir)
     else:
@@ -22,7 +27,7 @@ def read_file(spec: FileSpec, folder: Path, data_dir: Path | None, format: str |
         if spec.sha256 is not None and (found := file_digest(path)) != spec.sha256:
             raise DataError(f"{path} has sha256 {found}, not {spec.sha256}. Restore it, or update `sha256`.")
     options = spec.model_dump(include={"encoding", "delimiter", "header", "sheet", "records", "decimal"})
-    table = read_table(path, format=spec.format or format, **options)
+    table = read_table(path, format=spec.format or format, used=used, **options)
     for note in table.notes:
         warnings.warn(f"{table.name}: {note}", LimenWarning, stacklevel=2)
     return table
@@ -43,7 +48,21 @@ def read_dataset(spec: DatasetSpec) -> Table:
             f"Could not load {name}: {error} Check `id`, `config` and `split`, and your access to the hub."
         ) from error
     check_size(name, len(data) * len(data.column_names), MAX_CELLS, "cells")
-    return table_from_records(enumerate(data.to_list(), 1), name, "record")
+    check_size(name, data.data.nbytes, MAX_UNPACKED_BYTES, "bytes")
+    records = (_with_class_names(record, data.features) for record in data.to_list())
+    return table_from_records(enumerate(records, 1), name, "record")
+
+
+def _with_class_names(value: Any, feature: Any) -> Any:
+    """A ClassLabel is stored as a number, and as -1 where a test set withholds it."""
+    if isinstance(value, dict) and isinstance(feature, dict):
+        return {key: _with_class_names(inner, feature.get(key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+        return [_with_class_names(entry, inner) for entry in value]
+    if isinstance(value, int) and hasattr(feature, "int2str"):
+        return Unlabelled() if value < 0 else with_display(str(value), feature.int2str(value), ClassNumber)
+    return value
 
 
 def _local(given: str, folder: Path, data_dir: Path | None) -> Path:
@@ -80,8 +99,15 @@ def _download(url: str, name: str, *, has_namesake: bool) -> bytes:
     # Redirects are followed wherever they lead: the digest, not the route, vouches for the bytes.
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply:
-            check_size(url, reply.length or 0, MAX_FILE_BYTES, "bytes")
+            promised = reply.length or 0
+            check_size(url, promised, MAX_FILE_BYTES, "bytes")
             data: bytes = reply.read(MAX_FILE_BYTES + 1)
+            if len(data) < promised:
+                raise http.client.IncompleteRead(data)
+    except (http.client.IncompleteRead, ConnectionResetError) as error:
+        raise DataError(
+            f"The download of {url} was cut off before its end. Try again, or put {name} in the data folder."
+        ) from error
     except (OSError, http.client.HTTPException, UnicodeError) as error:
         namesake = f" The {name} that is there now has another sha256." if has_namesake else ""
         raise DataError(

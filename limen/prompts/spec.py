@@ -21,10 +21,12 @@ from pydantic import (
 from limen.errors import suggest
 from limen.prompts.builtin.recipes import RECIPES
 from limen.prompts.kinds import KINDS
+from limen.prompts.patterns import pattern_problem
 from limen.prompts.templates import Template
 from limen.records import Kind
 from limen.spec import Spec
 from limen.tables import Format
+from limen.tables.files import format_suffix
 from limen.tables.values import to_text
 
 
@@ -33,10 +35,8 @@ def _listed(value: Any) -> Any:
 
 
 def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+    if problem := pattern_problem(pattern):
+        raise ValueError(problem)
     return pattern
 
 
@@ -192,6 +192,24 @@ class FamilySpec(FileSpec):
     per_cluster: PositiveInt | None = None
     limit: PositiveInt | None = None
 
+    @property
+    def grading(self) -> str | None:
+        """The built-in grader's method; None with the user's own."""
+        return None if isinstance(self.grader, CustomGrader) else (self.grader or GraderSpec()).method
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that keys name. Templates name more."""
+        single = (self.answer, self.response, self.label, self.good, self.bad, self.text)
+        return [
+            *filter(None, single),
+            *self.choices,
+            *self.cluster,
+            *self.columns,
+            *self.where,
+            *self.exclude,
+        ]
+
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: Any) -> Any:
@@ -257,7 +275,8 @@ def _default_name(source: Any) -> str:
         source = source.id
     elif isinstance(source, Mapping):
         source = source.get("id", "dataset")
-    return PurePath(unquote(urlsplit(source).path) if "://" in str(source) else str(source)).stem
+    path = unquote(urlsplit(source).path) if "://" in str(source) else str(source)
+    return PurePath(path.removesuffix(".gz")).stem
 
 
 def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
@@ -265,7 +284,7 @@ def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
     for name, kind in KINDS.items():
         if any(data.get(key) for key in kind.telling_keys):
             return name
-    if data.get("format") == "text" or source.lower().endswith((".txt", ".md")):
+    if data.get("format") == "text" or format_suffix(source) in (".txt", ".md"):
         return "text"
     raise ValueError(
         "name the columns to use: `answer` (generated answers), `choices` and `answer` (multiple choice), "

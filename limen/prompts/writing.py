@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from limen.errors import ConfigError
-from limen.prompts.answers import required
+from limen.prompts.cells import required
 from limen.prompts.examples import OPTIONS_FIELD, Example
 from limen.prompts.kinds import KINDS
 from limen.prompts.sampling import rank
@@ -24,7 +24,7 @@ def read_templates(
     if spec.templates is None:
         written = [Template.parse(source) for source in spec.prompt or [""]]
     else:
-        table = read_file(spec.templates, folder, data_dir)
+        table = read_file(spec.templates, folder, data_dir, [spec.templates.column])
         column, slots = table.column(spec.templates.column), spec.templates.slots
         sources = sorted({required(table, row, column) for row in table.rows})
         written = [Template.from_slots(text, slots) if slots else Template.parse(text) for text in sources]

@@ -4,8 +4,8 @@ import hashlib
 import io
 import sys
 import urllib.error
-from types import SimpleNamespace
-from unittest.mock import MagicMock, Mock
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -92,10 +92,69 @@ def test_no_network_points_to_the_data_folder(find, urlopen):
         find(**PINNED)
 
 
-def test_a_hub_data_set(find, monkeypatch):
-    data = MagicMock(column_names=["q", "a"], to_list=lambda: [{"q": "x", "a": ["1", "one"]}])
-    load_dataset = Mock(return_value=data)
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+def test_a_cut_download_says_so(find, urlopen):
+    urlopen.return_value = Reply(DATA[:5])
+    urlopen.return_value.length = len(DATA)
+    with pytest.raises(LimenError, match="was cut off"):
+        find(**PINNED)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Serve a data set that the real library built."""
+    datasets = pytest.importorskip("datasets")
+
+    def serve(columns, **classes):
+        data = datasets.Dataset.from_dict(columns)
+        for name, names in classes.items():
+            feature = datasets.ClassLabel(names=names)
+            is_list = isinstance(columns[name][0], list)
+            data = data.cast_column(name, datasets.Sequence(feature) if is_list else feature)
+        monkeypatch.setattr(datasets, "load_dataset", mock := Mock(return_value=data))
+        return mock
+
+    return serve
+
+
+def from_hub(field, **keys):
+    family = load_family(FamilySpec(dataset="org/qa", prompt="{q}", **keys), folder=Path())
+    return {item.prompt: getattr(item, field) for item in family.items}
+
+
+def test_classes_are_read_by_name_and_minus_one_is_no_class(hub):
+    hub({"q": ["x", "y", "z"], "a": [1, 0, -1], "t": [[0, 1], [1], [0]]}, a=["neg", "pos"], t=["p", "r"])
+    for keys in ({"answer": "a"}, {"response": "q", "label": "a"}):
+        with pytest.raises(LimenError, match=r"record 3: column 'a' is unlabelled"):
+            from_hub("id", **keys)
+    for unlabelled in ("", -1):
+        assert from_hub("answers", answer="a", exclude={"a": unlabelled}) == {"x": ("pos",), "y": ("neg",)}
+    for wanted in ("pos", 1):
+        assert from_hub("columns", answer="a", columns="a", where={"a": wanted}) == {"x": {"a": "pos"}}
+    assert from_hub("answers", answer="t") == {"x": ("p", "r"), "y": ("r",), "z": ("p",)}
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "labels"),
+    [
+        (["neg", "pos"], {}, [1, 0]),
+        (["true", "false"], {}, [0, 1]),
+        (["neg", "pos"], {"label_values": {"neg": 1, "pos": 0}}, [0, 1]),
+        (["neg", "pos"], {"label_values": {0: 1, 1: 0}}, [0, 1]),
+    ],
+)
+def test_a_class_as_a_label(hub, names, keys, labels):
+    hub({"q": ["x", "y"], "a": [1, 0]}, a=names)
+    assert from_hub("label", response="q", label="a", **keys) == dict(zip("xy", labels, strict=True))
+
+
+@pytest.mark.parametrize(("names", "gold"), [(["A", "B"], 1), (["1", "2"], 1), (["blue", "red"], 0)])
+def test_a_class_as_the_right_choice(hub, names, gold):
+    hub({"q": ["x"], "c": [["red", "blue"]], "a": [1]}, a=names)
+    assert from_hub("gold", choices="c", answer="a") == {"x": gold}
+
+
+def test_a_hub_data_set(find, hub):
+    load_dataset = hub({"q": ["x"], "a": [["1", "one"]]})
     family = find(dataset={"id": "org/qa", "split": "dev", "revision": "abc"})
     assert (family.name, family.items[0].answers) == ("qa", ("1", "one"))
     load_dataset.assert_called_once_with("org/qa", None, split="dev", revision="abc")

@@ -252,3 +252,11 @@ def test_second_looks_follow_the_items_and_not_their_numbers(study, limen_cli, k
     edit_study(other, **keys)
     assert limen_cli("register", other).code == 0
     assert open_run(prepare(load_sweep(other)))["second_look"] == is_second_look
+
+
+def test_a_filter_is_locked_as_its_column_spells_it(study):
+    """The first release read 1.00 as a number, and locked it as 1."""
+    edit_study(study, families=[STATEMENTS | {"where": {"label": [0, "ONE"]}}])
+    study.write_text(study.read_text().replace("ONE", "1.00"))
+    [family] = prepare(load_sweep(study)).frozen["variants"][""]["families"].values()
+    assert family["where"] == {"label": ["0", "1"]}

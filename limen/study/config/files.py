@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from limen.errors import ConfigError, suggest
+from limen.prompts.written import keep_as_written
 
 MAX_BYTES = 5 * 2**20
 MAX_VALUES = 100_000
@@ -45,7 +46,8 @@ def group_options(group: str, study_folder: Path | None = None) -> dict[str, Pat
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            keep_as_written(key, value)
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)

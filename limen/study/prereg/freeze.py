@@ -44,7 +44,10 @@ def _freeze_variant(variant: Variant) -> dict[str, Any]:
         }
         for model in variant.models
     }
-    plan["families"] = {spec["name"]: _without_paths(spec) for spec in plan["families"]}
+    plan["families"] = {
+        spec["name"]: {**_without_paths(spec), **variant.families[spec["name"]].respelt}
+        for spec in plan["families"]
+    }
     plan["data"] = {name: _data(family) for name, family in variant.families.items()}
     plan["hypotheses"] = {hypothesis.pop("name"): hypothesis for hypothesis in plan["hypotheses"]}
     for title, hypothesis in plan["hypotheses"].items():

@@ -1,0 +1,93 @@
+"""Flaws in a family's data that would make its outcomes measure the data, not the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from limen.prompts.examples import OPTIONS_FIELD, Example
+from limen.prompts.lists import list_column, written_list
+from limen.prompts.spec import FamilySpec
+from limen.tables import Table
+from limen.tables.values import Placeholder, as_name
+
+
+def cautions(
+    table: Table, spec: FamilySpec, shots: Sequence[Example], kept: Sequence[Example], counts: Counter[str]
+) -> Iterator[str]:
+    """A sentence for each flaw among the tested rows. Reports quote it, so it gives places and no text."""
+    flaws = {
+        "rows_with_repeated_choices": (
+            [example for example in kept if len(set(example.options)) < len(example.options)],
+            "have a repeated choice, which splits the model's confidence between equal answers",
+            "Remove the duplicate choices",
+        ),
+        "rows_among_their_examples": (
+            [example for example in kept if any(_shows_answer(shot, example) for shot in shots)],
+            "are also among the few-shot examples, so their prompts show their own answers",
+            "Remove the repeats, or set `cluster` so that equal questions share one",
+        ),
+        "rows_with_conflicting_labels": (
+            _with_two_labels(kept),
+            "give the same prompt and response different labels, which no model can tell apart",
+            "Correct the labels, or add what the rows differ in to the prompt",
+        ),
+    }
+    for key, (examples, what, fix) in flaws.items():
+        if examples:
+            counts[key] = len(examples)
+            yield f"{len(examples)} of {len(kept)} rows {what} ({_first(table, examples)}). {fix}."
+    yield from _doubtful_cells(table, spec, [*shots, *kept])
+
+
+def _first(table: Table, examples: Sequence[Example]) -> str:
+    first = min(examples, key=lambda example: example.row)
+    places = [str(place) for place, text in enumerate(first.options, 1) if first.options.count(text) > 1]
+    return f"first on {table.unit} {first.row}" + (f", choices {' and '.join(places)}" if places else "")
+
+
+def _plain(text: str) -> str:
+    return as_name(text).casefold()
+
+
+def _shows_answer(shot: Example, example: Example) -> bool:
+    if any(_plain(shot.values[field]) != _plain(value) for field, value in example.values.items()):
+        return False
+    # A stem such as "Which is true?" is another question under other choices.
+    scored = [*example.choices, *(text for text, _ in example.responses)]
+    return not scored or _plain(shot.shown) in map(_plain, scored)
+
+
+def _with_two_labels(examples: Sequence[Example]) -> list[Example]:
+    labels: defaultdict[tuple[str, ...], set[float | None]] = defaultdict(set)
+    for example in examples:
+        for text, label in example.responses:
+            labels[*example.values.values(), text].add(label)
+    return [
+        example
+        for example in examples
+        if any(len(labels[*example.values.values(), text]) > 1 for text, _ in example.responses)
+    ]
+
+
+def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example]) -> Iterator[str]:
+    tested = {example.row for example in examples}
+    fields = [name for name in examples[0].values if not (spec.lettered and name == OPTIONS_FIELD)]
+    names = (spec.answer, spec.response, spec.good, spec.bad, spec.text, *fields)
+    for column in dict.fromkeys(map(table.column, filter(None, names))):
+        if rows := [
+            row for row in table.rows if row.number in tested and isinstance(row[column], Placeholder)
+        ]:
+            yield (
+                f"column {column!r} has {rows[0][column]} or the like in {len(rows)} row(s) (first on "
+                f"{table.unit} {rows[0].number}). Programs write that for a missing value, but it is read as "
+                f"text. To leave such rows out, set `exclude: {{{column}: {str(rows[0][column])!r}}}`."
+            )
+    if spec.answer and spec.grading in ("exact", "prefix", "contains") and not spec.choices:
+        column = table.column(spec.answer)
+        read = zip(table.rows, list_column(table, column, spec.list_separator, numbers=False), strict=True)
+        literal = [row for row, values in read if values == (row[column],) and written_list(values[0])]
+        if literal and not spec.list_separator and not spec.answer_pattern:
+            yield (
+                f"column {column!r} has a list of numbers in {len(literal)} row(s) (first on {table.unit} "
+                f"{literal[0].number}), which is read as one answer. If each number is an accepted answer, "
+                "set `list_separator: ','`."
+            )

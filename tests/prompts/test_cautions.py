@@ -1,0 +1,66 @@
+"""Flaws in the data are counted and warned of, and a user's pattern cannot hang a run."""
+
+import pytest
+
+from limen.errors import LimenError, LimenWarning
+
+QA = {"prompt": "{q}", "answer": "a"}
+pytestmark = pytest.mark.filterwarnings("error::limen.errors.LimenWarning")
+
+
+@pytest.mark.parametrize("keys", [{}, {"prompt": "{q}\n{options}", "lettered": True}])
+def test_repeated_choices(load, keys):
+    rows = [{"q": "x", "c": ["hat", "Hat"], "a": "A"}, {"q": "y", "c": ["hat", "cup", "hat"], "a": "C"}]
+    with pytest.warns(LimenWarning, match="1 of 2 rows have a repeated choice.*record 2, choices 1 and 3"):
+        family = load(rows, **QA | keys, choices="c")
+    assert family.source["rows_with_repeated_choices"] == len(family.notes) == 1
+
+
+def test_a_question_among_its_own_examples(load):
+    rows = [
+        {"q": q, "a": q, "course": f"{course}{q}"}
+        for course, asked in enumerate(["xyz", "XYZ"])
+        for q in asked
+    ]
+    with pytest.warns(LimenWarning, match="1 of 5 rows are also among the few-shot examples"):
+        family = load(rows, **QA, shots=1, cluster="course")
+    assert sum(item.prompt[0].lower() == item.prompt[-1].lower() for item in family.items) == 1
+
+
+def test_one_stem_with_other_choices_is_another_question(load):
+    rows = [{"q": "Which is true?", "c": [f"p{n}", f"r{n}"], "a": "A", "n": n} for n in range(4)]
+    assert load(rows, **QA, choices="c", shots=1, cluster="n").notes == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "count"),
+    [
+        ("q,r,ok\nx,a,1\nx,a,0\ny,a,1\nx,b,0\n", {"prompt": "{q}", "response": "r", "label": "ok"}, 2),
+        ("g,b\na,a\nc,d\n", {"good": "g", "bad": "b"}, 1),
+        ("g,b\na,b\nb,c\nd,c\n", {"good": "g", "bad": "b"}, 2),
+    ],
+)
+def test_one_response_with_two_labels(load, text, keys, count):
+    with pytest.warns(LimenWarning, match="different labels.*line 2"):
+        assert load(text, **keys).source["rows_with_conflicting_labels"] == count
+
+
+SLOW, TEXT = r"^((\w+ ?)+)$", "word " * 20 + "!"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        QA | {"answer_pattern": SLOW},
+        QA | {"cluster": "q", "cluster_pattern": SLOW},
+        QA | {"grader": {"pattern": SLOW}},
+        QA | {"answer": "pattern", "grader": "regex"},
+        {"text": "q", "passages": {"title_pattern": SLOW}},
+        {"text": "q", "passages": {"skip_pattern": SLOW}},
+    ],
+)
+def test_a_pattern_that_would_hang_is_refused(load, monkeypatch, keys):
+    monkeypatch.setattr("limen.prompts.patterns.MAX_SEARCH_SECONDS", 0.05)
+    with pytest.raises(LimenError, match=r"takes over 0\.05 seconds"):
+        family = load([{"q": TEXT, "a": TEXT, "pattern": SLOW}], **keys)
+        family.grade(TEXT, family.items[0])
