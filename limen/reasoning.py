@@ -1,6 +1,7 @@
 """Tell a response's reasoning from its answer, by the marks that models write around reasoning."""
 
 import re
+from collections.abc import Iterable
 
 _CLOSING_MARKS = {
     "<think>": "</think>",
@@ -25,7 +26,8 @@ def reasoning_spans(text: str, opened: bool = False) -> list[tuple[int, int]]:
 
     `opened` says that the prompt wrote an opening mark. A closing mark that has none shows the same.
     """
-    spans, position = [], 0
+    spans: list[tuple[int, int]] = []
+    position = 0
     while True:
         opening, closing = _OPENING.search(text, position), _CLOSING.search(text, position)
         closes_first = closing is not None and (opening is None or closing.start() < opening.start())
@@ -44,6 +46,18 @@ def answer_of(text: str, opened: bool = False) -> str:
     for start, end in reversed(reasoning_spans(text, opened)):
         text = text[:start] + text[end:]
     return text
+
+
+def first_stop(text: str, stops: Iterable[str], opened: bool = False) -> int | None:
+    """Where the first stop string begins in the answer. One that holds a mark counts in reasoning too."""
+    spans = reasoning_spans(text, opened)
+    places = (
+        found.start()
+        for stop in stops
+        for found in re.finditer(f"(?={re.escape(stop)})", text)
+        if reasoning_spans(stop) or not any(start <= found.start() < end for start, end in spans)
+    )
+    return min(places, default=None)
 
 
 def opens_reasoning(prompt: str) -> bool:

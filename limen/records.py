@@ -1,7 +1,8 @@
 """Frozen types that cross packages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["generate", "choice", "given", "pairs", "text"]
 Location = Literal["residual", "normed"]
+Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
+HUGE_STATE_RATIO = 10
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,16 @@ class Family:
 class Request:
     """One sequence to run: `response` is scored, or generated where it is None."""
 
-    prompt: str
+    prompt: str | Sequence[Message]  # messages always go through the chat template
     response: str | None = None
-    fixed_prefix: int = 0  # characters of the prompt that scrambling leaves in place
+    fixed_prefix: int = 0  # characters that scrambling leaves in place; messages' contents count end to end
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)  # these imply chat
+
+    @property
+    def prompt_characters(self) -> int:
+        if isinstance(self.prompt, str):
+            return len(self.prompt)
+        return sum(len(message.get("content") or "") for message in self.prompt)
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,9 @@ class Trajectories:
     paths: Array  # [rows, layers + 1, k]
     states: Array | None = None  # [rows, layers + 1, width], only when asked for
     devices: tuple[str, ...] = ()  # the device types that computed the rows, cached ones included
+    precisions: tuple[str, ...] = ()  # likewise their arithmetic: the dtype, and any quantisation or TF32
+    answers: tuple[str, ...] = ()  # each text without its reasoning; empty text where that never ended
+    is_reasoning: Array | None = None  # [rows] the token is reasoning or one of its marks
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -116,3 +129,13 @@ class Trajectories:
     @property
     def position(self) -> Array:
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    @cached_property
+    def is_huge(self) -> Array:
+        """[rows] not a sink, yet after some block its state is far longer than the median of these rows."""
+        ordinary, outputs = ~self.is_sink, self.paths[:, 1:]
+        if not ordinary.any():
+            return ordinary
+        sizes = np.sqrt(np.einsum("rlk,rlk->rl", outputs, outputs, dtype=np.float64))
+        usual = np.quantile(sizes[ordinary], 0.5, axis=0, method="lower")
+        return ordinary & (sizes > HUGE_STATE_RATIO * usual).any(axis=1)

@@ -12,8 +12,10 @@ import numpy as np
 
 from limen.errors import ConfigError, DataError, LimenWarning, suggest
 from limen.extraction.extractor import Extractor, Progress
+from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages, checked_messages
 from limen.metrics import METRIC_NAMES, trajectory_metrics
-from limen.records import Decoding, Request, Trajectories
+from limen.records import HUGE_STATE_RATIO, Decoding, Message, Request, Trajectories
+from limen.storage import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +31,16 @@ class Extraction:
     def texts(self) -> tuple[str, ...]:
         return self.trajectories.texts
 
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The texts without their reasoning."""
+        return self.trajectories.answers
+
+    @property
+    def hit_token_limit(self) -> tuple[bool, ...]:
+        """For each response, whether `max_new_tokens` cut it off."""
+        return tuple(self.trajectories.hit_token_limit.tolist())
+
     def __len__(self) -> int:
         return len(self.trajectories)
 
@@ -36,14 +48,17 @@ class Extraction:
         rows = self.trajectories
         return f"Extraction({rows.model.name}, {len(rows)} responses, {len(rows.paths)} tokens)"
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row per response token: where it is, the seven metrics and the four baselines."""
+    def to_frame(self, *, flags: bool = False) -> "pd.DataFrame":
+        """A row per response token: where it is, the seven metrics and the four baselines.
+
+        `flags` adds the columns is_huge, is_reasoning and hit_token_limit.
+        """
         import pandas as pd
 
         rows = self.trajectories
         starts = range(0, max(len(rows.paths), 1), _ROWS_AT_A_TIME)
         parts = [trajectory_metrics(rows.paths[start : start + _ROWS_AT_A_TIME]) for start in starts]
-        return pd.DataFrame(
+        frame = pd.DataFrame(
             {
                 "prompt_index": rows.prompt_index,
                 "position": rows.position,
@@ -55,11 +70,15 @@ class Extraction:
                 "is_sink": rows.is_sink,
             }
         )
+        if flags:
+            frame["is_huge"], frame["is_reasoning"] = rows.is_huge, rows.is_reasoning
+            frame["hit_token_limit"] = rows.hit_token_limit[rows.prompt_index]
+        return frame
 
 
 def extract(
     model: Any,
-    prompts: Iterable[str],
+    prompts: Iterable[str | Sequence[Message]],
     *,
     responses: Iterable[str] | None = None,
     max_new_tokens: int = 16,
@@ -69,6 +88,8 @@ def extract(
     seed: int = 0,
     stop: str | Sequence[str] = (),
     chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     batch_size: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -76,7 +97,8 @@ def extract(
 ) -> Extraction:
     """Score `responses` to `prompts`, or generate them, and keep each response token's trajectory.
 
-    `model` is a hub id, a folder or a loaded model. Prompts are used as given unless `chat` is set.
+    `model` is a hub id, a folder or a loaded model. A prompt is text or a list of messages. Text is
+    used as given, unless `chat`, a `system` prompt or `chat_template_kwargs` make it a user's message.
     `options` are Extractor's: tokenizer, revision, dtype, device, location, keep_states, truncate, …
     """
     questions = _as_list("prompts", prompts)
@@ -94,16 +116,37 @@ def extract(
         )
     stops = (stop,) if isinstance(stop, str) else () if stop is None else tuple(stop)
     decoding = Decoding(max_new_tokens, temperature, top_k, top_p, seed, stops)
+    if system is not None:
+        questions = [_with_system(index, prompt, system) for index, prompt in enumerate(questions)]
+    arguments = {} if chat_template_kwargs is None else chat_template_kwargs
+    requests = [
+        Request(prompt, answer, chat_template_kwargs=arguments)
+        for prompt, answer in zip(questions, answers, strict=True)
+    ]
     extractor = Extractor(model, batch_size=batch_size, cache_dir=cache_dir, **options)
-    requests = [Request(prompt, answer) for prompt, answer in zip(questions, answers, strict=True)]
     trajectories = extractor.run(requests, decoding, chat=chat, progress=progress)
-    if responses is None and temperature and len(set(questions)) < len(questions):
+    if responses is None and temperature and len(set(map(digest, questions))) < len(questions):
         message = "A repeated prompt gets the same sample each time. Call again with another seed for more."
+        warnings.warn(message, LimenWarning, stacklevel=2)
+    if huge := int(trajectories.is_huge.sum()):
+        message = (
+            f"{huge:,} of {len(trajectories.paths):,} tokens have a state over {HUGE_STATE_RATIO} times the "
+            "usual size at its layer, which can dominate a mean. to_frame(flags=True) marks them as is_huge."
+        )
         warnings.warn(message, LimenWarning, stacklevel=2)
     return Extraction(trajectories)
 
 
-def _as_list(name: str, texts: Iterable[str]) -> list[Any]:
+def _with_system(index: int, prompt: Any, system: str) -> list[Message]:
+    if not isinstance(system, str):
+        raise ConfigError(f"system is {system!r:.60}. Give the system prompt as text.")
+    messages = as_messages(prompt) if isinstance(prompt, str) else checked_messages(index, prompt)
+    if messages[0]["role"] in INSTRUCTING_ROLES:
+        raise ConfigError(f"Prompt {index} has a system message, and system= gives another. Remove one.")
+    return [{"role": "system", "content": system}, *messages]
+
+
+def _as_list(name: str, texts: Iterable[Any]) -> list[Any]:
     # Iterating over a table or a dict gives its keys, and a set has no order to pair by.
     unordered = isinstance(texts, Mapping | AbstractSet) or hasattr(texts, "columns")
     if unordered or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):

@@ -1,11 +1,13 @@
 """Answer requests from the cache, and run the model for the rest."""
 
+import json
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,11 @@ from limen.errors import ConfigError, LimenWarning
 from limen.extraction.cache.entries import Entry, assemble
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.forward.limits import BatchLimits
+from limen.extraction.inputs import review
+from limen.extraction.inputs.messages import as_messages, checked_request
 from limen.extraction.inputs.sequences import Generated, RequestGroup
-from limen.extraction.models.identity import Checkpoint, resolve_checkpoint
-from limen.extraction.options import DTYPES, LOCATIONS, check_requests, effective_decoding
+from limen.extraction.options import DTYPES, LOCATIONS, effective_decoding
+from limen.extraction.runner import Runner
 from limen.records import Decoding, Location, Request, Trajectories
 from limen.storage import digest
 
@@ -52,31 +56,13 @@ class Extractor:
         require_one_of("dtype", dtype, DTYPES)
         require_one_of("location", location, LOCATIONS)
         self._limits = BatchLimits(batch_size, token_budget)
-        self._dtype, self._device, self._device_map = dtype, device, device_map
-        self._location, self._keep_states, self._truncate = location, bool(keep_states), truncate
+        self._dtype, self._location, self._keep_states = dtype, location, bool(keep_states)
+        self._truncate = truncate
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
-        self._source: Any
-        if isinstance(model, str | os.PathLike):
-            if not isinstance(tokenizer, str | os.PathLike | None):
-                raise ConfigError("A loaded tokenizer goes with a loaded model. Pass both, or name both.")
-            self._source = resolve_checkpoint(
-                model, revision, tokenizer, tokenizer_revision, trust_remote_code
-            )
-        else:
-            from limen.extraction.models.borrowed import BorrowedModel
-
-            self._source = BorrowedModel(model, tokenizer)
-            if cache_dir is not None and self._source.is_altered:
-                self._cache_dir = None
-                message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
-                warnings.warn(message, LimenWarning, stacklevel=3)
-            stays = device in ("auto", model.device.type, str(model.device)) and device_map is None
-            if not stays or revision is not None or tokenizer_revision is not None:
-                raise ConfigError(
-                    f"A loaded model runs as it is and where it is, on {model.device}. "
-                    "Leave out revision, tokenizer_revision, device and device_map."
-                )
-        self.identity = self._source.identity
+        self._runner = Runner(
+            model, tokenizer, revision, tokenizer_revision, trust_remote_code, dtype, device, device_map
+        )
+        self.identity = self._runner.identity
 
     def run(
         self,
@@ -106,8 +92,11 @@ class Extractor:
         progress: Progress | None = None,
     ) -> None:
         """Fill the cache as `run` does, holding one batch's results at a time."""
-        if self._cache_dir is None:
-            raise ConfigError("extract_only keeps its results in the cache alone. Give a cache_dir.")
+        if self._cache_dir is None or self._runner.is_altered:
+            raise ConfigError(
+                "extract_only keeps its results in the cache alone. Give a cache_dir, and a model without "
+                "hooks, patches or adapters."
+            )
         for _ in self._entries(requests, decoding, chat, scramble, progress):
             pass
 
@@ -131,74 +120,95 @@ class Extractor:
         progress: Progress | None = None,
         compute: bool = True,
     ) -> Iterator[tuple[int, Entry]]:
-        check_requests(requests)
         scramble = None if scramble is None else require_whole("scramble", scramble)
-        scored = {index: request for index, request in enumerate(requests) if request.response is not None}
-        open_ended = {index: request for index, request in enumerate(requests) if request.response is None}
-        groups = [RequestGroup(scored, None, bool(chat), scramble)]
-        if open_ended:
-            decoding = effective_decoding(decoding)
-            generated: dict[int, Generated] = {}
-            if scramble is not None:
-                real = self._answer(RequestGroup(open_ended, decoding, bool(chat), None), None, compute)
-                generated = {index: Generated.of(entry) for index, entry in real}
-                open_ended = {index: open_ended[index] for index in sorted(generated)}
-            groups.append(RequestGroup(open_ended, decoding, bool(chat), scramble, generated))
+        kinds: dict[tuple[bool, bool], dict[int, Request]] = defaultdict(dict)
+        for index, given in enumerate(requests):
+            request, is_chat = checked_request(index, given, bool(chat))
+            kinds[request.response is None, is_chat][index] = request
+        groups = [
+            RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble)
+            for (open_ended, is_chat), members in sorted(kinds.items())
+        ]
+        cache_dir = self._cache_dir
+        if cache_dir is not None and self._runner.is_altered:
+            cache_dir = None
+            message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
+            warnings.warn(message, LimenWarning, stacklevel=4)
         for group in groups:
-            yield from self._answer(group, progress, compute)
+            if group.decoding and scramble is not None:
+                real = self._answer(replace(group, scramble=None), cache_dir, None, compute)
+                generated = {index: Generated.of(entry) for index, entry in real}
+                members = {index: group.requests[index] for index in sorted(generated)}
+                group = replace(group, requests=members, generated=generated)
+            yield from self._answer(group, cache_dir, progress, compute)
 
     def _answer(
-        self, group: RequestGroup, progress: Progress | None, compute: bool
+        self, group: RequestGroup, cache_dir: Path | None, progress: Progress | None, compute: bool
     ) -> Iterator[tuple[int, Entry]]:
-        cache = EntryStore(self._cache_dir, self.identity, self._settings(group))
+        settings, conditions = self._settings(group), self._runner.conditions()
+        store = EntryStore(cache_dir, self.identity, settings | conditions)
         waiting: dict[str, list[int]] = defaultdict(list)
         for index in group.requests:
             waiting[_request_key(group, index)].append(index)
 
-        acceptable = [*waiting, *(key + _TRUNCATED for key in waiting if self._truncate)]
-        for key, entry in cache.read(acceptable, repair=compute):
-            yield from ((index, entry) for index in waiting.pop(key.removesuffix(_TRUNCATED), ()))
+        for key, entry in self._read(store, waiting, compute):
+            yield from ((index, entry) for index in waiting.pop(key))
+        # Format 1 did not say how an entry was computed, so it serves only the usual way.
+        if not conditions.keys() & {"arithmetic", "caps_attention"}:
+            earlier = EntryStore(cache_dir, self.identity, settings, version=1)
+            for key, entry in self._still_valid(self._read(earlier, waiting, compute), group, waiting):
+                yield from ((index, entry) for index in waiting.pop(key))
         missing = sum(map(len, waiting.values()))
         if progress and missing < len(group.requests):
             progress(len(group.requests) - missing)
         if not waiting or not compute:
             return
 
-        cache.prepare()
+        store.prepare()
         keys = {indices[0]: key for key, indices in waiting.items()}
         try:
             with closing(self._compute(group, list(keys))) as batches:
                 for batch in batches:
-                    cache.add({_stored_key(keys[first], entry): entry for first, entry in batch.items()})
+                    store.add({_stored_key(keys[first], entry): entry for first, entry in batch.items()})
                     answered = [(index, batch[first]) for first in batch for index in waiting[keys[first]]]
                     if progress:
                         progress(len(answered))
                     yield from answered
         finally:
-            cache.flush()  # finished batches outlive an error or Ctrl-C
+            store.flush()  # finished batches outlive an error or Ctrl-C
+
+    def _read(
+        self, store: EntryStore, waiting: dict[str, list[int]], repair: bool
+    ) -> Iterator[tuple[str, Entry]]:
+        acceptable = [*waiting, *(key + _TRUNCATED for key in waiting if self._truncate)]
+        for stored, entry in store.read(acceptable, repair=repair):
+            if (key := stored.removesuffix(_TRUNCATED)) in waiting:
+                yield key, entry
+
+    def _still_valid(
+        self, found: Iterator[tuple[str, Entry]], group: RequestGroup, waiting: dict[str, list[int]]
+    ) -> Iterator[tuple[str, Entry]]:
+        """Those entries of format 1 that are still right, completed to today's."""
+        config, precision = self._runner.settings, self._runner.precision()
+        codec = cache(lambda: self._runner.codec(self._truncate))
+        for key, entry in found:
+            index, entry = waiting[key][0], replace(entry, answer=entry.text, precision=precision)
+            if review.has_stale_keys(entry, group, config):
+                continue
+            if not review.needs_review(entry, group, index, config):
+                yield key, entry
+            elif checked := review.reviewed(entry, group, index, codec()):
+                yield key, checked
 
     def _compute(self, group: RequestGroup, indices: list[int]) -> Any:
-        from limen.extraction.forward import engine
-        from limen.extraction.inputs.tokens import TextCodec
-        from limen.extraction.models import loading
-
-        source = self._source
-        if isinstance(source, Checkpoint):
-            source = loading.StoredModel(source, self._device, self._device_map)
-        codec = TextCodec(source.tokenizer, source.config, self.identity.name, self._truncate)
-        # Before the weights load, so that a bad input fails early.
-        sequences = codec.sequences(group, indices)
-        with source.running(self._dtype) as model:
-            yield from engine.run_sequences(
-                model, self.identity, codec, sequences, self._limits, self._keep_states
-            )
+        return self._runner.run(group, indices, self._truncate, self._limits, self._keep_states)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         # No location: an entry holds the last state both before and after the final norm.
         return {
             "revision": self.identity.revision,
             "tokenizer_revision": self.identity.tokenizer_revision,
-            "runs_own_code": self._source.runs_own_code,
+            "runs_own_code": self._runner.runs_own_code,
             "dtype": self._dtype,
             "keep_states": self._keep_states,
             "decoding": group.decoding and asdict(group.decoding),
@@ -216,5 +226,9 @@ def _request_key(group: RequestGroup, index: int) -> str:
     parts: list[Any] = [request.prompt, request.response]
     if group.scramble is not None:
         real = group.generated.get(index)
-        parts += [min(request.fixed_prefix, len(request.prompt)), real and real.tokens]
+        parts += [min(request.fixed_prefix, request.prompt_characters), real and real.tokens]
+    if request.chat_template_kwargs or not isinstance(request.prompt, str):
+        written = [request.chat_template_kwargs, *as_messages(request.prompt)]
+        # As text, because a template prints the keys of a tool or a call in the order given.
+        parts.append(json.dumps([sorted(each.items()) for each in written]))
     return digest(parts)[:32]

@@ -1,12 +1,11 @@
 """Checks of an Extractor's arguments, made before anything is downloaded."""
 
 import math
-from collections.abc import Sequence
 from numbers import Real
 
 from limen.checks import require_whole
-from limen.errors import ConfigError, DataError
-from limen.records import Decoding, Request
+from limen.errors import ConfigError
+from limen.records import Decoding
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
@@ -32,25 +31,6 @@ def effective_decoding(decoding: Decoding) -> Decoding:
         return Decoding(max_new_tokens, stop=stops)
     nucleus = None if top_p is None or top_p == 1 else float(top_p)
     return Decoding(max_new_tokens, float(temperature), top_k, nucleus, seed, stops)
-
-
-def check_requests(requests: Sequence[Request]) -> None:
-    for index, request in enumerate(requests):
-        _check_text(f"Prompt {index}", request.prompt)
-        require_whole(f"fixed_prefix of prompt {index}", request.fixed_prefix, least=0)
-        if request.response is not None:
-            _check_text(f"Response {index}", request.response)
-            if not request.response:
-                raise DataError(f"Response {index} is empty, so it has no token to score. Leave it out.")
-
-
-def _check_text(label: str, text: object) -> None:
-    if not isinstance(text, str):
-        raise DataError(f"{label} is {text!r:.60}, not a string. Give text.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise DataError(f"{label} is not valid Unicode ({error}). Check the file's encoding.") from error
 
 
 def _is_number(value: object) -> bool:

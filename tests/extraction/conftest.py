@@ -40,3 +40,17 @@ def passes(monkeypatch):
 
     monkeypatch.setattr(Network, "read", spy)
     return seen
+
+
+@pytest.fixture
+def say(monkeypatch):
+    """Makes a model, when it samples one response, write the tokens given."""
+    import torch
+
+    def script(tokens):
+        remaining = iter(tokens)
+        draw = "limen.extraction.forward.engine.sample_tokens"
+        monkeypatch.setattr(draw, lambda *_: torch.tensor([next(remaining)]))
+        return {"temperature": 1.0, "max_new_tokens": len(tokens)}
+
+    return script

@@ -115,3 +115,11 @@ def test_samples_follow_the_distribution(decoding, kept):
     assert (
         chisquare(counts, draws * softmax(logits[:kept].astype(float) / decoding.temperature)).pvalue > 1e-3
     )
+
+
+def test_each_response_says_whether_the_token_limit_cut_it_off(gpt2):
+    model, tokenizer = gpt2
+    model.generation_config.eos_token_id = responses(generate(gpt2, ["Q:"], max_new_tokens=1))[0]
+    result = limen.extract(model, ["Q:", "1 2 3 4 5"], tokenizer=tokenizer, max_new_tokens=2)
+    assert result.hit_token_limit == (False, True)
+    assert result.to_frame(flags=True).hit_token_limit.tolist() == [False, True, True]

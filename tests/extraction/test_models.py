@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 import limen
 from limen.errors import ConfigError, ModelError
 from limen.extraction import Extractor, parameter_count, resolve_model
-from limen.extraction.models import loading
+from limen.extraction.models.precision import choose_device
 from limen.records import Request
 from tests.extraction import reference
 from tests.tiny_models import save_tiny_model, tiny_model, tiny_tokenizer
@@ -244,10 +244,10 @@ def test_a_device_map_gives_the_same_result(tmp_path):
 def test_auto_prefers_an_accelerator(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert loading.choose_device("auto").type == chosen
+    assert choose_device("auto").type == chosen
 
 
-@pytest.mark.skipif(loading.choose_device("auto").type == "cpu", reason="needs a GPU")
+@pytest.mark.skipif(choose_device("auto").type == "cpu", reason="needs a GPU")
 @pytest.mark.parametrize("architecture", ["llama", "bloom", "t5"])
 def test_a_gpu_agrees_with_the_cpu(architecture, tmp_path):
     saved = save_tiny_model(architecture, tmp_path)

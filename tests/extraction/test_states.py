@@ -114,3 +114,14 @@ def test_non_finite_output_is_refused(weight, named):
     (model.transformer.get_parameter(weight) if weight else model.lm_head.weight).data[3] = torch.nan
     with pytest.raises(ModelError, match=f"{named} that are infinite or NaN"):
         run(model, tokenizer)
+
+
+def test_a_huge_state_in_mid_text_is_marked_and_warned_of(gpt2):
+    model, tokenizer = gpt2
+    options = {"responses": ["one; two; ok"], "tokenizer": tokenizer}
+    assert not limen.extract(model, ["Go "], **options).to_frame(flags=True).is_huge.any()
+    [mark] = tokenizer.encode(";")
+    model.transformer.wte.weight.data[mark] *= 1000
+    with pytest.warns(limen.LimenWarning, match="2 of 13 tokens have a state over 10 times"):
+        rows = limen.extract(model, ["Go "], **options).to_frame(flags=True)
+    assert rows.is_huge.tolist() == (rows.input_token_id == mark).tolist()

@@ -109,7 +109,7 @@ def test_a_declared_truncation_is_counted():
 def test_truncation_keeps_the_chat_templates_opening(passes):
     pair = tiny_model("llama", max_position_embeddings=24)
     run(pair, "0123456789", "!", chat=True, truncate=True)
-    assert pair[1].decode(passes[0][0]) == f"{START}[user] 56789\n[assistant]"
+    assert pair[1].decode(passes[0][0]) == f"{START}[user] 6789\n[assistant] "
 
 
 def test_an_encoder_has_a_context_of_its_own():

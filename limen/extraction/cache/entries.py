@@ -20,6 +20,8 @@ class Entry:
     device: str
     mean_path: Array
     rows: Mapping[str, Array]  # the columns of `empty_rows`
+    answer: str = ""  # the text without its reasoning
+    precision: str = ""
 
 
 def empty_rows(count: int, model: ModelIdentity, keep_states: bool) -> dict[str, Array]:
@@ -29,6 +31,7 @@ def empty_rows(count: int, model: ModelIdentity, keep_states: bool) -> dict[str,
         "input_token_id": np.zeros(count, np.int32),
         "top1_token_id": np.full(count, -1, np.int32),
         "is_sink": np.zeros(count, bool),
+        "is_reasoning": np.zeros(count, bool),
         "baselines": np.full((count, len(BASELINE_NAMES)), np.nan, np.float32),
         "path": np.zeros((count, points * (points + 1) // 2), np.float32),
     }
@@ -69,6 +72,9 @@ def assemble(
         paths=expand_paths(column("path"), model.layers, location),
         states=states,
         devices=tuple(sorted({entry.device for entry in entries})),
+        precisions=tuple(sorted({entry.precision for entry in entries})),
+        answers=tuple(entry.answer for entry in entries),
+        is_reasoning=column("is_reasoning"),
     )
 
 

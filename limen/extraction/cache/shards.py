@@ -14,14 +14,14 @@ from limen.extraction.cache.entries import Entry
 from limen.records import ModelIdentity
 from limen.storage import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROOT = "trajectories"
 FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 # The header has a checksum of its own, so that a look-up can trust it without reading the arrays.
 SHARD_NAME = re.compile(r"(?P<header>[0-9a-f]{16})-(?P<file>[0-9a-f]{32})\.safetensors")
 _SIZE_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
-_DETAILS = ("text", "prompt_tokens", "truncated_tokens", "hit_token_limit", "device")
+_DETAILS = ("text", "prompt_tokens", "truncated_tokens", "hit_token_limit", "device", "answer", "precision")
 
 
 class DamagedShard(Exception):
@@ -61,14 +61,15 @@ def verify_shard(path: Path) -> None:
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """The shard's entries, in the order of its keys."""
+    """The shard's entries, in the order of its keys. Version 1 has no reasoning, answer or precision."""
     content = path.read_bytes()
     _verify(path, "file", _checksum(content))
     arrays = load(content)
     details, lengths, means = (arrays.pop(name) for name in ("details", "lengths", "mean_path"))
+    arrays.setdefault("is_reasoning", np.zeros(lengths.sum(), bool))
     return [
         Entry(
-            **dict(zip(_DETAILS, detail, strict=True)),
+            **dict(zip(_DETAILS, detail, strict=False)),
             mean_path=mean,
             rows={name: column[end - length : end] for name, column in arrays.items()},
         )

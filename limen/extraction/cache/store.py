@@ -20,8 +20,14 @@ _BYTES_PER_SHARD = 64 * 2**20
 class EntryStore:
     """The entries that share `settings`. With no `cache_dir` it finds and keeps nothing."""
 
-    def __init__(self, cache_dir: Path | None, model: ModelIdentity, settings: Mapping[str, Any]) -> None:
-        name = digest({**settings, "format_version": shards.FORMAT_VERSION})[:32]
+    def __init__(
+        self,
+        cache_dir: Path | None,
+        model: ModelIdentity,
+        settings: Mapping[str, Any],
+        version: int | None = None,
+    ) -> None:
+        name = digest({**settings, "format_version": version or shards.FORMAT_VERSION})[:32]
         self._folder = None if cache_dir is None else cache_dir / shards.ROOT / name
         self._model = model
         self._pending: dict[str, Entry] = {}

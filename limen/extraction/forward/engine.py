@@ -20,6 +20,8 @@ from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.forward.trials import cache_is_exact, check_readable
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
+from limen.extraction.models.failures import is_out_of_memory
+from limen.reasoning import first_stop
 from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
@@ -28,7 +30,6 @@ Batch = PackedBatch | PaddedBatch
 _CPU_TOKEN_BUDGET = 2048
 _DEVICE_TOKEN_BUDGET = 8192
 _LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED")
 
 
 def run_sequences(
@@ -43,7 +44,8 @@ def run_sequences(
     network = Network(model, identity)
     on_cpu = network.device.type == "cpu"
     budget = limits.token_budget or (_CPU_TOKEN_BUDGET if on_cpu else _DEVICE_TOKEN_BUDGET)
-    packable, batchable = longest_packable(network), network.longest_batchable
+    # LongRoPE would switch a whole batch for the sake of its longest sequence.
+    packable, batchable = longest_packable(network), network.longrope_switch
     if not packable:
         check_readable(network)
         network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
@@ -68,7 +70,7 @@ def run_sequences(
                 most = _halve(network, batch)
             else:
                 done += len(batch)
-                yield entries
+                yield {each.index: codec.with_reasoning(entries[each.index], each) for each in batch}
 
 
 @torch.no_grad()
@@ -87,8 +89,7 @@ def _attempt(
         _score(network, batch, sequences, recorder)
         return recorder.entries(sequences)
     except (MemoryError, RuntimeError) as error:
-        typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if typed or any(phrase in str(error) for phrase in _OUT_OF_MEMORY):
+        if is_out_of_memory(error):
             return None
         raise
 
@@ -196,7 +197,7 @@ def _if_finished(
     ended, full = response[-1] in end_tokens, len(response) == decoding.max_new_tokens
     if not (ended or full or decoding.stop):
         return None
-    text = codec.continuation(sequence.tokens, response[:-1] if ended else response)
-    if stops := [text.index(stop) for stop in decoding.stop if stop in text]:
-        return sequence.answered(response, text[: min(stops)])
+    text = codec.response_text(sequence, response[:-1] if ended else response)
+    if (stop := first_stop(text, decoding.stop, sequence.in_reasoning)) is not None:
+        return sequence.answered(response, text[:stop])
     return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None

@@ -1,6 +1,5 @@
 """A model split in two: the trunk, whose residual stream is recorded, and the head that gives logits."""
 
-import math
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from inspect import signature
@@ -12,6 +11,8 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from limen.errors import ModelError
 from limen.extraction.forward.kernels import cpu_kernels, replaced_forwards
+from limen.extraction.models.failures import unsupported
+from limen.extraction.models.identity import longrope_switch
 from limen.records import Array, ModelIdentity
 
 
@@ -41,15 +42,10 @@ class Network:
         self.cache_argument = "cache" if "cache" in arguments else "past_key_values"
         self.takes_positions = "position_ids" in arguments
         self.trusts_cache = True  # until a trial shows otherwise
+        self.longrope_switch = longrope_switch(model.config.to_dict())
         self._trunk, self._blocks = self._find_blocks()
         self._kernels = cpu_kernels(model)
         self._output_class: Any = None
-
-    @property
-    def longest_batchable(self) -> float:
-        """Beyond this length LongRoPE changes its frequencies for the whole batch."""
-        rope = getattr(self.model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
-        return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
@@ -129,4 +125,4 @@ class Network:
         return max(candidates, key=lambda pair: sum(weight.numel() for weight in pair[1].parameters()))
 
     def unsupported(self, reason: str) -> ModelError:
-        return ModelError(f"{self.identity.name} is unsupported: {reason}. Choose another architecture.")
+        return unsupported(self.identity.name, reason)

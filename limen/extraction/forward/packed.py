@@ -39,7 +39,7 @@ def longest_packable(network: Network) -> float:
     causal = getattr(config, "is_causal", True) and not getattr(config, "use_bidirectional_attention", False)
     if not causal or config._attn_implementation not in ("sdpa", "eager"):
         return 0
-    return min(getattr(config, "sliding_window", None) or np.inf, network.longest_batchable)
+    return min(getattr(config, "sliding_window", None) or np.inf, network.longrope_switch)
 
 
 class PackedBatch:

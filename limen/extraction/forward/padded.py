@@ -74,6 +74,8 @@ class PaddedBatch:
             if self._cache is not None:
                 self._cache.reorder_cache(kept)
         self._tokens = torch.cat([self._tokens, self._network.tensor(tokens)[:, None]], dim=1)
+        if self._tokens.shape[1] == self._network.longrope_switch + 1:
+            self._cache = None  # its keys were rotated at the frequencies of short sequences
         unread = self._tokens if self._cache is None else self._tokens[:, -1:]
         return self._run(unread, np.arange(1, len(active) + 1) * unread.shape[1] - 1)
 

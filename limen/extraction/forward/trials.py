@@ -1,6 +1,7 @@
 """A few tokens' trial of an architecture that the prefix tree does not cover, before it is trusted."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,15 @@ from torch import Tensor
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
-from limen.records import Decoding
+from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
 _FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
+
+
+def check_layout(skeleton: Any, identity: ModelIdentity) -> None:
+    """Refuse, from a copy that has no weights, a model whose blocks cannot be found."""
+    Network(skeleton, identity)
 
 
 @torch.no_grad()

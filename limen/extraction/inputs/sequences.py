@@ -37,7 +37,7 @@ class RequestGroup:
 @dataclass(frozen=True, eq=False)
 class TokenSequence:
     index: int
-    prompt: str
+    prompt: object  # as the request gave it; a sample follows from it
     tokens: Tokens  # the decoder's input
     encoder_tokens: Tokens  # empty for a causal model
     prompt_tokens: int
@@ -48,6 +48,7 @@ class TokenSequence:
     text: str = ""
     hit_token_limit: bool = False
     needs_logits: bool = True
+    in_reasoning: bool = False  # the prompt has opened a block of reasoning
 
     @property
     def most_rows(self) -> int:
@@ -74,11 +75,12 @@ class TokenSequence:
     def scrambled(self, draw: int, fixed: int, closing: int) -> "TokenSequence":
         """Shuffle all but the prompt's first `fixed` tokens; each row follows its own input token.
 
-        An encoder and its decoder are shuffled apart, and the encoder's `closing` end marks stay.
+        An encoder and its decoder are shuffled apart, and the encoder's `closing` end marks and the
+        decoder's opening stay.
         """
         stream = random_stream("scramble", draw, self.encoder_tokens, self.tokens)
         encoder = self.encoder_tokens
-        order = _shuffle(len(self.tokens), 1 if encoder else fixed, 0, stream)
+        order = _shuffle(len(self.tokens), self.positions[0] + 1 if encoder else fixed, 0, stream)
         if encoder:
             encoder = tuple(encoder[old] for old in _shuffle(len(encoder), fixed, closing, stream))
         return replace(

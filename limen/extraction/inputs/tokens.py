@@ -1,24 +1,34 @@
 """Text ↔ tokens: special tokens, chat templates, the prompt's boundary and the context limit."""
 
-import warnings
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from itertools import dropwhile
 from typing import Any
 
-from jinja2 import TemplateError
+import numpy as np
 
-from limen.errors import DataError, LimenWarning, ModelError
+from limen.errors import DataError, ModelError
+from limen.extraction.cache.entries import Entry
+from limen.extraction.inputs.chat import MARK, ChatTemplate
+from limen.extraction.inputs.decoder import decoder_opening
+from limen.extraction.inputs.messages import as_messages
 from limen.extraction.inputs.sequences import RequestGroup, Tokens, TokenSequence, shared_length
+from limen.reasoning import answer_of, ends_in_reasoning, opens_reasoning, reasoning_spans
+from limen.records import Request
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _NO_LIMIT = 10**9
-_TEMPLATE_DATE = "26 Jul 2024"  # Llama's chat templates would print today's, which no rerun could repeat
-_MARK = "\ue000"  # a private-use character, which merges with no token before it
+_TAIL = 4  # tokens of context that a continuation is decoded after
+_LONGEST_CHARACTER = 4  # in bytes, each of which can be a token
+_UNREADABLE = "\ufffd"  # what part of a character decodes to
 
 
 class TextCodec:
-    def __init__(self, tokenizer: Any, config: Any, name: str, truncate: bool) -> None:
+    def __init__(
+        self, tokenizer: Any, config: Any, name: str, truncate: bool, generation: Any = None
+    ) -> None:
+        self.chat = ChatTemplate(tokenizer, name)
         self._tokenizer, self._name, self._truncate = tokenizer, name, truncate
         self._has_encoder = bool(getattr(config, "is_encoder_decoder", False))
         decoder = config.get_text_config(decoder=True)
@@ -28,19 +38,14 @@ class TextCodec:
         self._context = int(next((size for size in sizes if isinstance(size, int) and size > 0), declared))
         self._interned: dict[int, int] = {}  # a waiting token then costs a pointer, not an object
         self._opening, self._closing = self._added_tokens()
-        starts = (getattr(config, "decoder_start_token_id", None), getattr(decoder, "bos_token_id", None))
-        self._decoder_start = next((token for token in starts if token is not None), tokenizer.pad_token_id)
+        if self._has_encoder:
+            self._target_opening, closing = self._added_tokens(target=True)
+            self._decoder = decoder_opening(config, generation, tokenizer, self._target_opening, closing)
 
     def sequences(self, group: RequestGroup, indices: Sequence[int]) -> list[TokenSequence]:
-        template = str(getattr(self._tokenizer, "chat_template", None))
-        if group.chat and "strftime_now" in template and "date_string" not in template:
-            warnings.warn(
-                f"The chat template of {self._name} prints today's date, so a run on another day can differ "
-                "from this one and from the cache. Name a tokenizer whose template has a fixed date.",
-                LimenWarning,
-                stacklevel=2,
-            )
-        return [self._sequence(group, index) for index in indices]
+        if group.chat:
+            self.chat.check(group.requests[index] for index in indices)
+        return [self.sequence(group, index) for index in indices]
 
     def end_tokens(self, model: Any) -> frozenset[int]:
         """Instruction-tuned checkpoints often name their end-of-turn token in the generation config only."""
@@ -50,43 +55,82 @@ class TextCodec:
             tokens.update([named] if isinstance(named, int) else named or ())
         return frozenset(tokens)
 
+    def response_text(self, sequence: TokenSequence, tokens: Sequence[int]) -> str:
+        if not self._has_encoder:
+            return self.continuation(sequence.tokens, tokens)
+        # Where nothing forces it to, BART writes its start token by itself.
+        marks = {*self._target_opening, *sequence.tokens[1:]}
+        return self._decode(list(dropwhile(marks.__contains__, tokens)))
+
     def continuation(self, context: Tokens, tokens: Sequence[int]) -> str:
         """The text that `tokens` add. Decoded alone, they lose a leading space in some tokenizers."""
-        tail = [] if self._has_encoder else list(context[-4:])
-        before, after = self._decode(tail), self._decode([*tail, *tokens])
+        for length in range(_TAIL, _TAIL + _LONGEST_CHARACTER):
+            tail = context[-length:]
+            before = self._decode(tail)
+            # Begun inside a character, a byte-fallback tokenizer garbles the whole run of bytes.
+            if not before.startswith(_UNREADABLE):
+                break
+        after = self._decode([*tail, *tokens])
         return after[len(before) :] if after.startswith(before) else self._decode(tokens)
 
-    def _sequence(self, group: RequestGroup, index: int) -> TokenSequence:
+    def with_reasoning(self, entry: Entry, sequence: TokenSequence) -> Entry:
+        """The entry with its answer, and its rows of reasoning marked."""
+        tokens, opened = entry.rows["token_id"].tolist(), sequence.in_reasoning
+
+        def reach(count: int) -> int:
+            """The characters that the first `count` tokens write or begin."""
+            for end in range(count, count + _LONGEST_CHARACTER):
+                if not (text := self._decode(tokens[:end])).endswith(_UNREADABLE):
+                    break
+            return len(text)
+
+        def tokens_within(characters: int) -> int:
+            return bisect_right(range(1, len(tokens) + 1), characters, key=reach)
+
+        is_reasoning = np.zeros(len(tokens), bool)
+        if reasoning_spans(entry.text, opened):
+            for start, end in reasoning_spans(self._decode(tokens), opened):
+                is_reasoning[tokens_within(start) if start else 0 : tokens_within(end)] = True
+        rows = {**entry.rows, "is_reasoning": is_reasoning}
+        return replace(entry, rows=rows, answer=answer_of(entry.text, opened))
+
+    def sequence(self, group: RequestGroup, index: int) -> TokenSequence:
         request = group.requests[index]
-        text = self._render(request.prompt) if group.chat else request.prompt
+        text = self.chat.prompt_text(request) if group.chat else str(request.prompt)
         prompt, response = self._split(index, text, request.response, group.chat)
         if max(prompt + response) >= self._vocabulary:
             raise ModelError(
                 f"Prompt {index} has the token {max(prompt + response)}, and {self._name} knows only "
                 f"{self._vocabulary} tokens. Use the tokenizer that the model was trained with."
             )
-        fixed = 0
-        if group.scramble is not None:
-            start = request.prompt[: request.fixed_prefix]
-            start = self._render(start + _MARK) if group.chat else start
-            fixed = shared_length(self._prompt_tokens(start, group.chat), prompt)
-
+        fixed = 0 if group.scramble is None else self._fixed_tokens(request, prompt, group.chat)
+        opening: Tokens = ()
+        if self._has_encoder:
+            opening = self._decoder.generating if group.decoding else self._decoder.scoring
         rows = group.decoding.max_new_tokens if group.decoding else len(response)
-        kept = shared_length(self._chat_opening, prompt) if group.chat else len(self._opening)
-        prompt_cut, response_cut = self._excess(index, len(prompt), kept, rows, group.decoding is None)
+        kept = len(self._opening)
+        if group.chat:  # it matters only to a cut or a shuffle, and costs a rendering
+            matters = group.scramble is not None or len(prompt) + rows > self._context
+            kept = shared_length(self._encode(self.chat.fixed_text(request, 0)), prompt) if matters else 0
+        prompt_cut, response_cut = self._excess(
+            index, len(prompt), kept, len(opening), rows, not group.decoding
+        )
         prompt = prompt[:kept] + prompt[kept + prompt_cut :]
+        last = as_messages(request.prompt)[-1]
         sequence = TokenSequence(
             index=index,
             prompt=request.prompt,
-            tokens=(self._decoder_start,) if self._has_encoder else prompt,
+            tokens=opening or prompt,
             encoder_tokens=prompt if self._has_encoder else (),
             prompt_tokens=len(prompt),
             truncated_tokens=prompt_cut + response_cut,
+            in_reasoning=opens_reasoning(text)
+            or (last["role"] == "assistant" and ends_in_reasoning(last["content"])),
         )
         if request.response is not None:
             response = response[: len(response) - response_cut]
             sequence = sequence.answered(
-                response, self.continuation(prompt, response) if response_cut else request.response
+                response, self.response_text(sequence, response) if response_cut else request.response
             )
         elif group.scramble is not None:
             real = group.generated[index]
@@ -97,10 +141,20 @@ class TextCodec:
             return sequence
         return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))
 
+    def _fixed_tokens(self, request: Request, prompt: Tokens, chat: bool) -> int:
+        if chat:
+            start = self.chat.fixed_text(request, request.fixed_prefix) + MARK
+        else:
+            start = str(request.prompt)[: request.fixed_prefix]
+        return shared_length(self._prompt_tokens(start, chat), prompt)
+
     def _split(self, index: int, text: str, answer: str | None, chat: bool) -> tuple[Tokens, Tokens]:
         """The tokens of the prompt and of the response."""
         if self._has_encoder or answer is None:
-            prompt, response = self._prompt_tokens(text, chat), self._encode(answer or "")
+            prompt, response = (
+                self._prompt_tokens(text, chat),
+                self._encode(answer or "", target=self._has_encoder),
+            )
         else:
             # Tokenised as one text, as the model met it in training. The response gets the prompt's
             # trailing spaces, and any token that straddles the boundary.
@@ -122,16 +176,24 @@ class TextCodec:
             )
         return prompt, response
 
-    def _excess(self, index: int, prompt: int, kept: int, rows: int, scoring: bool) -> tuple[int, int]:
+    def _excess(
+        self, index: int, prompt: int, kept: int, opening: int, rows: int, scoring: bool
+    ) -> tuple[int, int]:
         """Tokens to cut from the prompt, after its first `kept`, and from the end of the response."""
         if self._has_encoder:
-            needed = max(prompt, rows)
-            prompt_cut, response_cut = max(prompt - self._context, 0), max(rows - self._context, 0)
+            decoded = opening + rows - 1
+            needed = max(prompt, decoded)
+            prompt_cut, response_cut = max(prompt - self._context, 0), max(decoded - self._context, 0)
         else:
             needed = prompt + rows - 1
             excess = max(needed - self._context, 0)
             prompt_cut = min(excess, max(prompt - kept - 1, 0))
             response_cut = excess - prompt_cut
+        if response_cut >= rows:
+            raise ModelError(
+                f"The system prompt of prompt {index} alone fills the context of {self._name}, "
+                f"{self._context} tokens. Shorten it."
+            )
         if response_cut and not scoring:
             raise ModelError(
                 f"max_new_tokens is {rows}, and the context of {self._name} is {self._context} tokens. "
@@ -152,26 +214,10 @@ class TextCodec:
             tokens = self._opening + tokens
         return tokens + self._closing if self._has_encoder else tokens
 
-    @cached_property
-    def _chat_opening(self) -> Tokens:
-        return self._encode(self._render(_MARK).partition(_MARK)[0])
-
-    def _render(self, prompt: str) -> str:
-        if not getattr(self._tokenizer, "chat_template", None):
-            raise ModelError(f"{self._name} has no chat template. Turn chat off, or choose a chat model.")
-        try:
-            return self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}],
-                tokenize=False,
-                add_generation_prompt=True,
-                date_string=_TEMPLATE_DATE,
-            )
-        except TemplateError as error:
-            raise ModelError(f"The chat template of {self._name} failed: {error}. Turn chat off.") from error
-
-    def _added_tokens(self) -> tuple[Tokens, Tokens]:
-        """The special tokens that the tokenizer puts before and after a text."""
-        bare, full = self._encode("a"), tuple(self._tokenizer.encode("a"))
+    def _added_tokens(self, target: bool = False) -> tuple[Tokens, Tokens]:
+        """The special tokens that the tokenizer puts before and after a text, or a decoder's target."""
+        bare = self._encode("a", target)
+        full = tuple(self._tokenizer(text_target="a")["input_ids"] if target else self._tokenizer.encode("a"))
         starts = [start for start in range(len(full)) if bare and full[start : start + len(bare)] == bare]
         if not starts:
             raise ModelError(
@@ -179,8 +225,11 @@ class TextCodec:
             )
         return full[: starts[0]], full[starts[0] + len(bare) :]
 
-    def _encode(self, text: str) -> Tokens:
-        tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    def _encode(self, text: str, target: bool = False) -> Tokens:
+        if target:  # Marian has other rules for the language that it writes
+            tokens = self._tokenizer(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
+        else:
+            tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return tuple(map(self._interned.setdefault, tokens, tokens))
 
     def _decode(self, tokens: Sequence[int]) -> str:

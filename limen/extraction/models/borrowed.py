@@ -10,6 +10,8 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from limen.errors import ConfigError, ModelError
+from limen.extraction.models.adapters import check_changes_weights_only
+from limen.extraction.models.failures import is_out_of_memory
 from limen.extraction.models.identity import identify
 from limen.storage import digest
 
@@ -20,10 +22,13 @@ class BorrowedModel:
     runs_own_code = False  # the class is part of the revision
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
+        if _is_from_peft(model):
+            for settings in getattr(model, "peft_config", {}).values():
+                check_changes_weights_only(type(model).__name__, vars(settings))
+            model = next((part for part in model.modules() if isinstance(part, PreTrainedModel)), model)
         if not isinstance(model, PreTrainedModel):
             raise ConfigError(
-                f"model is a {type(model).__name__}. Give a hub id, a folder or a transformers model; "
-                "merge an adapter into its base model first."
+                f"model is a {type(model).__name__}. Give a hub id, a folder or a transformers model."
             )
         if not isinstance(tokenizer, PreTrainedTokenizerBase):
             raise ConfigError("A loaded model needs its loaded tokenizer. Pass it as tokenizer=.")
@@ -34,8 +39,39 @@ class BorrowedModel:
         self._model, self.tokenizer, self.config = model, tokenizer, model.config
         name = model.name_or_path or type(model).__name__
         known = [cls.__name__ for cls in type(model).__mro__ if cls.__name__ != "PreTrainedModel"]
-        settings = {**model.config.to_dict(), "architectures": known}
-        self.identity = identify(name, settings, _model_revision(model), _tokenizer_revision(tokenizer))
+        self.settings = {**model.config.to_dict(), "architectures": known}
+        self.identity = identify(name, self.settings, _model_revision(model), _tokenizer_revision(tokenizer))
+
+    @property
+    def device(self) -> torch.device:
+        return self._model.device
+
+    @property
+    def generation_config(self) -> Any:
+        return getattr(self._model, "generation_config", None)
+
+    @property
+    def fixed_dtype(self) -> str | None:
+        """The precision of a quantised model, which cannot be converted to another."""
+        is_quantised = getattr(self._model, "is_quantized", False)
+        return str(self._model.dtype).removeprefix("torch.") if is_quantised else None
+
+    @property
+    def caps_attention(self) -> bool | None:
+        """Whether the soft cap on attention scores is applied, which SDPA skips. None if there is no cap."""
+        decoder = self.config.get_text_config(decoder=True)
+        if not getattr(decoder, "attn_logit_softcapping", None):
+            return None
+        return "sdpa" not in str(decoder._attn_implementation)
+
+    @property
+    def decoder_marks(self) -> list[object] | None:
+        """The settings that choose a decoder's first tokens, which the revisions do not cover."""
+        if not getattr(self.config, "is_encoder_decoder", False):
+            return None
+        names = ("decoder_start_token_id", "forced_bos_token_id")
+        forced = [getattr(self.generation_config, name, None) for name in names]
+        return [*forced, getattr(self.tokenizer, "tgt_lang", None), self.tokenizer(text_target="a").input_ids]
 
     @property
     def is_altered(self) -> bool:
@@ -43,25 +79,26 @@ class BorrowedModel:
         for module in self._model.modules():
             hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
             patched = "forward" in vars(module) and not hasattr(module, "_hf_hook")
-            if patched or any(
-                not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks
-            ):
+            hooked = any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
+            if patched or hooked or _is_from_peft(module):
                 return True
-        return bool(getattr(self._model, "_hf_peft_config_loaded", False))
+        return False
 
     @contextmanager
-    def running(self, dtype: str) -> Iterator[Any]:
+    def running(self, dtype: str, _inspect: object) -> Iterator[Any]:
         """The model without dropout and in `dtype`. Its own weights are set aside, never converted."""
         model, wanted = self._model, getattr(torch, dtype)
         modes = [(module, module.training) for module in model.modules()]
-        converted = model.dtype != wanted and not getattr(model, "is_quantized", False)
+        converted = model.dtype != wanted and not self.fixed_dtype
         originals = [(p, p.data) for p in model.parameters() if converted and p.is_floating_point()]
         try:
             model.eval()
             try:
                 for parameter, data in originals:
                     parameter.data = data.to(wanted)
-            except torch.OutOfMemoryError as error:
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 raise ModelError(
                     f"A {dtype} copy of {self.identity.name} does not fit on the device. "
                     "Set dtype to the precision that it was loaded in."
@@ -72,6 +109,10 @@ class BorrowedModel:
                 parameter.data = data
             for module, training in modes:
                 module.training = training
+
+
+def _is_from_peft(module: object) -> bool:
+    return any(kind.__module__.startswith("peft.") for kind in type(module).__mro__)
 
 
 def _model_revision(model: Any) -> str:

@@ -1,24 +1,30 @@
 """What a model is, read from its config.json without importing torch or transformers."""
 
+import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from limen.errors import ModelError
-from limen.extraction.models.snapshots import MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
+from limen.extraction.models.adapters import is_adapter, locate_base
+from limen.extraction.models.failures import unsupported
+from limen.extraction.models.snapshots import CONFIG, MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
 from limen.records import ModelIdentity
+from limen.storage import digest
 
 Config = Mapping[str, Any]
 
-_GENERATING_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MTModel")
+_GENERATING_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MTModel", "2Text")
 _BIDIRECTIONAL_TYPES = {"albert", "bert", "distilbert", "electra", "roberta", "xlm", "xlm-roberta", "xlnet"}
 _AUDIO_OR_IMAGE_KEYS = ("num_mel_bins", "image_size", "input_feat_per_channel")
 _LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
 _WIDTH_KEYS = ("hidden_size", "n_embd", "n_embed", "d_model")
-_SUPPORTED = "Choose a causal language model such as openai-community/gpt2, or a text encoder-decoder."
+_JOINT = "adapter:"  # opens a digest of an adapter's and its base model's revisions
+_STREAM_KEYS = ("altup_num_inputs", "hc_mult", "hc_count")
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,9 @@ class Checkpoint:
     """A pinned model and tokenizer whose weights may not be loaded, or even downloaded."""
 
     identity: ModelIdentity
+    settings: Config  # the config.json
     weights: Snapshot
+    adapter: Snapshot | None
     tokenizer: Snapshot
     trust_remote_code: bool
     runs_own_code: bool
@@ -51,35 +59,59 @@ def resolve_checkpoint(
     tokenizer_revision: str | None,
     trust_remote_code: bool,
 ) -> Checkpoint:
-    weights = vocabulary = locate(name, revision, MODEL_FILES)
-    config = weights.read_config()
+    adapter, weights = _locate_model(name, revision)
+    config = weights.read_json(CONFIG)
     has_own_code = "auto_map" in config
     if has_own_code and not trust_remote_code and not _is_built_in(str(config.get("model_type"))):
         raise ModelError(
             f"{weights.name} needs remote code: Python from its own repository. "
             "Read that code, and set trust_remote_code to true if you trust it."
         )
+    vocabulary = weights
+    if adapter is not None:
+        with suppress(ModelError):  # an adapter need not bring a tokenizer
+            vocabulary = locate(adapter.name, adapter.revision, TOKENIZER_FILES[:-1])
     if tokenizer is not None or tokenizer_revision is not None:
-        vocabulary = locate(name if tokenizer is None else tokenizer, tokenizer_revision, TOKENIZER_FILES)
-    identity = identify(weights.name, config, weights.revision, vocabulary.revision)
-    return Checkpoint(identity, weights, vocabulary, trust_remote_code, has_own_code and trust_remote_code)
+        home = vocabulary.name if tokenizer is None else tokenizer
+        vocabulary = locate(home, tokenizer_revision, TOKENIZER_FILES)
+    pinned = weights.revision if adapter is None else _joint_revision(adapter, weights)
+    identity = identify((adapter or weights).name, config, pinned, vocabulary.revision)
+    runs_own_code = has_own_code and trust_remote_code
+    return Checkpoint(identity, config, weights, adapter, vocabulary, trust_remote_code, runs_own_code)
+
+
+def _locate_model(name: str | os.PathLike[str], revision: str | None) -> tuple[Snapshot | None, Snapshot]:
+    """The adapter, if `name` is one, and the weights."""
+    is_joint = revision is not None and revision.startswith(_JOINT)
+    found = locate(name, None if is_joint else revision, MODEL_FILES)
+    adapter, weights = (found, locate_base(found)) if is_adapter(found) else (None, found)
+    if is_joint and (adapter is None or revision != _joint_revision(adapter, weights)):
+        raise ModelError(
+            f"{found.name} or its base model has changed since the revision {revision!r}. "
+            "Restore their files, or leave the revision out."
+        )
+    return adapter, weights
+
+
+def _joint_revision(adapter: Snapshot, base: Snapshot) -> str:
+    return _JOINT + digest([adapter.revision, base.revision])
 
 
 def identify(name: str, config: Config, revision: str, tokenizer_revision: str) -> ModelIdentity:
     if reason := _why_unsupported(config):
-        raise ModelError(f"{name} is unsupported: {reason}. {_SUPPORTED}")
+        raise unsupported(name, reason)
     decoder = _decoder_config(config)
     own_depth = ("num_decoder_layers", "decoder_layers") if config.get("is_encoder_decoder") else ()
     layers, width = _first(decoder, *own_depth, *_LAYER_KEYS), _first(decoder, *_WIDTH_KEYS)
     layers = layers or len(decoder.get("layer_types") or decoder.get("layers_block_type") or ())
     if not layers or not width:
-        raise ModelError(f"{name} is unsupported: its config gives no depth and width. {_SUPPORTED}")
+        raise unsupported(name, "its config gives no depth and width")
     return ModelIdentity(name, revision, tokenizer_revision, config["model_type"], layers, width)
 
 
 def parameter_count(identity: ModelIdentity) -> int:
     """An estimate from the config's sizes, for planning."""
-    config = locate(identity.name, identity.revision, MODEL_FILES).read_config()
+    config = _locate_model(identity.name, identity.revision)[1].read_json(CONFIG)
     decoder, width = _decoder_config(config), identity.width
     heads = _first(decoder, "num_attention_heads", "n_head", "num_heads") or 1
     head_width = _first(decoder, "head_dim", "d_kv") or width // heads
@@ -99,6 +131,16 @@ def parameter_count(identity: ModelIdentity) -> int:
     return total + embeddings * _first(decoder, "vocab_size") * width
 
 
+def longrope_switch(config: Config) -> float:
+    """The length beyond which LongRoPE rotates every token, earlier ones too, at other frequencies."""
+    decoder = _decoder_config(config)
+    rope = decoder.get("rope_parameters") or decoder.get("rope_scaling") or {}
+    key = "original_max_position_embeddings"
+    kinds = [rope, *(inner for inner in rope.values() if isinstance(inner, Mapping))]  # one per layer type
+    lengths = (decoder.get(key) or kind.get(key) for kind in kinds if "long_factor" in kind)
+    return min(filter(None, lengths), default=math.inf)
+
+
 def _why_unsupported(config: Config) -> str | None:
     model_type = config.get("model_type")
     if not isinstance(model_type, str) or not model_type:
@@ -107,6 +149,11 @@ def _why_unsupported(config: Config) -> str | None:
         return f"{model_type} takes images or audio, not text"
     if model_type in _BIDIRECTIONAL_TYPES and not config.get("is_decoder"):
         return f"{model_type} is an encoder that reads in both directions, so it predicts no next token"
+    decoder = _decoder_config(config)
+    if decoder.get("is_causal") is False or decoder.get("use_bidirectional_attention") in (True, "all"):
+        return "it reads in both directions, so it predicts no next token"
+    if _first(decoder, *_STREAM_KEYS) > 1:
+        return f"{model_type} has several residual streams, so a token has no single path"
     classes = config.get("architectures") or []
     own_heads = {"AutoModelForCausalLM", "AutoModelForSeq2SeqLM"} & set(config.get("auto_map") or ())
     if classes and not own_heads and not any(str(name).endswith(_GENERATING_CLASSES) for name in classes):

@@ -1,69 +1,126 @@
 """Load a checkpoint's tokenizer and weights. A process keeps the last model that it loaded."""
 
+import copy
 import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError
-from safetensors import SafetensorError
 
-from limen.errors import ConfigError, ModelError
+from limen.errors import ConfigError, LimenError, ModelError
+from limen.extraction.models.failures import loading_failure, unsupported
 from limen.extraction.models.identity import Checkpoint
-from limen.extraction.models.snapshots import Snapshot, gated_error
+from limen.extraction.models.precision import choose_device, quantisation
+from limen.extraction.models.snapshots import CONFIG, Snapshot
 
 logger = logging.getLogger("limen.extraction")
 _last_model: dict[tuple[object, ...], Any] = {}
+# Otherwise, loading a .bin checkpoint asks a service to open a pull request on its repository.
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 class StoredModel:
     def __init__(self, checkpoint: Checkpoint, device: str, device_map: Any) -> None:
-        if device_map is not None and device != "auto":
-            raise ConfigError("device and device_map both place the model. Give only one.")
-        if device_map is not None and find_spec("accelerate") is None:
-            raise ConfigError("device_map needs accelerate. Install it with `pip install accelerate`.")
-        self._checkpoint, self._device, self._device_map = checkpoint, choose_device(device), device_map
+        self._checkpoint, self._device, self._device_map = checkpoint, device, device_map
+        self._name = checkpoint.identity.name
         self.config = _load_part("AutoConfig", checkpoint.weights, checkpoint.trust_remote_code)
+        self._auto = self._auto_class()
         self.tokenizer = _load_part("AutoTokenizer", checkpoint.tokenizer, checkpoint.trust_remote_code)
 
+    @cached_property
+    def generation_config(self) -> Any:
+        """What the model will have once it is loaded."""
+        snapshot = self._checkpoint.weights
+        with _loading(snapshot, "generation config"):
+            arguments = dict(snapshot.pretrained_arguments)
+            source = arguments.pop("pretrained_model_name_or_path")
+            with suppress(OSError):
+                return transformers.GenerationConfig.from_pretrained(source, **arguments)
+            return transformers.GenerationConfig.from_model_config(snapshot.read_json(CONFIG))
+
     @contextmanager
-    def running(self, dtype: str) -> Iterator[Any]:
-        checkpoint = self._checkpoint
-        key = (checkpoint.weights, checkpoint.runs_own_code, dtype, self._device, repr(self._device_map))
+    def running(self, dtype: str, inspect: Callable[[Any], object]) -> Iterator[Any]:
+        """The loaded model. First `inspect` may refuse a copy that has no weights."""
+        checkpoint, placement = self._checkpoint, self._placement()
+        key = (checkpoint.weights, checkpoint.adapter, checkpoint.runs_own_code, dtype, repr(placement))
         if key not in _last_model:
+            self._check_packages()
+            if skeleton := self._skeleton():
+                inspect(skeleton)
             release_model()
-            _last_model[key] = self._load(dtype)
+            _last_model[key] = self._load(dtype, *placement)
         yield _last_model[key]
 
-    def _load(self, dtype: str) -> Any:
-        snapshot = self._checkpoint.weights
-        logger.info("Loading weights of %s", snapshot.name)
-        has_encoder = getattr(self.config, "is_encoder_decoder", False)
-        auto: Any = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+    def _placement(self) -> tuple[torch.device, Any]:
+        if self._device_map is not None and self._device != "auto":
+            raise ConfigError("device and device_map both place the model. Give only one.")
+        has_accelerate, device = find_spec("accelerate") is not None, choose_device(self._device)
+        if self._device_map is not None and not has_accelerate:
+            raise ConfigError("device_map needs accelerate. Install it with `pip install accelerate`.")
+        if self._device_map is None and quantisation(self._checkpoint.settings) and has_accelerate:
+            return device, {"": device}  # quantised weights cannot always be moved once loaded
+        return device, self._device_map
+
+    def _auto_class(self) -> Any:
+        """The class that loads this architecture with a head that predicts text."""
+        names = ["AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForSeq2SeqLM"]
+        if getattr(self.config, "is_encoder_decoder", False):
+            names = ["AutoModelForSeq2SeqLM"]  # BART's causal class is its decoder alone
+        own = getattr(self.config, "auto_map", ()) if self._checkpoint.runs_own_code else ()
+        for name in names:
+            if name in own or type(self.config) in getattr(transformers, name)._model_mapping:
+                return getattr(transformers, name)
+        raise unsupported(self._name, f"transformers has no language model of type {self.config.model_type}")
+
+    def _check_packages(self) -> None:
+        if self._checkpoint.adapter and find_spec("peft") is None:
+            raise ModelError(f"{self._name} is an adapter, which needs peft. Run `pip install peft`.")
+        if settings := quantisation(self._checkpoint.settings):
+            with _loading(self._checkpoint.weights, "quantisation settings"):
+                known = transformers.quantizers.AutoHfQuantizer.supports_quant_method(settings)
+            if not known:  # transformers would read the packed weights as plain ones
+                raise ModelError(
+                    f"{self._name} is unsupported: transformers does not know its quantisation, "
+                    f"{settings.get('quant_method')!r}. Choose another version of the model."
+                )
+
+    def _skeleton(self) -> Any:
+        """The model's modules, in no memory. None if they cannot be built so: loading will say why."""
+        with _quiet(self._checkpoint.weights), suppress(Exception), torch.device("meta"):
+            trusted = self._checkpoint.trust_remote_code
+            return self._auto.from_config(copy.deepcopy(self.config), trust_remote_code=trusted)
+        return None
+
+    def _load(self, dtype: str, device: torch.device, device_map: Any) -> Any:
+        snapshot, adapter = self._checkpoint.weights, self._checkpoint.adapter
+        logger.info("Loading weights of %s", self._name)
         # RWKV would halve its residual stream every few blocks, to keep float16 from overflowing.
         settings = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
         with _loading(snapshot, "weights"):
-            model, report = auto.from_pretrained(
+            model, report = self._auto.from_pretrained(
                 **snapshot.pretrained_arguments,
                 # Left alone, a checkpoint loads in the precision that it was saved in.
                 dtype=getattr(torch, dtype),
-                device_map=self._device_map,
+                device_map=device_map,
                 trust_remote_code=self._checkpoint.trust_remote_code,
                 output_loading_info=True,
                 **settings,
             )
-            if self._device_map is None:
-                model = model.to(self._device)
+            if device_map is None:
+                model = model.to(device)
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
                 f"{missing[0]}, which would be random. Choose a complete language model."
             )
+        if adapter and adapter != snapshot:  # one in the model's own folder has been loaded with it
+            _add_adapter(model, adapter)
         return model.eval()
 
 
@@ -75,20 +132,15 @@ def release_model() -> None:
         torch.cuda.empty_cache()
 
 
-def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        return torch.device(next(kind for kind, present in available.items() if present))
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError) as error:
-        raise ConfigError(
-            f"device is {name!r}, which is unknown. Use auto, cpu, cuda, cuda:N or mps."
-        ) from error
-    beyond_last_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    if not available.get(device.type) or beyond_last_card:
-        raise ConfigError(f"device is {name!r}, which torch cannot find on this machine. Use auto or cpu.")
-    return device
+def _add_adapter(model: Any, adapter: Snapshot) -> None:
+    arguments = dict(adapter.pretrained_arguments)
+    with _loading(adapter, "adapter weights"):
+        report = model.load_adapter(arguments.pop("pretrained_model_name_or_path"), adapter_kwargs=arguments)
+    if strays := sorted({*report.missing_keys, *report.unexpected_keys}):
+        raise ModelError(
+            f"The adapter {adapter.name} does not fit its base model: only one of them has {strays[0]}. "
+            "Check base_model_name_or_path in its adapter_config.json."
+        )
 
 
 @lru_cache(maxsize=4)
@@ -100,29 +152,33 @@ def _load_part(auto: str, snapshot: Snapshot, trust_remote_code: bool) -> Any:
 
 @contextmanager
 def _loading(snapshot: Snapshot, part: str) -> Iterator[None]:
-    """Turn transformers' failures into ours, and keep its loading reports off the user's screen."""
+    """Turn the failures of transformers, and of all that it calls, into ours."""
+    try:
+        with _quiet(snapshot):
+            yield
+    except LimenError:
+        raise
+    except Exception as error:
+        raise loading_failure(snapshot.name, part, error) from error
+
+
+@contextmanager
+def _quiet(snapshot: Snapshot) -> Iterator[None]:
+    """Keep transformers' loading reports off the user's screen, and its conversion service unasked."""
     messages = transformers.utils.logging
-    verbosity = messages.get_verbosity()
-    hide_bars = messages.is_progress_bar_enabled() and any(snapshot.folder.glob("*.safetensors"))
+    verbosity, conversion = messages.get_verbosity(), os.environ.get(_NO_CONVERSION)
+    hide_bars = messages.is_progress_bar_enabled() and snapshot.has("*.safetensors")
     messages.set_verbosity_error()
+    os.environ[_NO_CONVERSION] = "1"
     if hide_bars:  # they stay for a download, which can take minutes
         messages.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        if isinstance(error.__cause__, GatedRepoError) or isinstance(error, GatedRepoError):
-            raise gated_error(snapshot.name) from error
-        if "trust_remote_code" in str(error):
-            problem = "needs remote code. Read that code, and set trust_remote_code to true if you trust it"
-        elif isinstance(error, torch.OutOfMemoryError):
-            problem = "does not fit on the device. Set dtype to bfloat16, or spread it with device_map"
-        elif "Unrecognized" in cause or "does not recognize" in cause:
-            problem = f"is unsupported: {cause} Choose a causal language model or a text encoder-decoder"
-        else:
-            problem = f"has missing or unreadable {part} ({cause}). Download or save it again"
-        raise ModelError(f"{snapshot.name} {problem}.") from error
     finally:
         messages.set_verbosity(verbosity)
+        if conversion is None:
+            del os.environ[_NO_CONVERSION]
+        else:
+            os.environ[_NO_CONVERSION] = conversion
         if hide_bars:
             messages.enable_progress_bar()

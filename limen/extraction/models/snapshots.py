@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ModelError
+from limen.extraction.models.failures import first_line, hub_refusal
 from limen.storage import digest, file_digest
 
-MODEL_FILES = ("config.json",)
-TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "config.json")
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+MODEL_FILES = (CONFIG, ADAPTER_CONFIG)
+TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", CONFIG)
 # What transformers can read. A README or a training log beside the weights changes no result.
 _LOADED_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".spm", ".tiktoken", ".txt"}
 
@@ -30,16 +32,17 @@ class Snapshot:
             return {"pretrained_model_name_or_path": str(self.folder)}
         return {"pretrained_model_name_or_path": self.name, "revision": self.revision}
 
-    def read_config(self) -> dict[str, Any]:
+    def has(self, pattern: str) -> bool:
+        return any(self.folder.glob(pattern))
+
+    def read_json(self, file: str) -> dict[str, Any]:
         try:
-            config = json.loads((self.folder / "config.json").read_bytes())
+            settings = json.loads((self.folder / file).read_bytes())
         except (OSError, ValueError) as error:
-            raise ModelError(
-                f"The config.json of {self.name} is unreadable ({error}). Restore it."
-            ) from error
-        if not isinstance(config, dict):
-            raise ModelError(f"The config.json of {self.name} holds no model settings. Restore it.")
-        return config
+            raise ModelError(f"The {file} of {self.name} is unreadable ({error}). Restore it.") from error
+        if not isinstance(settings, dict):
+            raise ModelError(f"The {file} of {self.name} holds no model settings. Restore it.")
+        return settings
 
 
 def locate(name: str | os.PathLike[str], revision: str | None, markers: Sequence[str]) -> Snapshot:
@@ -85,38 +88,38 @@ def _remembered_digest(path: Path, *_stamp: int) -> str:
 def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Snapshot:
     from huggingface_hub import errors, hf_hub_download
 
-    try:
-        # The hub cache names a snapshot's folder after its commit, and answers offline too.
-        snapshot = Path(hf_hub_download(name, markers[0], revision=revision)).parent
-    except errors.GatedRepoError as error:
-        raise gated_error(name) from error
-    except errors.RevisionNotFoundError as error:
-        raise ModelError(
+    absent: list[Exception] = []
+    for marker in markers:
+        try:
+            # The hub cache names a snapshot's folder after its commit, and answers offline too.
+            snapshot = Path(hf_hub_download(name, marker, revision=revision)).parent
+        except (errors.EntryNotFoundError, errors.HTTPError, errors.HFValidationError, OSError) as error:
+            if refusal := hub_refusal(name, error):
+                raise refusal from error
+            if not isinstance(error, errors.EntryNotFoundError):
+                raise _missing_on_hub(name, revision, marker, error) from error
+            absent.append(error)
+        else:
+            return Snapshot(name, snapshot.name, snapshot, is_local=False)
+    raise _missing_on_hub(name, revision, markers[0], absent[0]) from absent[0]
+
+
+def _missing_on_hub(name: str, revision: str | None, file: str, error: Exception) -> ModelError:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.RevisionNotFoundError):
+        return ModelError(
             f"The revision {revision!r} of {name} is missing. Give a branch, tag or commit that it has."
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise ModelError(
+        )
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return ModelError(
             f"The model {name!r} is missing: it is neither a folder nor a repository on the Hugging Face "
             "Hub. Check the spelling; for a private model, run `hf auth login`."
-        ) from error
-    except (errors.EntryNotFoundError, errors.HTTPError, OSError) as error:
-        if isinstance(error, errors.EntryNotFoundError) and len(markers) > 1:
-            return _locate_on_hub(name, revision, markers[1:])
-        if isinstance(error, errors.RemoteEntryNotFoundError):
-            raise ModelError(
-                f"{name} is unsupported: it has no {markers[0]}. Choose a model in transformers' format; "
-                "merge an adapter into its base model first."
-            ) from error
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ModelError(
-            f"The model {name!r} is missing: it is not a folder, it is not downloaded, and the Hugging Face "
-            f"Hub did not serve it ({cause}). Check the spelling, the connection and HF_HUB_OFFLINE."
-        ) from error
-    return Snapshot(name, snapshot.name, snapshot, is_local=False)
-
-
-def gated_error(name: str) -> ModelError:
+        )
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return ModelError(f"{name} is unsupported: it has no {file}. Choose a model in transformers' format.")
     return ModelError(
-        f"The model {name} is gated. Accept its terms at https://huggingface.co/{name}, "
-        "then run `hf auth login` or set HF_TOKEN."
+        f"The model {name!r} is missing: it is not a folder, it is not downloaded, and the Hugging Face Hub "
+        f"did not serve it ({first_line(error.__cause__ or error)}). Check the spelling, the connection and "
+        "HF_HUB_OFFLINE."
     )

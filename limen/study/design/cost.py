@@ -25,7 +25,7 @@ def estimate_costs(cells: Sequence[Cell]) -> list[Cost]:
     for cell in cells:
         job, cached = cell.job, cell.job.count_cached()
         tokens = sum(
-            (len(each.prompt) - each.fixed_prefix + len(each.response or "")) / _CHARACTERS_PER_TOKEN
+            (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / _CHARACTERS_PER_TOKEN
             + (job.decoding.max_new_tokens if each.response is None else 0)
             for each in job.requests
         )

@@ -1,0 +1,150 @@
+"""Messages → text, through a tokenizer's own chat template. Nothing here knows a particular template."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from inspect import signature
+from typing import Any
+
+from jinja2 import TemplateError
+
+from limen.errors import ConfigError, LimenWarning, ModelError
+from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages
+from limen.reasoning import reasoning_spans, starts_with_reasoning, without_empty_reasoning
+from limen.records import Message, Request
+
+MARK = "\ue000limen\ue000"  # private-use characters, which merge with no token before them
+_TEMPLATE_DATE = "26 Jul 2024"  # Llama's chat templates would print today's, which no rerun could repeat
+_OPEN_ARGUMENTS = {"tools", "documents", "chat_template"}  # of apply_chat_template's own
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        self._tokenizer, self._name = tokenizer, name
+
+    def prompt_text(self, request: Request) -> str:
+        """All that the model reads before the response."""
+        messages, arguments, response = (
+            as_messages(request.prompt),
+            request.chat_template_kwargs,
+            request.response,
+        )
+        if messages[-1]["role"] == "assistant":
+            return self._render(messages, arguments, continue_final_message=True)
+        if response is None:
+            return self.generation_text(request)
+        if reasoning_spans(response):  # it fills the reasoning slot itself, as it did when it was generated
+            text = self.generation_text(request)
+            return without_empty_reasoning(text) if starts_with_reasoning(response) else text
+        # A finished turn can differ from an open one: it closes or drops the reasoning, or names a channel.
+        finished = self._render([*messages, {"role": "assistant", "content": MARK}], arguments)
+        text, found, _ = finished.rpartition(MARK)
+        if not found:  # the template writes no answers
+            return self.generation_text(request)
+        return text.removesuffix(" ") if response.startswith(" ") else text
+
+    def generation_text(self, request: Request) -> str:
+        return self._render(
+            as_messages(request.prompt), request.chat_template_kwargs, add_generation_prompt=True
+        )
+
+    def fixed_text(self, request: Request, characters: int) -> str:
+        """The text up to the end of the system prompt, or of the messages' first `characters` if later."""
+        messages = as_messages(request.prompt)
+        for number, message in enumerate(messages):
+            content = message["content"]
+            is_fixed = message["role"] in INSTRUCTING_ROLES or 0 < len(content) <= characters
+            if not is_fixed or number == len(messages) - 1:
+                messages[number] = {**message, "content": content[: max(characters, 0)] + MARK}
+                break
+            characters -= len(content)
+        return self._render(messages, request.chat_template_kwargs).rpartition(MARK)[0]
+
+    def check(self, requests: Iterable[Request]) -> None:
+        """Refuse or warn of what the template would get wrong without a word."""
+        shapes = {}
+        for request in requests:
+            roles = [message["role"] for message in as_messages(request.prompt)]
+            shapes[(*roles, *request.chat_template_kwargs)] = roles, request.chat_template_kwargs
+            if isinstance(request.prompt, str) and self._is_rendered(request.prompt):
+                _warn(
+                    f"A prompt already ends as the chat template of {self._name} ends one, and would be "
+                    "wrapped twice. Turn chat off to pass it as it is."
+                )
+        for roles, arguments in shapes.values():
+            self._check_arguments(arguments)
+            marks = [f"{MARK}{number}." for number in range(len(roles))]
+            text = self._render(
+                [{"role": r, "content": c} for r, c in zip(roles, marks, strict=True)], arguments
+            )
+            # A tool's result shows only beside its call, which these stand-ins lack.
+            if lost := [r for r, mark in zip(roles, marks, strict=True) if mark not in text and r != "tool"]:
+                raise ModelError(
+                    f"The chat template of {self._name} leaves out a message with the role {lost[0]!r}. "
+                    "Use system, user and assistant, or move its text into a user message."
+                )
+
+    def _check_arguments(self, arguments: Mapping[str, Any]) -> None:
+        own = set(signature(self._tokenizer.apply_chat_template).parameters) - _OPEN_ARGUMENTS
+        if taken := own & set(arguments):
+            raise ConfigError(
+                f"{min(taken)} is no argument of a chat template. Remove it from chat_template_kwargs."
+            )
+        source = str(arguments.get("chat_template") or getattr(self._tokenizer, "chat_template", None))
+        if "strftime_now" in source and "date_string" not in source:
+            _warn(
+                f"The chat template of {self._name} prints today's date, so a run on another day can differ "
+                "from this one and from the cache. Name a tokenizer whose template has a fixed date."
+            )
+        for name in set(arguments) - {"chat_template"}:
+            if not re.search(rf"\b{re.escape(name)}\b", source):
+                _warn(f"The chat template of {self._name} does not read {name!r}, so it has no effect.")
+
+    def _is_rendered(self, prompt: str) -> bool:
+        return bool(self._ending) and prompt.rstrip().endswith(self._ending)
+
+    @cached_property
+    def _ending(self) -> str:
+        if not getattr(self._tokenizer, "chat_template", None):
+            return ""
+        return self.generation_text(Request(MARK)).rpartition(MARK)[2].strip()
+
+    def _render(self, messages: Sequence[Message], arguments: Mapping[str, Any], **ending: bool) -> str:
+        if not arguments.get("chat_template") and not getattr(self._tokenizer, "chat_template", None):
+            raise ModelError(
+                f"{self._name} has no chat template. Give prompts as text with chat off, or choose a chat "
+                "model."
+            )
+        try:
+            return self._apply(_in_parts(messages) if self._needs_parts else messages, arguments, ending)
+        except (TemplateError, TypeError, ValueError) as error:
+            roles = ", ".join(message["role"] for message in messages)
+            raise ModelError(
+                f"The chat template of {self._name} failed on the roles {roles}: {error}. "
+                "Change the messages, or turn chat off."
+            ) from error
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some templates of models that also see images skip a content that is a plain string."""
+        for needs_parts, messages in ((False, as_messages(MARK)), (True, _in_parts(as_messages(MARK)))):
+            with suppress(TemplateError, TypeError, ValueError):
+                if MARK in self._apply(messages, {}, {}):
+                    return needs_parts
+        return False
+
+    def _apply(
+        self, messages: Sequence[Message], arguments: Mapping[str, Any], ending: dict[str, bool]
+    ) -> str:
+        settings = {"date_string": _TEMPLATE_DATE, **arguments, **ending}
+        return self._tokenizer.apply_chat_template(list(messages), tokenize=False, **settings)
+
+
+def _in_parts(messages: Sequence[Message]) -> list[Message]:
+    return [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in messages]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, LimenWarning, stacklevel=2)

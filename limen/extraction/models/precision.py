@@ -1,0 +1,67 @@
+"""The arithmetic that a model really runs in: its device, quantisation, TF32 and autocast."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from limen.errors import ConfigError
+
+_SHORTCUTS = {"tf32": "TF32 matrix products", "bf16": "bfloat16 matrix products"}
+_TF32_OVERRIDE = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
+
+
+def describe_precision(dtype: str, config: Mapping[str, Any], shortcuts: list[str]) -> str:
+    """Such as "float32", or "bfloat16 with weights quantised by gptq (4-bit)"."""
+    extras = shortcuts
+    if settings := quantisation(config):
+        bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else None
+        bits = bits or settings.get("bits")
+        method = settings.get("quant_method") or "bitsandbytes"
+        named = f"weights quantised by {getattr(method, 'value', method)}"
+        extras = [f"{named} ({bits}-bit)" if bits else named, *shortcuts]
+    return f"{dtype} with {' and '.join(extras)}" if extras else dtype
+
+
+def quantisation(config: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    return config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+
+
+def arithmetic_shortcuts(device: Any, dtype: str) -> list[str]:
+    """Coarser arithmetic that the process has allowed torch on this device."""
+    if "torch" not in sys.modules and _TF32_OVERRIDE not in os.environ:
+        return []  # nothing can have been allowed, and a cached call is spared the import
+    import torch
+
+    try:
+        kind = choose_device(device).type
+    except ConfigError:
+        return []  # only the cache can answer for a device that is not here
+    if torch.is_autocast_enabled(kind):
+        return [f"autocast to {str(torch.get_autocast_dtype(kind)).removeprefix('torch.')}"]
+    if dtype != "float32" or kind == "mps":
+        return []
+    backend = torch.backends.cuda if kind == "cuda" else torch.backends.mkldnn
+    allowed = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    if allowed is None:  # before torch 2.9
+        coarsest = "tf32" if kind == "cuda" else "bf16"
+        allowed = {"high": "tf32", "medium": coarsest}.get(torch.get_float32_matmul_precision())
+    return [_SHORTCUTS[allowed]] if allowed in _SHORTCUTS else []
+
+
+def choose_device(name: str) -> Any:
+    import torch
+
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(kind for kind, present in available.items() if present))
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(
+            f"device is {name!r}, which is unknown. Use auto, cpu, cuda, cuda:N or mps."
+        ) from error
+    beyond_last_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if not available.get(device.type) or beyond_last_card:
+        raise ConfigError(f"device is {name!r}, which torch cannot find on this machine. Use auto or cpu.")
+    return device
