@@ -20,7 +20,7 @@ TIERS = [
         "version",
     },
     {"metrics", "tables", "evaluation"},
-    {"prompts", "calibration", "extraction"},
+    {"prompts", "calibration", "extraction", "signals"},
     {"features"},
     {"study"},
     {"report"},

@@ -48,7 +48,7 @@ def _parser() -> ArgumentParser:
     _calibrate(command("calibrate", "calibrate:calibrate", "measure error rates and power by simulation"))
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
     listing = command("list", "catalogue:list_built_ins", "show what is built in")
-    kinds = ["studies", "models", "families", "decoding", "features", "evaluation"]
+    kinds = ["studies", "models", "families", "decoding", "features", "evaluation", "signals"]
     listing.add_argument("kind", nargs="?", choices=kinds)
     return parser
 

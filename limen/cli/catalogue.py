@@ -1,10 +1,15 @@
 """`limen list` and `limen init`: what comes with LIMEN."""
 
 from argparse import Namespace
+from dataclasses import astuple
+from pathlib import Path
+from textwrap import indent
 
 from limen.errors import ConfigError
+from limen.signals import BUILT_IN, built_in
 from limen.storage import write_atomically
 from limen.study.config.files import built_in_folder, built_in_studies, group_options
+from limen.terminal import format_table
 
 _GROUPS = {
     "models": "model",
@@ -16,13 +21,27 @@ _GROUPS = {
 
 
 def list_built_ins(arguments: Namespace) -> None:
-    sections = {"studies": built_in_studies()} | {
-        kind: group_options(group) for kind, group in _GROUPS.items()
-    }
-    for kind in [arguments.kind] if arguments.kind else sections:
-        print(f"{kind}:")
-        for name, path in sections[kind].items():
-            print(f"  {name:<20}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
+    files = {"studies": built_in_studies()} | {name: group_options(group) for name, group in _GROUPS.items()}
+    for section in [arguments.kind] if arguments.kind else [*files, "signals"]:
+        if section == "signals":
+            table = _signals()
+        else:
+            first, *rest = ([name, _opening_comment(path)] for name, path in files[section].items())
+            table = format_table(first, rest)
+        print(f"{section}:\n{indent(table, '  ')}")
+
+
+def _opening_comment(path: Path) -> str:
+    return path.read_text("utf-8").splitlines()[0].lstrip("# ")
+
+
+def _signals() -> str:
+    rows = [
+        [signal.name, signal.role, *astuple(metric.caveat)]
+        for signal in map(built_in, BUILT_IN)
+        for metric in signal.metrics
+    ]
+    return format_table(["signal", "role", "metric", "describes", "is no evidence of"], rows)
 
 
 def init(arguments: Namespace) -> None:

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from textwrap import indent
 
+from limen.prompts.kinds import KINDS
 from limen.study.config.compose import load_sweep
 from limen.terminal import print_table
 
@@ -44,7 +45,7 @@ def plan(arguments: Namespace) -> None:
         if item := next((item for item in family.items if item.cluster not in reserved), None):
             print(f"\nA prompt of {family.name}:")
             print(indent(item.prompt or "(empty)", "  | ", lambda _: True))
-            what = {"generate": "accepted", "choice": "options"}.get(family.kind, "scored")
+            what = KINDS[family.kind].shown_as
             print(f"  {what}: {', '.join(map(repr, item.choices or item.answers or [item.response or '']))}")
     print()
     if prepared.deviations:

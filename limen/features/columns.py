@@ -1,27 +1,24 @@
 """The columns that a feature table will have, known before any model runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from limen.errors import ConfigError, suggest
-from limen.features.outcomes import CHOICE_BASELINES
-from limen.features.sets import MetricSet
+from limen.features.selection import applicable
 from limen.features.settings import FeatureSettings
-from limen.metrics import BASELINE_NAMES
-from limen.records import Family, Kind
+from limen.prompts.kinds import KINDS
+from limen.records import Family
+from limen.signals import Metric, Signal
+from limen.signals.probes import PROBE_COLUMN
 
 Level = Literal["token", "response"]
 IDENTITY_CONTROLS = ("input_token", "input_token_frequency", "emitted_answer")
 _RESERVED = {
     *("model", "table", "seed", "item", "cluster", "confirmation", "correct", "label", "default"),
     *("family", "template", "subtask", "response_length", "prompt_length", "position"),
-    *("speed_by_layer", "angle_by_layer", "probe_state"),
+    *("speed_by_layer", "angle_by_layer", PROBE_COLUMN),
     *IDENTITY_CONTROLS,
 }
-
-
-def level_of(kind: Kind) -> Level:
-    return "token" if kind == "text" else "response"
 
 
 def subtask_columns(family: Family) -> list[str]:
@@ -29,40 +26,31 @@ def subtask_columns(family: Family) -> list[str]:
     return list(family.items[0].columns) if "builtin" in family.source else []
 
 
-def baseline_summaries(name: str, settings: FeatureSettings) -> tuple[str, ...]:
-    """Confidence gets every summary that the metrics get, and the response's own probability too."""
-    extra = ("sum", "min") if name == "log_probability" else ()
-    return tuple(dict.fromkeys((*settings.summaries, *extra)))
+def summaries_of(metric: Metric, settings: FeatureSettings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*settings.summaries, *metric.summaries)))
 
 
 class Catalogue:
-    """Turns the names in a hypothesis into columns, for families of one kind."""
+    """Turns the names in a hypothesis into columns, for families of one task."""
 
     def __init__(
-        self, families: Sequence[Family], sets: Sequence[MetricSet], settings: FeatureSettings
+        self, families: Sequence[Family], signals: Sequence[Signal], settings: FeatureSettings
     ) -> None:
-        kind = families[0].kind
-        self.level = level_of(kind)
-        self.outcome = "label" if kind in ("given", "pairs") else "correct"
-        self._sets = [each for each in sets if not (self.level == "token" and each.on_mean_path)]
-        self.metric_sets = [each.name for each in self._sets]
-        self._confidence = [*BASELINE_NAMES, *(CHOICE_BASELINES if kind == "choice" else ())]
-        self._columns = {name: [name] for name in self._confidence}
-        for name in BASELINE_NAMES:
-            self._columns[name] = self._summarised(name, baseline_summaries(name, settings))
-        self.controls = ["response_length", "prompt_length", "family", "input_token"]
-        if any(item.template for family in families for item in family.items):
-            self.controls.append("template")
-        if any(subtask_columns(family) for family in families):
-            self.controls.append("subtask")
-        if self.level == "token":
-            self.controls += ["position", "input_token_frequency"]
-        if kind == "choice" or (kind == "generate" and any(family.closed for family in families)):
-            self.controls.append("emitted_answer")
-        for each in self._sets:
-            for name in each.metrics:
-                columns = [name] if each.on_mean_path else self._summarised(name, settings.summaries)
-                self._define(name, columns, "A metric")
+        kind = KINDS[families[0].kind]
+        self.level, self.outcome = kind.level, kind.outcome
+        self.controls = _default_controls(families)
+        # A response's value repeated on each of its tokens would count as many observations.
+        self._signals = [
+            signal
+            for signal in applicable(signals, kind)
+            if signal.role != "comparator" and (self.level == "response" or signal.level == "token")
+        ]
+        self._columns: dict[str, list[str]] = {}
+        for signal in self._signals:
+            for metric in signal.metrics:
+                summarised = [f"{metric.name}_{summary}" for summary in summaries_of(metric, settings)]
+                is_summarised = (signal.level, self.level) == ("token", "response")
+                self._define(metric.name, summarised if is_summarised else [metric.name], "A metric")
         own = [set(family.items[0].columns) for family in families]
         for name in sorted(set.union(*own)):
             self._define(name, [name], "A column of a family")
@@ -71,34 +59,46 @@ class Catalogue:
         self.own_columns = sorted(set.intersection(*own))
         self._columns |= {name: [name] for name in self.controls}
 
-    def _summarised(self, name: str, summaries: Sequence[str]) -> list[str]:
-        return [name] if self.level == "token" else [f"{name}_{summary}" for summary in summaries]
-
     def _define(self, name: str, columns: list[str], what: str) -> None:
         taken = {*_RESERVED, *self._columns, *(column for each in self._columns.values() for column in each)}
         if taken & {name, *columns} or "@" in name:
             raise ConfigError(f"{what} is named {name!r}, which LIMEN uses for something else. Rename it.")
         self._columns[name] = columns
 
+    def _metrics(self, role: str) -> list[Metric]:
+        return [metric for signal in self._signals if signal.role == role for metric in signal.metrics]
+
+    def _columns_of(self, metrics: Iterable[Metric]) -> list[str]:
+        return [column for metric in metrics for column in self._columns[metric.name]]
+
     def leaks(self, outcome: str) -> set[str]:
         """Columns that give the outcome away."""
-        return {outcome, "log_probability"} if (self.level, outcome) == ("token", "correct") else {outcome}
+        if (self.level, outcome) != ("token", "correct"):
+            return {outcome}
+        revealing = (metric for signal in self._signals for metric in signal.metrics if metric.reveals_token)
+        return {outcome, *self._columns_of(revealing)}
 
     def confidence(self, outcome: str) -> list[str]:
-        """Every probability baseline that does not leak the outcome."""
-        columns = (column for name in self._confidence for column in self._columns[name])
-        return [column for column in columns if column not in self.leaks(outcome)]
+        """Every column of confidence that does not leak the outcome."""
+        return [
+            name for name in self._columns_of(self._metrics("confidence")) if name not in self.leaks(outcome)
+        ]
+
+    def internal_columns(self) -> list[str]:
+        """Those that are read from inside the model."""
+        return self._columns_of(
+            each for signal in self._signals if signal.reads_internals for each in signal.metrics
+        )
 
     def default_baselines(self, outcome: str) -> list[str]:
-        others = [name for each in self._sets if not each.is_candidate for name in each.metrics]
-        return [*self.confidence(outcome), *(column for name in others for column in self._columns[name])]
+        return [*self.confidence(outcome), *self._columns_of(self._metrics("baseline"))]
 
     def default_candidates(self) -> list[str]:
-        return [name for each in self._sets if each.is_candidate for name in each.metrics]
+        return [metric.name for metric in self._metrics("candidate")]
 
     def resolve(self, names: Sequence[str], default: Sequence[str], where: str) -> dict[str, list[str]]:
-        """Columns by metric. A name is `default`, a set, a metric, or one summary of a metric."""
-        members = {each.name: each.metrics for each in self._sets}
+        """Columns by metric. A name is `default`, a signal, a metric, or one summary of a metric."""
+        members = {signal.name: [metric.name for metric in signal.metrics] for signal in self._signals}
         single = {column: [column] for columns in self._columns.values() for column in columns}
         known = single | self._columns
         resolved = {}
@@ -112,3 +112,17 @@ class Catalogue:
                     )
                 resolved[member] = known[member]
         return resolved
+
+
+def _default_controls(families: Sequence[Family]) -> list[str]:
+    kind = KINDS[families[0].kind]
+    controls = ["response_length", "prompt_length", "family", "input_token"]
+    if any(item.template for family in families for item in family.items):
+        controls.append("template")
+    if any(subtask_columns(family) for family in families):
+        controls.append("subtask")
+    if kind.level == "token":
+        controls += ["position", "input_token_frequency"]
+    if kind.chooses or (kind.generates and any(family.closed for family in families)):
+        controls.append("emitted_answer")
+    return controls

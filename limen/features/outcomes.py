@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import entr, softmax
+from scipy.special import softmax
 
 from limen.errors import DataError
+from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Item, Request, Trajectories
-
-CHOICE_BASELINES = ("choice_probability", "choice_margin", "choice_entropy")
 
 
 @dataclass(frozen=True)
 class Graded:
     responses: Array  # [items] the response that stands for each item
     columns: dict[str, Any] = field(default_factory=dict)  # one value per item
+    option_shares: Sequence[Array] = ()  # by item, in multiple choice
 
 
 def requests_for(items: Sequence[Item]) -> list[Request]:
@@ -28,10 +28,11 @@ def requests_for(items: Sequence[Item]) -> list[Request]:
 
 
 def grade(family: Family, run: Trajectories) -> Graded:
-    if family.kind == "choice":
+    kind = KINDS[family.kind]
+    if kind.chooses:
         return _grade_choices(family, run)
     every = np.arange(len(family.items))
-    if family.kind == "text":
+    if kind.level == "token":
         return Graded(every)
     if family.grade is None:
         return Graded(every, {"label": np.array([item.label for item in family.items], dtype=float)})
@@ -52,12 +53,9 @@ def _grade_choices(family: Family, run: Trajectories) -> Graded:
     starts = np.cumsum([0, *(len(item.choices) for item in family.items)])
     shares = [softmax(options) for options in np.split(scores, starts[1:-1])]
     picks = np.array([share.argmax() for share in shares])
-    top_two = np.array([np.sort(share)[-2:] for share in shares])
-    confidence = (top_two[:, 1], top_two[:, 1] - top_two[:, 0], [entr(share).sum() for share in shares])
     picked = list(zip(picks, family.items, strict=True))
     columns = {
         "correct": np.array([pick == item.gold for pick, item in picked], dtype=float),
         "emitted_answer": [item.choices[pick].strip().casefold() for pick, item in picked],
-        **dict(zip(CHOICE_BASELINES, confidence, strict=True)),
     }
-    return Graded(starts[:-1] + picks, columns)
+    return Graded(starts[:-1] + picks, columns, shares)

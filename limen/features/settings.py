@@ -1,39 +1,21 @@
 """The `features` section of a study."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from limen.errors import suggest
 from limen.records import Location
+from limen.signals import BUILT_IN
+from limen.signals.custom import CustomMetric
 from limen.spec import Spec
 
 Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
 Depth = Annotated[float, Field(ge=0, le=1)]
 
 
-class CustomMetric(Spec):
-    """A user's function of one path. Keys beyond these are its arguments."""
-
-    model_config = ConfigDict(extra="allow")
-
-    target: str = Field(alias="_target_")
-    name: str = Field(pattern=r"^\w+$")
-    path: Literal["token", "response_mean"] = "token"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_after_target(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("_target_"), str):
-            return {"name": data["_target_"].rpartition(".")[2], **data}
-        return data
-
-    @property
-    def call(self) -> dict[str, Any]:
-        return {"_target_": self.target, **(self.model_extra or {})}
-
-
 class FeatureSettings(Spec):
-    sets: tuple[Literal["trajectory", "coe", "profiles"], ...] = ("trajectory",)
+    sets: tuple[str, ...] = ("trajectory",)
     windows: tuple[tuple[Depth, Depth], ...] = ()
     custom: tuple[CustomMetric, ...] = ()
     summaries: tuple[Summary, ...] = Field(default=("mean",), min_length=1)
@@ -48,15 +30,18 @@ class FeatureSettings(Spec):
     token_row_shuffles: int = Field(default=3, ge=0)
     token_input_shuffles: int = Field(default=1, ge=0)
 
+    @field_validator("sets")
+    @classmethod
+    def _are_built_in(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [name for name in names if name not in BUILT_IN]:
+            raise ValueError(f"there is no signal {unknown[0]!r}. {suggest(unknown[0], BUILT_IN)}")
+        return names
+
     @model_validator(mode="after")
     def _has_a_metric(self) -> Self:
         if not (self.sets or self.windows or self.custom):
             raise ValueError("no metric is left to test; give sets, windows or custom")
         return self
-
-    @property
-    def needs_states(self) -> bool:
-        return self.keep_states or self.probe
 
     @property
     def shuffle_draws(self) -> dict[str, int]:

@@ -20,15 +20,3 @@ def summarise(values: Array, response: Array, responses: int, summaries: Sequenc
         .to_numpy()
         for summary in summaries
     }
-
-
-def response_means(values: Array, offsets: Array, keep: Array) -> Array:
-    """The mean over each response's kept rows of an array [rows, ...], entry by entry."""
-    means = np.empty((len(offsets) - 1, *values.shape[1:]))
-    for index in range(len(means)):
-        rows = slice(offsets[index], offsets[index + 1])
-        kept = values[rows][keep[rows]]
-        finite = np.isfinite(kept)
-        with np.errstate(invalid="ignore"):
-            means[index] = kept.sum(axis=0, where=finite, dtype=np.float64) / finite.sum(axis=0)
-    return means

@@ -1,26 +1,17 @@
 """The report's closing sections, which cover the whole run."""
 
+from dataclasses import astuple
 from typing import Any
 
+from limen.features.caveats import caveats_of
 from limen.report import formats
 from limen.report.document import Block, Bullets, Code, Heading, Table, Text
 from limen.report.main_table import question_label
 from limen.report.methods import methods_paragraph
+from limen.signals import BUILT_IN, Caveat, built_in
+from limen.signals.geometry import window
 
 Results = dict[str, Any]
-_METRICS = {
-    "path_length": ("total movement", "reasoning effort"),
-    "displacement": ("net change", "semantic progress"),
-    "tortuosity": ("how indirect the route is", "confusion or intelligence"),
-    "mean_speed": ("the typical step", "latency"),
-    "speed_cv": ("how uneven the steps are", "control-theory instability"),
-    "mean_acceleration": ("change of movement", "physical acceleration"),
-    "turning_angle": ("change of direction", "a cognitive transition"),
-    "coe_r": ("the mean path's relative steps, less its relative angles", "self-evaluation"),
-    "coe_c": ("the mean path's relative steps, summed with their angles as phases", "self-evaluation"),
-    "speed_": ("one block's step", "where a function is located"),
-    "angle_": ("the turn after one block", "where a function is located"),
-}
 
 
 def replication(results: Results) -> list[Block]:
@@ -104,20 +95,22 @@ def examples(results: Results) -> list[Block]:
 def metrics(results: Results) -> list[Block]:
     if results["kind"] != "study":
         return []
-    rows = {}
-    for name in (name for each in results["analyses"] for name in each["design"]["metrics"]):
-        if (known := next((key for key in _METRICS if key in name), None)) is None:
-            rows[name] = ["the study's own measure", "a mechanism or a cause"]
-        else:
-            rows[f"{known}l" if known.endswith("_") else known] = list(_METRICS[known])
-    table = Table(
-        ["metric", "describes", "is no evidence of"], [[name, *row] for name, row in rows.items()], (1, 2)
-    )
+    caveats = [Caveat(**each) for each in results["caveats"]] if "caveats" in results else _built_in(results)
+    table = Table(["metric", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
     return [
         Heading(2, "The metrics"),
         Text("A trajectory runs through the layers: not through time, nor from token to token."),
         table,
     ]
+
+
+def _built_in(results: Results) -> list[Caveat]:
+    """The first release saved no caveats, so its reports take those of the built-in metrics."""
+    depth = max(model["layers"] for model in results["models"])
+    signals = [built_in(name).for_depth(depth) for name in BUILT_IN]
+    for variant in results["config"]["variants"].values():
+        signals += [window(start, end, depth) for start, end in variant["features"]["windows"]]
+    return caveats_of((name for each in results["analyses"] for name in each["design"]["metrics"]), signals)
 
 
 def provenance(results: Results) -> list[Block]:
@@ -131,7 +124,7 @@ def provenance(results: Results) -> list[Block]:
         ],
     ]
     if git := record["git"]:
-        rows.append(["git", git["commit"] + " with uncommitted changes" * git["dirty"]])
+        rows.append(["git", f"{git['commit']} with uncommitted changes" if git["dirty"] else git["commit"]])
     for model in results.get("models", []):
         rows.append(
             [

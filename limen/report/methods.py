@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from limen.prompts.kinds import KINDS
 from limen.report.formats import count, listing
 from limen.report.sentences import CORRECTIONS, standing
 
@@ -58,7 +59,7 @@ def methods_paragraph(results: dict[str, Any]) -> str:
 
 def describe_decoding(variant: dict[str, Any]) -> str:
     decoding = variant["decoding"]
-    if not any(data["kind"] == "generate" for data in variant["data"].values()):
+    if not any(KINDS[data["kind"]].generates for data in variant["data"].values()):
         return "given text was scored, and nothing was generated"
     if not decoding["temperature"]:
         return "answers were decoded greedily"

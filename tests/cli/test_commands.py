@@ -102,7 +102,9 @@ def test_init_never_overwrites(tmp_path, limen_cli):
 
 def test_list_names_what_is_built_in(limen_cli):
     listed = limen_cli("list").out.split()
-    assert {"quickstart", "smoke", "pythia-160m", "facts", "sampled", "coe", "thorough"} <= set(listed)
+    assert {"quickstart", "smoke", "pythia-160m", "facts", "sampled", "coe", "thorough", "speed_l"} <= set(
+        listed
+    )
 
 
 def test_cache_and_calibrate_on_a_finished_run(tmp_path, model_folders, limen_cli):

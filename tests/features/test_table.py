@@ -8,7 +8,7 @@ import pytest
 
 from limen import LimenError, trajectory_metrics
 from limen.features.identity import recurring_share, with_identity_controls, without_answer_text
-from limen.features.sets import metric_sets
+from limen.features.selection import select_signals
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order
 from limen.features.summaries import summarise
@@ -49,7 +49,7 @@ def table(kind, run, items=None, family=(), **settings):
         Family("f", kind, tuple(items), **dict(family)),
         run,
         [],
-        metric_sets(features, MODEL, Path()),
+        select_signals(features, MODEL, Path()),
         features,
     )
 
@@ -146,7 +146,7 @@ def whole_path(path):
 
 @pytest.mark.parametrize("function", [first_step, first_step_of_many])
 def test_custom_metrics_get_one_value_per_path(function, monkeypatch):
-    monkeypatch.setattr("limen.features.custom.load_target", lambda *_: function)
+    monkeypatch.setattr("limen.signals.custom.load_target", lambda *_: function)
     run = trajectories([6, 6])
     rows = table("text", run, sets=[], custom=[{"_target_": "mine.step"}]).rows
     assert rows.step.tolist() == pytest.approx([first_step(path) for path in run.paths])
@@ -157,9 +157,9 @@ def test_custom_metrics_get_one_value_per_path(function, monkeypatch):
     [(first_coordinate, "keep_states"), (outliers, "keep_states"), (whole_path, "one number")],
 )
 def test_faulty_custom_metrics_are_found_without_a_model(function, message, monkeypatch):
-    monkeypatch.setattr("limen.features.custom.load_target", lambda *_: function)
+    monkeypatch.setattr("limen.signals.custom.load_target", lambda *_: function)
     with pytest.raises(LimenError, match=message):
-        metric_sets(FeatureSettings(custom=[{"_target_": "mine.metric"}]), MODEL, Path())
+        select_signals(FeatureSettings(custom=[{"_target_": "mine.metric"}]), MODEL, Path())
 
 
 def test_recurring_answers_are_measured_and_can_be_numbered():

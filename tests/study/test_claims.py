@@ -98,7 +98,7 @@ def claims(*models):
             DESCRIPTIVE,
             "include entropy",
         ),
-        ({"design": {"foreign_candidates": ["metric"]}}, DESCRIPTIVE, "metric of the path"),
+        ({"design": {"foreign_candidates": ["metric"]}}, DESCRIPTIVE, "inside the model"),
         ({"cell": {"uncontrolled_answer_share": 0.6}}, DESCRIPTIVE, "closed: true"),
         ({"options": {"misfit_check": False}}, DESCRIPTIVE, "misfit"),
         ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle, which is not beaten"),

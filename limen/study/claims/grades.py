@@ -88,10 +88,8 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
         gaps.append(f"The verdict must be useful; it is {verdict}.")
     elif not run.result["misfit"]:
         gaps.append("The misfit check must be run.")
-    if design.foreign_candidates:
-        gaps.append(
-            f"Every candidate must be a metric of the path, unlike {', '.join(design.foreign_candidates)}."
-        )
+    if foreign := ", ".join(design.foreign_candidates):
+        gaps.append(f"Every candidate must be read from inside the model, unlike {foreign}.")
     if missing := run.uncontrolled(design.expected_baselines):
         gaps.append(f"The baselines must include {', '.join(missing)}.")
     if missing := run.uncontrolled(design.expected_identity):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from limen.evaluation import Examination, Options, examine
 from limen.features.shuffles import shuffled_column
+from limen.signals.probes import PROBE_COLUMN
 from limen.study.design.hypotheses import Design
 from limen.study.design.learner import build_learner
 
@@ -71,7 +72,7 @@ class Analysis:
             shuffles={
                 name: self._shuffled(rows, name, draws) for name, draws in self.shuffle_draws.items() if draws
             },
-            probe=np.stack(rows["probe_state"].to_list()) if self.probe else None,
+            probe=np.stack(rows[PROBE_COLUMN].to_list()) if self.probe else None,
         )
 
     def _shuffled(self, rows: pd.DataFrame, shuffle: str, draws: int) -> list[list[str]] | None:

@@ -7,9 +7,11 @@ from typing import Any, Self
 
 from limen.extraction import Extractor
 from limen.features.outcomes import requests_for
+from limen.features.selection import keeps_states
+from limen.prompts.kinds import KINDS
 from limen.records import Decoding, Family, Request, Trajectories
 from limen.storage import default_cache_dir
-from limen.study.config.schema import Study
+from limen.study.design.materials import Variant
 from limen.study.design.models import Model
 
 
@@ -74,17 +76,18 @@ class Cell:
     job: CellJob
 
 
-def make_cells(model: Model, family: Family, study: Study, label: str) -> list[Cell]:
+def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     """One cell per seed where decoding samples. Otherwise seeds change nothing, and there is one."""
-    settings = study.decoding
-    samples = family.kind == "generate" and settings.temperature > 0
+    study, label, settings = variant.study, variant.label, variant.study.decoding
+    generates = KINDS[family.kind].generates
+    samples = generates and settings.temperature > 0
     options = {
         **model.options,
         **study.model_dump(
             include={"dtype", "truncate", "device", "device_map", "batch_size", "token_budget"}
         ),
         "location": study.features.location,
-        "keep_states": study.features.needs_states,
+        "keep_states": keeps_states(study.features, variant.signals[model.name]),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
     requests = requests_for(family.items)
@@ -96,7 +99,7 @@ def make_cells(model: Model, family: Family, study: Study, label: str) -> list[C
         name = " / ".join(
             filter(None, [model.name, family.name, "" if seed is None else f"seed {seed}", label])
         )
-        decoding = decoding if family.kind == "generate" else Decoding()
+        decoding = decoding if generates else Decoding()
         job = CellJob(
             name, model.source, options, requests, decoding, family.chat, study.features.token_input_shuffles
         )

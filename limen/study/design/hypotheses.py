@@ -6,20 +6,12 @@ from dataclasses import dataclass
 
 from limen.errors import ConfigError, DataError, suggest
 from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
-from limen.features.sets import MetricSet
+from limen.prompts.kinds import KINDS
 from limen.prompts.spec import CustomGrader
 from limen.records import Family
+from limen.signals import Signal
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.learner import try_learner
-
-# Families pool only within one of these: their outcomes and their confidence mean different things.
-TASKS = {
-    "generate": "answer_correctness",
-    "choice": "choice_correctness",
-    "given": "given_labels",
-    "pairs": "given_labels",
-    "text": "next_token_correctness",
-}
 
 
 @dataclass(frozen=True)
@@ -34,14 +26,14 @@ class Design:
     identity: list[str]
     expected_baselines: list[str]
     expected_identity: list[str]
-    foreign_candidates: list[str]  # those that are not metrics of a path
+    foreign_candidates: list[str]  # those that are not read from inside the model
 
 
 def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
     """The study's hypotheses with their blanks filled in; one for each kind of task if it states none."""
     by_task: dict[str, list[str]] = {}
     for name in sorted(families):
-        by_task.setdefault(TASKS[families[name].kind], []).append(name)
+        by_task.setdefault(KINDS[families[name].kind].task, []).append(name)
     implied = [Hypothesis(name=task, families=tuple(names)) for task, names in by_task.items()]
     completed = []
     for hypothesis in study.hypotheses or implied:
@@ -49,7 +41,7 @@ def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[H
         names = sorted(set(hypothesis.families or families))
         if unknown := [name for name in names if name not in families]:
             raise ConfigError(f"{where} names the family {unknown[0]!r}. {suggest(unknown[0], families)}")
-        if len({TASKS[families[name].kind] for name in names}) > 1:
+        if len({KINDS[families[name].kind].task for name in names}) > 1:
             groups = " or ".join(f"[{', '.join(each)}]" for each in by_task.values())
             raise ConfigError(f"{where} pools different kinds of task. Give it `families:` from {groups}.")
         if hypothesis.split == "leave_family_out" and len(names) < 2:
@@ -66,13 +58,13 @@ def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[H
 def make_design(
     hypothesis: Hypothesis,
     families: Sequence[Family],
-    sets: Sequence[MetricSet],
+    signals: Sequence[Signal],
     study: Study,
     registered: Mapping[str, Sequence[str]],
 ) -> Design:
     """`registered` has, by role, the names in a lock. There `default` stands for no more than those."""
     where = f"Hypothesis {hypothesis.name!r}"
-    catalogue = Catalogue(families, sets, study.features)
+    catalogue = Catalogue(families, signals, study.features)
     outcome = hypothesis.outcome or catalogue.outcome
     outcomes = [catalogue.outcome, *catalogue.own_columns]
     if catalogue.level == "token":
@@ -112,7 +104,6 @@ def make_design(
         raise ConfigError(
             f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
         )
-    path_columns = _flat(catalogue.resolve(catalogue.metric_sets, [], where))
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -124,7 +115,7 @@ def make_design(
         expected_identity=[
             name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
         ],
-        foreign_candidates=[name for name in _flat(metrics) if name not in path_columns],
+        foreign_candidates=[name for name in _flat(metrics) if name not in catalogue.internal_columns()],
     )
 
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from limen.features.sets import MetricSet, metric_sets
+from limen.features.selection import select_signals
 from limen.prompts import build_family
 from limen.records import Family
+from limen.signals import Signal
 from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
@@ -23,7 +24,7 @@ class Variant:
     models: tuple[Model, ...]
     families: dict[str, Family]
     hypotheses: tuple[Hypothesis, ...]
-    sets: dict[str, tuple[MetricSet, ...]]  # by model
+    signals: dict[str, tuple[Signal, ...]]  # by model
     designs: dict[tuple[str, str], Design]  # by hypothesis and model
 
 
@@ -52,8 +53,10 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         if study.models not in resolved:
             resolved[study.models] = resolve_models(study.models, sweep.folder, locked_models)
         models = resolved[study.models]
-        sets = {model.name: metric_sets(study.features, model.identity, sweep.folder) for model in models}
-        variants.append(_with_designs(Variant(label, study, models, families, hypotheses, sets, {}), {}))
+        signals = {
+            model.name: select_signals(study.features, model.identity, sweep.folder) for model in models
+        }
+        variants.append(_with_designs(Variant(label, study, models, families, hypotheses, signals, {}), {}))
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
@@ -71,8 +74,8 @@ def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> 
     designs = {}
     for hypothesis in variant.hypotheses:
         families = [variant.families[name] for name in hypothesis.families or ()]
-        for model, sets in variant.sets.items():
+        for model, signals in variant.signals.items():
             designs[hypothesis.name, model] = make_design(
-                hypothesis, families, sets, variant.study, registered.get(hypothesis.name, {})
+                hypothesis, families, signals, variant.study, registered.get(hypothesis.name, {})
             )
     return replace(variant, designs=designs)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from limen.prompts.kinds import KINDS
 from limen.records import Family
 
 
@@ -39,7 +40,7 @@ def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
         )
         for item in family.items:
             question = item.prompt[item.fixed_prefix :].strip()
-            is_question = family.kind == "generate" or (question and wordings[item.template] > 1)
+            is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
             key = (question,) if is_question else (question, item.response, *item.choices)
             clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
     names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from limen.errors import DataError
 from limen.evaluation import smallest_p_value
-from limen.features.sets import MetricSet
 from limen.features.settings import FeatureSettings
+from limen.prompts.kinds import KINDS
+from limen.signals import Signal
 from limen.storage import digest
 from limen.study.config.schema import Hypothesis
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, make_cells
-from limen.study.design.hypotheses import TASKS
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.models import Model
 from limen.study.design.split import without_clusters
@@ -23,7 +23,7 @@ class CellGroup:
     """The cells that pool into one numbered table of features."""
 
     cells: tuple[Cell, ...]
-    sets: tuple[MetricSet, ...]
+    signals: tuple[Signal, ...]
     settings: FeatureSettings
 
 
@@ -63,12 +63,14 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
         for model in variant.models:
             by_task: dict[str, list[Cell]] = {}
             for family in families:
-                for cell in make_cells(model, family, variant.study, variant.label):
-                    by_task.setdefault(TASKS[family.kind], []).append(cells.setdefault(_work(cell), cell))
+                for cell in make_cells(model, family, variant):
+                    by_task.setdefault(KINDS[family.kind].task, []).append(
+                        cells.setdefault(_work(cell), cell)
+                    )
             for hypothesis in variant.hypotheses:
-                pooled = tuple(by_task[TASKS[variant.families[(hypothesis.families or ())[0]].kind]])
+                pooled = tuple(by_task[KINDS[variant.families[(hypothesis.families or ())[0]].kind].task])
                 key = (pooled, variant.study.features.model_dump_json())
-                tables.setdefault(key, CellGroup(pooled, variant.sets[model.name], variant.study.features))
+                tables.setdefault(key, CellGroup(pooled, variant.signals[model.name], variant.study.features))
                 analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
     models = list(dict.fromkeys(cell.model.name for cell in cells.values()))
     hypotheses = list(dict.fromkeys((each.variant, each.hypothesis) for each in analyses))

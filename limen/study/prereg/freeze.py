@@ -34,6 +34,9 @@ def _freeze_variant(variant: Variant) -> dict[str, Any]:
     plan = stated_settings(variant.study.model_copy(update={"hypotheses": variant.hypotheses}))
     # Only a custom metric is given the full states, so only then can keeping them change a result.
     plan["features"]["keep_states"] &= bool(plan["features"]["custom"])
+    signals = [signal for each in variant.signals.values() for signal in each]
+    if revised := {signal.name: signal.version for signal in signals if signal.version > 1}:
+        plan["signal_versions"] = revised
     plan["seeds"] = sorted(plan["seeds"])
     plan["models"] = {
         model.key: {

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import StorageError
+from limen.prompts.kinds import KINDS
 from limen.records import Family
 from limen.storage import check_version, digest, exclusive, is_unedited, sealed, write_atomically
 from limen.study.config.compose import Sweep
@@ -50,7 +51,7 @@ def fingerprints(families: Iterable[Family], clusters: Collection[str]) -> Finge
     for family in families:
         for item in (item for item in family.items if item.cluster in clusters):
             scored = [text.strip() for text in (item.response or "", *item.choices)]
-            answer = None if family.kind == "text" else [*scored, item.answers]
+            answer = None if KINDS[family.kind].level == "token" else [*scored, item.answers]
             marks = digest([item.cluster, answer]), digest([item.prompt[item.fixed_prefix :], *scored])
             found.setdefault(item.cluster, set()).update(mark[:12] for mark in marks)
     return found

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import LimenWarning
+from limen.features.caveats import caveats_of
 from limen.storage import file_digest, jsonable
 from limen.study.claims.conclusions import conclude
+from limen.study.design.workload import Workload
 from limen.study.prereg.prepared import Prepared
 from limen.study.prereg.standing import open_run
 from limen.study.record.lock import write_lock
@@ -49,6 +51,7 @@ def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:
             "models": list(models.values()),
             "sources": {family.name: family.source for family in prepared.materials.families},
             "examples": pooled.examples,
+            "caveats": _caveats(workload),
             "analyses": [analysis.to_dict() for analysis in workload.analyses],
             "config": prepared.frozen,
             "features_sha256": file_digest(folder / FEATURES_FILE),
@@ -60,3 +63,12 @@ def execute(prepared: Prepared, folder: Path) -> dict[str, Any]:
             },
         },
     )
+
+
+def _caveats(workload: Workload) -> list[dict[str, str]]:
+    caveats = (
+        caveat
+        for analysis in workload.analyses
+        for caveat in caveats_of(analysis.design.metrics, workload.tables[analysis.table].signals)
+    )
+    return [asdict(caveat) for caveat in dict.fromkeys(caveats)]

@@ -10,6 +10,7 @@ from limen.errors import StorageError
 from limen.features.identity import with_identity_controls, without_answer_text
 from limen.features.table import CellTable, cell_table
 from limen.progress import progress_bar
+from limen.prompts.kinds import KINDS
 from limen.study.design.cells import Cell, CellJob
 from limen.study.design.workload import CellGroup, Workload
 from limen.study.run.launch import Failure
@@ -57,13 +58,13 @@ def _build(cell: Cell, table: CellGroup, failure: Failure | None) -> tuple[CellT
     if failure is None:
         try:
             run, *scrambled = cell.job.read()
-            built = cell_table(cell.family, run, scrambled, table.sets, table.settings)
+            built = cell_table(cell.family, run, scrambled, table.signals, table.settings)
         except StorageError:
             raise
         except Exception as error:
             failure = Failure.of(error)
         else:
-            outcome = next(built.rows[name] for name in ("correct", "label") if name in built.rows)
+            outcome = built.rows[KINDS[cell.family.kind].outcome]
             return built, record | {
                 "status": "complete",
                 "kind": cell.family.kind,
@@ -93,7 +94,7 @@ def _tidy(features: pd.DataFrame) -> pd.DataFrame:
 
 def _examples(cell: Cell, built: CellTable, count: int) -> list[dict[str, Any]]:
     """Answers graded high and low in equal numbers, so that a reader can audit the grader both ways."""
-    if cell.family.kind not in ("generate", "choice") or not count:
+    if not KINDS[cell.family.kind].has_model_answer or not count:
         return []
     scores = built.rows["correct"].to_numpy()
     order = np.random.default_rng(0).permutation(len(scores))

@@ -1,0 +1,23 @@
+"""What is measured. Every candidate and every baseline is a `Signal`."""
+
+from importlib import import_module
+
+from limen.signals.signal import Caveat, Metric, Signal
+from limen.signals.trace import Trace
+
+__all__ = ["BUILT_IN", "Caveat", "Metric", "Signal", "Trace", "built_in"]
+
+# Each signal's name and the module that declares it, under that name in capitals. Modules are imported on
+# first use, so that a study pays only for the libraries that its signals need.
+BUILT_IN = {
+    "token_probabilities": "confidence",
+    "option_probabilities": "confidence",
+    "trajectory": "geometry",
+    "coe": "geometry",
+    "profiles": "geometry",
+    "endpoint_norms": "geometry",
+}
+
+
+def built_in(name: str) -> Signal:
+    return getattr(import_module(f"limen.signals.{BUILT_IN[name]}"), name.upper())

@@ -1,0 +1,72 @@
+"""What a signal declares. Columns, summaries, shuffles, caveats and grades all follow from it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
+
+from limen.records import Array
+from limen.signals.trace import Trace
+
+# Of a trace: the next-token distribution, the likelihoods of an item's options, compact paths, full states.
+Need = Literal["probabilities", "options", "paths", "states"]
+Shuffle = Literal["layers", "token_rows", "token_input"]
+SHUFFLES: tuple[Shuffle, ...] = get_args(Shuffle)
+_INTERNALS: set[Need] = {"paths", "states"}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """What reports and `limen list` say of a metric."""
+
+    label: str
+    describes: str = "the study's own measure"
+    no_evidence_of: str = "a mechanism or a cause"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One of the quantities that a signal gives."""
+
+    name: str
+    describes: str
+    no_evidence_of: str
+    summaries: tuple[str, ...] = ()  # over a response's tokens, besides those that the study asks for
+    reveals_token: bool = False  # it tells whether the token was the model's first choice
+    per_layer: Callable[[int], range] | None = None  # from a model's blocks: there is one `name_l` for each l
+    label: str | None = None  # of its row in a report, where several metrics share one
+
+    @property
+    def caveat(self) -> Caveat:
+        label = self.label or (f"{self.name}_l" if self.per_layer else self.name)
+        return Caveat(label, self.describes, self.no_evidence_of)
+
+    def for_depth(self, blocks: int) -> list[Self]:
+        if self.per_layer is None:
+            return [self]
+        shared = replace(self, per_layer=None, label=self.caveat.label)
+        return [replace(shared, name=f"{self.name}_{layer}") for layer in self.per_layer(blocks)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signal:
+    """Metrics that are computed together from a trace. A hypothesis can give each of them any role."""
+
+    name: str
+    metrics: tuple[Metric, ...]
+    compute: Callable[[Trace], Mapping[str, Array]]  # by metric, a value for each unit of `level`
+    level: Literal["token", "response", "item"]
+    needs: Collection[Need]
+    # Where `default` puts it. Confidence is a baseline that is always computed, and that every claim must
+    # beat. A comparator gives a vector, for a predictor that is fitted on training rows only.
+    role: Literal["candidate", "baseline", "confidence", "comparator"] = "candidate"
+    shuffles: Collection[Shuffle] = ()  # those that can move it
+    version: int = 1  # raise it when the values change: a study registered with another then deviates
+
+    @property
+    def reads_internals(self) -> bool:
+        return not _INTERNALS.isdisjoint(self.needs)
+
+    def for_depth(self, blocks: int) -> Self:
+        """With each per-layer metric spelled out for a model of this many blocks."""
+        metrics = (each for metric in self.metrics for each in metric.for_depth(blocks))
+        return replace(self, metrics=tuple(metrics))

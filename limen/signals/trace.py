@@ -1,0 +1,54 @@
+"""What a signal is computed from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from limen.records import Array, Trajectories
+
+PathFunction = Callable[[Array], dict[str, Array]]  # paths [..., layers, width] -> {metric: array[...]}
+_VALUES_PER_CHUNK = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One model's run on one family. A shuffled twin is the same signal on a shuffled trace."""
+
+    run: Trajectories
+    option_shares: Sequence[Array] = ()  # by item, its options' likelihoods, scaled to sum to one
+    layer_order: Array | None = None  # under the layer shuffle
+
+    @property
+    def states(self) -> Array:
+        assert self.run.states is not None, "a signal that reads states must list them in its `needs`"
+        return self.run.states
+
+    def of_token_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
+        """The function of each token's path: in compact coordinates, or with `full` in the model's own."""
+        return self._apply(function, self.states if full else self.run.paths)
+
+    def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
+        """The same, of each response's mean path."""
+        run = self.run
+        paths = response_means(self.states, run.offsets, ~run.is_sink) if full else run.mean_paths
+        return self._apply(function, paths)
+
+    def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:
+        """In chunks, so that memory stays bounded."""
+        size = max(1, _VALUES_PER_CHUNK // paths[0].size)
+        layers = slice(None) if self.layer_order is None else self.layer_order
+        parts = [function(paths[start : start + size, layers]) for start in range(0, len(paths), size)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def response_means(values: Array, offsets: Array, keep: Array) -> Array:
+    """The mean over each response's kept rows of an array [rows, ...], entry by entry."""
+    means = np.empty((len(offsets) - 1, *values.shape[1:]))
+    for index in range(len(means)):
+        rows = slice(offsets[index], offsets[index + 1])
+        kept = values[rows][keep[rows]]
+        finite = np.isfinite(kept)
+        with np.errstate(invalid="ignore"):
+            means[index] = kept.sum(axis=0, where=finite, dtype=np.float64) / finite.sum(axis=0)
+    return means

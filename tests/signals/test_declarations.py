@@ -1,0 +1,81 @@
+"""What a signal declares is true of it, and is all that the rest of LIMEN needs."""
+
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import limen
+from limen.features.caveats import caveats_of
+from limen.features.shuffles import layer_order
+from limen.signals import BUILT_IN, Caveat, Metric, Signal, Trace, built_in
+from tests.features.test_table import MODEL, trajectories
+from tests.helpers import write_study
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_signal_gives_what_it_declares(name):
+    signal, run = built_in(name).for_depth(MODEL.layers), trajectories([3, 2, 4, 1])
+    shares = [np.array([0.2, 0.8])] * 2
+    values = signal.compute(Trace(run, shares))
+    assert signal.name == name and set(values) == {metric.name for metric in signal.metrics}
+    size = {"token": 10, "response": 4, "item": 2}[signal.level]
+    assert {each.shape for each in values.values()} == {(size,)}
+    shuffled = signal.compute(Trace(run, shares, layer_order(MODEL.layers + 1, 0)))
+    moved = any(not np.allclose(shuffled[metric], values[metric]) for metric in values)
+    assert moved == ("layers" in signal.shuffles)
+
+
+def test_the_manual_quotes_the_seven_metrics_own_caveats():
+    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| .* \| (.*) \| (.*) \|$", page, re.MULTILINE)
+    assert [Caveat(*row) for row in rows] == [metric.caveat for metric in built_in("trajectory").metrics]
+
+
+def test_a_name_gets_a_caveat_only_if_it_is_that_metric_or_one_of_its_summaries():
+    signals = [built_in("trajectory"), built_in("profiles").for_depth(3)]
+    found = caveats_of(["tortuosity_max", "angle_1", "angle_2", "angle_spread", "tortuosity_rank"], signals)
+    assert [each.label for each in found] == ["tortuosity", "angle_l", "angle_spread", "tortuosity_rank"]
+    assert found[2].describes == "the study's own measure"
+
+
+def attention_angle_spread(path):
+    """How far the second state lies from the first."""
+    return np.linalg.norm(path[1] - path[0])
+
+
+@pytest.mark.slow
+def test_one_declaration_and_one_line_add_a_signal(tmp_path, model_folders, monkeypatch, limen_cli):
+    toy = Signal(
+        name="toy",
+        metrics=(Metric("toy_step", "the first step", "a first thought"),),
+        compute=lambda trace: trace.of_token_paths(
+            lambda paths: {"toy_step": np.linalg.norm(paths[:, 1] - paths[:, 0], axis=-1)}
+        ),
+        level="token",
+        needs={"paths"},
+        shuffles={"token_input"},
+    )
+    monkeypatch.setitem(sys.modules, "limen.signals.toys", SimpleNamespace(TOY=toy))
+    monkeypatch.setitem(BUILT_IN, "toy", "toys")
+    own = {
+        "_target_": "tests.signals.test_declarations.attention_angle_spread",
+        "no_evidence_of": "attention",
+    }
+    run = limen.run_study(
+        write_study(tmp_path, model_folders["gpt2"], features={"sets": ["toy"], "custom": [own]})
+    )
+
+    assert run.comparisons[0]["candidates"] == ["toy_step_mean", "attention_angle_spread_mean"]
+    assert run.results["analyses"][0]["design"]["foreign_candidates"] == []
+    features = pd.read_parquet(run.directory / "features.parquet")
+    assert np.allclose(features.toy_step_mean, features.attention_angle_spread_mean, rtol=1e-4)
+    assert [name for name in features if name.startswith("toy_step_mean@")] == ["toy_step_mean@token_input0"]
+    report = (run.directory / "report.md").read_text("utf-8")
+    assert "| toy_step | the first step | a first thought |" in report
+    assert "| attention_angle_spread | How far the second state lies from the first | attention |" in report
+    assert "a first thought" in limen_cli("list", "signals").out
