@@ -49,6 +49,7 @@ class Family:
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
     respelt: Mapping[str, Any] = field(default_factory=dict)  # keys that name cells' values, as the cells do
+    sees_reasoning: bool = False  # generate: the grader gets whole responses, not only their answers
 
 
 @dataclass(frozen=True)

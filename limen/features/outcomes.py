@@ -36,11 +36,17 @@ def grade(family: Family, run: Trajectories) -> Graded:
         return Graded(every)
     if family.grade is None:
         return Graded(every, {"label": np.array([item.label for item in family.items], dtype=float)})
-    scores = [family.grade(text, item) for text, item in zip(run.texts, family.items, strict=True)]
+    texts = run.texts if family.sees_reasoning else run.answers
+    scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
     if family.closed and family.read_answer:
-        columns["emitted_answer"] = [family.read_answer(text) for text in run.texts]
+        columns["emitted_answer"] = [family.read_answer(text) for text in texts]
     return Graded(every, columns)
+
+
+def _is_gold(item: Item, pick: int) -> bool:
+    """By text, since the right choice may be offered twice."""
+    return item.gold is not None and item.choices[pick] == item.choices[item.gold]
 
 
 def _grade_choices(family: Family, run: Trajectories) -> Graded:
@@ -55,7 +61,7 @@ def _grade_choices(family: Family, run: Trajectories) -> Graded:
     picks = np.array([share.argmax() for share in shares])
     picked = list(zip(picks, family.items, strict=True))
     columns = {
-        "correct": np.array([pick == item.gold for pick, item in picked], dtype=float),
+        "correct": np.array([_is_gold(item, pick) for pick, item in picked], dtype=float),
         "emitted_answer": [item.choices[pick].strip().casefold() for pick, item in picked],
     }
     return Graded(starts[:-1] + picks, columns, shares)

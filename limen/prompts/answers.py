@@ -64,7 +64,8 @@ def _as_numbers(table: Table, column: str, answers: list[list[str]]) -> list[lis
     for row, number in zip(rows, numbers, strict=True):
         if not math.isfinite(number) or str(row[column]).endswith("%"):
             raise DataError(
-                f"{table.where(row)}: the numeric grader needs a plain number, not {row[column]!r}."
+                f"{table.where(row)}: the numeric grader needs a plain number, not {row[column]!r}. "
+                "Correct it, or choose the `math` grader."
             )
     remaining = iter(numbers)
     return [[to_text(next(remaining)) for _ in aliases] for aliases in answers]

@@ -10,7 +10,7 @@ from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.cautions import cautions
 from limen.prompts.examples import Example, read_examples
-from limen.prompts.graders import make_answer_reader, make_grader
+from limen.prompts.graders import make_answer_reader, make_grader, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
@@ -76,6 +76,7 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
         closed=_has_few_answers(examples) if spec.closed is None else spec.closed,
         length_normalised=spec.length_normalised,
         source=provenance | counts,
+        sees_reasoning=sees_reasoning(spec.grader),
         respelt={**filtered.respelt, "label_values": label_words(table, spec)},
         notes=(*_losses(spec.name, counts), *(f"Family {spec.name!r}: {flaw}" for flaw in flaws)),
     )

@@ -113,7 +113,7 @@ class DatasetSpec(Spec):
 
 
 class GraderSpec(Spec):
-    method: Literal["exact", "prefix", "contains", "numeric", "regex"] = "exact"
+    method: Literal["exact", "prefix", "contains", "numeric", "math", "regex"] = "exact"
     pattern: Pattern | None = None  # grade only the part of the response that this finds
     tolerance: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     number: Literal["first", "last"] = "last"

@@ -1,8 +1,11 @@
+import math
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from limen.errors import LimenError
+from limen.prompts.grading.numbers import numbers_in
 
 QA = {"prompt": "{q}", "answer": "a"}
 
@@ -26,6 +29,65 @@ QA = {"prompt": "{q}", "answer": "a"}
         ("numeric", "1200", ["3 x 400 = $1,200.00", "5-1200"], ["1200 or 5", "-1200", "none"]),
         ("numeric", "-0.5", ["−0.5", "it is -.5"], ["0.5"]),
         ({"method": "numeric", "number": "first", "tolerance": 0.1}, "3", ["3.05 or 9"], ["3.2"]),
+        ("exact", "z ≥ 3", ["z>=3", "$z ≥ 3$."], ["z > 3", "z ≤ 3", "z = 3", "z 3"]),
+        ("exact", "n ≠ 0", ["n != 0"], ["n = 0"]),
+        ("exact", "< 10", ["<10"], ["> 10", "10"]),
+        ("exact", "7 × 2", ["7*2", "7 x 2", "7 · 2"], ["7 + 2", "7 - 2", "7 / 2", "7 ÷ 2", "7^2"]),
+        ("exact", "p + q", ["p+q"], ["p - q", "p * q", "p / q"]),
+        ("exact", "t - 1", ["t-1", "t − 1"], ["t+1", "t = 1"]),
+        ("exact", "12", ["= 12", "+12", "~12", "<12>", "$12", "12.0", "１２"], ["-12", "–12", ".12", "±12"]),
+        ("exact", "1969.0", ["1969"], ["19690", "1969.5"]),
+        ("exact", "1.10", ["1.10"], ["1.1"]),
+        ("exact", ".5", ["0.5"], ["5"]),
+        ("exact", "-x", ["−x"], ["x"]),
+        ("exact", r"-\sqrt{3}", [r"$-\sqrt{3}$"], [r"\sqrt{3}"]),
+        ("exact", "-∞", ["−∞"], ["∞"]),
+        ("exact", "10²", ["10^2"], ["102"]),
+        ("exact", "1½", ["1 1/2"], ["11/2"]),
+        ("exact", "$5", ["5", "$5.00"], ["€5", "-$5"]),
+        ("exact", "O-", ["o−", "O-."], ["O", "O+"]),
+        ("exact", "Cl⁻", ["Cl-"], ["Cl"]),
+        ("exact", "B♭", ["b♭"], ["B", "B♯"]),
+        ("exact", "1914–1918", ["1914-1918", "1914 – 1918", "1914 –1918"], ["1914"]),
+        ("exact", "B-52", ["B 52", "b–52"], ["B"]),
+        ("exact", "31 500", ["31\u202f500", "31,500", "31{,}500"], ["500"]),
+        (
+            "exact",
+            "Oslo",
+            ["> Oslo", "- Oslo", "Oslo-", "→ Oslo", "| Oslo |", "_Oslo_", "A. Oslo"],
+            ["Oslo_x"],
+        ),
+        ("exact", "B", ["(b)", "__B__"], ["A B", "A, B", "A. B", "a b", "A and B"]),
+        ("exact", "A C", ["A, C", "a c"], ["C"]),
+        ("exact", "a + b", ["a+b"], ["b"]),
+        ("exact", "A Clockwork Orange", ["clockwork orange"], ["orange"]),
+        ("exact", "T-shirt", ["A T-shirt", "a t-shirt"], ["shirt"]),
+        ("prefix", "C", ["C, since", "C- because", "a C"], ["A, C", "A or C"]),
+        ("prefix", "a", ["a cat", "A."], ["an owl"]),
+        ("prefix", "no", ["No- it is not"], ["not"]),
+        ("prefix", "O-", ["O- blood"], ["O+ blood"]),
+        ("contains", "A", ["A is right", "I pick A here", "(a)", "a or b"], ["A hard one: B", "B, a guess"]),
+        ("contains", "vitamin A", ["vitamin a helps"], ["vitamin C"]),
+        ("contains", "AB", ["type AB blood"], ["type AB- blood", "AB+"]),
+        ("contains", "New York", ["<b>New York</b>", "__New York__"], ["New_Yorker"]),
+        ("contains", "黄河", ["答案是黄河。"], ["黄色的河"]),
+        ("contains", "三", ["有三个"], ["有十三个"]),
+        ("contains", "42", ["答案是42个"], ["答案是-42", "答案是142"]),
+        ("contains", "インド", ["それはインドです"], ["インドネシア", "イント"]),
+        ("contains", "กรุงเทพ", ["เมืองหลวงคือกรุงเทพครับ"], ["เชียงใหม่"]),
+        ("contains", "ข้าว", ["กินข้าวแล้ว"], ["ข่าว"]),
+        ("prefix", "서울", ["서울입니다"], ["부산입니다"]),
+        ("contains", "Rome", ["<think>Milan?</think>Rome"], ["<think>Rome?</think>Milan", "<think>Rome"]),
+        ("exact", "Rome", ["Milan? No.\n</think>\n\nRome"], ["Rome</think>"]),
+        ("regex", "^4$", ["<think>5</think> 4"], ["<think>4"]),
+        ({"pattern": r"(?s)</think>(.*)"}, "Rome", ["<think>Hm</think>Rome"], ["Rome"]),
+        ("numeric", "0.75", ["3/4", r"\dfrac34", "¾", "7.5e-1"], ["4/3", "3/0"]),
+        ("math", r"\frac{1}{2}", ["0.5", "It is 2/4.", r"So $\boxed{\tfrac12}$, not 2"], ["2", "", "half"]),
+        ("math", "y > 6", ["$6 < y$", "y>6"], ["y < 6", "6"]),
+        ("math", "2", ["2 apples", "x = 2", "It is **2**."], [r"The answer is 2\sqrt{2}.", "–2", "<think>2"]),
+        ("math", "[0, 1)", ["[0,1)"], ["[0, 1]", "1"]),
+        ("math", "$x^2 + 1$", ["1 + x^2", r"\(x \cdot x + 1\)"], ["1"]),
+        ("math", "1e-05", ["0.00001", r"10^{-5}"], ["1", "5"]),
         ("regex", r"^colou?r\b", [" colour me"], ["a color"]),
         ({"pattern": r"Answer: (\w+)"}, "yes", ["No wait. Answer: Yes"], ["yes", "Answer: no"]),
     ],
@@ -34,6 +96,35 @@ def test_built_in_graders(load, grader, answer, right, wrong):
     family = load([{"q": "x", "a": answer}], **QA, grader=grader)
     grades = {response: family.grade(response, family.items[0]) for response in right + wrong}
     assert grades == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("from 3-4 to –7, or -\\$9, 为-2, **-1**, -**6**", [3, 4, -7, -9, -2, -1, -6]),
+        ("1{,}024 2,\\!048 4\\,096 8\u2009192 1'500 1,00,000", [1024, 2048, 4096, 8192, 1500, 100_000]),
+        ("$2 000 000, 100 200, 1,2,3, 3{,}5", [2e6, 100, 200, 1, 2, 3, 3.5]),
+        (r"1/4, 2 1/2, -\frac{3}{2}, \frac{-1}{8}, 1\frac{1}{4}, 1½", [0.25, 2.5, -1.5, -0.125, 1.25, 1.5]),
+        (r"2E3, 5 \times 10^{-2}, 3×10⁴, 2^5, 2**3, **7**", [2000, 0.05, 30_000, 32, 8, 7]),
+        (r"9 m^2, 8 cm³, 7 m2, 6 \text{ s}^{-1}, x_1 = _5_", [9, 8, 7, 6, 5]),
+        ("$18/day, 7/20/1969, 5:00 pm, No.4, ٤٢", [18, 7, 20, 1969, 5, 4, 42]),
+        (r"\sqrt{2}, 3\pi, \frac{x}{3}, x/3, 9:30, 9^999, \frac{\sqrt{3}}{2}", [math.nan] * 7),
+    ],
+)
+def test_the_numbers_in_a_text(text, numbers):
+    assert numbers_in(text) == pytest.approx(numbers, nan_ok=True)
+
+
+def test_the_math_grader_works_outside_the_main_thread(load):
+    family = load("q,a\nx,3/8\n", **QA, grader="math")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(family.grade, "0.375", family.items[0]).result() == 1
+
+
+def test_the_math_grader_names_its_extra(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "math_verify", None)
+    with pytest.raises(LimenError, match="`math` extra"):
+        load("q,a\nx,1\n", **QA, grader="math")
 
 
 @pytest.mark.parametrize(("grader", "message"), [("numeric", "not a number"), ("regex", "not a regular")])

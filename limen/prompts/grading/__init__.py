@@ -1,0 +1,1 @@
+"""How the built-in graders read a response: as words, as a number or as a formula."""
