@@ -82,12 +82,12 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def sealed(record: dict[str, Any]) -> dict[str, Any]:
+def sealed(record: Mapping[str, Any]) -> dict[str, Any]:
     """The record with a `digest` of the rest of it, by which an edit shows."""
-    return record | {"digest": digest(record)}
+    return {**record, "digest": digest(record)}
 
 
-def is_unedited(record: dict[str, Any]) -> bool:
+def is_unedited(record: Mapping[str, Any]) -> bool:
     return record.get("digest") == digest({key: value for key, value in record.items() if key != "digest"})
 
 

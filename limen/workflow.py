@@ -4,31 +4,33 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from limen.errors import LimenError, LimenWarning
 from limen.study.config.compose import Sweep, load_sweep
-from limen.study.record.provenance import environment, now
-from limen.study.record.results import write_results
+from limen.study.record.results import table_results, write_results
 from limen.study.record.rundir import claim_run_dir, default_run_dir
+from limen.study.record.types import ComparisonRecord, StudyResults, TableResults
 
 if TYPE_CHECKING:
     from limen.evaluation import Comparison, Examination
 
+SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
+
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[SavedResults]):
     """A finished run: its folder, and the contents of its results.json."""
 
     directory: Path
-    results: dict[str, Any] = field(repr=False)
+    results: SavedResults = field(repr=False)
 
     @property
     def status(self) -> str:
-        return str(self.results["status"])
+        return self.results["status"]
 
     @property
-    def comparisons(self) -> list[dict[str, Any]]:
+    def comparisons(self) -> list[ComparisonRecord]:
         return list(self.results["comparisons"])
 
     @property
@@ -36,7 +38,9 @@ class Run:
         return self.directory / "report.html"
 
 
-def run_study(study: str | Path, overrides: Sequence[str] = (), *, allow_deviations: bool = False) -> Run:
+def run_study(
+    study: str | Path, overrides: Sequence[str] = (), *, allow_deviations: bool = False
+) -> Run[StudyResults]:
     """Run a study as `limen run` does. An override with several values sweeps them.
 
     An incomplete run warns. One in which nothing could be evaluated raises, once its record is saved.
@@ -52,7 +56,7 @@ def run_study(study: str | Path, overrides: Sequence[str] = (), *, allow_deviati
     return run
 
 
-def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run:
+def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
     from limen.report import render_report
     from limen.study.prereg.prepared import prepare
     from limen.study.run.execute import execute
@@ -66,21 +70,13 @@ def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run:
     return Run(folder, results)
 
 
-def write_report(result: "Comparison | Examination", output_dir: str | Path, *, name: str = "table") -> Run:
+def write_report(
+    result: "Comparison | Examination", output_dir: str | Path, *, name: str = "table"
+) -> Run[TableResults]:
     """Save what `compare` returned as results.json, with the same report that a study gets."""
     from limen.report import render_report
 
-    comparison = result.to_dict() | {"model": name}
-    record = {
-        "kind": "table",
-        "status": "complete",
-        "study": name,
-        "question": f"Do the candidates predict {comparison['outcome']} better than baselines and "
-        "controls alone?",
-        "comparisons": [comparison],
-        "provenance": {"finished_at": now(), **environment()},
-    }
     with claim_run_dir(Path(output_dir)) as folder:
-        results = write_results(folder, record)
+        results = write_results(folder, table_results(result.to_dict(), name))
         render_report(results, folder)
     return Run(folder, results)

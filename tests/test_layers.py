@@ -29,7 +29,10 @@ TIERS = [
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}
 # Within a package, each part imports only the parts before it.
-PARTS = {"extraction": ["options", "cache", "models", "inputs", "forward", "runner", "extractor", "api"]}
+PARTS = {
+    "study": ["record", "config", "design", "prereg", "claims", "run"],
+    "extraction": ["options", "cache", "models", "inputs", "forward", "runner", "extractor", "api"],
+}
 ROOT = Path(limen.__file__).parent
 
 

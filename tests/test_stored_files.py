@@ -13,11 +13,11 @@ from limen.study.config.compose import load_sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.workload import make_workload
 from limen.study.prereg.explored import count_explored
-from limen.study.prereg.ledger import read_ledger
 from limen.study.prereg.prepared import prepare
 from limen.study.prereg.standing import open_run, opened_items
+from limen.study.record.ledger import read_ledger
 from limen.study.record.lock import read_lock
-from limen.study.record.provenance import method_of
+from limen.study.record.seals import method_of
 from limen.version import METHOD_VERSION
 from tests.helpers import edit_results, read_results
 

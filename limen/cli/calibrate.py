@@ -19,11 +19,11 @@ def calibrate(arguments: Namespace) -> None:
 
 def _calibrate_run(arguments: Namespace) -> None:
     from limen.study.design.analysis import Analysis
-    from limen.study.record.results import read_features, read_results
+    from limen.study.record.results import read_features, read_study_results
 
     if arguments.worlds:
         raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")
-    results, features = read_results(arguments.directory), read_features(arguments.directory)
+    results, features = read_study_results(arguments.directory), read_features(arguments.directory)
     evaluated = {(each["hypothesis"], each["model"], each["variant"]) for each in results["comparisons"]}
     records = []
     for analysis in map(Analysis.from_dict, results["analyses"]):

@@ -11,6 +11,7 @@ from limen.errors import LimenWarning
 from limen.report import sentences
 from limen.report.main_table import main_table
 from limen.storage import to_json
+from limen.study.record.results import table_results
 from limen.tables import read_table
 from limen.terminal import print_table
 
@@ -34,7 +35,7 @@ def compare(arguments: Namespace) -> None:
     if arguments.json:
         print(to_json(record), end="")
     else:
-        results = {"kind": "table", "comparisons": [record | {"model": arguments.table.name}]}
+        results = table_results(record, arguments.table.name)
         print_table(*main_table(results))
         print(f"\n{sentences.table_legend(results)}\n\n{fill(sentences.verdict(record), 100)}")
     if arguments.output_dir:

@@ -13,7 +13,7 @@ def plan(arguments: Namespace) -> None:
 
     from limen.study.design.cost import estimate_costs
     from limen.study.prereg.prepared import prepare
-    from limen.study.record.lock import describe_deviations
+    from limen.study.record.deviations import describe_deviations
 
     prepared = prepare(sweep)
     work, reserved = prepared.workload, prepared.materials.reserved
@@ -49,10 +49,8 @@ def plan(arguments: Namespace) -> None:
             print(f"  {what}: {', '.join(map(repr, item.choices or item.answers or [item.response or '']))}")
     print()
     if prepared.deviations:
-        print(
-            "It deviates from its lock, so `limen run` will "
-            f"refuse:\n{describe_deviations(prepared.deviations)}"
-        )
+        print("It deviates from its lock, so `limen run` will refuse:")
+        print(describe_deviations(prepared.deviations))
     elif prepared.lock:
         print(f"Registered on {prepared.lock['registered_at'][:10]}, and it matches its lock.")
     else:

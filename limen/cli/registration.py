@@ -32,9 +32,11 @@ def verify(arguments: Namespace) -> int:
         return _verify_run(target, arguments.overrides)
     sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
 
-    from limen.study.prereg.ledger import ledger_path, read_ledger
+    from limen.study.prereg.looks import ledger_path
     from limen.study.prereg.prepared import prepare
-    from limen.study.record.lock import describe_deviations, lock_path
+    from limen.study.record.deviations import describe_deviations
+    from limen.study.record.ledger import read_ledger
+    from limen.study.record.lock import lock_path
 
     if not lock_path(sweep.path).exists():
         raise ConfigError(f"{sweep.path.name} has no lock beside it. `limen register` writes one.")

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
     if finished.status == "complete":
         return 0
     print("error: the run is incomplete.", *sentences.problems(results), sep="\n  ", file=sys.stderr)
-    return 2 if all(cell.get("user_can_fix", True) for cell in results["cells"]) else 1
+    return 2 if all(cell["user_can_fix"] for cell in results["cells"] if cell["status"] == "failed") else 1
 
 
 def report(arguments: Namespace) -> None:

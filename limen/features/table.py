@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from limen.features.columns import subtask_columns, summaries_of
+from limen.features.counts import CellCounts
 from limen.features.identity import recurring_share
 from limen.features.layout import Layout
 from limen.features.outcomes import Graded, grade
@@ -24,7 +25,7 @@ from limen.signals.geometry import PROFILES
 @dataclass(frozen=True)
 class CellTable:
     rows: pd.DataFrame
-    counts: dict[str, Any]  # what was left out, cut short or undefined
+    counts: CellCounts
     responses: tuple[str, ...]  # by item
 
 
@@ -53,7 +54,7 @@ def cell_table(
                 non_finite[name] = count
     columns |= _layer_profiles(trace, layout)
     is_open_ended = kind.generates and not family.closed
-    counts = {
+    counts: CellCounts = {
         "responses": len(graded.responses),
         "tokens": len(layout.tokens),
         "first_tokens_left_out": int(run.lengths[graded.responses].sum()) - len(layout.tokens),

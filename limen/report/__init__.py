@@ -1,15 +1,15 @@
 """Saved results to pages. Nothing here fits a model."""
 
 from pathlib import Path
-from typing import Any
 
 from limen.report.main_table import main_table_csv, main_table_latex
 from limen.storage import write_atomically
+from limen.study.record.types import Lock, Results
 
 __all__ = ["render_preregistration", "render_report"]
 
 
-def render_report(results: dict[str, Any], folder: Path) -> Path:
+def render_report(results: Results, folder: Path) -> Path:
     """Write the report in both forms, with its exports, and return the HTML file."""
     from limen.report.document import Figure, to_html, to_markdown
     from limen.report.methods import methods_paragraph
@@ -28,7 +28,7 @@ def render_report(results: dict[str, Any], folder: Path) -> Path:
     return folder / "report.html"
 
 
-def render_preregistration(lock: dict[str, Any], path: Path) -> Path:
+def render_preregistration(lock: Lock, path: Path) -> Path:
     from limen.report.document import to_markdown
     from limen.report.preregistration import preregistration_blocks
 

@@ -1,7 +1,6 @@
 """The report's closing sections, which cover the whole run."""
 
 from dataclasses import astuple
-from typing import Any
 
 from limen.features.caveats import caveats_of
 from limen.report import formats
@@ -10,11 +9,10 @@ from limen.report.main_table import question_label
 from limen.report.methods import methods_paragraph
 from limen.signals import BUILT_IN, Caveat, built_in
 from limen.signals.geometry import window
+from limen.study.record.types import Results, StudyResults
 
-Results = dict[str, Any]
 
-
-def replication(results: Results) -> list[Block]:
+def replication(results: StudyResults) -> list[Block]:
     rows = [
         [
             question_label(each),
@@ -34,14 +32,8 @@ def replication(results: Results) -> list[Block]:
     return [Heading(2, "Replication"), Table(header, rows, (0, 1)), Text(note, "note")] if rows else []
 
 
-def cells(results: Results) -> list[Block]:
-    counts = {
-        "responses": "responses",
-        "tokens": "tokens",
-        "first_tokens_left_out": "first tokens left out",
-        "truncated_prompts": "inputs truncated",
-        "hit_token_limit": "hit the token limit",
-    }
+def cells(results: StudyResults) -> list[Block]:
+    counts = ["responses", "tokens", "first tokens left out", "inputs truncated", "hit the token limit"]
     rows = {}
     for cell in results["cells"]:
         if cell["status"] == "failed":
@@ -51,11 +43,15 @@ def cells(results: Results) -> list[Block]:
             row = [
                 cell["name"],
                 formats.number(cell["outcome_mean"]),
-                *(f"{cell[key]:,}" for key in counts),
+                f"{cell['responses']:,}",
+                f"{cell['tokens']:,}",
+                f"{cell['first_tokens_left_out']:,}",
+                f"{cell['truncated_prompts']:,}",
+                f"{cell['hit_token_limit']:,}",
                 undefined or "0",
             ]
         rows[tuple(row)] = row
-    header = ["cell", "mean outcome", *counts.values(), "non-finite values"]
+    header = ["cell", "mean outcome", *counts, "non-finite values"]
     sources = [
         f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in source.items() if value)
         for name, source in results["sources"].items()
@@ -67,7 +63,7 @@ def cells(results: Results) -> list[Block]:
     ]
 
 
-def examples(results: Results) -> list[Block]:
+def examples(results: StudyResults) -> list[Block]:
     blocks: list[Block] = []
     for model in dict.fromkeys(each["model"] for each in results["examples"]):
         rows = [
@@ -92,9 +88,7 @@ def examples(results: Results) -> list[Block]:
     return [Heading(2, "Graded examples"), Text(note, "note"), *blocks] if blocks else []
 
 
-def metrics(results: Results) -> list[Block]:
-    if results["kind"] != "study":
-        return []
+def metrics(results: StudyResults) -> list[Block]:
     caveats = [Caveat(**each) for each in results["caveats"]] if "caveats" in results else _built_in(results)
     table = Table(["metric", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
     return [
@@ -104,7 +98,7 @@ def metrics(results: Results) -> list[Block]:
     ]
 
 
-def _built_in(results: Results) -> list[Caveat]:
+def _built_in(results: StudyResults) -> list[Caveat]:
     """The first release saved no caveats, so its reports take those of the built-in metrics."""
     depth = max(model["layers"] for model in results["models"])
     signals = [built_in(name).for_depth(depth) for name in BUILT_IN]
@@ -125,23 +119,29 @@ def provenance(results: Results) -> list[Block]:
     ]
     if git := record["git"]:
         rows.append(["git", f"{git['commit']} with uncommitted changes" if git["dirty"] else git["commit"]])
-    for model in results.get("models", []):
-        rows.append(
-            [
-                model["name"],
-                f"{model['model_type']}; model {model['revision']}; tokenizer {model['tokenizer_revision']}",
-            ]
-        )
-    if done := [cell for cell in results.get("cells", []) if cell["status"] == "complete"]:
-        rows.append(
-            ["device and dtype", ", ".join(sorted({f"{d} {c['dtype']}" for c in done for d in c["devices"]}))]
-        )
-    if (registration := results.get("registration")) and registration["lock_digest"]:
-        rows.append(["lock", f"{registration['lock_digest']}, registered {registration['registered_at']}"])
-        rows.append(["openings of the split by this plan", registration["openings"]])
+    if results["kind"] == "study":
+        rows += _study_provenance(results)
     rows.append(["results digest", results["digest"]])
     blocks: list[Block] = [Heading(2, "Methods"), Text(methods_paragraph(results)), Heading(2, "Provenance")]
     blocks.append(Table(["item", "value"], rows, (0, 1)))
-    if command := record.get("command"):
-        blocks += [Text("To reproduce it, from the study's folder:"), Code(command)]
+    if results["kind"] == "study":
+        blocks += [Text("To reproduce it, from the study's folder:"), Code(results["provenance"]["command"])]
     return blocks
+
+
+def _study_provenance(results: StudyResults) -> list[list[str]]:
+    rows = [
+        [
+            each["name"],
+            f"{each['model_type']}; model {each['revision']}; tokenizer {each['tokenizer_revision']}",
+        ]
+        for each in results["models"]
+    ]
+    if done := [cell for cell in results["cells"] if cell["status"] == "complete"]:
+        devices = {f"{device} {cell['dtype']}" for cell in done for device in cell["devices"]}
+        rows.append(["device and dtype", ", ".join(sorted(devices))])
+    standing = results["registration"]
+    if standing["lock_digest"]:
+        rows.append(["lock", f"{standing['lock_digest']}, registered {standing['registered_at']}"])
+        rows.append(["openings of the split by this plan", str(standing["openings"])])
+    return rows

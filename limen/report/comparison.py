@@ -1,4 +1,4 @@
-"""The report's section on one comparison. A part is left out where its data is."""
+"""The report's section on one comparison. Sections without data are skipped."""
 
 from typing import Any
 

@@ -1,9 +1,11 @@
 """The table of all comparisons: on screen, as CSV and as LaTeX."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from limen.report import formats
+from limen.study.record.types import Results
 from limen.tables import to_safe_csv
 
 _LATEX = {
@@ -31,13 +33,15 @@ def score_name(comparison: dict[str, Any]) -> tuple[str, str]:
     return ("auroc", "AUROC") if comparison["outcome_type"] == "binary" else ("r2", "R²")
 
 
-def question_label(comparison: dict[str, Any]) -> str:
+def question_label(comparison: Mapping[str, Any]) -> str:
     """The hypothesis, with the swept choices that set this comparison apart."""
     parts = [comparison.get("hypothesis"), comparison.get("variant")]
-    return " ".join(filter(None, [*parts, "(secondary)" * (comparison.get("role") == "secondary")]))
+    if comparison.get("role") == "secondary":
+        parts.append("(secondary)")
+    return " ".join(filter(None, parts))
 
 
-def main_table(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
     comparisons = results["comparisons"]
     score = " or ".join(sorted({score_name(each)[1] for each in comparisons})) or "AUROC"
     subject = "model" if results["kind"] == "study" else "table"
@@ -65,7 +69,7 @@ def main_table(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     return header[first:], [row[first:] for row in rows]
 
 
-def main_table_csv(results: dict[str, Any]) -> str:
+def main_table_csv(results: Results) -> str:
     rows = []
     for each in results["comparisons"]:
         key = score_name(each)[0]
@@ -75,12 +79,12 @@ def main_table_csv(results: dict[str, Any]) -> str:
             | {f"{side}_{key}": each["scores"][key][side] for side in ("baseline", "full")}
             | ({"claim": each["claim"]["grade"]} if "claim" in each else {})
         )
-    missing = results.get("not_evaluated", [])
+    missing = results["not_evaluated"] if results["kind"] == "study" else []
     rows += [{name: each[name] for name in _CSV_KEYS[:4]} | {"verdict": "not evaluated"} for each in missing]
     return to_safe_csv(rows)
 
 
-def main_table_latex(results: dict[str, Any]) -> str:
+def main_table_latex(results: Results) -> str:
     def line(cells: list[str]) -> str:
         escaped = (
             re.sub(r"[\\~^²–<>|\[\]*\n&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), cell)

@@ -6,6 +6,7 @@ from typing import Any
 from limen.prompts.kinds import KINDS
 from limen.report.formats import count, listing
 from limen.report.sentences import CORRECTIONS, standing
+from limen.study.record.types import Results, Settings, StudyResults
 
 _LOCATIONS = {
     "residual": "the residual stream before the final norm",
@@ -13,7 +14,7 @@ _LOCATIONS = {
 }
 
 
-def methods_paragraph(results: dict[str, Any]) -> str:
+def methods_paragraph(results: Results) -> str:
     version = results["provenance"]["limen"]
     if results["kind"] == "table":
         [comparison] = results["comparisons"]
@@ -57,7 +58,7 @@ def methods_paragraph(results: dict[str, Any]) -> str:
     return " ".join([*sentences, f"Standing: {standing(results)}"])
 
 
-def describe_decoding(variant: dict[str, Any]) -> str:
+def describe_decoding(variant: Settings) -> str:
     decoding = variant["decoding"]
     if not any(KINDS[data["kind"]].generates for data in variant["data"].values()):
         return "given text was scored, and nothing was generated"
@@ -74,7 +75,7 @@ def _either(values: Iterable[object]) -> str:
     return " or ".join(dict.fromkeys(map(str, values)))
 
 
-def _extraction(results: dict[str, Any]) -> list[str]:
+def _extraction(results: StudyResults) -> list[str]:
     variants = results["config"]["variants"].values()
     models = [f"{each['name']} (revision {each['revision'][:12]})" for each in results["models"]]
     families = {

@@ -6,16 +6,17 @@ from limen.report import appendix, figures, sentences
 from limen.report.comparison import comparison_blocks
 from limen.report.document import Badges, Block, Bullets, Figure, Heading, Table, Text
 from limen.report.main_table import main_table, question_label
-from limen.study.record.lock import brief
+from limen.study.record.deviations import brief
+from limen.study.record.types import Results, Standing, StudyResults
 
 
-def report_blocks(results: dict[str, Any]) -> list[Block]:
-    comparisons, is_study = results["comparisons"], results["kind"] == "study"
+def report_blocks(results: Results) -> list[Block]:
+    comparisons = results["comparisons"]
     blocks: list[Block] = [
         Text(f"LIMEN report · {results['study']}", "note"),
         Heading(1, results["question"]),
     ]
-    if results["status"] != "complete":
+    if results["kind"] == "study" and results["status"] != "complete":
         planned = len(results["analyses"])
         alert = f"This run is incomplete: {planned - len(comparisons)} of {planned} comparisons are missing."
         blocks += [
@@ -27,7 +28,7 @@ def report_blocks(results: dict[str, Any]) -> list[Block]:
         header, rows = main_table(results)
         blocks += [[_forest(comparisons)], Table(header, rows, range(len(header) - 5))]
         blocks.append(Text(sentences.table_legend(results), "note"))
-    if is_study:
+    if results["kind"] == "study":
         blocks += [Text(sentences.standing(results)), *_deviations(results), *map(Text, results["notes"])]
     else:
         blocks.append(
@@ -36,12 +37,13 @@ def report_blocks(results: dict[str, Any]) -> list[Block]:
     blocks.append(Text(sentences.LIMITS, "note"))
     for number, comparison in enumerate(comparisons, 1):
         blocks += comparison_blocks(comparison, number)
-    if is_study:
+    if results["kind"] == "study":
         blocks += [*appendix.replication(results), *appendix.cells(results), *appendix.examples(results)]
-    return [*blocks, *appendix.metrics(results), *appendix.provenance(results)]
+        blocks += appendix.metrics(results)
+    return [*blocks, *appendix.provenance(results)]
 
 
-def _badges(results: dict[str, Any]) -> Badges:
+def _badges(results: Results) -> Badges:
     claims = [each["claim"] for each in results["comparisons"] if "claim" in each]
     grades = [claim["grade"] for claim in claims]
     pairs = [
@@ -51,17 +53,23 @@ def _badges(results: dict[str, Any]) -> Badges:
         )
         for grade in dict.fromkeys(grades)
     ]
-    registration = results.get("registration", {"status": "exploratory", "second_look": False})
-    standing = registration["status"] + ", second look" * registration["second_look"]
-    if registration["status"] == "confirmatory" and not registration["reserved_clusters"]:
-        standing += ", no items reserved"
+    standing = _standing(results["registration"]) if results["kind"] == "study" else "exploratory"
     return Badges([*pairs, ("Evidence", standing), ("Run", results["status"])])
 
 
+def _standing(standing: Standing) -> str:
+    if standing["second_look"]:
+        return f"{standing['status']}, second look"
+    if standing["status"] == "confirmatory" and not standing["reserved_clusters"]:
+        return "confirmatory, no items reserved"
+    return standing["status"]
+
+
 def _forest(comparisons: list[dict[str, Any]]) -> Figure:
-    several = len({question_label(each) for each in comparisons}) > 1
+    labels = [(each["model"].rpartition("/")[2], question_label(each)) for each in comparisons]
+    several = len({question for _, question in labels}) > 1
     svg = figures.forest(
-        [each["model"].rpartition("/")[2] + f"\n{question_label(each)}" * several for each in comparisons],
+        [f"{model}\n{question}" if several else model for model, question in labels],
         [100 * each["relative_gain"] for each in comparisons],
         [[end and 100 * end for end in each["relative_interval"]] for each in comparisons],
         "held-out gain, % of baseline loss",
@@ -75,7 +83,7 @@ def _forest(comparisons: list[dict[str, Any]]) -> Figure:
     return Figure("gains", caption, svg, wide=True)
 
 
-def _deviations(results: dict[str, Any]) -> list[Block]:
+def _deviations(results: StudyResults) -> list[Block]:
     rows = [
         [each["field"], brief(each["registered"]), brief(each["now"])]
         for each in results["registration"]["deviations"]

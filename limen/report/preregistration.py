@@ -6,9 +6,10 @@ from limen.report.document import Block, Bullets, Code, Heading, Table, Text
 from limen.report.formats import count, listing
 from limen.report.methods import describe_decoding
 from limen.report.sentences import CORRECTIONS, LIMITS
+from limen.study.record.types import Lock, Settings, SplitSummary
 
 
-def preregistration_blocks(lock: dict[str, Any]) -> list[Block]:
+def preregistration_blocks(lock: Lock) -> list[Block]:
     plan = lock["plan"]
     variants = plan["variants"]
     first = next(iter(variants.values()))
@@ -47,7 +48,7 @@ def preregistration_blocks(lock: dict[str, Any]) -> list[Block]:
     ]
 
 
-def _hypotheses(variant: dict[str, Any]) -> list[Block]:
+def _hypotheses(variant: Settings) -> list[Block]:
     blocks: list[Block] = []
     for name, each in variant["hypotheses"].items():
         transform = "" if each["transform"] == "none" else f", {each['transform']}-transformed"
@@ -60,8 +61,9 @@ def _hypotheses(variant: dict[str, Any]) -> list[Block]:
             ),
             f"α = {each['alpha']:g}. Smallest gain of interest: {100 * each['min_gain']:g}% of the "
             "baseline loss.",
-            *["Each family is held out in turn."] * (each["split"] == "leave_family_out"),
         ]
+        if each["split"] == "leave_family_out":
+            lines.append("Each family is held out in turn.")
         statement = (
             each["statement"] or "The candidates improve held-out prediction beyond baselines and controls."
         )
@@ -69,7 +71,7 @@ def _hypotheses(variant: dict[str, Any]) -> list[Block]:
     return blocks
 
 
-def _design(variant: dict[str, Any]) -> list[Block]:
+def _design(variant: Settings) -> list[Block]:
     features, evaluation = variant["features"], variant["evaluation"]
     models = [
         [name, each["model_type"], each["revision"], each["tokenizer_revision"]]
@@ -113,7 +115,7 @@ def _source(family: dict[str, Any]) -> str:
     )
 
 
-def _split(split: dict[str, Any]) -> str:
+def _split(split: SplitSummary) -> str:
     if not split["confirmation_clusters"]:
         return "No items are reserved. Predictors are scored by cross-validation over whole clusters."
     return (
@@ -124,7 +126,7 @@ def _split(split: dict[str, Any]) -> str:
     )
 
 
-def _rules(lock: dict[str, Any]) -> list[Block]:
+def _rules(lock: Lock) -> list[Block]:
     rules = [
         "useful: both permutation p-values are at most α, the gain reaches the smallest of interest, "
         "the full predictor beats a constant guess, and the gain survives the misfit check.",

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from limen.report.formats import count, listing, number
+from limen.study.record.types import Results, StudyResults
 
 CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}
 LIMITS = (
@@ -18,12 +19,13 @@ _MEANINGS = {
 }
 
 
-def headline(results: dict[str, Any]) -> str:
+def headline(results: Results) -> str:
     comparisons = results["comparisons"]
     if not comparisons:
         return "No comparison could be evaluated, so there is no verdict."
     if len(comparisons) == 1:
-        return "One comparison was evaluated. " * bool(results.get("not_evaluated")) + verdict(comparisons[0])
+        opening = "" if results["status"] == "complete" else "One comparison was evaluated. "
+        return opening + verdict(comparisons[0])
     verdicts = Counter(each["verdict"] for each in comparisons)
     total = len(comparisons)
     if len(verdicts) == 1:
@@ -61,27 +63,27 @@ def verdict(comparison: dict[str, Any]) -> str:
     return sentence
 
 
-def standing(results: dict[str, Any]) -> str:
+def standing(results: StudyResults) -> str:
     registration = results["registration"]
     opening = f"{registration['status'].capitalize()}."
-    if registration["status"] == "confirmatory":
-        opening += f" Plan, data and models match the lock of {registration['registered_at'][:10]}."
+    if registration["status"] == "confirmatory" and (date := registration["registered_at"]):
+        opening += f" Plan, data and models match the lock of {date[:10]}."
     deviations = listing([each["field"] for each in registration["deviations"]])
     changed = [f"Changed: {deviations}."] if registration["deviations"] else []
     return " ".join([opening, *registration["reasons"], *changed, *registration["notes"]])
 
 
-def table_legend(results: dict[str, Any]) -> str:
+def table_legend(results: Results) -> str:
     comparisons = results["comparisons"]
     units = {"binary": "log loss (nats)", "continuous": "squared error"}
     losses = " or ".join(sorted({units[each["outcome_type"]] for each in comparisons}))
     legend = f"Gain is the fall in held-out {losses}."
-    if (planned := len(results.get("analyses", ()))) > 1:
+    if results["kind"] == "study" and (planned := len(results["analyses"])) > 1:
         legend += f" p is adjusted over {count(planned, 'comparison')}; intervals are not."
     return legend
 
 
-def problems(results: dict[str, Any]) -> list[str]:
+def problems(results: StudyResults) -> list[str]:
     cells = [
         f"Cell {cell['name']} failed: {cell['error']}"
         for cell in results["cells"]

@@ -58,6 +58,7 @@ def test_compare_on_a_spreadsheets_csv_equals_the_function(frame, tmp_path, lime
         assert "add held-out value" in report.read_text() and f"{expected.gain:+.4f}" in report.read_text()
 
 
+@pytest.mark.slow
 def test_heavy_libraries_load_only_where_needed(frame, tmp_path, model_folders):
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert not imported_by("--help") & {"numpy", "hydra", "torch"}

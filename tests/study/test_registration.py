@@ -258,5 +258,5 @@ def test_a_filter_is_locked_as_its_column_spells_it(study):
     """The first release read 1.00 as a number, and locked it as 1."""
     edit_study(study, families=[STATEMENTS | {"where": {"label": [0, "ONE"]}}])
     study.write_text(study.read_text().replace("ONE", "1.00"))
-    [family] = prepare(load_sweep(study)).frozen["variants"][""]["families"].values()
+    [family] = prepare(load_sweep(study)).plan["variants"][""]["families"].values()
     assert family["where"] == {"label": ["0", "1"]}

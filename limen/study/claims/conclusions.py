@@ -1,6 +1,6 @@
 """From the feature table to corrected comparisons and graded claims. It needs no model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,56 +8,56 @@ import pandas as pd
 
 from limen.errors import LimenError
 from limen.evaluation import Comparison, adjust, replication
-from limen.progress import progress_bar
+from limen.progress import with_progress
 from limen.study.claims.grades import Evidence, grade_claims
 from limen.study.design.analysis import Analysis
+from limen.study.record.types import CellRecord, ComparisonRecord, Conclusions, Replication
 
 
 def conclude(
-    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[Mapping[str, Any]]
-) -> dict[str, Any]:
+    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[CellRecord]
+) -> Conclusions:
     examined, not_evaluated = {}, []
-    with progress_bar("evaluation", len(analyses), "comparison") as bar:
-        for index, analysis in enumerate(analyses):
-            # Evaluating what is left would answer another question than the one that was asked.
-            if failed := [cell["name"] for cell in _cells_of(analysis, cells) if cell["status"] == "failed"]:
-                not_evaluated.append(_heading(analysis) | {"error": f"It needs the failed cell {failed[0]}."})
-            else:
-                try:
-                    examined[index] = analysis.examine(analysis.rows(features))
-                except LimenError as error:
-                    not_evaluated.append(_heading(analysis) | {"error": str(error)})
-            bar.update()
+    for index, analysis in enumerate(with_progress(analyses, "evaluation", len(analyses), "comparison")):
+        try:
+            _require_every_cell(analysis, cells)
+            examined[index] = analysis.examine(analysis.rows(features))
+        except LimenError as error:
+            not_evaluated.append(_heading(analysis) | {"error": str(error)})
     adjusted = _adjust({index: each.comparison for index, each in examined.items()}, analyses)
     evidence = []
     for index, examination in examined.items():
         analysis, rows = analyses[index], analyses[index].rows(features)
         result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
         result["layer_profiles"] = _layer_profiles(rows, analysis.design.outcome)
-        evidence.append(Evidence(result, analysis, rows, _cells_of(analysis, cells)))
-    questions = list(dict.fromkeys((each.hypothesis, each.variant) for each in analyses))
+        complete = [cell for cell in _cells_of(analysis, cells) if cell["status"] == "complete"]
+        evidence.append(Evidence(result, analysis, rows, complete))
     replications = []
-    for question in questions:
-        group = [each for each in evidence if (each.analysis.hypothesis, each.analysis.variant) == question]
-        tried = sum((each.hypothesis, each.variant) == question for each in analyses)
-        record = _replication(group, tried, len(questions))
-        claims = grade_claims(group, record["adjusted_p_value"])
-        for each, claim in zip(group, claims, strict=True):
+    for question in dict.fromkeys(each.question for each in analyses):
+        group = [each for each in evidence if each.analysis.question == question]
+        replications.append(_replication(question, group, analyses))
+        for each, claim in zip(group, grade_claims(group, replications[-1]["adjusted_p_value"]), strict=True):
             each.result["claim"] = claim
-        replications.append({"hypothesis": question[0], "variant": question[1], **record})
     return {
+        "status": "incomplete" if not_evaluated else "complete",
         "comparisons": [each.result for each in evidence],
         "not_evaluated": not_evaluated,
         "replications": replications,
     }
 
 
-def _heading(analysis: Analysis) -> dict[str, Any]:
+def _require_every_cell(analysis: Analysis, cells: Sequence[CellRecord]) -> None:
+    """Evaluating what is left would answer another question than the one that was asked."""
+    if failed := [cell["name"] for cell in _cells_of(analysis, cells) if cell["status"] == "failed"]:
+        raise LimenError(f"It needs the failed cell {failed[0]}.")
+
+
+def _heading(analysis: Analysis) -> ComparisonRecord:
     names = ("model", "hypothesis", "variant", "role", "statement", "families", "correction")
     return {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
 
 
-def _cells_of(analysis: Analysis, cells: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+def _cells_of(analysis: Analysis, cells: Sequence[CellRecord]) -> list[CellRecord]:
     return [cell for cell in cells if cell["table"] == analysis.table and cell["family"] in analysis.families]
 
 
@@ -71,7 +71,11 @@ def _adjust(comparisons: dict[int, Comparison], analyses: Sequence[Analysis]) ->
     return adjusted
 
 
-def _replication(group: Sequence[Evidence], tried: int, questions: int) -> dict[str, Any]:
+def _replication(
+    question: tuple[str, str], group: Sequence[Evidence], analyses: Sequence[Analysis]
+) -> Replication:
+    tried = sum(each.question == question for each in analyses)
+    questions = len({each.question for each in analyses})
     p_values: dict[str, list[float]] = {}
     for each in group:
         result = each.result
@@ -81,6 +85,8 @@ def _replication(group: Sequence[Evidence], tried: int, questions: int) -> dict[
     p_values |= {f"not evaluated {index}": [1.0] for index in range(tried - len(group))}
     p_value = replication(p_values) if len(architectures) > 1 else None
     return {
+        "hypothesis": question[0],
+        "variant": question[1],
         "architectures": architectures,
         "models_tried": tried,
         "p_value": p_value,
@@ -97,12 +103,12 @@ def _layer_profiles(rows: pd.DataFrame, outcome: str) -> dict[str, Any]:
         middle = values.median()
         sides = {f"{outcome} ≤ median": values <= middle, f"{outcome} > median": values > middle}
     profiles: dict[str, Any] = {}
-    for kind in ("speed", "angle"):
-        column = rows.get(f"{kind}_by_layer")
+    for metric in ("speed", "angle"):
+        column = rows.get(f"{metric}_by_layer")
         for side, chosen in sides.items():
             if column is not None and len(vectors := column[chosen].dropna()):
                 low, median, high = (
                     pd.DataFrame(np.stack(vectors.to_list())).quantile([0.25, 0.5, 0.75]).to_numpy()
                 )
-                profiles.setdefault(kind, {})[side] = {"low": low, "median": median, "high": high}
+                profiles.setdefault(metric, {})[side] = {"low": low, "median": median, "high": high}
     return profiles

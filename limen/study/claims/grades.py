@@ -1,13 +1,13 @@
 """The claim grader: the eight controls, checked against what a run did, and the wording they earn."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from limen.study.design.analysis import Analysis
+from limen.study.record.types import Claim, ComparisonRecord, CompleteCell
 
 GRADES = (
     "descriptive",
@@ -32,14 +32,14 @@ _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
 
 @dataclass(frozen=True)
 class Evidence:
-    result: dict[str, Any]
+    result: ComparisonRecord
     analysis: Analysis
     rows: pd.DataFrame
-    cells: Sequence[Mapping[str, Any]]
+    cells: Sequence[CompleteCell]
 
     @property
     def architecture(self) -> str:
-        return str(self.cells[0]["model_type"])
+        return self.cells[0]["model_type"]
 
     def uncontrolled(self, columns: Sequence[str]) -> list[str]:
         """Those that vary in the analysed rows, and that the baseline predictor was not given."""
@@ -53,9 +53,10 @@ class Control:
     name: str
     met: bool
     evidence: str
+    for_first_grade: bool = True  # the shuffles and a second architecture matter only to later grades
 
 
-def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[dict[str, Any]]:
+def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[Claim]:
     """Claims for one hypothesis on each of its models."""
     architectures = sorted({each.architecture for each in group})
     checklists = [_controls(each, architectures) for each in group]
@@ -64,7 +65,7 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
         for each, controls in zip(group, checklists, strict=True)
     ]
     specific = {each.architecture for each, own in zip(group, gaps, strict=True) if not any(own)}
-    claims = []
+    claims: list[Claim] = []
     for each, controls, own in zip(group, checklists, gaps, strict=True):
         steps = [*own, _replication_gaps(specific, replication_p, each.result["alpha"]), []]
         level = next((index for index, missing in enumerate(steps) if missing), len(GRADES) - 1)
@@ -76,7 +77,9 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
                 ),
                 "next_grade": GRADES[level + 1] if level + 1 < len(GRADES) else None,
                 "missing": steps[level],
-                "controls": [vars(control) for control in controls],
+                "controls": [
+                    {"name": one.name, "met": one.met, "evidence": one.evidence} for one in controls
+                ],
             }
         )
     return claims
@@ -102,7 +105,7 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
             f"A few answers recur in {', '.join(sorted(recurring))}, and a metric can gain by recognising "
             "them. Control for the answer given, with `closed: true`."
         )
-    needed = [control for number, control in enumerate(controls, 1) if number not in (6, 8)]
+    needed = [control for control in controls if control.for_first_grade]
     return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
 
 
@@ -141,10 +144,14 @@ def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
             "Shuffled layers and token order",
             "not run" not in statuses.values() and statuses["layer"] != "not applicable",
             "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()).capitalize() + ".",
+            for_first_grade=False,
         ),
         _held_out(run),
         Control(
-            "More than one architecture", len(architectures) > 1, f"Evaluated on {', '.join(architectures)}."
+            "More than one architecture",
+            len(architectures) > 1,
+            f"Evaluated on {', '.join(architectures)}.",
+            for_first_grade=False,
         ),
     ]
 
@@ -170,18 +177,16 @@ def _controlled(run: Evidence, name: str, columns: Sequence[str]) -> Control:
     def describe(column: str) -> str:
         if (values := run.rows[column].nunique()) == 1:
             return f"{column} is constant"
-        return f"{column} takes {values} values and is {'not ' * (column in missing)}controlled"
+        state = "not controlled" if column in missing else "controlled"
+        return f"{column} takes {values} values and is {state}"
 
     return Control(name, not missing, "; ".join(map(describe, columns)) + ".")
 
 
 def _seeds(run: Evidence) -> Control:
     seeds = run.rows["seed"].nunique()
-    evidence = (
-        f"Sampled with {seeds} seed{'s' * (seeds > 1)}."
-        if seeds
-        else "Nothing was sampled, so one run is all."
-    )
+    few = {0: "Nothing was sampled, so one run is all.", 1: "Sampled with 1 seed."}
+    evidence = few.get(seeds, f"Sampled with {seeds} seeds.")
     return Control("Repeated seeds when sampling", seeds != 1, evidence)
 
 

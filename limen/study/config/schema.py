@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from limen.errors import ConfigError
 from limen.features.settings import FeatureSettings
 from limen.prompts import FamilySpec
 from limen.spec import Spec
 
-Share = Annotated[float, Field(gt=0, lt=1)]
+# The evaluation's options that a hypothesis can set for itself.
+HYPOTHESIS_OPTIONS = {"alpha", "min_gain", "transform"}
 
 
 class ModelSpec(Spec):
@@ -30,12 +32,14 @@ class DecodingSettings(Spec):
 
 
 class EvaluationSettings(Spec):
-    alpha: Share = 0.05
-    min_gain: Share = 0.01
-    permutations: int = Field(default=9999, ge=1)
-    folds: int = Field(default=5, ge=2)
-    repeats: int = Field(default=3, ge=1)
-    seed: int = Field(default=0, ge=0)
+    """These defaults are part of every lock, so they stay even if those of `compare` change."""
+
+    alpha: float = 0.05
+    min_gain: float = 0.01
+    permutations: int = 9999
+    folds: int = 5
+    repeats: int = 3
+    seed: int = 0
     correction: Literal["holm", "bh"] = "holm"
     misfit_check: bool = True
     learner: dict[str, Any] | None = None
@@ -47,17 +51,17 @@ class Hypothesis(Spec):
     role: Literal["primary", "secondary"] = "primary"
     families: tuple[str, ...] | None = Field(default=None, min_length=1)
     outcome: str | None = None
-    transform: Literal["none", "log", "rank"] = "none"
+    transform: str = "none"
     candidates: tuple[str, ...] = Field(default=("default",), min_length=1)
     baselines: tuple[str, ...] = Field(default=("default",), min_length=1)
     controls: tuple[str, ...] = ("default",)
     split: Literal["folds", "leave_family_out"] = "folds"
-    alpha: Share | None = None
-    min_gain: Share | None = None
+    alpha: float | None = None
+    min_gain: float | None = None
 
 
 class Confirmation(Spec):
-    fraction: Share = 0.5
+    fraction: float = Field(default=0.5, gt=0, lt=1)
 
 
 class ReportSettings(Spec):
@@ -99,6 +103,23 @@ class Study(Spec):
         for key, names in lists.items():
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"{key} lists {repeated[0]!r} twice; remove one, or name them apart")
+        return self
+
+    @model_validator(mode="after")
+    def _evaluation_accepts_the_options(self) -> Self:
+        from limen.evaluation import Options  # late, so that a misspelt key is reported without loading it
+
+        sections = {"evaluation": self.evaluation.model_dump(exclude={"correction", "learner"})}
+        for number, hypothesis in enumerate(self.hypotheses):
+            sections[f"hypotheses.{number}"] = hypothesis.model_dump(
+                include=HYPOTHESIS_OPTIONS, exclude_none=True
+            )
+        for section, options in sections.items():
+            for key, value in options.items():
+                try:
+                    Options(**{key: value})
+                except ConfigError as error:
+                    raise ValueError(f"{section}.{key}: {error}") from error
         return self
 
 

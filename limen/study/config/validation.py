@@ -35,7 +35,8 @@ def _describe(error: Any) -> str:
         return f"{key!r} is missing. Add it."
     prefix = f"{key}: " if key else ""
     if error["type"] == "value_error":
-        return f"{prefix}{str(error['ctx']['error']).rstrip('.')}."
+        message = str(error["ctx"]["error"])
+        return prefix + (message if message.endswith((".", "?")) else f"{message}.")
     if error["type"] == "tuple_type":
         return f"{prefix}needs a list, not {error['input']!r:.80}. Put it in square brackets."
     return f"{prefix}{error['msg']}, not {error['input']!r:.80}."

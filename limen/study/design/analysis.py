@@ -11,6 +11,7 @@ from limen.features.shuffles import shuffled_column
 from limen.signals.probes import PROBE_COLUMN
 from limen.study.design.hypotheses import Design
 from limen.study.design.learner import build_learner
+from limen.study.record.types import AnalysisRecord
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,21 @@ class Analysis:
     correction: str
     options: dict[str, Any]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnalysisRecord:
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Self:
+    def from_dict(cls, saved: AnalysisRecord) -> Self:
         return cls(**{**saved, "design": Design(**saved["design"])})
 
     @property
     def name(self) -> str:
         return " / ".join(filter(None, [self.hypothesis, self.model, self.variant]))
+
+    @property
+    def question(self) -> tuple[str, str]:
+        """What analyses of different models share: the hypothesis, and the swept choices."""
+        return self.hypothesis, self.variant
 
     @property
     def candidates(self) -> list[str]:

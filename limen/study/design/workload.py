@@ -8,7 +8,7 @@ from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import KINDS
 from limen.signals import Signal
 from limen.storage import digest
-from limen.study.config.schema import Hypothesis
+from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, make_cells
 from limen.study.design.materials import Materials, Variant
@@ -64,20 +64,19 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
             by_task: dict[str, list[Cell]] = {}
             for family in families:
                 for cell in make_cells(model, family, variant):
-                    by_task.setdefault(KINDS[family.kind].task, []).append(
-                        cells.setdefault(_work(cell), cell)
-                    )
+                    shared = cells.setdefault(_work(cell), cell)
+                    by_task.setdefault(KINDS[family.kind].task, []).append(shared)
             for hypothesis in variant.hypotheses:
                 pooled = tuple(by_task[KINDS[variant.families[(hypothesis.families or ())[0]].kind].task])
                 key = (pooled, variant.study.features.model_dump_json())
                 tables.setdefault(key, CellGroup(pooled, variant.signals[model.name], variant.study.features))
                 analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
     models = list(dict.fromkeys(cell.model.name for cell in cells.values()))
-    hypotheses = list(dict.fromkeys((each.variant, each.hypothesis) for each in analyses))
+    questions = list(dict.fromkeys(each.question for each in analyses))
     workload = Workload(
         cells=tuple(sorted(cells.values(), key=lambda cell: models.index(cell.model.name))),
         tables=tuple(tables.values()),
-        analyses=tuple(sorted(analyses, key=lambda each: hypotheses.index((each.variant, each.hypothesis)))),
+        analyses=tuple(sorted(analyses, key=lambda each: questions.index(each.question))),
         confirmation=opened,
     )
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
@@ -110,7 +109,7 @@ def _analysis(
         probe=study.features.probe,
         correction=study.evaluation.correction,
         options=study.evaluation.model_dump(exclude={"correction"})
-        | hypothesis.model_dump(include={"alpha", "min_gain", "transform"}),
+        | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS),
     )
 
 

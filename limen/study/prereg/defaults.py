@@ -1,8 +1,7 @@
 """What `default` meant when a study was registered. A later release may have added columns to it."""
 
-from typing import Any
-
 from limen.study.design.materials import ColumnsByRole, Materials
+from limen.study.record.types import Deviation, Lock
 
 _ROLES = ("candidates", "baselines", "controls")
 
@@ -18,7 +17,7 @@ def default_roles(materials: Materials) -> dict[str, dict[str, list[str]]]:
     }
 
 
-def registered_defaults(lock: dict[str, Any]) -> dict[str, dict[str, ColumnsByRole]]:
+def registered_defaults(lock: Lock) -> dict[str, dict[str, ColumnsByRole]]:
     """By variant and hypothesis, the lock's columns for those roles."""
 
     def roles(label: str, hypothesis: str) -> tuple[str, ...] | list[str]:
@@ -34,7 +33,7 @@ def registered_defaults(lock: dict[str, Any]) -> dict[str, dict[str, ColumnsByRo
     }
 
 
-def notes_on_defaults(differences: list[dict[str, Any]]) -> list[str]:
+def notes_on_defaults(differences: list[Deviation]) -> list[str]:
     """From how the plan would differ from its lock under today's `default`."""
     return [
         f"{each['field']} are those of the lock. Today `default` would add "

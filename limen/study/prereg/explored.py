@@ -5,7 +5,7 @@ from pathlib import Path
 from limen.storage import exclusive, read_versioned_json, to_json, write_atomically
 from limen.study.config.compose import Sweep
 from limen.study.config.files import built_in_folder
-from limen.study.prereg.ledger import Fingerprints, ledger_path, shared_clusters
+from limen.study.prereg.looks import Fingerprints, ledger_path, shared_clusters
 
 EXPLORED_VERSION = 1
 

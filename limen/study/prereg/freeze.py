@@ -9,28 +9,25 @@ from limen.storage import digest, jsonable
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.split import cluster_hash
 from limen.study.prereg.settings import stated_settings
+from limen.study.record.types import Plan, Settings
 
-_ABSENT = "(not set)"
 
-
-def freeze(materials: Materials) -> dict[str, Any]:
+def freeze(materials: Materials) -> Plan:
     clusters = {item.cluster for family in materials.families for item in family.items}
     variants = {variant.label: _freeze_variant(variant) for variant in materials.variants}
     folder = materials.sweep.folder
-    return jsonable(
-        {
-            "variants": variants,
-            "split": {
-                "exploration_clusters": len(clusters - materials.reserved),
-                "confirmation_clusters": len(materials.reserved),
-                "digest": digest(sorted(map(cluster_hash, materials.reserved))),
-            },
-            "code": {spec["_target_"]: target_digest(spec, folder) for spec in _own_targets(variants)},
-        }
-    )
+    return {
+        "variants": jsonable(variants),
+        "split": {
+            "exploration_clusters": len(clusters - materials.reserved),
+            "confirmation_clusters": len(materials.reserved),
+            "digest": digest(sorted(map(cluster_hash, materials.reserved))),
+        },
+        "code": {spec["_target_"]: target_digest(spec, folder) for spec in _own_targets(variants)},
+    }
 
 
-def _freeze_variant(variant: Variant) -> dict[str, Any]:
+def _freeze_variant(variant: Variant) -> Settings:
     plan = stated_settings(variant.study.model_copy(update={"hypotheses": variant.hypotheses}))
     # Only a custom metric is given the full states, so only then can keeping them change a result.
     plan["features"]["keep_states"] &= bool(plan["features"]["custom"])
@@ -97,31 +94,11 @@ def _own_targets(value: Any) -> Iterator[dict[str, Any]]:
             yield from _own_targets(item)
 
 
-def locked_models(plan: dict[str, Any]) -> dict[str, Any]:
+def locked_models(plan: Plan) -> dict[str, Any]:
     return {key: model for variant in plan["variants"].values() for key, model in variant["models"].items()}
 
 
-def reserved_fraction(plan: dict[str, Any]) -> float:
+def reserved_fraction(plan: Plan) -> float:
     """The share of clusters that a plan reserves. All its variants have the same."""
     split = next(iter(plan["variants"].values()))["confirmation"]
     return split["fraction"] if split else 0.0
-
-
-def deviations(registered: dict[str, Any], current: dict[str, Any]) -> list[dict[str, Any]]:
-    """Field by field, how two frozen plans differ."""
-    return list(_differences(_readable(registered), _readable(current), ()))
-
-
-def _readable(plan: dict[str, Any]) -> dict[str, Any]:
-    """An unswept study's fields go by the names that they have in its file."""
-    rest = {key: value for key, value in plan.items() if key != "variants"}
-    variants = plan["variants"]
-    return rest | (variants[""] if list(variants) == [""] else {"sweep": variants})
-
-
-def _differences(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in sorted({*old, *new}):
-            yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*path, key))
-    elif old != new:
-        yield {"field": ".".join(path), "registered": old, "now": new}

@@ -2,27 +2,27 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from limen.errors import DeviationError
 from limen.features.outcomes import requests_for
 from limen.storage import digest
+from limen.study.config.command import command
 from limen.study.config.compose import Sweep
 from limen.study.design.workload import Workload, make_workload
 from limen.study.prereg.defaults import default_roles
 from limen.study.prereg.explored import count_explored
-from limen.study.prereg.ledger import (
-    earlier_looks,
-    ledger_path,
-    read_ledger,
-)
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.looks import earlier_looks, ledger_path
+from limen.study.prereg.prepared import Prepared, prepare
 from limen.study.prereg.standing import opened_items, second_looks
-from limen.study.record.lock import describe_deviations, lock_path, new_lock, write_lock
-from limen.study.record.provenance import command
+from limen.study.record.deviations import describe_deviations
+from limen.study.record.ledger import read_ledger
+from limen.study.record.lock import lock_path, seal_lock, write_lock
+from limen.study.record.provenance import now
+from limen.study.record.types import Lock
+from limen.version import __version__
 
 
-def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[str, Any]]:
+def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
     """Write the study's lock. Registering the same plan again keeps the first lock and its date."""
     prepared, path = prepare(sweep), lock_path(sweep.path)
     if prepared.lock and not prepared.deviations:
@@ -32,29 +32,39 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, dict[st
             f"{path.name} already holds another plan:\n{describe_deviations(prepared.deviations)}\n"
             "Add --replace to register this one. The old lock is kept, and the new one names it."
         )
-    workload = make_workload(prepared.materials, open_confirmation=True)
-    tested = opened_items(workload, 0)
-    looks = earlier_looks(read_ledger(ledger_path(sweep)), digest(prepared.frozen), tested)
-    if workload.confirmation:
-        cautions = [*second_looks(looks, count_explored(sweep, tested)), *_already_extracted(workload)]
-    else:
-        cautions = [
-            *second_looks(looks, 0),
-            "No items are reserved, so the lock cannot show that these were unseen.",
-        ]
-    lock = new_lock(
-        sweep.settings.name,
-        prepared.frozen,
-        command=command(sweep),
-        replaces=prepared.lock and prepared.lock["digest"],
-        comparisons=len(workload.analyses),
-        default_roles=default_roles(prepared.materials),
-        notes=[*workload.notes, *cautions],
-    )
+    lock = _new_lock(prepared)
     if prepared.lock:
         write_lock(sweep.path.with_suffix(f".replaced-{prepared.lock['digest'][:8]}.json"), prepared.lock)
     write_lock(path, lock)
     return path, lock
+
+
+def _new_lock(prepared: Prepared) -> Lock:
+    sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
+    plan_digest = digest(prepared.plan)
+    return seal_lock(
+        {
+            "study": sweep.settings.name,
+            "registered_at": now(),
+            "limen_version": __version__,
+            "command": command(sweep),
+            "replaces": prepared.lock["digest"] if prepared.lock else None,
+            "comparisons": len(workload.analyses),
+            "default_roles": default_roles(prepared.materials),
+            "notes": [*workload.notes, *_cautions(sweep, workload, plan_digest)],
+            "plan_digest": plan_digest,
+            "plan": prepared.plan,
+        }
+    )
+
+
+def _cautions(sweep: Sweep, workload: Workload, plan_digest: str) -> list[str]:
+    """Reasons to doubt that the items to be tested are unseen."""
+    tested = opened_items(workload, 0)
+    looks = earlier_looks(read_ledger(ledger_path(sweep)), plan_digest, tested)
+    if workload.confirmation:
+        return [*second_looks(looks, count_explored(sweep, tested)), *_already_extracted(workload)]
+    return [*second_looks(looks, 0), "No items are reserved, so the lock cannot show that these were unseen."]
 
 
 def _already_extracted(workload: Workload) -> list[str]:

@@ -1,60 +1,74 @@
 """Whether a run is confirmatory or exploratory, and why."""
 
-from typing import Any
-
 from limen.errors import StorageError
 from limen.storage import digest
 from limen.study.design.split import reserved_clusters
 from limen.study.design.workload import Workload
 from limen.study.prereg.explored import count_explored, record_exploration
 from limen.study.prereg.freeze import reserved_fraction
-from limen.study.prereg.ledger import (
-    Fingerprints,
-    earlier_looks,
-    fingerprints,
-    ledger_path,
-    record_opening,
-)
+from limen.study.prereg.looks import Fingerprints, earlier_looks, fingerprints, ledger_path
 from limen.study.prereg.prepared import Prepared
-from limen.study.record.provenance import method_of
+from limen.study.record.ledger import record_opening
+from limen.study.record.seals import method_of
+from limen.study.record.types import EarlierLook, Lock, Standing
 from limen.version import METHOD_VERSION, __version__
 
 
-def open_run(prepared: Prepared) -> dict[str, Any]:
+def open_run(prepared: Prepared) -> Standing:
     """The run's standing. The items that it will show go on record first, whatever follows."""
-    sweep, lock = prepared.materials.sweep, prepared.lock
-    plan_digest, reserved = digest(prepared.frozen), prepared.materials.reserved
-    reasons, notes, looks, openings, explored = [], [], [], [], 0
-    if lock is None:
-        reasons.append("The study is not registered.")
-        if reserved:
-            notes.append(f"{len(reserved):,} confirmation clusters stay closed until it is.")
-        try:
-            record_exploration(sweep, opened_items(prepared.workload, 0))
-        except StorageError as error:
-            notes.append(f"Which items it explored is not on record. {error}")
-    else:
-        opened = opened_items(prepared.workload, reserved_fraction(lock["plan"]))
-        explored = count_explored(sweep, opened) if reserved else 0
-        entries = record_opening(ledger_path(sweep), sweep.settings.name, plan_digest, opened, explored)
-        openings = [entry for entry in entries if entry["plan_digest"] == plan_digest]
-        # What is explored after a plan was first tested cannot have shaped that plan.
-        explored = openings[0]["explored_clusters"]
-        looks = earlier_looks(entries, plan_digest, opened)
-        if prepared.deviations:
-            reasons.append(
-                f"The run deviates from the registered plan in {len(prepared.deviations)} field(s)."
-            )
-        reasons += second_looks(looks, explored)
-        notes += _lock_notes(lock)
+    return _open_registered(prepared, prepared.lock) if prepared.lock else _open_unregistered(prepared)
+
+
+def _open_unregistered(prepared: Prepared) -> Standing:
+    reserved = len(prepared.materials.reserved)
+    notes = [f"{reserved:,} confirmation clusters stay closed until it is."] if reserved else []
+    try:
+        record_exploration(prepared.materials.sweep, opened_items(prepared.workload, 0))
+    except StorageError as error:
+        notes.append(f"Which items it explored is not on record. {error}")
+    return {
+        "status": "exploratory",
+        "reasons": ["The study is not registered."],
+        "notes": notes,
+        "registered_at": None,
+        "lock_digest": None,
+        "plan_digest": digest(prepared.plan),
+        "reserved_clusters": reserved,
+        "deviations": [],
+        "second_look": False,
+        "earlier_looks": [],
+        "openings": 0,
+    }
+
+
+def _open_registered(prepared: Prepared, lock: Lock) -> Standing:
+    sweep, reserved = prepared.materials.sweep, len(prepared.materials.reserved)
+    plan_digest = digest(prepared.plan)
+    opened = opened_items(prepared.workload, reserved_fraction(lock["plan"]))
+    entries = record_opening(
+        ledger_path(sweep),
+        sweep.settings.name,
+        plan_digest,
+        items=set().union(*opened.values()),
+        explored=count_explored(sweep, opened) if reserved else 0,
+    )
+    openings = [entry for entry in entries if entry["plan_digest"] == plan_digest]
+    # What is explored after a plan was first tested cannot have shaped that plan.
+    explored = openings[0]["explored_clusters"]
+    looks = earlier_looks(entries, plan_digest, opened)
+    reasons = second_looks(looks, explored)
+    if prepared.deviations:
+        reasons.insert(
+            0, f"The run deviates from the registered plan in {len(prepared.deviations)} field(s)."
+        )
     return {
         "status": "exploratory" if reasons else "confirmatory",
         "reasons": reasons,
-        "notes": [note for note in notes if note not in (*reasons, *prepared.workload.notes)],
-        "registered_at": lock and lock["registered_at"],
-        "lock_digest": lock and lock["digest"],
+        "notes": [note for note in _lock_notes(lock) if note not in (*reasons, *prepared.workload.notes)],
+        "registered_at": lock["registered_at"],
+        "lock_digest": lock["digest"],
         "plan_digest": plan_digest,
-        "reserved_clusters": len(reserved),
+        "reserved_clusters": reserved,
         "deviations": prepared.deviations,
         "second_look": bool(looks or explored),
         "earlier_looks": looks,
@@ -62,7 +76,7 @@ def open_run(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _lock_notes(lock: dict[str, Any]) -> list[str]:
+def _lock_notes(lock: Lock) -> list[str]:
     notes = list(lock["notes"])
     if lock["limen_version"] != __version__:
         notes.append(f"Registered with LIMEN {lock['limen_version']}, and run with {__version__}.")
@@ -83,7 +97,7 @@ def opened_items(workload: Workload, registered_fraction: float) -> Fingerprints
     return fingerprints(families, tested | reserved_clusters(families, registered_fraction))
 
 
-def second_looks(looks: list[dict[str, Any]], explored: int) -> list[str]:
+def second_looks(looks: list[EarlierLook], explored: int) -> list[str]:
     sentences = [
         f"This is a second look: another plan ({look['study']}, {look['plan_digest'][:12]}) opened "
         f"{look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."

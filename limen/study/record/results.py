@@ -1,32 +1,59 @@
 """results.json: one versioned, sealed record of a run."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from limen.errors import StorageError
-from limen.storage import atomic_path, jsonable, read_versioned_json, sealed, to_json, write_atomically
+from limen.storage import atomic_path, read_versioned_json, to_json, write_atomically
+from limen.study.record.provenance import now, software
 from limen.study.record.rundir import FEATURES_FILE, RESULTS_FILE
+from limen.study.record.seals import Record, checked, seal
+from limen.study.record.types import ComparisonRecord, Results, StudyResults, TableResults
 from limen.version import METHOD_VERSION
 
 RESULTS_VERSION = 1
 
 
-def write_results(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
-    results = sealed(
-        jsonable({"format_version": RESULTS_VERSION, "method_version": METHOD_VERSION, **record})
-    )
-    write_atomically(folder / RESULTS_FILE, to_json(results))
-    return results
+def table_results(comparison: ComparisonRecord, name: str) -> TableResults:
+    return {
+        "kind": "table",
+        "status": "complete",
+        "study": name,
+        "question": f"Do the candidates predict {comparison['outcome']} better than baselines and "
+        "controls alone?",
+        "comparisons": [comparison | {"model": name}],
+        "provenance": {"finished_at": now(), **software()},
+    }
 
 
-def read_results(folder: Path) -> dict[str, Any]:
-    if not (folder / RESULTS_FILE).is_file():
+def write_results(folder: Path, results: Record) -> Record:
+    """Returns them as saved."""
+    saved = seal(results, RESULTS_VERSION)
+    write_atomically(folder / RESULTS_FILE, to_json(saved))
+    return saved
+
+
+def read_results(folder: Path) -> Results:
+    path = folder / RESULTS_FILE
+    if not path.is_file():
         raise StorageError(f"{folder} holds no {RESULTS_FILE}. Name the folder that `limen run` printed.")
-    return read_versioned_json(folder / RESULTS_FILE, RESULTS_VERSION)
+    saved = read_versioned_json(path, RESULTS_VERSION)
+    if saved.get("kind") == "table":
+        return checked(saved, TableResults, path)
+    return checked(saved, StudyResults, path)
+
+
+def read_study_results(folder: Path) -> StudyResults:
+    results = read_results(folder)
+    if results["kind"] != "study":
+        raise StorageError(
+            f"{folder} holds a comparison of a table, which saves no {FEATURES_FILE}. "
+            "This needs the whole folder of a `limen run`."
+        )
+    return results
 
 
 def write_features(folder: Path, features: pd.DataFrame) -> None:

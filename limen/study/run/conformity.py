@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -12,12 +11,14 @@ from limen.storage import digest
 from limen.study.config.schema import EvaluationSettings
 from limen.study.design.analysis import Analysis
 from limen.study.design.split import is_reserved
-from limen.study.prereg.freeze import deviations, reserved_fraction
+from limen.study.prereg.freeze import reserved_fraction
+from limen.study.record.deviations import deviations
 from limen.study.record.lock import read_lock
 from limen.study.record.rundir import FEATURES_FILE, LOCK_FILE
+from limen.study.record.types import ComparisonRecord, Plan, Settings, StudyResults
 
 
-def plan_problems(results: dict[str, Any], features: pd.DataFrame, folder: Path) -> Iterator[str]:
+def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -> Iterator[str]:
     """A digest shows only careless edits, so the analyses are also held against plan and lock."""
     plan, standing = results["config"], results["registration"]
     analyses = [Analysis.from_dict(each) for each in results["analyses"]]
@@ -42,7 +43,7 @@ def plan_problems(results: dict[str, Any], features: pd.DataFrame, folder: Path)
             yield "The run is labelled confirmatory, but it is a second look."
 
 
-def _count_problems(plan: dict[str, Any], analyses: Sequence[Analysis]) -> Iterator[str]:
+def _count_problems(plan: Plan, analyses: Sequence[Analysis]) -> Iterator[str]:
     planned = Counter(
         (label, hypothesis)
         for label, variant in plan["variants"].items()
@@ -57,7 +58,7 @@ def _count_problems(plan: dict[str, Any], analyses: Sequence[Analysis]) -> Itera
 
 
 def _unplanned_choices(
-    analysis: Analysis, variant: dict[str, Any], rows: pd.DataFrame, is_opened: bool
+    analysis: Analysis, variant: Settings, rows: pd.DataFrame, is_opened: bool
 ) -> list[str]:
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
     features = FeatureSettings.model_validate(variant["features"])
@@ -91,8 +92,8 @@ def _uses_all_it_can(used: Sequence[str], planned: Sequence[str], rows: pd.DataF
     return available <= set(used) <= set(planned)
 
 
-def _comparison_problems(results: dict[str, Any], analyses: Sequence[Analysis]) -> Iterator[str]:
-    def key(record: dict[str, Any]) -> tuple[str, str, str]:
+def _comparison_problems(results: StudyResults, analyses: Sequence[Analysis]) -> Iterator[str]:
+    def key(record: ComparisonRecord) -> tuple[str, str, str]:
         return record["hypothesis"], record["model"], record["variant"]
 
     by_key = {(each.hypothesis, each.model, each.variant): each for each in analyses}

@@ -1,7 +1,6 @@
 """Pooling cached cells into the run's one feature table."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +8,12 @@ import pandas as pd
 from limen.errors import StorageError
 from limen.features.identity import with_identity_controls, without_answer_text
 from limen.features.table import CellTable, cell_table
-from limen.progress import progress_bar
+from limen.progress import with_progress
 from limen.prompts.kinds import KINDS
+from limen.records import Trajectories
 from limen.study.design.cells import Cell, CellJob
 from limen.study.design.workload import CellGroup, Workload
+from limen.study.record.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
 from limen.study.run.launch import Failure
 
 _LEADING = ["table", "model", "family", "seed", "item", "cluster", "confirmation"]
@@ -22,39 +23,43 @@ _EXAMPLE_CHARACTERS = 400
 @dataclass(frozen=True)
 class Pooled:
     features: pd.DataFrame
-    cells: list[dict[str, Any]]
-    examples: list[dict[str, Any]]
+    cells: list[CellRecord]
+    examples: list[GradedExample]
 
 
 def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int) -> Pooled:
-    frames, records = [], []
-    examples: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    with progress_bar("features", sum(len(table.cells) for table in workload.tables), "cell") as bar:
-        for number, table in enumerate(workload.tables):
-            parts = []
-            for cell in table.cells:
-                built, record = _build(cell, table, failures.get(cell.job))
-                records.append({"table": number, **record})
-                if built is not None:
-                    parts.append(built.rows.assign(model=cell.model.name, seed=cell.seed))
-                    examples.setdefault(
-                        (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
-                    )
-                bar.update()
-            if parts:
-                rows = with_identity_controls(
-                    pd.concat(parts, ignore_index=True), table.settings.identity_levels
-                )
-                rows = rows if examples_per_cell else without_answer_text(rows)
-                frames.append(
-                    rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation))
-                )
+    records = []
+    parts: dict[int, list[pd.DataFrame]] = {}
+    examples: dict[tuple[str, str], list[GradedExample]] = {}
+    cells = [(number, cell) for number, table in enumerate(workload.tables) for cell in table.cells]
+    for number, cell in with_progress(cells, "features", len(cells), "cell"):
+        built, record = _build(cell, number, workload.tables[number], failures.get(cell.job))
+        records.append(record)
+        if built is not None:
+            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=cell.seed))
+            examples.setdefault(
+                (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
+            )
+    frames = []
+    for number, of_cells in parts.items():
+        levels = workload.tables[number].settings.identity_levels
+        rows = with_identity_controls(pd.concat(of_cells, ignore_index=True), levels)
+        rows = rows if examples_per_cell else without_answer_text(rows)
+        frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     return Pooled(_tidy(features), records, [each for chosen in examples.values() for each in chosen])
 
 
-def _build(cell: Cell, table: CellGroup, failure: Failure | None) -> tuple[CellTable | None, dict[str, Any]]:
-    record = {"name": cell.job.name, "model": cell.model.name, "family": cell.family.name, "seed": cell.seed}
+def _build(
+    cell: Cell, number: int, table: CellGroup, failure: Failure | None
+) -> tuple[CellTable | None, CellRecord]:
+    name: CellName = {
+        "table": number,
+        "name": cell.job.name,
+        "model": cell.model.name,
+        "family": cell.family.name,
+        "seed": cell.seed,
+    }
     if failure is None:
         try:
             run, *scrambled = cell.job.read()
@@ -64,23 +69,27 @@ def _build(cell: Cell, table: CellGroup, failure: Failure | None) -> tuple[CellT
         except Exception as error:
             failure = Failure.of(error)
         else:
-            outcome = built.rows[KINDS[cell.family.kind].outcome]
-            return built, record | {
-                "status": "complete",
-                "kind": cell.family.kind,
-                "revision": run.model.revision,
-                "tokenizer_revision": run.model.tokenizer_revision,
-                "model_type": run.model.model_type,
-                "layers": run.model.layers,
-                "location": run.location,
-                "devices": run.devices,
-                "dtype": cell.job.options["dtype"],
-                "outcome_mean": outcome.mean(),
-                **built.counts,
-            }
+            return built, _complete(name, cell, run, built)
     # Results get published, so a local model goes by its name and not by its path.
     message = failure.message.replace(cell.model.source, cell.model.name)
-    return None, record | {"status": "failed", "error": message, "user_can_fix": failure.user_can_fix}
+    return None, FailedCell(**name, status="failed", error=message, user_can_fix=failure.user_can_fix)
+
+
+def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -> CompleteCell:
+    return {
+        **name,
+        "status": "complete",
+        "kind": cell.family.kind,
+        "revision": run.model.revision,
+        "tokenizer_revision": run.model.tokenizer_revision,
+        "model_type": run.model.model_type,
+        "layers": run.model.layers,
+        "location": run.location,
+        "devices": list(run.devices),
+        "dtype": cell.job.options["dtype"],
+        "outcome_mean": built.rows[KINDS[cell.family.kind].outcome].mean(),
+        **built.counts,
+    }
 
 
 def _tidy(features: pd.DataFrame) -> pd.DataFrame:
@@ -92,19 +101,17 @@ def _tidy(features: pd.DataFrame) -> pd.DataFrame:
     return features[[*_LEADING, *rest]].astype({"seed": "Int64"})
 
 
-def _examples(cell: Cell, built: CellTable, count: int) -> list[dict[str, Any]]:
+def _examples(cell: Cell, built: CellTable, count: int) -> list[GradedExample]:
     """Answers graded high and low in equal numbers, so that a reader can audit the grader both ways."""
     if not KINDS[cell.family.kind].has_model_answer or not count:
         return []
     scores = built.rows["correct"].to_numpy()
     order = np.random.default_rng(0).permutation(len(scores))
     ranked = order[np.argsort(-scores[order], kind="stable")]
-    chosen = (
-        ranked
-        if count >= len(ranked)
-        else np.delete(ranked, slice((count + 1) // 2, len(ranked) - count // 2))
-    )
-    examples = []
+    count = min(count, len(ranked))
+    highest, lowest = (count + 1) // 2, count // 2
+    chosen = [*ranked[:highest], *ranked[len(ranked) - lowest :]]
+    examples: list[GradedExample] = []
     for index in chosen:
         item = cell.family.items[index]
         question = item.prompt[item.fixed_prefix :]
@@ -116,7 +123,7 @@ def _examples(cell: Cell, built: CellTable, count: int) -> list[dict[str, Any]]:
                 if len(question) <= _EXAMPLE_CHARACTERS
                 else f"…{question[-_EXAMPLE_CHARACTERS:]}",
                 "response": built.responses[index],
-                "expected": item.answers if item.gold is None else [item.choices[item.gold]],
+                "expected": list(item.answers) if item.gold is None else [item.choices[item.gold]],
                 "score": scores[index],
             }
         )

@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from limen.storage import file_digest, is_unedited, jsonable
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
-from limen.study.record.provenance import method_of
-from limen.study.record.results import method_of_features, read_features, read_results
+from limen.study.record.results import method_of_features, read_features, read_study_results
 from limen.study.record.rundir import FEATURES_FILE, RESULTS_FILE
+from limen.study.record.seals import MalformedRecordError, method_of
+from limen.study.record.types import StudyResults
 from limen.study.run.conformity import plan_problems
 from limen.version import METHOD_VERSION
 
@@ -35,30 +36,30 @@ class Verification:
 
 
 def verify_run(folder: Path) -> Verification:
-    results, features = read_results(folder), read_features(folder)
-    method, problems = method_of(results), []
+    try:
+        results = read_study_results(folder)
+    except MalformedRecordError as error:
+        return Verification([str(error)], METHOD_VERSION, release="")
+    features, method, problems = read_features(folder), method_of(results), []
     if not is_unedited(results):
         problems.append(f"{RESULTS_FILE} was edited after the run: its digest differs.")
     if method != method_of_features(folder):
         problems.append(f"{RESULTS_FILE} and {FEATURES_FILE} state different versions of the method.")
-    release = ""
+    if file_digest(folder / FEATURES_FILE) != results["features_sha256"]:
+        problems.append(f"{FEATURES_FILE} is not the file that the run wrote: its digest differs.")
     try:
-        release = results["provenance"]["limen"]
-        if file_digest(folder / FEATURES_FILE) != results["features_sha256"]:
-            problems.append(f"{FEATURES_FILE} is not the file that the run wrote: its digest differs.")
         problems += plan_problems(results, features, folder)
         if method == METHOD_VERSION:
             problems += _recomputation_problems(results, features)
     except (KeyError, TypeError, IndexError, ValidationError) as error:
         problems.append(f"The run's files lack something that LIMEN writes: {error!r}.")
-    return Verification(problems, method, release)
+    return Verification(problems, method, results["provenance"]["limen"])
 
 
-def _recomputation_problems(results: dict[str, Any], features: pd.DataFrame) -> Iterator[str]:
+def _recomputation_problems(results: StudyResults, features: pd.DataFrame) -> Iterator[str]:
     analyses = [Analysis.from_dict(each) for each in results["analyses"]]
     recomputed = jsonable(conclude(features, analyses, results["cells"]))
-    recomputed["status"] = "incomplete" if recomputed["not_evaluated"] else "complete"
-    return _mismatches({key: results[key] for key in recomputed}, recomputed, ())
+    return _mismatches({key: value for key, value in results.items() if key in recomputed}, recomputed, ())
 
 
 def _mismatches(saved: Any, found: Any, path: tuple[str | int, ...]) -> Iterator[str]:
