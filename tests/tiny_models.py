@@ -15,6 +15,13 @@ _DENSE = {**_SIZES, "intermediate_size": 64, "max_position_embeddings": _CONTEXT
 _GROUPED = {**_DENSE, "num_key_value_heads": 2}
 _GEMMA = {**_GROUPED, "head_dim": 8}
 _GPT2 = {"n_embd": 32, "n_layer": 4, "n_head": 4, "n_positions": _CONTEXT}
+_BART = {
+    "d_model": 32,
+    "max_position_embeddings": _CONTEXT,
+    **{f"{side}_layers": 4 for side in ("encoder", "decoder")},
+    **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
+    **{f"{side}_ffn_dim": 64 for side in ("encoder", "decoder")},
+}
 _WINDOW = 24  # short enough for ordinary test prompts to fall on both sides of it
 
 ARCHITECTURES = {
@@ -60,16 +67,11 @@ ARCHITECTURES = {
     "smollm3": _GROUPED,
     "stablelm": _GROUPED,
     "starcoder2": _GROUPED,
-    "bart": {
-        "d_model": 32,
-        "max_position_embeddings": _CONTEXT,
-        **{f"{side}_layers": 4 for side in ("encoder", "decoder")},
-        **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
-        **{f"{side}_ffn_dim": 64 for side in ("encoder", "decoder")},
-    },
+    "bart": _BART,
     "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_decoder_layers": 4, "num_heads": 4},
 }
 ENCODER_DECODERS = ("bart", "t5")
+_TRANSLATORS = {"marian": _BART, "mbart": _BART}  # these need tokenizers of their own
 
 
 def tiny_tokenizer(template="$A", bos_token=START):
@@ -92,18 +94,34 @@ def tiny_tokenizer(template="$A", bos_token=START):
     )
 
 
+def byte_fallback_tokenizer():
+    """As Llama 2's: it knows a few letters, and spells every other character in bytes."""
+    from tokenizers import Tokenizer, decoders, models, normalizers
+    from transformers import PreTrainedTokenizerFast
+
+    pieces = [END, START, *(f"<0x{byte:02X}>" for byte in range(256)), *"▁thinka<>/"]
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    backend = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True))
+    backend.normalizer = normalizers.Replace(" ", "▁")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    backend.decoder = decoders.Sequence(steps)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=START, eos_token=END)
+
+
 def tiny_model(architecture, seed=0, **settings):
     """A model with 4 blocks and its tokenizer. `settings` replace those of its config."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-    has_encoder = architecture in ENCODER_DECODERS
+    has_encoder = architecture in (*ENCODER_DECODERS, *_TRANSLATORS)
     template = f"$A {END}" if has_encoder else f"{START} $A" if architecture == "llama" else "$A"
     tokenizer = tiny_tokenizer(template)
     tokens = {"vocab_size": len(tokenizer), "eos_token_id": 0, "pad_token_id": 0, "bos_token_id": 1}
     if has_encoder:
         tokens["decoder_start_token_id"] = 1
-    config = AutoConfig.for_model(architecture, **{**ARCHITECTURES[architecture], **tokens, **settings})
+    config = AutoConfig.for_model(
+        architecture, **{**(ARCHITECTURES | _TRANSLATORS)[architecture], **tokens, **settings}
+    )
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(seed)
         model = (AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM).from_config(config)

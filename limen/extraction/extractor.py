@@ -154,7 +154,7 @@ class Extractor:
         for key, entry in self._read(store, waiting, compute):
             yield from ((index, entry) for index in waiting.pop(key))
         # Format 1 did not say how an entry was computed, so it serves only the usual way.
-        if not conditions.keys() & {"arithmetic", "caps_attention"}:
+        if not conditions.keys() & {"arithmetic", "attention"}:
             earlier = EntryStore(cache_dir, self.identity, settings, version=1)
             for key, entry in self._still_valid(self._read(earlier, waiting, compute), group, waiting):
                 yield from ((index, entry) for index in waiting.pop(key))

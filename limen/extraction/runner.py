@@ -61,7 +61,7 @@ class Runner:
         """What decides the results now, and can change while the revisions stay the same."""
         conditions: dict[str, Any] = {"arithmetic": self._shortcuts() or None}
         if self._borrowed:
-            conditions["caps_attention"] = self._borrowed.caps_attention
+            conditions["attention"] = self._borrowed.capping_attention
             conditions["decoder_marks"] = self._borrowed.decoder_marks
         return {name: value for name, value in conditions.items() if value is not None}
 

@@ -11,7 +11,7 @@ from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.inputs.sequences import random_stream
 from limen.records import Decoding
 from tests.extraction import reference
-from tests.tiny_models import tiny_model
+from tests.tiny_models import byte_fallback_tokenizer, tiny_model
 
 PROMPTS = ["Once upon", "A much longer prompt than that", "Once more", "Q:", "1 2 3 4 5", "zz"]
 
@@ -123,3 +123,36 @@ def test_each_response_says_whether_the_token_limit_cut_it_off(gpt2):
     result = limen.extract(model, ["Q:", "1 2 3 4 5"], tokenizer=tokenizer, max_new_tokens=2)
     assert result.hit_token_limit == (False, True)
     assert result.to_frame(flags=True).hit_token_limit.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("prompt", ["日本の首都は", "a😀", "😀é", "a 日\n", "é", "😀日é!"])
+@pytest.mark.parametrize("text", ["東京🗼", " tan 東"])
+def test_characters_spelled_in_bytes_are_decoded_whole(prompt, text, say):
+    tokenizer = byte_fallback_tokenizer()
+    pair = tiny_model("llama", vocab_size=len(tokenizer))[0], tokenizer
+    result = generate(pair, [prompt], stop="。", **say(tokenizer.encode(text + "。次")))
+    assert result.texts == (text,) and result.token_id.tolist() == tokenizer.encode(text + "。")
+
+
+@pytest.mark.parametrize("length", range(1, 30, 4))
+def test_reasoning_spelled_in_bytes_ends_at_its_mark(length, say):
+    tokenizer, reasoning = byte_fallback_tokenizer(), f"<think>{'考' * length}</think>\n"
+    pair = tiny_model("llama", vocab_size=len(tokenizer))[0], tokenizer
+    result = generate(pair, ["a"], **say(tokenizer.encode(reasoning + "東京")))
+    assert tokenizer.decode(result.token_id[result.is_reasoning]) == reasoning
+
+
+@pytest.mark.parametrize("architecture", ["phi3", "llama"])
+def test_longrope_generation_crosses_the_original_context(architecture):
+    short = {"original_max_position_embeddings": 12}
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4, **short}
+    settings = {"rope_parameters": rope, **(short if architecture == "phi3" else {})}
+    model, tokenizer = pair = tiny_model(architecture, max_position_embeddings=64, **settings)
+    prompts = ["x" * length for length in (2, 9, 9, 11, 12, 13)]
+    result = generate(pair, prompts, max_new_tokens=6)
+    for index, response in enumerate(responses(result)):
+        prompt, rows = tokenizer.encode(prompts[index]), reference.rows_of(result, index)
+        assert response == reference.greedy(model, prompt, 6, 0)
+        # Step by step: read whole, the early rows too would get the long frequencies.
+        steps = [reference.score(model, prompt, response[: end + 1])[0][-1] for end in range(len(response))]
+        reference.assert_same_geometry(result.paths[rows], steps)

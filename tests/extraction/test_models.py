@@ -1,6 +1,7 @@
 """Identifying, loading and borrowing models, and saying why one cannot be used."""
 
 import copy
+import errno
 import json
 import shutil
 from unittest.mock import Mock
@@ -9,11 +10,12 @@ import huggingface_hub
 import pytest
 import torch
 from huggingface_hub import constants, errors
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, modeling_utils
 
 import limen
 from limen.errors import ConfigError, ModelError
 from limen.extraction import Extractor, parameter_count, resolve_model
+from limen.extraction.models.loading import release_model
 from limen.extraction.models.precision import choose_device
 from limen.records import Request
 from tests.extraction import reference
@@ -256,3 +258,71 @@ def test_a_gpu_agrees_with_the_cpu(architecture, tmp_path):
     )
     assert gpu.devices != cpu.devices
     reference.assert_equivalent(gpu, cpu, tolerance=1e-3)
+
+
+def wrapped(cause):
+    """As transformers raises it: inside an error that blames the files."""
+    error = OSError("Can't load the model.")
+    error.__cause__ = cause
+    return error
+
+
+def http_error(status):
+    return errors.HfHubHTTPError("refused", response=Mock(headers={}, status_code=status))
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (wrapped(http_error(429)), "rate limit"),
+        (wrapped(http_error(503)), r"server failed \(503\)"),
+        (wrapped(ConnectionResetError()), "could not be downloaded"),
+        (OSError(errno.ENOSPC, "No space left on device"), "the disk is full"),
+        (torch.OutOfMemoryError("CUDA"), "ran out of memory"),
+        (wrapped(MemoryError()), "ran out of memory"),
+        (RuntimeError("unable to mmap 9 bytes: Cannot allocate memory (12)"), "ran out of memory"),
+    ],
+)
+def test_a_failed_load_names_its_real_cause(own, monkeypatch, error, message):
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", Mock(side_effect=error))
+    with pytest.raises(ModelError, match=message):
+        limen.extract(own, PROMPTS)
+
+
+def test_a_rate_limit_on_the_config_is_not_a_missing_model(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=http_error(429)))
+    with pytest.raises(ModelError, match="rate limit"):
+        resolve_model("some/model")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "needs a package.*bitsandbytes"),
+        ({"quant_method": "gptq", "bits": 4}, "needs a package.*(optimum|gptq)"),
+        ({"quant_method": "awq", "bits": 4}, "needs a package.*(awq|gptq)"),
+        ({"quant_method": "compressed-tensors"}, "needs a package.*compressed"),
+        ({"quant_method": "home-made"}, "does not know its quantisation"),
+    ],
+)
+def test_a_quantised_checkpoint_says_what_it_needs(own, settings, message):
+    edit_config(own, quantization_config=settings)
+    with pytest.raises(ModelError, match=message):
+        limen.extract(own, PROMPTS)
+
+
+def test_a_bin_checkpoint_does_not_ask_for_a_conversion(gpt2, folder, offline_hub, tmp_path, monkeypatch):
+    snapshot = tmp_path / "hub" / "models--tiny--gpt2" / "snapshots" / COMMIT
+    (snapshot / "model.safetensors").unlink()
+    torch.save(gpt2[0].state_dict(), snapshot / "pytorch_model.bin")
+    # transformers believes that it is online, and every look-up is still answered from the hub cache.
+    asked = Mock()
+    monkeypatch.setattr(modeling_utils, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(modeling_utils, "has_file", lambda *_, **__: False)
+    monkeypatch.setattr(modeling_utils, "auto_conversion", asked)
+    monkeypatch.setattr(modeling_utils, "Thread", asked)
+    release_model()
+    assert limen.extract("tiny/gpt2", PROMPTS).texts == limen.extract(folder, PROMPTS).texts
+    assert not asked.called
+    AutoModelForCausalLM.from_pretrained("tiny/gpt2")
+    assert asked.called

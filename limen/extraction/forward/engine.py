@@ -47,8 +47,9 @@ def run_sequences(
     # LongRoPE would switch a whole batch for the sake of its longest sequence.
     packable, batchable = longest_packable(network), network.longrope_switch
     if not packable:
-        check_readable(network)
-        network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
+        with network.inference():
+            check_readable(network)
+            network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
     most = min(limits.batch_size or budget, budget)
     groups: list[tuple[type[Batch], int, list[TokenSequence]]] = [
         (PackedBatch, most, [sequence for sequence in sequences if sequence.most_tokens <= packable]),
@@ -65,7 +66,8 @@ def run_sequences(
         while done < len(group):
             batch = group[done : done + most]
             batch = batch[: layout.fitting(batch, budget)]
-            entries = _attempt(network, codec, layout, batch, keep_states)
+            with network.inference():
+                entries = _attempt(network, codec, layout, batch, keep_states)
             if entries is None:
                 most = _halve(network, batch)
             else:
@@ -73,7 +75,6 @@ def run_sequences(
                 yield {each.index: codec.with_reasoning(entries[each.index], each) for each in batch}
 
 
-@torch.no_grad()
 def _attempt(
     network: Network,
     codec: TextCodec,

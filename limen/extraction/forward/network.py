@@ -1,6 +1,7 @@
 """A model split in two: the trunk, whose residual stream is recorded, and the head that gives logits."""
 
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any
@@ -46,6 +47,12 @@ class Network:
         self._trunk, self._blocks = self._find_blocks()
         self._kernels = cpu_kernels(model)
         self._output_class: Any = None
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """No gradients, and no caller's autocast, which would overrule `dtype` in the reductions too."""
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            yield
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)

@@ -1,6 +1,8 @@
 """A few tokens' trial of an architecture that the prefix tree does not cover, before it is trusted."""
 
 import logging
+from contextlib import suppress
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from limen.extraction.forward.network import Network
+from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Decoding, ModelIdentity
@@ -17,11 +20,20 @@ _FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, Valu
 
 
 def check_layout(skeleton: Any, identity: ModelIdentity) -> None:
-    """Refuse, from a copy that has no weights, a model whose blocks cannot be found."""
-    Network(skeleton, identity)
+    """Refuse a model from a copy that has no weights, as far as its shapes tell."""
+    network = Network(skeleton, identity)
+    for name, argument in signature(skeleton.forward).parameters.items():
+        is_required = argument.default is argument.empty and argument.kind is argument.POSITIONAL_OR_KEYWORD
+        if is_required and name != "input_ids":
+            raise network.unsupported(f"it needs {name} as well as text")
+    if longest_packable(network):
+        return
+    network.device = torch.device("meta")
+    # Other failures prove nothing, since many models need their tensors' values.
+    with torch.no_grad(), suppress(*_FAILURES):
+        list(PaddedBatch(network, [_sequence(network, (5, 6))]).read([[1]]))
 
 
-@torch.no_grad()
 def check_readable(network: Network) -> None:
     """Refuse a model that cannot be split into trunk and head, or whose rows would see their answers."""
     try:
@@ -36,7 +48,6 @@ def check_readable(network: Network) -> None:
         raise network.unsupported("it reads in both directions, so it predicts no next token")
 
 
-@torch.no_grad()
 def cache_is_exact(network: Network) -> bool:
     """Whether generating with the model's own cache, while a sequence leaves, equals reading afresh."""
     ((_, _, afresh),) = PaddedBatch(network, [_sequence(network, (8, 9, 10, 11, 12))]).read([[4]])

@@ -33,6 +33,8 @@ class TextCodec:
         self._has_encoder = bool(getattr(config, "is_encoder_decoder", False))
         decoder = config.get_text_config(decoder=True)
         self._vocabulary = getattr(decoder, "vocab_size", None) or _NO_LIMIT
+        # Marian can have one vocabulary for each language.
+        self._prompt_vocabulary = getattr(config, "vocab_size", 0) if self._has_encoder else 0
         sizes = (getattr(decoder, key, None) for key in _CONTEXT_KEYS)
         declared = tokenizer.model_max_length if self._has_encoder else _NO_LIMIT
         self._context = int(next((size for size in sizes if isinstance(size, int) and size > 0), declared))
@@ -58,8 +60,9 @@ class TextCodec:
     def response_text(self, sequence: TokenSequence, tokens: Sequence[int]) -> str:
         if not self._has_encoder:
             return self.continuation(sequence.tokens, tokens)
-        # Where nothing forces it to, BART writes its start token by itself.
-        marks = {*self._target_opening, *sequence.tokens[1:]}
+        # Where nothing forces it to, BART writes its start token by itself, and mBART a language code.
+        languages = getattr(self._tokenizer, "lang_code_to_id", {}).values()
+        marks = {*self._target_opening, *sequence.tokens[1:], *languages}
         return self._decode(list(dropwhile(marks.__contains__, tokens)))
 
     def continuation(self, context: Tokens, tokens: Sequence[int]) -> str:
@@ -98,11 +101,8 @@ class TextCodec:
         request = group.requests[index]
         text = self.chat.prompt_text(request) if group.chat else str(request.prompt)
         prompt, response = self._split(index, text, request.response, group.chat)
-        if max(prompt + response) >= self._vocabulary:
-            raise ModelError(
-                f"Prompt {index} has the token {max(prompt + response)}, and {self._name} knows only "
-                f"{self._vocabulary} tokens. Use the tokenizer that the model was trained with."
-            )
+        self._check_known(index, prompt, self._prompt_vocabulary or self._vocabulary)
+        self._check_known(index, response, self._vocabulary)
         fixed = 0 if group.scramble is None else self._fixed_tokens(request, prompt, group.chat)
         opening: Tokens = ()
         if self._has_encoder:
@@ -140,6 +140,13 @@ class TextCodec:
         if group.scramble is None:
             return sequence
         return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))
+
+    def _check_known(self, index: int, tokens: Tokens, vocabulary: int) -> None:
+        if max(tokens, default=0) >= vocabulary:
+            raise ModelError(
+                f"Prompt {index} has the token {max(tokens)}, and {self._name} knows only "
+                f"{vocabulary} tokens. Use the tokenizer that the model was trained with."
+            )
 
     def _fixed_tokens(self, request: Request, prompt: Tokens, chat: bool) -> int:
         if chat:

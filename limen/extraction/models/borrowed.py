@@ -57,12 +57,12 @@ class BorrowedModel:
         return str(self._model.dtype).removeprefix("torch.") if is_quantised else None
 
     @property
-    def caps_attention(self) -> bool | None:
-        """Whether the soft cap on attention scores is applied, which SDPA skips. None if there is no cap."""
+    def capping_attention(self) -> str | None:
+        """The attention implementation of a model with a soft cap, unless it is eager: others may skip it."""
         decoder = self.config.get_text_config(decoder=True)
-        if not getattr(decoder, "attn_logit_softcapping", None):
-            return None
-        return "sdpa" not in str(decoder._attn_implementation)
+        is_capped = bool(getattr(decoder, "attn_logit_softcapping", None))
+        implementation = decoder._attn_implementation
+        return implementation if is_capped and implementation != "eager" else None
 
     @property
     def decoder_marks(self) -> list[object] | None:

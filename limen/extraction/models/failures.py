@@ -79,6 +79,11 @@ def loading_failure(name: str, part: str, error: BaseException) -> ModelError:
         problem = "could not be downloaded: the disk is full. Free some space, or move HF_HOME"
     elif any(map(_is_lost_connection, causes)):
         problem = f"could not be downloaded ({summary}). Check the connection and HF_HUB_OFFLINE"
+    elif "size mismatch" in str(error) or "ignore_mismatched_sizes" in str(error):
+        problem = (
+            f"has {part} of other sizes than its config gives. If tokens were added in training, save the "
+            "whole model with save_pretrained, after merging any adapter"
+        )
     elif _raised_by_quantiser(error):
         problem = f"cannot run here as it is quantised: {_one_line(error)}. Choose another version of it"
     else:

@@ -4,6 +4,7 @@ import copy
 import gc
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -93,8 +94,11 @@ class StoredModel:
     def _skeleton(self) -> Any:
         """The model's modules, in no memory. None if they cannot be built so: loading will say why."""
         with _quiet(self._checkpoint.weights), suppress(Exception), torch.device("meta"):
-            trusted = self._checkpoint.trust_remote_code
-            return self._auto.from_config(copy.deepcopy(self.config), trust_remote_code=trusted)
+            return self._auto.from_config(
+                copy.deepcopy(self.config),
+                trust_remote_code=self._checkpoint.trust_remote_code,
+                attn_implementation="eager",  # the others read their mask's values
+            )
         return None
 
     def _load(self, dtype: str, device: torch.device, device_map: Any) -> Any:
@@ -133,9 +137,14 @@ def release_model() -> None:
 
 
 def _add_adapter(model: Any, adapter: Snapshot) -> None:
+    """Through PEFT, which changes `model` in place. transformers' own loader drops DoRA's weights."""
+    import peft
+
     arguments = dict(adapter.pretrained_arguments)
-    with _loading(adapter, "adapter weights"):
-        report = model.load_adapter(arguments.pop("pretrained_model_name_or_path"), adapter_kwargs=arguments)
+    source = arguments.pop("pretrained_model_name_or_path")
+    with _loading(adapter, "adapter weights"), warnings.catch_warnings(action="ignore"):
+        wrapper = peft.PeftModel(model, peft.PeftConfig.from_pretrained(source, **arguments))
+        report = wrapper.load_adapter(source, wrapper.active_adapter, torch_device="cpu", **arguments)
     if strays := sorted({*report.missing_keys, *report.unexpected_keys}):
         raise ModelError(
             f"The adapter {adapter.name} does not fit its base model: only one of them has {strays[0]}. "

@@ -1,4 +1,4 @@
-"""The arithmetic that a model really runs in: its device, quantisation, TF32 and autocast."""
+"""The arithmetic that a model really runs in: its device, quantisation and TF32."""
 
 import os
 import sys
@@ -37,8 +37,6 @@ def arithmetic_shortcuts(device: Any, dtype: str) -> list[str]:
         kind = choose_device(device).type
     except ConfigError:
         return []  # only the cache can answer for a device that is not here
-    if torch.is_autocast_enabled(kind):
-        return [f"autocast to {str(torch.get_autocast_dtype(kind)).removeprefix('torch.')}"]
     if dtype != "float32" or kind == "mps":
         return []
     backend = torch.backends.cuda if kind == "cuda" else torch.backends.mkldnn
