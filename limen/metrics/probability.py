@@ -6,6 +6,7 @@ from scipy.special import entr, log_softmax
 
 from limen.errors import DataError
 from limen.metrics.geometry import as_float64
+from limen.metrics.mistakes import check_vocabulary_is_whole
 from limen.records import Array
 
 BASELINE_NAMES = ("entropy", "margin", "top1_probability", "log_probability")
@@ -19,6 +20,7 @@ def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None)
     scores = as_float64(logits, "logits")
     if scores.ndim < 1 or scores.shape[-1] < 2:
         raise DataError(f"logits has shape {scores.shape}. Pass [..., vocabulary], with two tokens or more.")
+    check_vocabulary_is_whole(scores)
     log_probabilities = log_softmax(scores, axis=-1)
     probabilities = np.exp(log_probabilities)
     top_two = np.partition(probabilities, -2, axis=-1)[..., -2:]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from limen.metrics.geometry import as_paths, consecutive_angles, norm, ratio
+from limen.metrics.mistakes import check_layers_are_stacked
 from limen.records import Array
 
 METRIC_NAMES = (
@@ -19,6 +20,7 @@ METRIC_NAMES = (
 
 def trajectory_metrics(states: ArrayLike) -> dict[str, Array]:
     """Metrics of paths shaped [..., layers, width], each shaped [...]. Undefined values are NaN."""
+    check_layers_are_stacked(states)
     paths = as_paths(states)
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.diff(paths, axis=-2)

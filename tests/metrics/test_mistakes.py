@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import log_softmax
+
+from limen.errors import DataError, LimenWarning
+from limen.metrics import probability_baselines, trajectory_metrics
+
+pytestmark = pytest.mark.filterwarnings("error::limen.errors.LimenWarning")
+RANDOM = np.random.default_rng(0)
+HIDDEN = tuple(torch.tensor(RANDOM.normal(size=(5, 1, 7, 8))))  # by layer: [batch, tokens, width]
+LOGITS = 3 * RANDOM.normal(size=(4, 1000))
+SORTED = np.sort(log_softmax(LOGITS, axis=-1))[:, ::-1]
+
+
+@pytest.mark.parametrize("states", [HIDDEN, HIDDEN[1:], (HIDDEN, HIDDEN)], ids=["forward", "cut", "generate"])
+def test_a_hidden_states_tuple_is_refused(states):
+    with pytest.raises(DataError, match=r"torch.stack\(hidden_states, dim=-2\)"):
+        trajectory_metrics(states)
+
+
+@pytest.mark.parametrize(
+    "states", [list(HIDDEN), [each.numpy() for each in HIDDEN], [each[0] for each in HIDDEN]]
+)
+def test_a_list_made_from_it_is_warned_of(states):
+    with pytest.warns(LimenWarning, match="one array per layer"):
+        trajectory_metrics(states)
+
+
+def test_right_ways_to_pass_states_agree_in_silence():
+    stacked = torch.stack(HIDDEN, dim=-2)[0]
+    expected = trajectory_metrics(stacked)["path_length"]
+    for states in (stacked.tolist(), list(stacked.numpy())):
+        np.testing.assert_array_equal(trajectory_metrics(states)["path_length"], expected)
+    assert trajectory_metrics(tuple(each[0, -1] for each in HIDDEN))["path_length"] == expected[-1]
+
+
+@pytest.mark.parametrize(
+    ("scores", "sign"),
+    [
+        (SORTED[:, :5], "sums to as little as"),
+        (SORTED[0, :2], "sums to as little as"),
+        (SORTED[:, [3, 0, 2, 1]], "sums to as little as"),
+        (SORTED[:, :20] + 30, "every row is sorted"),
+        (np.where(LOGITS > 5, LOGITS, -np.inf), "minus infinity"),
+    ],
+)
+def test_top_k_scores_are_warned_of(scores, sign):
+    with pytest.warns(LimenWarning, match=sign):
+        probability_baselines(scores)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [LOGITS, LOGITS - 15, LOGITS[:, :4] - 90, SORTED, np.log([0.5, 0.3, 0.2]), [2, 1, 0], np.zeros((9, 9))],
+)
+def test_whole_distributions_pass_in_silence(scores):
+    assert np.isfinite(probability_baselines(scores)["entropy"]).all()
