@@ -30,6 +30,8 @@ class Item:
     label: float | None = None  # given, pairs: the outcome
     columns: Mapping[str, str | float] = field(default_factory=dict)  # the user's own, for controls
     template: int = 0  # which of the family's templates wrote the prompt
+    messages: tuple[Message, ...] = field(default=(), hash=False)  # if any, `prompt` is their transcript
+    fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Family:
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
     respelt: Mapping[str, Any] = field(default_factory=dict)  # keys that name cells' values, as the cells do
     sees_reasoning: bool = False  # generate: the grader gets whole responses, not only their answers
+    grading: str | None = None  # generate: the built-in grader's method
+    reads_to_end: bool = False  # generate: more text could turn any wrong response right
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What to ask a model for a family's items, and how its answers score."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +19,12 @@ class Graded:
     option_shares: Sequence[Array] = ()  # by item, in multiple choice
 
 
-def requests_for(items: Sequence[Item]) -> list[Request]:
+def requests_for(items: Sequence[Item], template_arguments: Mapping[str, Any] | None = None) -> list[Request]:
+    arguments = dict(template_arguments or {})
     return [
-        Request(item.prompt, response, item.fixed_prefix)
+        Request(item.messages, response, item.fixed_content, arguments)
+        if item.messages
+        else Request(item.prompt, response, item.fixed_prefix, arguments)
         for item in items
         for response in item.choices or (item.response,)
     ]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from limen.prompts.examples import OPTIONS_FIELD, Example
+from limen.prompts.examples import CONVERSATION_FIELD, OPTIONS_FIELD, Example
 from limen.prompts.lists import list_column, written_list
 from limen.prompts.spec import FamilySpec
 from limen.tables import Table
@@ -70,7 +70,8 @@ def _with_two_labels(examples: Sequence[Example]) -> list[Example]:
 
 def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example]) -> Iterator[str]:
     tested = {example.row for example in examples}
-    fields = [name for name in examples[0].values if not (spec.lettered and name == OPTIONS_FIELD)]
+    made = (CONVERSATION_FIELD, OPTIONS_FIELD if spec.lettered else None)
+    fields = [name for name in examples[0].values if name not in made]
     names = (spec.answer, spec.response, spec.good, spec.bad, spec.text, *fields)
     for column in dict.fromkeys(map(table.column, filter(None, names))):
         if rows := [

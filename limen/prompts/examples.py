@@ -10,14 +10,17 @@ from limen.errors import DataError
 from limen.prompts.answers import accepted_answers, labels
 from limen.prompts.cells import extracted, required
 from limen.prompts.choices import choices_and_gold
+from limen.prompts.conversations import read_conversations, transcript
 from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.spec import FamilySpec, PassageSpec
+from limen.records import Message
 from limen.storage import digest
 from limen.tables import Row, Table
 from limen.tables.values import ClassNumber, as_name, as_shown
 
 OPTIONS_FIELD = "options"  # in a lettered family's template, the list of choices
+CONVERSATION_FIELD = "{messages}"  # no template can name it
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Example:
     options: tuple[str, ...] = ()  # the choices in words, where `choices` may be their letters
     gold: int | None = None
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
+    messages: tuple[Message, ...] = ()  # from a column of conversations
 
     @cached_property
     def content(self) -> str:
@@ -52,8 +56,19 @@ def read_examples(
     examples = _common_parts(
         table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]
     )
+    if spec.has_message_column:
+        conversations = zip(examples, read_conversations(table, spec, counts), strict=True)
+        examples = [_with_messages(example, messages, spec) for example, messages in conversations]
     read = {"generate": _generated, "choice": _chosen, "given": _given, "pairs": _paired}[spec.kind]
     return [_clustered(example) for example in read(table, spec, examples)]
+
+
+def _with_messages(example: Example, messages: tuple[Message, ...], spec: FamilySpec) -> Example:
+    if spec.scores_last_message:
+        example, messages = replace(example, shown=messages[-1]["content"]), messages[:-1]
+    return replace(
+        example, values={**example.values, CONVERSATION_FIELD: transcript(messages)}, messages=messages
+    )
 
 
 def content_cluster(*texts: str) -> str:
@@ -73,7 +88,8 @@ def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list
     examples = []
     for index, row in enumerate(table.rows):
         values = {name: as_shown(table.text(row, column)) for name, column in field_columns.items()}
-        if values and not any(values.values()):  # one field of several may be blank, such as a context
+        # One field of several may be blank, such as a context.
+        if values and not any(map(str.strip, values.values())) and not spec.has_message_column:
             required(table, row, field_columns[fields[0]])
         columns = {name: column[index] for name, column in carried.items()}
         examples.append(Example(row.number, _cluster(table, row, cluster_columns, spec), values, columns))
@@ -113,9 +129,10 @@ def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator
 
 
 def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
-    column = table.column(str(spec.response))
+    column = spec.response and table.column(spec.response)
     for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
-        yield replace(example, responses=((as_shown(required(table, row, column)), label),))
+        response = as_shown(required(table, row, column)) if column else example.shown
+        yield replace(example, responses=((response, label),))
 
 
 def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:

@@ -9,14 +9,16 @@ from limen.errors import DataError, LimenWarning
 from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.cautions import cautions
+from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
-from limen.prompts.graders import make_answer_reader, make_grader, sees_reasoning
+from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
 from limen.prompts.spec import FamilySpec
-from limen.prompts.writing import fixed_prefix, pick_templates, read_templates, write_items
+from limen.prompts.verbatim import holds_rendered_prompts, verbatim_columns
+from limen.prompts.writing import ItemWriter, pick_templates, read_templates, turn_fields
 from limen.records import Family
 from limen.tables import Table
 from limen.tables.files import format_suffix
@@ -26,6 +28,7 @@ _LOSSES = {
     "duplicates": "duplicate row(s)",
     "passages_too_short": "passage(s) below `min_characters`",
     "templates_left_out": "template(s) that repeat another or do not end in the answer",
+    "replies_left_out": "last message(s) from the assistant, in whose place the model answers",
 }
 
 
@@ -42,11 +45,14 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     kind = KINDS[spec.kind]
     counts: Counter[str] = Counter()
     templates = read_templates(spec, folder, data_dir, counts)
-    fields = sorted({field for template in templates for field in template.fields})
+    fields = sorted({field for template in templates for field in template.fields}.union(turn_fields(spec)))
     table = _read(spec, folder, data_dir, [*fields, *spec.named_columns])
     counts["rows_read"] = len(table)
+    if isinstance(spec.messages, str):
+        table = with_messages_unpacked(table, spec.messages)
     filtered = filter_rows(table, spec, counts)
-    table = tidy_text(filtered.table, spec, counts)
+    is_rendered = holds_rendered_prompts(filtered.table, spec, templates)
+    table = tidy_text(filtered.table, spec, verbatim_columns(table, spec, fields, is_rendered), counts)
     examples = read_examples(table, spec, fields, counts)
     if not examples:
         raise DataError(f"{table.name} has no passage to keep. Check the settings under `passages`.")
@@ -55,12 +61,14 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     paraphrases = min(spec.paraphrases or len(templates), len(templates))
     kept = sample(clusters, spec, paraphrases * len(kind.sides), counts)
     flaws = [*filtered.notes, *cautions(table, spec, shots, kept, counts)]
-    prefixes = [fixed_prefix(spec, template, shots) for template in templates]
+    writers = [
+        ItemWriter(spec, index, template, shots, is_rendered) for index, template in enumerate(templates)
+    ]
     items = tuple(
         item
         for example in kept
         for index in pick_templates(example, templates, paraphrases)
-        for item in write_items(spec, example, index, templates[index], prefixes[index])
+        for item in writers[index].write(example)
     )
     counts.update(templates=len(templates), items=len(items), clusters=len({item.cluster for item in items}))
     provenance = spec.model_dump(include={"builtin", "url", "sha256", "dataset"}, exclude_none=True)
@@ -77,6 +85,9 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
         length_normalised=spec.length_normalised,
         source=provenance | counts,
         sees_reasoning=sees_reasoning(spec.grader),
+        grading=spec.grading if kind.generates else None,
+        reads_to_end=reads_to_end(spec.grader),
+        chat_template_kwargs=spec.chat_template_kwargs,
         respelt={**filtered.respelt, "label_values": label_words(table, spec)},
         notes=(*_losses(spec.name, counts), *(f"Family {spec.name!r}: {flaw}" for flaw in flaws)),
     )
@@ -93,7 +104,7 @@ def _read(spec: FamilySpec, folder: Path, data_dir: Path | None, used: Sequence[
         and spec.text is None
         and format_suffix(spec.file_name) not in structured
     )
-    return read_file(spec, folder, data_dir, used, "text" if is_prose else None)
+    return read_file(spec, folder, data_dir, used, "text" if is_prose else None, bool(spec.verbatim))
 
 
 def _losses(name: str, counts: Counter[str]) -> tuple[str, ...]:

@@ -34,6 +34,14 @@ def sees_reasoning(spec: GraderSpec | CustomGrader | None) -> bool:
     return bool(spec and spec.pattern and reasoning_spans(spec.pattern.replace("\\", "")))
 
 
+def reads_to_end(spec: GraderSpec | CustomGrader | None) -> bool:
+    """Whether a right answer may come anywhere in a response. Of a user's function, nothing is known."""
+    if not isinstance(spec, GraderSpec):
+        return False
+    reads_opening = spec.method in ("exact", "prefix") or (spec.method, spec.number) == ("numeric", "first")
+    return bool(spec.pattern) or not reads_opening
+
+
 def make_answer_reader(spec: GraderSpec | CustomGrader | None, items: Sequence[Item]) -> Callable[[str], str]:
     """Names which of a family's answers a response gives, whatever else it goes on to say."""
     is_custom = isinstance(spec, CustomGrader)

@@ -9,12 +9,12 @@ from limen.tables.values import to_text
 
 Values = tuple[str, ...]
 
-_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _BARE = (
     r"(?:-?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|True|False|true|false|TRUE|FALSE|None|null|nan|NA)(?![\w.])"
 )
-_ENTRY = re.compile(rf"(?:np\.\w+\()?({_STRING}|{_BARE})", re.DOTALL)
-_ENTRIES = rf"(?:\s*+(?:np\.\w+\((?:{_STRING}|{_BARE})\)|{_STRING}|{_BARE})\s*+,?)*+\s*"
+_ENTRY = re.compile(rf"(?:np\.\w+\()?({QUOTED}|{_BARE})", re.DOTALL)
+_ENTRIES = rf"(?:\s*+(?:np\.\w+\((?:{QUOTED}|{_BARE})\)|{QUOTED}|{_BARE})\s*+,?)*+\s*"
 # NumPy prints no commas, so neither Python's parser nor JSON's can read every form.
 _LIST = re.compile(
     rf"\[({_ENTRIES})\]|c\(({_ENTRIES})\)|\((?=.*,[\s)'\"])({_ENTRIES})\)|array\(\[({_ENTRIES})\](?:,\s*dtype=\S+)?\)",

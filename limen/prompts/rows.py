@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from limen.errors import DataError
@@ -11,7 +12,7 @@ from limen.prompts.lists import list_column
 from limen.prompts.spec import FamilySpec
 from limen.prompts.written import spelling_in
 from limen.tables import Cell, Row, Table
-from limen.tables.values import Displayed, as_shown, with_display
+from limen.tables.values import Displayed, Trimmed, as_shown, with_display
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _rows_by_value(table: Table, column: str) -> dict[str, set[int]]:
     return holders
 
 
-def tidy_text(table: Table, spec: FamilySpec, counts: Counter[str]) -> Table:
+def tidy_text(table: Table, spec: FamilySpec, verbatim: Collection[str], counts: Counter[str]) -> Table:
     # One pass, longest first, so that the order of replacements in a study file does not matter.
     pattern = re.compile("|".join(map(re.escape, sorted(spec.replace, key=len, reverse=True))))
 
@@ -79,10 +80,19 @@ def tidy_text(table: Table, spec: FamilySpec, counts: Counter[str]) -> Table:
             text = changed.strip() if count else text
         return text
 
-    def tidy_cell(cell: Cell) -> Cell:
-        return tidy(cell) if isinstance(cell, str) else tuple(map(tidy, cell))
+    def as_written(text: str) -> str:
+        text = text.written if isinstance(text, Trimmed) and text else text
+        if spec.replace:
+            text, count = pattern.subn(lambda match: spec.replace[match[0]], text)
+            counts["replacements"] += count
+        return text
+
+    def tidy_cell(column: str, cell: Cell) -> Cell:
+        change = as_written if column in verbatim else tidy
+        return change(cell) if isinstance(cell, str) else tuple(map(change, cell))
 
     rows = [
-        Row(row.number, {name: tidy_cell(cell) for name, cell in row.cells.items()}) for row in table.rows
+        Row(row.number, {name: tidy_cell(name, cell) for name, cell in row.cells.items()})
+        for row in table.rows
     ]
     return table.with_rows(rows)

@@ -18,7 +18,12 @@ _TIMEOUT_SECONDS = 60
 
 
 def read_file(
-    spec: FileSpec, folder: Path, data_dir: Path | None, used: Sequence[str], format: str | None = None
+    spec: FileSpec,
+    folder: Path,
+    data_dir: Path | None,
+    used: Sequence[str],
+    format: str | None = None,
+    verbatim: bool = False,
 ) -> Table:
     if spec.url is not None and spec.sha256 is not None:
         path = _pinned(spec.url, spec.sha256, spec.file_name or "data", data_dir)
@@ -27,7 +32,7 @@ def read_file(
         if spec.sha256 is not None and (found := file_digest(path)) != spec.sha256:
             raise DataError(f"{path} has sha256 {found}, not {spec.sha256}. Restore it, or update `sha256`.")
     options = spec.model_dump(include={"encoding", "delimiter", "header", "sheet", "records", "decimal"})
-    table = read_table(path, format=spec.format or format, used=used, **options)
+    table = read_table(path, format=spec.format or format, used=used, verbatim=verbatim, **options)
     for note in table.notes:
         warnings.warn(f"{table.name}: {note}", LimenWarning, stacklevel=2)
     return table

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeInt,
     PositiveInt,
     field_validator,
@@ -49,7 +50,8 @@ Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
 Values = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(to_text(v)) for v in _listed(value)])]
-Prompts = Annotated[tuple[Annotated[str, AfterValidator(_parses)], ...], BeforeValidator(_listed)]
+Prompt = Annotated[str, AfterValidator(_parses)]
+Prompts = Annotated[tuple[Prompt, ...], BeforeValidator(_listed)]
 
 
 class FileSpec(Spec):
@@ -112,6 +114,11 @@ class DatasetSpec(Spec):
     revision: str | None = None
 
 
+class Turn(Spec):
+    role: Text
+    content: Prompt
+
+
 class GraderSpec(Spec):
     method: Literal["exact", "prefix", "contains", "numeric", "math", "regex"] = "exact"
     pattern: Pattern | None = None  # grade only the part of the response that this finds
@@ -140,6 +147,7 @@ class PassageSpec(Spec):
         return self
 
 
+_CHAT_KEYS = ("system", "messages", "shots_as_turns", "chat_template_kwargs")
 _KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
 
 
@@ -158,6 +166,11 @@ class FamilySpec(FileSpec):
     shots: NonNegativeInt = 0
     shot_separator: Text | None = None
     chat: bool = False
+    system: Prompt = ""
+    messages: Text | tuple[Turn, ...] = ()  # a column of conversations, or the turns before `prompt`
+    shots_as_turns: bool = False
+    chat_template_kwargs: dict[Text, JsonValue] = Field(default_factory=dict)
+    verbatim: bool | None = None
     replace: dict[Text, str] = Field(default_factory=dict)
     normalise_text: bool = True
 
@@ -198,9 +211,35 @@ class FamilySpec(FileSpec):
         return None if isinstance(self.grader, CustomGrader) else (self.grader or GraderSpec()).method
 
     @property
+    def has_message_column(self) -> bool:
+        return isinstance(self.messages, str)
+
+    @property
+    def scores_last_message(self) -> bool:
+        return (
+            self.kind == "given"
+            and self.has_message_column
+            and not (self.response or self.prompt or self.templates)
+        )
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The messages that the study file writes, but for `prompt`."""
+        system = [Turn(role="system", content=self.system)] if self.system else []
+        return system if isinstance(self.messages, str) else [*system, *self.messages]
+
+    @property
     def named_columns(self) -> list[str]:
         """The columns that keys name. Templates name more."""
-        single = (self.answer, self.response, self.label, self.good, self.bad, self.text)
+        single: tuple[str | None, ...] = (
+            self.answer,
+            self.response,
+            self.label,
+            self.good,
+            self.bad,
+            self.text,
+        )
+        single += (self.messages,) if isinstance(self.messages, str) else ()
         return [
             *filter(None, single),
             *self.choices,
@@ -231,6 +270,9 @@ class FamilySpec(FileSpec):
             data = RECIPES[data["builtin"]] | data
         if isinstance(data.get("dataset"), str):
             data["dataset"] = {"id": data["dataset"]}
+        chat_keys = [key for key in _CHAT_KEYS if data.get(key)]
+        if chat_keys and data.setdefault("chat", True) is False:
+            raise ValueError(f"`{chat_keys[0]}` needs the chat template. Remove it, or `chat: false`")
         if data.get("name") is None:
             data["name"] = _default_name(data[sources[0]])
         if data.get("kind") is None:
@@ -247,12 +289,34 @@ class FamilySpec(FileSpec):
             return (CustomGrader if "_target_" in value else GraderSpec).model_validate(value)
         return value
 
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _pick_messages(cls, value: Any) -> Any:
+        # As for the grader: one error, about the form that was meant.
+        if isinstance(value, list | tuple):
+            return tuple(map(Turn.model_validate, value))
+        if not isinstance(value, str) or not value:
+            raise ValueError("name a column, or list turns as {role: user, content: …}")
+        return value
+
+    @model_validator(mode="after")
+    def _turns_make_a_conversation(self) -> Self:
+        roles = [turn.role for turn in self.turns]
+        if "system" in roles[1:]:
+            raise ValueError("a conversation has one system message, at its start. Remove or move the others")
+        if roles and "user" not in roles and not (self.prompt or self.templates or self.has_message_column):
+            raise ValueError("the conversation has no message from the user. Add one, or a `prompt`")
+        if self.shots and roles[-1:] == ["assistant"] and not (self.prompt or self.templates):
+            raise ValueError("`shots` cannot follow a last message from the assistant. Remove one of the two")
+        return self
+
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
         kind = KINDS[self.kind]
         has_own_grader = isinstance(self.grader, CustomGrader)
         for key in kind.required_keys:
-            if not getattr(self, key) and not has_own_grader:
+            is_implied = has_own_grader or (key == "response" and self.scores_last_message)
+            if not getattr(self, key) and not is_implied:
                 raise ValueError(f"a family of kind {self.kind} needs `{key}`, the name of a column")
         for key in _KIND_KEYS:
             if getattr(self, key) and key not in kind.required_keys + kind.optional_keys:
@@ -261,7 +325,7 @@ class FamilySpec(FileSpec):
             raise ValueError("give either `prompt` or `templates`, not both")
         if len(set(self.prompt)) < len(self.prompt):
             raise ValueError("`prompt` lists the same template twice. Remove one")
-        if not (self.prompt or self.templates) and (kind.has_model_answer or self.chat):
+        if not (self.prompt or self.templates or self.messages) and (kind.has_model_answer or self.chat):
             raise ValueError('this family needs a `prompt`, such as "Q: {question}\\nA:"')
         if self.shots and kind.generates and not self.answer:
             raise ValueError("`shots` needs `answer`, the column that the examples show")

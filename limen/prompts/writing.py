@@ -13,6 +13,7 @@ from limen.prompts.sampling import rank
 from limen.prompts.sources import read_file
 from limen.prompts.spec import FamilySpec
 from limen.prompts.templates import Template
+from limen.prompts.turns import as_conversation
 from limen.records import Item
 from limen.storage import digest
 from limen.tables.table import column_key
@@ -29,7 +30,9 @@ def read_templates(
         sources = sorted({required(table, row, column) for row in table.rows})
         written = [Template.from_slots(text, slots) if slots else Template.parse(text) for text in sources]
     usable = [prompt for template in written if (prompt := _without_answer(template, spec)) is not None]
-    if not usable or (spec.templates is None and len(usable) < len(written)):
+    in_turns = turn_fields(spec)
+    turns_show_answer = spec.answer and column_key(spec.answer) in map(column_key, in_turns)
+    if not usable or turns_show_answer or (spec.templates is None and len(usable) < len(written)):
         raise ConfigError(
             f"Family {spec.name!r}: a template shows the answer, column {spec.answer!r}, before its end. "
             "End the prompt where the answer should begin."
@@ -37,16 +40,20 @@ def read_templates(
     templates = list(dict.fromkeys(usable))
     counts["templates_left_out"] = len(written) - len(templates)
     for template in templates:
-        if spec.lettered and OPTIONS_FIELD not in template.fields:
+        if spec.lettered and OPTIONS_FIELD not in (*template.fields, *in_turns):
             raise ConfigError(
                 f"Family {spec.name!r} is `lettered`, so put {{{OPTIONS_FIELD}}} in each prompt."
             )
-        if KINDS[spec.kind].generates and not template.fields:
+        if KINDS[spec.kind].generates and not (template.fields or in_turns or spec.has_message_column):
             raise ConfigError(
                 f"Family {spec.name!r}: the template {template.literals[0]!r} names no column, so every "
                 "prompt would be the same. Write a column in braces, as in {question}."
             )
     return templates
+
+
+def turn_fields(spec: FamilySpec) -> list[str]:
+    return [field for turn in spec.turns for field in Template.parse(turn.content).fields]
 
 
 def _without_answer(template: Template, spec: FamilySpec) -> Template | None:
@@ -68,33 +75,48 @@ def _gap(prompt: str) -> str:
     return " " if prompt and not prompt[-1].isspace() else ""
 
 
-def fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]) -> str:
+class ItemWriter:
+    """Writes the items of one template."""
+
+    def __init__(
+        self, spec: FamilySpec, index: int, template: Template, shots: Sequence[Example], is_rendered: bool
+    ) -> None:
+        self._spec, self._index, self._template, self._is_rendered = spec, index, template, is_rendered
+        self._is_conversation = bool(spec.system or spec.messages or spec.shots_as_turns)
+        self._turn_shots = shots if spec.shots_as_turns or spec.messages else ()
+        self._prefix = _fixed_prefix(spec, template, () if self._turn_shots else shots)
+
+    def write(self, example: Example) -> Iterator[Item]:
+        spec, template = self._spec, self._template
+        question = template.render(example.values)
+        # Tokenizers attach a space to the word after it, so a trailing one belongs to the response.
+        prompt = self._prefix + (question if spec.verbatim or self._is_rendered else question.rstrip(" "))
+        gap = "" if spec.chat or (self._is_rendered and prompt.endswith(">")) else _gap(prompt)
+        item = Item(
+            id=digest([example.key, template.literals, template.fields])[:16],
+            cluster=example.cluster,
+            prompt=prompt,
+            fixed_prefix=len(self._prefix),
+            answers=example.answers,
+            choices=tuple(gap + choice for choice in example.choices),
+            gold=example.gold,
+            columns=example.columns,
+            template=self._index,
+        )
+        if self._is_conversation:
+            item = as_conversation(item, spec, example, template, self._turn_shots, self._prefix)
+        if not example.responses:
+            yield item
+            return
+        for side, (response, label) in zip(KINDS[spec.kind].sides, example.responses, strict=True):
+            yield replace(
+                item, id=item.id + side, response=response if spec.verbatim else gap + response, label=label
+            )
+
+
+def _fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]) -> str:
     asked = [template.render(shot.values) for shot in shots]
     solved = [prompt + _gap(prompt) + shot.shown for prompt, shot in zip(asked, shots, strict=True)]
     separator = spec.shot_separator or ("\n\n" if any("\n" in text for text in solved) else "\n")
     instruction = spec.instruction.rstrip("\n") + "\n\n" if spec.instruction else ""
     return instruction + "".join(text + separator for text in solved)
-
-
-def write_items(
-    spec: FamilySpec, example: Example, index: int, template: Template, prefix: str
-) -> Iterator[Item]:
-    # Tokenizers attach a space to the word after it, so a trailing one belongs to the response.
-    prompt = prefix + template.render(example.values).rstrip(" ")
-    gap = "" if spec.chat else _gap(prompt)
-    item = Item(
-        id=digest([example.key, template.literals, template.fields])[:16],
-        cluster=example.cluster,
-        prompt=prompt,
-        fixed_prefix=len(prefix),
-        answers=example.answers,
-        choices=tuple(gap + choice for choice in example.choices),
-        gold=example.gold,
-        columns=example.columns,
-        template=index,
-    )
-    if not example.responses:
-        yield item
-        return
-    for side, (response, label) in zip(KINDS[spec.kind].sides, example.responses, strict=True):
-        yield replace(item, id=item.id + side, response=gap + response, label=label)

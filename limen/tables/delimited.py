@@ -58,9 +58,9 @@ def _ends_evenly(sample: str, delimiter: str) -> bool:
     return len(set(table)) == 1 and table[0] > 1 and len(table) > len(widths) / 2
 
 
-def split_lines(text: str, name: str, delimiter: str) -> list[Line]:
+def split_lines(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
     text = _EXCEL_HINT.sub("", text)
-    lines = _split(text, name, delimiter)
+    lines = _split(text, name, delimiter, verbatim)
     if _PLACEHOLDER.search(text):
         _mark_placeholders(lines, text.split("\n"))
     return lines
@@ -76,14 +76,14 @@ def _mark_placeholders(lines: list[Line], written: list[str]) -> None:
                 cells[index] = Placeholder(cell) if quoted < cells.count(cell) else cell
 
 
-def _split(text: str, name: str, delimiter: str) -> list[Line]:
+def _split(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
     if delimiter != "\t" or '"' not in text:
-        return _split_quoted(text, name, delimiter)
+        return _split_quoted(text, name, delimiter, verbatim)
     # Many TSV writers never quote, and a field of theirs may begin with a quotation mark.
     bare = [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1) if line]
     is_rectangular = len({len(cells) for _, cells in bare}) == 1
     try:
-        quoted = _split_quoted(text, name, delimiter)
+        quoted = _split_quoted(text, name, delimiter, verbatim)
     except DataError:
         if is_rectangular:
             return bare
@@ -91,8 +91,8 @@ def _split(text: str, name: str, delimiter: str) -> list[Line]:
     return bare if is_rectangular and sum(bool(cells) for _, cells in quoted) < len(bare) else quoted
 
 
-def _split_quoted(text: str, name: str, delimiter: str) -> list[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _split_quoted(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=not verbatim, strict=True)
     lines: list[Line] = []
     start = 1
     earlier_limit = csv.field_size_limit(MAX_FIELD_CHARACTERS)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from limen.errors import DataError
 from limen.tables.limits import MAX_FIELD_CHARACTERS, too_long
 from limen.tables.table import Row, Table, column_key
-from limen.tables.values import parse_number
+from limen.tables.values import parse_number, trimmed
 
 Line = tuple[int, list[str]]
 Header = bool | int | Sequence[str] | None
@@ -23,7 +23,7 @@ def table_from_grid(
     row_names: bool = False,
 ) -> Table:
     """`used` names the columns that the caller reads. With `row_names`, R may have written the file."""
-    lines = [(number, [_trim(cell) for cell in cells]) for number, cells in lines]
+    lines = [(number, list(map(trimmed, cells))) for number, cells in lines]
     filled = [line for line in lines if any(line[1])]
     if not filled:
         raise DataError(f"{name} is empty. Check the path, or save the data again.")
@@ -34,7 +34,7 @@ def table_from_grid(
     has_row_names = row_names and header is not False and _begin_with_row_names(body, len(names))
     names = ["", *names] if has_row_names else names
     needed = max(index for index, column in enumerate(names, 1) if column)
-    columns = tuple(column or f"column{index}" for index, column in enumerate(names, 1))
+    columns = tuple(str(column) or f"column{index}" for index, column in enumerate(names, 1))
 
     rows, repeats = [], []
     for number, cells in body:
@@ -66,11 +66,6 @@ def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
     listed = ", ".join(map(str, numbers[:5])) + (", …" if len(numbers) > 5 else "")
     plural = "s" if len(numbers) > 1 else ""
     return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
-
-
-def _trim(cell: str) -> str:
-    trimmed = cell.strip()
-    return cell if trimmed == cell else trimmed  # keeps a StoredNumber one
 
 
 def _count(cells: Sequence[str]) -> int:

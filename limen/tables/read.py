@@ -35,12 +35,14 @@ def read_table(
     records: str | None = None,
     decimal: str | None = None,
     used: Collection[str] = (),
+    verbatim: bool = False,
 ) -> Table:
     """Read a table. Options that are left out are told from the file's content.
 
     `header` is the line number of the column names; or, for a file without them, False or a list of
     names. `sheet` is a name or a number from 1. `records` is the dotted key of a JSON file's records.
     `used` names the columns to be read, which tell a header from a title, and data from a total.
+    With `verbatim`, a space after a delimiter belongs to the cell, whose `written` text then has it.
     """
     if format is not None and format not in get_args(Format):
         raise ConfigError(f"Unknown format {format!r}. {suggest(format, get_args(Format))}")
@@ -68,7 +70,7 @@ def read_table(
             table = _read_lines(text, name)
         else:
             table = _read_delimited(
-                text, name, delimiter or ("\t" if format == "tsv" else None), header, used
+                text, name, delimiter or ("\t" if format == "tsv" else None), header, used, verbatim
             )
         table = replace(table, notes=(*notes, *table.notes))
     if not table.rows:
@@ -89,13 +91,15 @@ def _text_format(text: str, name: str) -> str:
 
 
 def _read_delimited(
-    text: str, name: str, delimiter: str | None, header: Header, used: Collection[str]
+    text: str, name: str, delimiter: str | None, header: Header, used: Collection[str], verbatim: bool
 ) -> Table:
     delimiter = named_delimiter(delimiter) if delimiter else sniff_delimiter(text) or ","
     check_size(name, text.count(delimiter), MAX_CELLS, "cells")
     # Under an unquoted header, one field too many is more likely a comma in the text than a row name.
     row_names = delimiter != "," or text.startswith('"')
-    table = table_from_grid(split_lines(text, name, delimiter), name, header, used, row_names=row_names)
+    table = table_from_grid(
+        split_lines(text, name, delimiter, verbatim), name, header, used, row_names=row_names
+    )
     return settle_total(replace(table, delimiter=delimiter), used)
 
 

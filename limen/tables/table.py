@@ -48,8 +48,9 @@ class Table:
     def where(self, row: Row) -> str:
         return f"{self.name}, {self.unit} {row.number}"
 
-    def with_rows(self, rows: Sequence[Row]) -> "Table":
-        return replace(self, rows=tuple(rows))
+    def with_rows(self, rows: Sequence[Row], more_columns: Sequence[str] = ()) -> "Table":
+        added = (column for column in more_columns if column not in self.columns)
+        return replace(self, rows=tuple(rows), columns=(*self.columns, *added))
 
     def column(self, name: str) -> str:
         """The file's own spelling of a column."""

@@ -33,6 +33,20 @@ class Placeholder(str):
     __slots__ = ()
 
 
+class Trimmed(str):
+    """Text that its file has with white space around it."""
+
+    written: str
+
+
+def trimmed(text: str) -> str:
+    if text == text.strip():
+        return text
+    cell = Trimmed(text.strip())
+    cell.written = text
+    return cell
+
+
 class Displayed(str):
     """A stored value that people see as other text: 0.5 as 50%, or a class's number as its name."""
 
@@ -69,7 +83,7 @@ def to_text(value: object) -> str:
     if isinstance(value, Displayed | Unlabelled):
         return value
     if isinstance(value, str):
-        return value.replace("\r\n", "\n").strip()
+        return trimmed(value.replace("\r\n", "\n"))
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool):

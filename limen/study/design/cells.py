@@ -90,7 +90,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "keep_states": keeps_states(study.features, variant.signals[model.name]),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
-    requests = requests_for(family.items)
+    requests = requests_for(family.items, family.chat_template_kwargs)
     seeds: list[int | None] = [*sorted(study.seeds)] if samples else [None]
     cells = []
     for seed in seeds:
