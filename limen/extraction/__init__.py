@@ -4,12 +4,14 @@ from limen.extraction.api import Extraction, extract
 from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
 from limen.extraction.extractor import Extractor
 from limen.extraction.models.identity import parameter_count, resolve_model
+from limen.extraction.models.lengths import count_tokens
 
 __all__ = [
     "Extraction",
     "Extractor",
     "cache_summary",
     "check_cache",
+    "count_tokens",
     "extract",
     "parameter_count",
     "prune_cache",

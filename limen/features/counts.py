@@ -5,7 +5,16 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 
-class CellCounts(TypedDict):
+class Mishaps(TypedDict, total=False):
+    """The first release counted none of these."""
+
+    empty_responses: int
+    unfinished_reasoning: int
+    cut_off_answers: int
+    huge_states: int
+
+
+class CellCounts(Mishaps):
     responses: int
     tokens: int
     first_tokens_left_out: int

@@ -11,6 +11,7 @@ from limen.features.columns import subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.identity import recurring_share
 from limen.features.layout import Layout
+from limen.features.mishaps import count_mishaps
 from limen.features.outcomes import Graded, grade
 from limen.features.selection import applicable
 from limen.features.settings import FeatureSettings
@@ -60,6 +61,7 @@ def cell_table(
         "first_tokens_left_out": int(run.lengths[graded.responses].sum()) - len(layout.tokens),
         "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
         "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
+        **count_mishaps(family, run, graded, layout.tokens),
         "uncontrolled_answer_share": recurring_share(run.texts) if is_open_ended else 0.0,
         "non_finite": non_finite,
     }

@@ -37,12 +37,13 @@ def with_messages_unpacked(table: Table, name: str) -> Table:
 
 
 def _parsed(table: Table, row: Row, column: str) -> list[Any]:
-    text = row[column]
-    if not text:
+    if not row[column]:
         return []
     for parse in (json.loads, _printed_list):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            if isinstance(found := parse(text), list) and all(isinstance(one, dict) for one in found):
+            if isinstance(found := parse(str(row[column])), list) and all(
+                isinstance(one, dict) for one in found
+            ):
                 return found
     raise DataError(
         f"{table.where(row)}: column {column!r} is no list of messages. Write it as "

@@ -10,6 +10,7 @@ from limen.signals import Signal
 from limen.storage import digest
 from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
 from limen.study.design.analysis import Analysis
+from limen.study.design.answer_lengths import too_long_answers
 from limen.study.design.cells import Cell, make_cells
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.models import Model
@@ -79,6 +80,7 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
         analyses=tuple(sorted(analyses, key=lambda each: questions.index(each.question))),
         confirmation=opened,
     )
+    notes += filter(None, map(too_long_answers, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         notes.append("Nothing here is sampled, so the seeds give one run, not replications.")
     return replace(workload, notes=tuple(dict.fromkeys([*notes, *_reach_notes(workload)])))

@@ -7,6 +7,7 @@ from typing import cast
 
 from limen.errors import LimenWarning
 from limen.features.caveats import caveats_of
+from limen.features.mishaps import mishap_warnings
 from limen.storage import file_digest
 from limen.study.claims.conclusions import conclude
 from limen.study.config.command import command
@@ -30,6 +31,9 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
     pooled = pool(workload, failures, settings.report.examples)
+    mishaps = list(dict.fromkeys(warning for cell in pooled.cells for warning in mishap_warnings(cell)))
+    for warning in mishaps:
+        warnings.warn(warning, LimenWarning, stacklevel=2)
     write_features(folder, pooled.features)
     # Read back from the file, so that `limen verify` starts from exactly the same table.
     conclusions = conclude(read_features(folder), workload.analyses, pooled.cells)
@@ -41,7 +45,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         "question": settings.question,
         "registration": standing,
         **conclusions,
-        "notes": list(workload.notes),
+        "notes": [*workload.notes, *mishaps],
         "cells": pooled.cells,
         "models": _models(workload),
         "sources": {family.name: dict(family.source) for family in prepared.materials.families},

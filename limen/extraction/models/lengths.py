@@ -1,0 +1,38 @@
+"""Count tokens without transformers or torch, which take seconds to import."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from limen.extraction.models.identity import resolve_checkpoint
+
+
+def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:
+    """Each text's length, or None if the tokenizer.json that tells it cannot be had or read."""
+    tokenizer = _tokenizer(model, **options)
+    if tokenizer is None:
+        return None
+    return [len(encoding) for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+
+
+def _tokenizer(model: str, **options: Any) -> Any:
+    from huggingface_hub import hf_hub_download
+
+    snapshot = resolve_checkpoint(model, **options).tokenizer
+    path = snapshot.folder / "tokenizer.json"
+    try:
+        if not snapshot.is_local and not path.is_file():
+            hf_hub_download(snapshot.name, path.name, revision=snapshot.revision)
+        return _loaded(str(path), snapshot.revision)
+    except Exception:  # the tokenizers library raises nothing narrower
+        return None
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: str, _revision: str) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer

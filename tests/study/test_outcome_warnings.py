@@ -1,0 +1,83 @@
+"""Outcomes that measure the settings are warned of, and conversations reach the model."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from transformers import AutoTokenizer
+
+import limen
+from limen.features.mishaps import count_mishaps
+from limen.features.outcomes import grade
+from limen.prompts import FamilySpec, load_family
+from tests.helpers import QUESTIONS, STATEMENTS, read_results, statements, write_study
+
+
+@pytest.mark.parametrize(("grader", "cut_off"), [("prefix", 1), ("contains", 2)])
+def test_mishaps_are_told_from_wrong_answers(tmp_path, grader, cut_off):
+    responses = [  # the text, its answer, and whether it hit the limit
+        (" ", " ", False),
+        ("It is Cape Town", "", True),  # the prompt opened the reasoning
+        (" Cape To", " Cape To", True),
+        (" Cape", " Cape", False),
+        (" Durban, or", " Durban, or", True),
+        (" Cape Town, and", " Cape Town, and", True),
+    ]
+    (tmp_path / "t.csv").write_text("q,a\n" + "".join(f"q{n},Cape Town\n" for n in range(6)))
+    family = load_family(FamilySpec(path="t.csv", prompt="{q}", answer="a", grader=grader), folder=tmp_path)
+    texts, answers, hit = zip(*responses, strict=True)
+    run = SimpleNamespace(texts=texts, answers=answers, hit_token_limit=hit, is_huge=np.array([1, 0, 1]))
+    graded = grade(family, run)
+    assert list(graded.columns["correct"]) == [0, 0, 0, 0, 0, 1]
+    assert count_mishaps(family, run, graded, np.array([1, 2])) == {
+        "empty_responses": 1,
+        "unfinished_reasoning": 1,
+        "cut_off_answers": cut_off,
+        "huge_states": 1,
+    }
+
+
+def test_either_copy_of_the_right_choice_is_right(tmp_path):
+    (tmp_path / "t.csv").write_text("q,c,a\nx,hat|cap|hat,C\n")
+    spec = FamilySpec(path="t.csv", prompt="{q}", choices="c", list_separator="|", answer="a")
+    with pytest.warns(limen.LimenWarning, match="repeated choice"):
+        family = load_family(spec, folder=tmp_path)
+    run = SimpleNamespace(baselines={"log_probability": np.array([-1.0, -2, -1])}, offsets=np.arange(4))
+    assert list(grade(family, run).columns["correct"]) == [1]
+
+
+def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_cli):
+    family = {"path": "statements.csv", "prompt": "{score}", "answer": "text", "max_new_tokens": 15}
+    study = write_study(tmp_path, model_folders["gpt2"], families=[family], count=30)
+    tokenizer = AutoTokenizer.from_pretrained(model_folders["gpt2"])
+    lengths = [min(len(tokenizer.tokenize(gap + text)) for gap in ("", " ")) for text in statements(30).text]
+    count, shown = sum(length > 15 for length in lengths), limen_cli("plan", study).out
+    assert 0 < count < 30 and f"for {count} of 30 items" in shown and f"to {max(lengths)} or more" in shown
+    assert "longer than" not in limen_cli("plan", study, f"decoding.max_new_tokens={max(lengths)}").out
+
+
+@pytest.mark.slow
+def test_empty_responses_reach_the_terminal_and_the_report(tmp_path, model_folders, limen_cli):
+    prompts = [f"Q: {text}\nA:" for text in statements(30).text]
+    texts = limen.extract(model_folders["gpt2"], prompts, max_new_tokens=3).texts
+    stop = next(text for text in texts if text.strip() and text[0] != "\ufffd")[0]
+    count = sum(not text.partition(stop)[0].strip() for text in texts)
+    study = write_study(tmp_path, model_folders["gpt2"], families=[QUESTIONS | {"stop": stop}], count=30)
+    warning = f"{count} of 30 responses are empty"
+    assert warning in limen_cli("run", study).err
+    assert warning in (tmp_path / "out/report.html").read_text()
+    assert read_results(tmp_path / "out")["cells"][0]["empty_responses"] == count
+
+
+@pytest.mark.slow
+def test_a_conversation_is_scored_as_its_rendering(tmp_path, model_folders):
+    template = "{{ tone }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
+    keys = {"system": "Be.", "messages": [{"role": "user", "content": "Hi"}], "prompt": "Go"}
+    family = STATEMENTS | keys | {"chat_template_kwargs": {"chat_template": template, "tone": "!"}}
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family], count=30))
+    rendered = ["![system]Be.\n[user]Hi\n[user]Go\n[assistant]"] * 30
+    direct = limen.extract(model_folders["gpt2"], rendered, responses=statements(30).text).trajectories
+    means = np.add.reduceat(direct.baselines["log_probability"], direct.offsets[:-1]) / direct.lengths
+    features = pd.read_parquet(run.directory / "features.parquet")
+    assert sorted(features["log_probability_mean"]) == pytest.approx(sorted(means), abs=1e-4)
