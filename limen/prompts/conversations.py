@@ -41,7 +41,8 @@ def _parsed(table: Table, row: Row, column: str) -> list[Any]:
         return []
     for parse in (json.loads, _printed_list):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            if isinstance(found := parse(str(row[column])), list) and all(
+            found = parse(str(row[column]))
+            if isinstance(found, list) and all(
                 isinstance(one, dict) for one in found
             ):
                 return found

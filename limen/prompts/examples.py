@@ -13,7 +13,8 @@ from limen.prompts.choices import choices_and_gold
 from limen.prompts.conversations import read_conversations, transcript
 from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
-from limen.prompts.spec import FamilySpec, PassageSpec
+from limen.prompts.sections import PassageSpec
+from limen.prompts.spec import FamilySpec
 from limen.records import Message
 from limen.storage import digest
 from limen.tables import Row, Table

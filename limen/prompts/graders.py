@@ -12,7 +12,7 @@ from limen.prompts.grading.formulas import is_equivalent, require_library
 from limen.prompts.grading.numbers import numbers_in
 from limen.prompts.grading.words import normalise, says
 from limen.prompts.patterns import find, search
-from limen.prompts.spec import CustomGrader, GraderSpec
+from limen.prompts.sections import CustomGrader, GraderSpec
 from limen.reasoning import answer_of, reasoning_spans
 from limen.records import Item
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from limen.prompts.patterns import find, search
-from limen.prompts.spec import PassageSpec
+from limen.prompts.sections import PassageSpec
 from limen.tables import Row, Table
 from limen.tables.values import as_shown
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError, DataError, LimenWarning, suggest
-from limen.prompts.spec import DatasetSpec, FileSpec
+from limen.prompts.sections import DatasetSpec, FileSpec
 from limen.storage import atomic_path, default_cache_dir, file_digest
 from limen.tables import Table, read_table
 from limen.tables.limits import MAX_CELLS, MAX_FILE_BYTES, MAX_UNPACKED_BYTES, check_size
