@@ -46,7 +46,7 @@ class Family:
     stop: tuple[str, ...] = ()
     max_new_tokens: int = 16
     chat: bool = False
-    closed: bool = False  # few possible answers, so the emitted one is a control
+    closed: bool = False  # few answers are possible, so `read_answer` tries each
     length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report

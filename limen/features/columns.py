@@ -123,6 +123,6 @@ def _default_controls(families: Sequence[Family]) -> list[str]:
         controls.append("subtask")
     if kind.level == "token":
         controls += ["position", "input_token_frequency"]
-    if kind.chooses or (kind.generates and any(family.closed for family in families)):
+    else:
         controls.append("emitted_answer")
     return controls

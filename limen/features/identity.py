@@ -1,11 +1,11 @@
 """Controls for which token, or which answer, a row is about."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
+from limen.storage import digest
+
+_LONGEST_NAME = 40
 _OTHER = "(other)"
 # A rarer level cannot be learned in training folds; it would only cost power.
 _FEWEST_ROWS = 10
@@ -23,10 +23,10 @@ def with_identity_controls(table: pd.DataFrame, levels: int) -> pd.DataFrame:
     return table.assign(**columns)
 
 
-def recurring_share(responses: Sequence[str]) -> float:
-    """The share of responses that are common enough for a metric to gain by recognising them."""
-    counts = Counter(response.strip().casefold() for response in responses)
-    return sum(count for count in counts.values() if count >= _FEWEST_ROWS) / len(responses)
+def answer_name(text: str) -> str:
+    """The same for texts that differ only in case and spacing. A long one is cut, and ends in its hash."""
+    name = " ".join(text.casefold().split()) or "(none)"
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}… {digest(name)[:12]}"
 
 
 def without_answer_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from limen.errors import DataError
+from limen.features.identity import answer_name
 from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Item, Request, Trajectories
 
@@ -38,12 +39,13 @@ def grade(family: Family, run: Trajectories) -> Graded:
     if kind.level == "token":
         return Graded(every)
     if family.grade is None:
-        return Graded(every, {"label": np.array([item.label for item in family.items], dtype=float)})
+        labels = np.array([item.label for item in family.items], dtype=float)
+        return Graded(every, {"label": labels, "emitted_answer": list(map(answer_name, run.answers))})
     texts = run.texts if family.sees_reasoning else run.answers
     scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
-    if family.closed and family.read_answer:
-        columns["emitted_answer"] = [family.read_answer(text) for text in texts]
+    answers = map(family.read_answer, texts) if family.read_answer else texts
+    columns["emitted_answer"] = list(map(answer_name, answers))
     return Graded(every, columns)
 
 
@@ -65,6 +67,6 @@ def _grade_choices(family: Family, run: Trajectories) -> Graded:
     picked = list(zip(picks, family.items, strict=True))
     columns = {
         "correct": np.array([_is_gold(item, pick) for pick, item in picked], dtype=float),
-        "emitted_answer": [item.choices[pick].strip().casefold() for pick, item in picked],
+        "emitted_answer": [answer_name(item.choices[pick]) for pick, item in picked],
     }
     return Graded(starts[:-1] + picks, columns, shares)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from limen.features.columns import subtask_columns, summaries_of
 from limen.features.counts import CellCounts
-from limen.features.identity import recurring_share
 from limen.features.layout import Layout
 from limen.features.mishaps import count_mishaps
 from limen.features.outcomes import Graded, grade
@@ -54,7 +53,6 @@ def cell_table(
             if count := int((~np.isfinite(layout.analysed(signal, column))).sum()):
                 non_finite[name] = count
     columns |= _layer_profiles(trace, layout)
-    is_open_ended = kind.generates and not family.closed
     counts: CellCounts = {
         "responses": len(graded.responses),
         "tokens": len(layout.tokens),
@@ -62,7 +60,6 @@ def cell_table(
         "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
         "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
         **count_mishaps(family, run, graded, layout.tokens),
-        "uncontrolled_answer_share": recurring_share(run.texts) if is_open_ended else 0.0,
         "non_finite": non_finite,
     }
     return CellTable(pd.DataFrame(columns), counts, tuple(run.texts[index] for index in graded.responses))

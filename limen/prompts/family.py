@@ -13,6 +13,7 @@ from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
 from limen.prompts.kinds import KINDS
+from limen.prompts.open_answers import make_open_answer_reader
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
@@ -72,16 +73,18 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     )
     counts.update(templates=len(templates), items=len(items), clusters=len({item.cluster for item in items}))
     provenance = spec.model_dump(include={"builtin", "url", "sha256", "dataset"}, exclude_none=True)
+    closed = _has_few_answers(examples) if spec.closed is None else spec.closed
+    make_reader = make_answer_reader if closed else make_open_answer_reader
     return Family(
         name=spec.name,
         kind=spec.kind,
         items=items,
         grade=make_grader(spec.grader, folder) if kind.generates else None,
-        read_answer=make_answer_reader(spec.grader, items) if kind.generates else None,
+        read_answer=make_reader(spec.grader, items) if kind.generates else None,
         stop=_default_stop(spec, examples) if spec.stop is None else spec.stop,
         max_new_tokens=spec.max_new_tokens or Family.max_new_tokens,
         chat=spec.chat,
-        closed=_has_few_answers(examples) if spec.closed is None else spec.closed,
+        closed=closed,
         length_normalised=spec.length_normalised,
         source=provenance | counts,
         sees_reasoning=sees_reasoning(spec.grader),

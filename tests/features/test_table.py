@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from limen import LimenError, trajectory_metrics
-from limen.features.identity import recurring_share, with_identity_controls, without_answer_text
+from limen.features.identity import answer_name, with_identity_controls, without_answer_text
 from limen.features.selection import select_signals
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order
@@ -39,6 +39,7 @@ def trajectories(lengths, log_probability=None, sinks=()):
         is_sink=np.isin(np.arange(rows), sinks),
         baselines=baselines,
         paths=generator.normal(size=(rows, 6, 6)),
+        answers=("x",) * count,
     )
 
 
@@ -162,7 +163,12 @@ def test_faulty_custom_metrics_are_found_without_a_model(function, message, monk
         select_signals(FeatureSettings(custom=[{"_target_": "mine.metric"}]), MODEL, Path())
 
 
-def test_recurring_answers_are_measured_and_can_be_numbered():
-    assert recurring_share([" Oslo"] * 6 + ["oslo"] * 6 + [str(n) for n in range(8)]) == 0.6
+def test_answers_are_named_alike_whatever_their_case_and_spacing_and_long_ones_by_a_hash():
+    assert answer_name(" New\n York ") == answer_name("new york") == "new york"
+    one, same, other = (answer_name("word " * 500 + end) for end in ("a", "A ", "b"))
+    assert one == same != other and len(one) < 60
+
+
+def test_answers_can_be_numbered():
     numbered = without_answer_text(pd.DataFrame({"emitted_answer": ["b", "a", "b"]}))
     assert numbered.emitted_answer.tolist() == ["answer 002", "answer 001", "answer 002"]

@@ -88,7 +88,7 @@ def _readings(text: str) -> set[str]:
 
 
 def _says(response: str, answer: str, method: str) -> bool:
-    wanted = normalise(answer)[_article_length(answer) :]
+    wanted = without_article(answer)
     if wanted == ("a",) and not ("a" in answer and response.lstrip().startswith("a ")):
         response = _ARTICLE_A.sub("an", response)
     said, skipped = normalise(response), _article_length(response)
@@ -96,6 +96,10 @@ def _says(response: str, answer: str, method: str) -> bool:
         return wanted in (said, said[skipped:])
     starts = {0, skipped} if method == "prefix" else range(len(said))
     return any(said[start : start + len(wanted)] == wanted for start in starts)
+
+
+def without_article(text: str) -> Words:
+    return normalise(text)[_article_length(text) :]
 
 
 def _article_length(text: str) -> int:

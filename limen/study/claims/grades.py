@@ -26,7 +26,6 @@ _WORDINGS = (
     "they do with layers or tokens shuffled, in {model} and in at least one other architecture.",
 )
 _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input"}
-_RECURRING = 0.25  # of a family's responses
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
 
 
@@ -97,14 +96,6 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
         gaps.append(f"The baselines must include {', '.join(missing)}.")
     if missing := run.uncontrolled(design.expected_identity):
         gaps.append(f"The identity of tokens, answers and wordings must be controlled: {', '.join(missing)}.")
-    recurring = {
-        cell["family"] for cell in run.cells if cell.get("uncontrolled_answer_share", 0) > _RECURRING
-    }
-    if recurring:
-        gaps.append(
-            f"A few answers recur in {', '.join(sorted(recurring))}, and a metric can gain by recognising "
-            "them. Control for the answer given, with `closed: true`."
-        )
     needed = [control for control in controls if control.for_first_grade]
     return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
 
