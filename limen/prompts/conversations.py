@@ -42,9 +42,7 @@ def _parsed(table: Table, row: Row, column: str) -> list[Any]:
     for parse in (json.loads, _printed_list):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             found = parse(str(row[column]))
-            if isinstance(found, list) and all(
-                isinstance(one, dict) for one in found
-            ):
+            if isinstance(found, list) and all(isinstance(one, dict) for one in found):
                 return found
     raise DataError(
         f"{table.where(row)}: column {column!r} is no list of messages. Write it as "

@@ -1,6 +1,7 @@
 """Compare a response with an answer word by word, whatever their case, accents and punctuation."""
 
 import unicodedata
+from decimal import Decimal
 from functools import lru_cache
 
 import regex
@@ -26,6 +27,7 @@ _REWRITES = [
     (r"(?<=\w)\+(?=[(\\√]| \d)", " + "),  # an operator, and no charge or part of C++
     (rf"(?<!{_C}|\.)\.(?=\d)", "0."),
     (r"(?<![\d.])(\d+)\.00?(?!\.?\d)", r"\1"),  # pandas writes 1969 as 1969.0
+    (r"(?<![\w.])\d(?:\.\d+)?e[+-]\d\d?\b", lambda match: f"{Decimal(match[0]):f}"),  # R writes 1e+05
     (rf"(?<!{_C}|[)}}-])-\p{{Sc}}?(?={_OPERAND_START})", "−"),
     (rf"(?<=\b(?!no|is|ok)\p{{L}}{{1,2}}|\p{{L}}\d+|\^\d?)-(?!{_C}|[-(\\])", "−"),  # AB-, NO3-
 ]
