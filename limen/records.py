@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["generate", "choice", "given", "pairs", "text"]
 Location = Literal["residual", "normed"]
+Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 HUGE_STATE_RATIO = 10
 
@@ -135,6 +136,12 @@ class Trajectories:
     @property
     def position(self) -> Array:
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def is_within(self, span: Span) -> Array:
+        """[rows]"""
+        if span == "response" or self.is_reasoning is None:
+            return np.full(len(self.token_id), span != "reasoning")
+        return self.is_reasoning if span == "reasoning" else ~self.is_reasoning
 
     @cached_property
     def is_huge(self) -> Array:

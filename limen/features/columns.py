@@ -12,6 +12,7 @@ from limen.signals import Metric, Signal
 from limen.signals.probes import PROBE_COLUMN
 
 Level = Literal["token", "response"]
+SPAN_LENGTH = "span_length"
 IDENTITY_CONTROLS = ("input_token", "input_token_frequency", "emitted_answer")
 _RESERVED = {
     *("model", "table", "seed", "item", "cluster", "confirmation", "correct", "label", "default"),
@@ -39,6 +40,8 @@ class Catalogue:
         kind = KINDS[families[0].kind]
         self.level, self.outcome = kind.level, kind.outcome
         self.controls = _default_controls(families)
+        if settings.span != "response":
+            self.controls.append(SPAN_LENGTH)
         # A response's value repeated on each of its tokens would count as many observations.
         self._signals = [
             signal
@@ -60,7 +63,12 @@ class Catalogue:
         self._columns |= {name: [name] for name in self.controls}
 
     def _define(self, name: str, columns: list[str], what: str) -> None:
-        taken = {*_RESERVED, *self._columns, *(column for each in self._columns.values() for column in each)}
+        taken = {
+            *_RESERVED,
+            *self.controls,
+            *self._columns,
+            *(column for each in self._columns.values() for column in each),
+        }
         if taken & {name, *columns} or "@" in name:
             raise ConfigError(f"{what} is named {name!r}, which LIMEN uses for something else. Rename it.")
         self._columns[name] = columns

@@ -4,12 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from limen.errors import DataError
 from limen.features.columns import Level, summaries_of
 from limen.features.settings import FeatureSettings
 from limen.features.summaries import summarise
 from limen.records import Array, Trajectories
 from limen.signals import Signal
 from limen.signals.trace import response_means
+
+_ADVICE = {
+    "reasoning": "Choose a model that reasons, turn its reasoning on, or leave span out.",
+    "answer": "Raise max_new_tokens, so that the reasoning can end.",
+}
 
 
 class Layout:
@@ -21,6 +27,14 @@ class Layout:
         self.responses = responses  # by item, the one that stands for it
         self._offsets = run.offsets
         self._is_kept = np.isin(run.prompt_index, responses) & (~run.is_sink | settings.include_first_token)
+        is_within = run.is_within(settings.span)
+        self._is_kept &= is_within
+        self.span_lengths = np.add.reduceat(is_within, run.offsets[:-1])[responses]  # by item
+        if not self.span_lengths.any():
+            raise DataError(
+                f"features.span is {settings.span!r}, and no response of {run.model.name} has any. "
+                + _ADVICE[settings.span]
+            )
         self.tokens = np.flatnonzero(self._is_kept)
         self.token_item = np.searchsorted(responses, run.prompt_index[self.tokens])
         self.row_item = self.token_item if self.by_token else np.arange(len(responses))

@@ -9,6 +9,7 @@ from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import FamilyKind
 from limen.records import ModelIdentity
 from limen.signals import BUILT_IN, Signal, built_in
+from limen.signals.confidence import ANSWER_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import probe
@@ -19,6 +20,8 @@ def select_signals(settings: FeatureSettings, model: ModelIdentity, folder: Path
     always = [name for name in BUILT_IN if built_in(name).role == "confidence" and name not in settings.sets]
     signals = [built_in(name) for name in (*always, *settings.sets)]
     signals += [window(start, end, model.layers) for start, end in settings.windows]
+    if settings.span == "reasoning":
+        signals.append(ANSWER_PROBABILITIES)
     if settings.endpoint_norms:
         signals.append(ENDPOINT_NORMS)
     if settings.probe:
@@ -38,7 +41,16 @@ def _names(signal: Signal) -> set[str]:
 
 
 def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
-    return settings.keep_states or any("states" in signal.needs for signal in signals)
+    signals = list(signals)
+    # The cache has the mean path of a whole response only.
+    averages_paths = any(each.path == "response_mean" for each in settings.custom) or any(
+        signal.level == "response" and signal.reads_internals for signal in signals
+    )
+    return (
+        settings.keep_states
+        or any("states" in signal.needs for signal in signals)
+        or (averages_paths and settings.span != "response")
+    )
 
 
 def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:

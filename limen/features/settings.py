@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from limen.errors import suggest
-from limen.records import Location
+from limen.records import Location, Span
 from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric
 from limen.spec import Spec
@@ -19,6 +19,7 @@ class FeatureSettings(Spec):
     windows: tuple[tuple[Depth, Depth], ...] = ()
     custom: tuple[CustomMetric, ...] = ()
     summaries: tuple[Summary, ...] = Field(default=("mean",), min_length=1)
+    span: Span = "response"
     endpoint_norms: bool = False
     probe: bool = False
     probe_depth: Depth = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from limen.features.columns import subtask_columns, summaries_of
+from limen.features.columns import SPAN_LENGTH, subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.layout import Layout
 from limen.features.mishaps import count_mishaps
@@ -38,7 +38,7 @@ def cell_table(
 ) -> CellTable:
     kind, graded = KINDS[family.kind], grade(family, run)
     layout = Layout(run, graded.responses, kind.level, settings)
-    trace = Trace(run, graded.option_shares)
+    trace = Trace(run, graded.option_shares, span=settings.span)
     columns = _descriptive_columns(family, run, graded, layout)
     non_finite = {}
     for signal in applicable(signals, kind):
@@ -56,7 +56,7 @@ def cell_table(
     counts: CellCounts = {
         "responses": len(graded.responses),
         "tokens": len(layout.tokens),
-        "first_tokens_left_out": int(run.lengths[graded.responses].sum()) - len(layout.tokens),
+        "first_tokens_left_out": int(layout.span_lengths.sum()) - len(layout.tokens),
         "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
         "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
         **count_mishaps(family, run, graded, layout.tokens),
@@ -84,6 +84,8 @@ def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layo
         **graded.columns,
         **{name: [item.columns[name] for item in items] for name in family.items[0].columns},
     }
+    if layout.settings.span != "response":
+        columns[SPAN_LENGTH] = layout.span_lengths[layout.row_item].astype(float)
     if layout.by_token:
         columns["position"] = run.position[tokens].astype(float)
         columns["correct"] = (run.token_id[tokens] == run.top1_token_id[tokens]).astype(float)

@@ -138,7 +138,12 @@ def _study_provenance(results: StudyResults) -> list[list[str]]:
         for each in results["models"]
     ]
     if done := [cell for cell in results["cells"] if cell["status"] == "complete"]:
-        devices = {f"{device} {cell['dtype']}" for cell in done for device in cell["devices"]}
+        devices = {
+            f"{device} {precision}"
+            for cell in done
+            for device in cell["devices"]
+            for precision in cell.get("precisions", [cell["dtype"]])
+        }
         rows.append(["device and dtype", ", ".join(sorted(devices))])
     standing = results["registration"]
     if standing["lock_digest"]:

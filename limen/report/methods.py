@@ -83,9 +83,11 @@ def _extraction(results: StudyResults) -> list[str]:
         for each in variants
         for name, data in each["data"].items()
     }
+    done = (cell for cell in results["cells"] if cell["status"] == "complete")
+    precisions = [precision for cell in done for precision in cell.get("precisions", ())]
     first = any(each["features"]["include_first_token"] for each in variants)
     sentences = [
-        f"We ran {listing(models)} in {_either(each['dtype'] for each in variants)} on "
+        f"We ran {listing(models)} in {_either(precisions or (each['dtype'] for each in variants))} on "
         f"{listing(list(families))}; "
         f"{_either(map(describe_decoding, variants))}.",
         "A token's trajectory was the hidden states that predict it, from the first block's input "
@@ -94,6 +96,8 @@ def _extraction(results: StudyResults) -> list[str]:
         f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
         f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
+    if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:
+        sentences.append(f"Signals were summarised over the tokens of the {_either(spans)}.")
     if results["config"]["split"]["confirmation_clusters"] and not results["registration"]["lock_digest"]:
         sentences.append("Only the exploration share of these items was run.")
     return sentences

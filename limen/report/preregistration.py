@@ -91,7 +91,8 @@ def _design(variant: Settings) -> list[Block]:
     lines = [
         f"Models run in {variant['dtype']}; "
         f"{describe_decoding(variant).replace('were', 'are').replace('was', 'is')}.",
-        f"States: {features['location']}. Response summaries: {listing(features['summaries'])}. "
+        f"States: {features['location']}. Response summaries: {listing(features['summaries'])}, "
+        f"over the tokens of the {features.get('span', 'response')}. "
         f"A sequence's first token is {'included' if features['include_first_token'] else 'left out'}.",
         f"Shuffled baselines: {count(features['layer_shuffles'], 'draw')} of layers, "
         f"{features['token_row_shuffles']} of "

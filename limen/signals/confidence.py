@@ -5,7 +5,7 @@ from scipy.special import entr
 
 from limen.records import Array
 from limen.signals.signal import Metric, Signal
-from limen.signals.trace import Trace
+from limen.signals.trace import Trace, response_means
 
 _CALIBRATED = "a calibrated belief"
 
@@ -25,6 +25,37 @@ TOKEN_PROBABILITIES = Signal(
     ),
     compute=lambda trace: trace.run.baselines,
     level="token",
+    needs={"probabilities"},
+    role="confidence",
+)
+
+
+def _confidence_in_answer(trace: Trace) -> dict[str, Array]:
+    run, is_answer = trace.run, trace.run.is_within("answer")
+    values = {
+        f"answer_{name}": response_means(column, run.offsets, is_answer)
+        for name, column in run.baselines.items()
+    }
+    scores, starts = run.baselines["log_probability"], run.offsets[:-1]
+    return values | {
+        "answer_log_probability_sum": values["answer_log_probability"] * np.add.reduceat(is_answer, starts),
+        "answer_log_probability_min": np.fmin.reduceat(np.where(is_answer, scores, np.nan), starts),
+    }
+
+
+# Signals of the reasoning add nothing if the confidence of the answer that follows tells as much.
+ANSWER_PROBABILITIES = Signal(
+    name="answer_probabilities",
+    metrics=(
+        *(
+            Metric(f"answer_{each.name}", f"in the answer, {each.describes}", _CALIBRATED)
+            for each in TOKEN_PROBABILITIES.metrics
+        ),
+        Metric("answer_log_probability_sum", "how likely the whole answer was", _CALIBRATED),
+        Metric("answer_log_probability_min", "how likely the answer's least likely token was", _CALIBRATED),
+    ),
+    compute=_confidence_in_answer,
+    level="response",
     needs={"probabilities"},
     role="confidence",
 )

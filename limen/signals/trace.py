@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.records import Array, Trajectories
+from limen.records import Array, Span, Trajectories
 
 PathFunction = Callable[[Array], dict[str, Array]]  # paths [..., layers, width] -> {metric: array[...]}
 _VALUES_PER_CHUNK = 2**21
@@ -18,6 +18,7 @@ class Trace:
     run: Trajectories
     option_shares: Sequence[Array] = ()  # by item, its options' likelihoods, scaled to sum to one
     layer_order: Array | None = None  # under the layer shuffle
+    span: Span = "response"  # the tokens that a mean path is taken over
 
     @property
     def states(self) -> Array:
@@ -31,8 +32,10 @@ class Trace:
     def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
         """The same, of each response's mean path."""
         run = self.run
-        paths = response_means(self.states, run.offsets, ~run.is_sink) if full else run.mean_paths
-        return self._apply(function, paths)
+        if self.span == "response" and not full:
+            return self._apply(function, run.mean_paths)
+        kept = run.is_within(self.span) & ~run.is_sink
+        return self._apply(function, response_means(self.states, run.offsets, kept))
 
     def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:
         """In chunks, so that memory stays bounded."""

@@ -105,7 +105,8 @@ class CompleteCell(CellName, CellCounts):
     layers: int
     location: str
     devices: list[str]
-    dtype: str
+    dtype: str  # as the study asked
+    precisions: NotRequired[list[str]]  # as the model ran, with any quantisation or TF32
     outcome_mean: float | None
 
 

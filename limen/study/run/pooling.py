@@ -87,6 +87,7 @@ def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -
         "location": run.location,
         "devices": list(run.devices),
         "dtype": cell.job.options["dtype"],
+        "precisions": list(run.precisions),
         "outcome_mean": built.rows[KINDS[cell.family.kind].outcome].mean(),
         **built.counts,
     }
