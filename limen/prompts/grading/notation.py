@@ -15,9 +15,10 @@ _REWRITES = [
     (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),  # 1½ is not 11/2
     (r"(?<=[\d)])(?=[⁰¹²³⁴-⁹⁻])", "^"),  # 10² is not 102
     (r"(?<=\d\s)–(?=\d)", "- "),  # a range, with a space missing
-    (r"^(\s*)[−⁻]\s+", r"\1-"),
+    (r"(?<=^\s*|\p{L}\p{L} )− +|(?<=[{($=] ?)[-−](?: |\\[,;!])+", "-"),  # a sign, set apart from its number
+    (r"(?<=^|\D\s)—(?=\d)", "-"),
     (r"[−–‒‐‑﹣－⁻₋]", "-"),
-    (r"\\(?=[$%])", ""),
+    (r"\\text\{\\(\$)\}|\\([$%])", r"\1\2"),
 ]
 _COMPILED = [(regex.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 _SPACED_THOUSANDS = regex.compile(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)")

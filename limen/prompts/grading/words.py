@@ -21,6 +21,8 @@ _REWRITES = [
     (rf"(?<!{_C})_++|_++(?!{_C})", " "),  # Markdown's emphasis
     (r"</?(\p{L}[\w ]*|-?[\d.]+)>", r" \1 "),  # a tag, or an answer in angle brackets
     (rf"(?<={_OPERAND_END})(?:[*·]| [*·] )(?=-?{_OPERAND_START})", "×"),
+    (rf"(?<={_OPERAND_END})(?:%| % )(?={_OPERAND_START})", " mod "),
+    (rf"(?<={_OPERAND_END}) ?\|+ ?(?={_OPERAND_START})", "∣"),
     (r"(?<=\d) x (?=\d)", "×"),
     (r"(?<=\d) ?[/÷] ?(?=\d)", "/"),
     (rf"(?<={_OPERAND_END}) ?/ ?(?=-?{_OPERAND_START})(?!(?<=\d/)\d)", "÷"),
