@@ -33,7 +33,7 @@ def count_mishaps(family: Family, run: Trajectories, graded: Graded, tokens: Arr
 
 def _begins_an_answer(response: str, item: Item) -> bool:
     begun = response.rstrip("\ufffd").casefold()  # the limit can fall inside a character
-    return any(answer.casefold().startswith(begun) for answer in item.answers)
+    return bool(begun) and any(answer.casefold().startswith(begun) for answer in item.answers)
 
 
 def mishap_warnings(cell: Mapping[str, Any]) -> Iterator[str]:
