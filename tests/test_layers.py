@@ -68,3 +68,13 @@ def test_a_part_of_a_package_imports_only_earlier_parts():
 def test_only_extraction_imports_torch_and_nothing_imports_pickle():
     assert {package for package, name in imports() if name[0] in ("torch", "transformers")} == {"extraction"}
     assert not [package for package, name in imports() if "pickle" in name[0]]
+
+
+def test_one_module_imports_hydras_internals():
+    users = {
+        file
+        for file in ROOT.rglob("*.py")
+        for name in imported_by(file)
+        if name[:2] == ["hydra", "_internal"]
+    }
+    assert users == {ROOT / "study/config/hydra_app.py"}

@@ -14,7 +14,9 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     if rest and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in rest)):
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     if hasattr(arguments, "overrides"):
-        arguments.overrides = [*arguments.overrides, *rest, *["-m"] * arguments.multirun]
+        arguments.overrides = [*arguments.overrides, *rest]
+        if arguments.multirun:
+            arguments.overrides.append("-m")
     return arguments
 
 

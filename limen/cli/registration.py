@@ -46,10 +46,8 @@ def verify(arguments: Namespace) -> int:
         return 1
     plan = prepared.lock and prepared.lock["plan_digest"]
     openings = sum(entry["plan_digest"] == plan for entry in read_ledger(ledger_path(sweep)))
-    print(
-        f"{sweep.path.name} matches its lock in plan, data, models and code. Openings on the "
-        f"ledger: {openings}."
-    )
+    matches = f"{sweep.path.name} matches its lock in plan, data, models and code."
+    print(f"{matches} Openings on the ledger: {openings}.")
     return 0
 
 

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 from limen.features.caveats import caveats_of
 from limen.report import formats
-from limen.report.document import Block, Bullets, Code, Heading, Table, Text
+from limen.report.document import Block, Bullets, Code, Heading, TableBlock, Text
 from limen.report.main_table import question_label
 from limen.report.methods import methods_paragraph
 from limen.signals import BUILT_IN, Caveat, built_in
@@ -29,7 +29,7 @@ def replication(results: StudyResults) -> list[Block]:
         "It says nothing of the gain's size or of the shuffles; the claim grade does."
     )
     header = ["hypothesis", "architectures", "models tried", "adjusted p"]
-    return [Heading(2, "Replication"), Table(header, rows, (0, 1)), Text(note, "note")] if rows else []
+    return [Heading(2, "Replication"), TableBlock(header, rows, (0, 1)), Text(note, "note")] if rows else []
 
 
 def cells(results: StudyResults) -> list[Block]:
@@ -58,7 +58,7 @@ def cells(results: StudyResults) -> list[Block]:
     ]
     return [
         Heading(2, "Cells and counts"),
-        Table(header, list(rows.values()), (0, len(header) - 1)),
+        TableBlock(header, list(rows.values()), (0, len(header) - 1)),
         Bullets(sources),
     ]
 
@@ -79,7 +79,7 @@ def examples(results: StudyResults) -> list[Block]:
         ]
         blocks += [
             Heading(3, model),
-            Table(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
+            TableBlock(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
         ]
     note = (
         "High and low scores in equal numbers, without their few-shot examples. report.examples=0 "
@@ -90,7 +90,7 @@ def examples(results: StudyResults) -> list[Block]:
 
 def metrics(results: StudyResults) -> list[Block]:
     caveats = [Caveat(**each) for each in results["caveats"]] if "caveats" in results else _built_in(results)
-    table = Table(["metric", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
+    table = TableBlock(["metric", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
     return [
         Heading(2, "The metrics"),
         Text("A trajectory runs through the layers: not through time, nor from token to token."),
@@ -123,7 +123,7 @@ def provenance(results: Results) -> list[Block]:
         rows += _study_provenance(results)
     rows.append(["results digest", results["digest"]])
     blocks: list[Block] = [Heading(2, "Methods"), Text(methods_paragraph(results)), Heading(2, "Provenance")]
-    blocks.append(Table(["item", "value"], rows, (0, 1)))
+    blocks.append(TableBlock(["item", "value"], rows, (0, 1)))
     if results["kind"] == "study":
         blocks += [Text("To reproduce it, from the study's folder:"), Code(results["provenance"]["command"])]
     return blocks

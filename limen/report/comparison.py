@@ -3,7 +3,7 @@
 from typing import Any
 
 from limen.report import figures, formats, sentences
-from limen.report.document import Block, Bullets, Figure, Heading, Table, Text
+from limen.report.document import Block, Bullets, Figure, Heading, TableBlock, Text
 from limen.report.main_table import question_label, score_name
 
 Result = dict[str, Any]
@@ -47,7 +47,7 @@ def _claim(result: Result, _: str) -> list[Block]:
         ["✓ met" if control["met"] else "✗ missing", f"{number}. {control['name']}", control["evidence"]]
         for number, control in enumerate(claim["controls"], 1)
     ]
-    return [*blocks, Table(["status", "control", "evidence"], rows, (1, 2))]
+    return [*blocks, TableBlock(["status", "control", "evidence"], rows, (1, 2))]
 
 
 def _ladder(result: Result, prefix: str) -> list[Block]:
@@ -136,7 +136,7 @@ def _shuffles(result: Result, prefix: str) -> list[Block]:
             f"In true order the gain is {formats.gain(result['gain'])}. It beats a shuffle when its "
             "lead's interval lies above zero."
         ),
-        Table(["shuffled", "status", "draws", "gain when shuffled", "true order's lead"], rows),
+        TableBlock(["shuffled", "status", "draws", "gain when shuffled", "true order's lead"], rows),
     ]
 
 
@@ -178,7 +178,7 @@ def _quality(result: Result, prefix: str) -> list[Block]:
     ]
     blocks: list[Block] = [
         Heading(3, "Held-out prediction"),
-        Table(["score", "baseline", "full", "full − baseline [95% interval]"], rows),
+        TableBlock(["score", "baseline", "full", "full − baseline [95% interval]"], rows),
     ]
     if curves := result["curves"]:
         roc = figures.curves(curves["roc"], "false-positive rate", "true-positive rate")

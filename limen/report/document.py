@@ -31,7 +31,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     prose: Sequence[int] = ()  # columns whose text may wrap
@@ -58,7 +58,7 @@ class Figure:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
 
-Block = Heading | Text | Badges | Bullets | Table | Code | list[Figure]
+Block = Heading | Text | Badges | Bullets | TableBlock | Code | list[Figure]
 
 
 def to_html(title: str, blocks: Sequence[Block]) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from limen.report import appendix, figures, sentences
 from limen.report.comparison import comparison_blocks
-from limen.report.document import Badges, Block, Bullets, Figure, Heading, Table, Text
+from limen.report.document import Badges, Block, Bullets, Figure, Heading, TableBlock, Text
 from limen.report.main_table import main_table, question_label
 from limen.study.record.deviations import brief
 from limen.study.record.types import Results, Standing, StudyResults
@@ -26,7 +26,7 @@ def report_blocks(results: Results) -> list[Block]:
     blocks += [Text(sentences.headline(results), "lead"), _badges(results)]
     if comparisons:
         header, rows = main_table(results)
-        blocks += [[_forest(comparisons)], Table(header, rows, range(len(header) - 5))]
+        blocks += [[_forest(comparisons)], TableBlock(header, rows, range(len(header) - 5))]
         blocks.append(Text(sentences.table_legend(results), "note"))
     if results["kind"] == "study":
         blocks += [Text(sentences.standing(results)), *_deviations(results), *map(Text, results["notes"])]
@@ -88,4 +88,4 @@ def _deviations(results: StudyResults) -> list[Block]:
         [each["field"], brief(each["registered"]), brief(each["now"])]
         for each in results["registration"]["deviations"]
     ]
-    return [Table(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []
+    return [TableBlock(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from limen.report.document import Block, Bullets, Code, Heading, Table, Text
+from limen.report.document import Block, Bullets, Code, Heading, TableBlock, Text
 from limen.report.formats import count, listing
 from limen.report.methods import describe_decoding
 from limen.report.sentences import CORRECTIONS, LIMITS
@@ -35,7 +35,7 @@ def preregistration_blocks(lock: Lock) -> list[Block]:
         ]
     blocks += [Heading(2, "Split"), Text(_split(plan["split"])), Heading(2, "Decision rules"), *_rules(lock)]
     if plan["code"]:
-        blocks += [Heading(2, "Custom code"), Table(["target", "digest"], list(plan["code"].items()))]
+        blocks += [Heading(2, "Custom code"), TableBlock(["target", "digest"], list(plan["code"].items()))]
     return [
         *blocks,
         Heading(2, "Running and checking"),
@@ -102,8 +102,8 @@ def _design(variant: Settings) -> list[Block]:
         f"permutations, seed {evaluation['seed']}; correction by {CORRECTIONS[evaluation['correction']]}.",
     ]
     return [
-        Table(["model", "architecture", "revision", "tokenizer"], models),
-        Table(["family", "source", "items", "clusters", "prompt digest", "data digest"], data),
+        TableBlock(["model", "architecture", "revision", "tokenizer"], models),
+        TableBlock(["family", "source", "items", "clusters", "prompt digest", "data digest"], data),
         Bullets(lines),
     ]
 

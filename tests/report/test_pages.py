@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import limen
-from limen.report.document import Bullets, Heading, Table, Text, to_markdown
+from limen.report.document import Bullets, Heading, TableBlock, Text, to_markdown
 from tests.helpers import QUESTIONS, write_study
 
 MARKUP = (
@@ -80,7 +80,9 @@ def test_markdown_twin_says_the_same(run):
 )
 def test_markdown_escaping_round_trips(text):
     page = Page(
-        MARKDOWN.render(to_markdown([Heading(2, text), Text(text), Bullets([text]), Table(["h"], [[text]])]))
+        MARKDOWN.render(
+            to_markdown([Heading(2, text), Text(text), Bullets([text]), TableBlock(["h"], [[text]])])
+        )
     )
     assert [each for each in page.texts if each.strip()] == [text, text, text, "h", text]
 

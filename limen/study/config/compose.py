@@ -50,12 +50,8 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     if isinstance(overrides, str):
         raise ConfigError(f"overrides must be a list of strings. Pass [{overrides!r}].")
     path = find_study(study)
-    if (
-        needs_flag
-        and not set(MULTIRUN_FLAGS) & set(overrides)
-        and (swept := parse_overrides(overrides).swept)
-    ):
-        raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
+    if needs_flag:
+        _require_multirun_flag(overrides)
     content = read_mapping(path)
     content.setdefault("name", re.sub(r"[^\w .+-]|^\W", "_", path.stem))
     _check_sections(content, path)
@@ -64,11 +60,7 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
     parsed = parse_overrides([*declared, *overrides])
     if len({text for text in parsed.hydra if key_of(text) == "hydra/launcher"}) > 1:
         hydra_config.pop("launcher", None)  # the file's settings are for the launcher that was replaced
-    fixed = (
-        _locations(content, path.parent)
-        | _locations(dict(parsed.verbatim), Path.cwd())
-        | {key: value for key, value in parsed.verbatim.items() if key not in LOCATION_KEYS}
-    )
+    fixed = _kept_from_hydra(content, parsed.verbatim, path.parent)
     for singular, plural in GRID_KEYS.items():
         if singular in content and plural not in content:
             content[plural] = content.pop(singular)
@@ -86,6 +78,17 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
                     first[key] += [entry for entry in config[key] if entry not in first[key]]
     variants = {label: validate_study(config, path.name) for label, config in pooled.items()}
     return Sweep(path, tuple(overrides), variants, Launcher(hydra_config, tuple(parsed.hydra)))
+
+
+def _require_multirun_flag(overrides: Sequence[str]) -> None:
+    if not set(MULTIRUN_FLAGS) & set(overrides) and (swept := parse_overrides(overrides).swept):
+        raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
+
+
+def _kept_from_hydra(content: dict[str, Any], typed: dict[str, str | None], folder: Path) -> dict[str, Any]:
+    """Paths and prose. A path in the file starts at its folder, and a typed one at the working folder."""
+    prose = {key: value for key, value in typed.items() if key not in LOCATION_KEYS}
+    return _take_locations(content, folder) | _take_locations(dict(typed), Path.cwd()) | prose
 
 
 def _check_sections(content: dict[str, Any], path: Path) -> None:
@@ -131,7 +134,7 @@ def _option_file(group: str, option: str, folder: Path) -> Path:
     return known[option]
 
 
-def _locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
+def _take_locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
     given = {key: content.pop(key) for key in LOCATION_KEYS if key in content}
     return {
         key: None if value is None else base / Path(str(value)).expanduser() for key, value in given.items()

@@ -66,18 +66,7 @@ def make_design(
     where = f"Hypothesis {hypothesis.name!r}"
     catalogue = Catalogue(families, signals, study.features)
     outcome = hypothesis.outcome or catalogue.outcome
-    outcomes = [catalogue.outcome, *catalogue.own_columns]
-    if catalogue.level == "token":
-        outcomes.append("log_probability")
-    if outcome not in outcomes:
-        raise ConfigError(
-            f"{where} has the outcome {outcome!r}, which its families lack. {suggest(outcome, outcomes)}"
-        )
-    if catalogue.level == "token" and outcome in catalogue.own_columns:
-        raise ConfigError(
-            f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
-            "discoveries. Load the passages as given responses with a label instead."
-        )
+    _require_outcome(outcome, catalogue, where)
     try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
 
     def resolve(role: str, default: list[str]) -> dict[str, list[str]]:
@@ -95,15 +84,7 @@ def make_design(
         raise ConfigError(
             f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
         )
-    predictors = [*_flat(metrics), *baselines, *controls]
-    if leaks := sorted(catalogue.leaks(outcome) & set(predictors)):
-        raise ConfigError(
-            f"{where} predicts {outcome!r} from {leaks[0]!r}, which gives it away. Remove that name."
-        )
-    if twice := [name for name in predictors if predictors.count(name) > 1]:
-        raise ConfigError(
-            f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
-        )
+    _require_fair_predictors([*_flat(metrics), *baselines, *controls], outcome, catalogue, where)
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -119,6 +100,32 @@ def make_design(
     )
 
 
+def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:
+    outcomes = [catalogue.outcome, *catalogue.own_columns]
+    if catalogue.level == "token":
+        outcomes.append("log_probability")
+    if outcome not in outcomes:
+        raise ConfigError(
+            f"{where} has the outcome {outcome!r}, which its families lack. {suggest(outcome, outcomes)}"
+        )
+    if catalogue.level == "token" and outcome in catalogue.own_columns:
+        raise ConfigError(
+            f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
+            "discoveries. Load the passages as given responses with a label instead."
+        )
+
+
+def _require_fair_predictors(predictors: list[str], outcome: str, catalogue: Catalogue, where: str) -> None:
+    if leaks := sorted(catalogue.leaks(outcome) & set(predictors)):
+        raise ConfigError(
+            f"{where} predicts {outcome!r} from {leaks[0]!r}, which gives it away. Remove that name."
+        )
+    if twice := [name for name in predictors if predictors.count(name) > 1]:
+        raise ConfigError(
+            f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
+        )
+
+
 def _flat(columns: Mapping[str, list[str]]) -> list[str]:
     return list(dict.fromkeys(column for each in columns.values() for column in each))
 
@@ -128,11 +135,8 @@ def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, w
     items = [item for family in families for item in family.items]
     if outcome == "correct":
         names = {family.name for family in families}
-        return (
-            None
-            if any(isinstance(spec.grader, CustomGrader) for spec in study.families if spec.name in names)
-            else True
-        )
+        graders = [spec.grader for spec in study.families if spec.name in names]
+        return None if any(isinstance(grader, CustomGrader) for grader in graders) else True
     if outcome == "log_probability":
         return False
     values = {item.label if outcome == "label" else item.columns[outcome] for item in items}

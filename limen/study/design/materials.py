@@ -27,6 +27,14 @@ class Variant:
     signals: dict[str, tuple[Signal, ...]]  # by model
     designs: dict[tuple[str, str], Design]  # by hypothesis and model
 
+    def families_of(self, hypothesis: Hypothesis) -> list[Family]:
+        return [self.families[name] for name in hypothesis.families or ()]
+
+    @property
+    def unused_families(self) -> list[str]:
+        used = {name for hypothesis in self.hypotheses for name in hypothesis.families or ()}
+        return [name for name in self.families if name not in used]
+
 
 @dataclass(frozen=True)
 class Materials:
@@ -73,7 +81,7 @@ def with_registered_columns(
 def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> Variant:
     designs = {}
     for hypothesis in variant.hypotheses:
-        families = [variant.families[name] for name in hypothesis.families or ()]
+        families = variant.families_of(hypothesis)
         for model, signals in variant.signals.items():
             designs[hypothesis.name, model] = make_design(
                 hypothesis, families, signals, variant.study, registered.get(hypothesis.name, {})

@@ -1,11 +1,14 @@
 """The work that a study comes to: cells to extract, tables to pool them into, analyses to run."""
 
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from limen.errors import DataError
 from limen.evaluation import smallest_p_value
 from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import KINDS
+from limen.records import Family
 from limen.signals import Signal
 from limen.storage import digest
 from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
@@ -17,6 +20,7 @@ from limen.study.design.models import Model
 from limen.study.design.split import without_clusters
 
 _FEW_CLUSTERS = 20
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,42 +52,53 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
     opened = materials.reserved - hidden
     cells: dict[str, Cell] = {}
     tables: dict[object, CellGroup] = {}
-    analyses, notes = [], [note for family in materials.families for note in family.notes]
+    analyses = []
     for variant in materials.variants:
-        used = {name for hypothesis in variant.hypotheses for name in hypothesis.families or ()}
-        notes += [
-            f"No hypothesis uses the family {name!r}; it is not run."
-            for name in variant.families
-            if name not in used
-        ]
-        families = [
-            without_clusters(family, hidden) for name, family in variant.families.items() if name in used
-        ]
-        if empty := [family.name for family in families if not family.items]:
-            raise DataError(f"The family {empty[0]!r} has no exploration item. Add items, or reserve fewer.")
+        families = _families_to_run(variant, hidden)
         for model in variant.models:
-            by_task: dict[str, list[Cell]] = {}
-            for family in families:
-                for cell in make_cells(model, family, variant):
-                    shared = cells.setdefault(_work(cell), cell)
-                    by_task.setdefault(KINDS[family.kind].task, []).append(shared)
+            own = [cell for family in families for cell in make_cells(model, family, variant)]
+            shared = [cells.setdefault(_work(cell), cell) for cell in own]
             for hypothesis in variant.hypotheses:
-                pooled = tuple(by_task[KINDS[variant.families[(hypothesis.families or ())[0]].kind].task])
+                task = KINDS[variant.families_of(hypothesis)[0].kind].task
+                pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
                 key = (pooled, variant.study.features.model_dump_json())
                 tables.setdefault(key, CellGroup(pooled, variant.signals[model.name], variant.study.features))
                 analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
-    models = list(dict.fromkeys(cell.model.name for cell in cells.values()))
-    questions = list(dict.fromkeys(each.question for each in analyses))
     workload = Workload(
-        cells=tuple(sorted(cells.values(), key=lambda cell: models.index(cell.model.name))),
+        cells=_grouped(cells.values(), lambda cell: cell.model.name),
         tables=tuple(tables.values()),
-        analyses=tuple(sorted(analyses, key=lambda each: questions.index(each.question))),
+        analyses=_grouped(analyses, lambda analysis: analysis.question),
         confirmation=opened,
     )
-    notes += filter(None, map(too_long_answers, workload.cells))
+    return replace(workload, notes=tuple(dict.fromkeys(_notes(materials, workload))))
+
+
+def _families_to_run(variant: Variant, hidden: frozenset[str]) -> list[Family]:
+    used = [family for name, family in variant.families.items() if name not in variant.unused_families]
+    families = [without_clusters(family, hidden) for family in used]
+    if empty := [family.name for family in families if not family.items]:
+        raise DataError(f"The family {empty[0]!r} has no exploration item. Add items, or reserve fewer.")
+    return families
+
+
+def _grouped(entries: Iterable[T], key: Callable[[T], Hashable]) -> tuple[T, ...]:
+    """Entries with one key next to each other, in the order in which the keys first appear."""
+    groups: dict[Hashable, list[T]] = {}
+    for entry in entries:
+        groups.setdefault(key(entry), []).append(entry)
+    return tuple(entry for group in groups.values() for entry in group)
+
+
+def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
+    for family in materials.families:
+        yield from family.notes
+    for variant in materials.variants:
+        for name in variant.unused_families:
+            yield f"No hypothesis uses the family {name!r}; it is not run."
+    yield from filter(None, map(too_long_answers, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
-        notes.append("Nothing here is sampled, so the seeds give one run, not replications.")
-    return replace(workload, notes=tuple(dict.fromkeys([*notes, *_reach_notes(workload)])))
+        yield "Nothing here is sampled, so the seeds give one run, not replications."
+    yield from _reach_notes(workload)
 
 
 def _work(cell: Cell) -> str:

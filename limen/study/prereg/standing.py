@@ -21,7 +21,7 @@ def open_run(prepared: Prepared) -> Standing:
 
 def _open_unregistered(prepared: Prepared) -> Standing:
     reserved = len(prepared.materials.reserved)
-    notes = [f"{reserved:,} confirmation clusters stay closed until it is."] if reserved else []
+    notes = [f"{reserved:,} confirmation clusters stay closed until it is registered."] if reserved else []
     try:
         record_exploration(prepared.materials.sweep, opened_items(prepared.workload, 0))
     except StorageError as error:
