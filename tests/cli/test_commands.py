@@ -108,6 +108,7 @@ def test_list_names_what_is_built_in(limen_cli):
     )
 
 
+@pytest.mark.slow
 def test_cache_and_calibrate_on_a_finished_run(tmp_path, model_folders, limen_cli):
     run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], cache_dir="cache"))
     assert "240" in limen_cli("cache", "--cache-dir", tmp_path / "cache").out.splitlines()[2].split()

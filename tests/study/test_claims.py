@@ -110,6 +110,7 @@ def test_one_model(settings, grade, missing):
     assert len(claim["controls"]) == 8 and not claim["controls"][7]["met"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "grades"),
     [

@@ -38,6 +38,7 @@ def standing(study, *overrides, **options):
     return limen.run_study(study, overrides, **options).results["registration"]
 
 
+@pytest.mark.slow
 def test_confirmation_items_stay_unseen_until_registered(study, limen_cli):
     edit_study(study, families=[QUESTIONS], report={"examples": 1000}, cache_dir="cache")
     before = limen.run_study(study)
@@ -66,6 +67,7 @@ def test_the_page_states_the_plan(registered):
     assert str(registered.parent) not in page + json.dumps(lock)
 
 
+@pytest.mark.slow
 def test_comments_order_folders_batches_and_launchers_are_no_deviation(registered, limen_cli, tmp_path):
     moved = shutil.copytree(registered.parent, tmp_path / "elsewhere")
     (moved / "model").rename(moved / "weights")
@@ -136,6 +138,7 @@ def test_custom_code_is_frozen_with_what_it_imports(study, limen_cli):
     assert "code.frozen_metric.size" in limen_cli("verify", study).out
 
 
+@pytest.mark.slow
 def test_going_on_is_exploratory_and_spends_the_split(registered, limen_cli):
     assert limen_cli("run", registered, "confirmation=null").code == 2
     assert limen_cli("run", registered, "confirmation=null", "--allow-deviations").code == 0
@@ -148,6 +151,7 @@ def test_going_on_is_exploratory_and_spends_the_split(registered, limen_cli):
     assert second["second_look"] and second["status"] == "exploratory" and not second["deviations"]
 
 
+@pytest.mark.slow
 def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli):
     assert standing(registered)["status"] == "confirmatory"
     other = shutil.copy(registered, registered.with_name("other.yaml"))
@@ -163,6 +167,7 @@ def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli
         limen.run_study(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explored_with", ["confirmation=null", "confirmation.fraction=0.1"])
 def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, explored_with):
     limen.run_study(study, [explored_with])
@@ -192,6 +197,7 @@ def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cl
     assert "Upgrade" in limen_cli("verify", registered).err
 
 
+@pytest.mark.slow
 def test_a_registered_study_keeps_its_columns_when_the_default_grows(study, limen_cli, monkeypatch):
     with monkeypatch.context() as earlier_release:
         confidence = Catalogue.default_baselines

@@ -62,6 +62,7 @@ def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message)
     assert outcome.code == 1 and message in outcome.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "choice"),
     [
