@@ -14,6 +14,7 @@ Location = Literal["residual", "normed"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 HUGE_STATE_RATIO = 10
+_HUGE_PEAK_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -151,4 +152,6 @@ class Trajectories:
             return ordinary
         sizes = np.sqrt(np.einsum("rlk,rlk->rl", outputs, outputs, dtype=np.float64))
         usual = np.quantile(sizes[ordinary], 0.5, axis=0, method="lower")
-        return ordinary & (sizes > HUGE_STATE_RATIO * usual).any(axis=1)
+        # States grow with depth, so one that stands out in an early layer may still be small for its path.
+        limits = np.maximum(HUGE_STATE_RATIO * usual, _HUGE_PEAK_RATIO * usual.max())
+        return ordinary & (sizes > limits).any(axis=1)

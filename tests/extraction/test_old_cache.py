@@ -1,6 +1,7 @@
 """Entries of cache format 1 stay hits where they are right, and are computed again where they are not."""
 
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -111,6 +112,14 @@ def test_an_old_entry_gets_its_reasoning_marked(gpt2, stays, tmp_path, passes):
     old = limen.extract(model, ["a"], responses=["<think></think>b"], tokenizer=tokenizer, cache_dir=tmp_path)
     assert not passes and old.answers == ("b",)
     assert old.trajectories.is_reasoning.tolist() == [True] * 15 + [False]
+
+
+def test_a_stored_shard_of_format_2_opens_whole():
+    [path] = (Path(__file__).parents[1] / "stored/cache-2").rglob("*.safetensors")
+    [entry] = shards.read_entries(path)
+    assert shards.read_index(path)["format_version"] == 2
+    assert (entry.text, entry.answer, entry.precision) == ("<think></think>b", "b", "float32")
+    assert entry.rows["is_reasoning"].tolist() == [True] * 15 + [False]
 
 
 def test_old_entries_do_not_answer_for_coarser_arithmetic(gpt2, stays):

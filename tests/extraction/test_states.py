@@ -1,5 +1,7 @@
 """Which states and logits a row holds, and in what precision."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,13 @@ def test_non_finite_output_is_refused(weight, named):
     (model.transformer.get_parameter(weight) if weight else model.lm_head.weight).data[3] = torch.nan
     with pytest.raises(ModelError, match=f"{named} that are infinite or NaN"):
         run(model, tokenizer)
+
+
+def test_a_state_is_huge_only_if_it_is_so_for_its_whole_path(folder):
+    run = limen.extract(folder, ["a"], responses=["bcdfg"]).trajectories
+    paths = np.tile(np.array([1.0, 1, 1, 1, 50])[:, None], (5, 1, 1))
+    paths[1:4, 2, 0] = 20, 1, 200
+    assert replace(run, paths=paths).is_huge.tolist() == [False, False, False, True, False]
 
 
 def test_a_huge_state_in_mid_text_is_marked_and_warned_of(gpt2):
