@@ -13,6 +13,7 @@ Kind = Literal["generate", "choice", "given", "pairs", "text"]
 Location = Literal["residual", "normed"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
+BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
 

@@ -4,11 +4,13 @@ import json
 
 import pytest
 import torch
+from huggingface_hub import constants
 
 import limen
 from limen.errors import LimenWarning, ModelError
 from limen.extraction import parameter_count, resolve_model
 from tests.extraction import reference
+from tests.helpers import read_results, write_study
 from tests.tiny_models import save_tiny_model, tiny_model
 
 peft = pytest.importorskip("peft")
@@ -55,8 +57,27 @@ def test_an_adapter_s_revision_covers_its_base_model(base, tmp_path):
     second = resolve_model(adapter).revision
     save_tiny_model("llama", base, seed=1)
     assert len({first, second, resolve_model(adapter).revision, resolve_model(base).revision}) == 4
-    with pytest.raises(ModelError, match="or its base model has changed"):
+    with pytest.raises(ModelError, match=r"needs its base model.*not the revision"):
         resolve_model(adapter, revision=second)
+
+
+@pytest.mark.slow
+def test_a_study_runs_an_adapter_at_an_earlier_commit(base, tmp_path, monkeypatch):
+    repository, earlier, latest = tmp_path / "hub" / "models--tiny--lora", "a" * 40, "b" * 40
+    save_adapter(base, repository / "snapshots" / earlier)
+    save_adapter(base, repository / "snapshots" / latest, seed=1)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(latest)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    study = write_study(tmp_path / "study", [{"id": "tiny/lora", "revision": earlier}], count=40)
+    results = read_results(limen.run_study(study).directory)
+    [cell], controls = results["cells"], results["comparisons"][0]["claim"]["controls"]
+    assert controls[0]["name"].startswith("Exact model") and controls[0]["met"]
+    assert cell["status"] == "complete" and cell["revision"].startswith(earlier)
+    reference.assert_equivalent(
+        rows("tiny/lora", revision=cell["revision"]), rows(repository / "snapshots" / earlier)
+    )
 
 
 @pytest.mark.parametrize("given", ["wrapper", "base model"])

@@ -115,7 +115,7 @@ def test_an_old_entry_gets_its_reasoning_marked(gpt2, stays, tmp_path, passes):
 
 
 def test_a_stored_shard_of_format_2_opens_whole():
-    [path] = (Path(__file__).parents[1] / "stored/cache-2").rglob("*.safetensors")
+    [path] = (Path(__file__).parent / "stored-cache-2").rglob("*.safetensors")
     [entry] = shards.read_entries(path)
     assert shards.read_index(path)["format_version"] == 2
     assert (entry.text, entry.answer, entry.precision) == ("<think></think>b", "b", "float32")

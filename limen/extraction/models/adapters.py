@@ -11,7 +11,7 @@ def is_adapter(snapshot: Snapshot) -> bool:
     return snapshot.has(ADAPTER_CONFIG) and (snapshot.is_local or not snapshot.has(CONFIG))
 
 
-def locate_base(adapter: Snapshot) -> Snapshot:
+def locate_base(adapter: Snapshot, revision: str | None) -> Snapshot:
     settings = adapter.read_json(ADAPTER_CONFIG)
     check_changes_weights_only(adapter.name, settings)
     if adapter.has(CONFIG) and any(map(adapter.has, _WEIGHT_FILES)):
@@ -21,7 +21,7 @@ def locate_base(adapter: Snapshot) -> Snapshot:
     if not isinstance(name, str) or not name:
         raise ModelError(f"The adapter {adapter.name} names no base model. {advice}")
     try:
-        return locate(name, settings.get("revision"), (CONFIG,))
+        return locate(name, revision or settings.get("revision"), (CONFIG,))
     except ModelError as error:
         raise ModelError(f"The adapter {adapter.name} needs its base model. {error} {advice}") from error
 

@@ -13,8 +13,7 @@ from limen.errors import ModelError
 from limen.extraction.models.adapters import is_adapter, locate_base
 from limen.extraction.models.failures import unsupported
 from limen.extraction.models.snapshots import CONFIG, MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
-from limen.records import ModelIdentity
-from limen.storage import digest
+from limen.records import BASE_REVISION, ModelIdentity
 
 Config = Mapping[str, Any]
 
@@ -23,7 +22,6 @@ _BIDIRECTIONAL_TYPES = {"albert", "bert", "distilbert", "electra", "roberta", "x
 _AUDIO_OR_IMAGE_KEYS = ("num_mel_bins", "image_size", "input_feat_per_channel")
 _LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
 _WIDTH_KEYS = ("hidden_size", "n_embd", "n_embed", "d_model")
-_JOINT = "adapter:"  # opens a digest of an adapter's and its base model's revisions
 _STREAM_KEYS = ("altup_num_inputs", "hc_mult", "hc_count")
 
 
@@ -74,7 +72,7 @@ def resolve_checkpoint(
     if tokenizer is not None or tokenizer_revision is not None:
         home = vocabulary.name if tokenizer is None else tokenizer
         vocabulary = locate(home, tokenizer_revision, TOKENIZER_FILES)
-    pinned = weights.revision if adapter is None else _joint_revision(adapter, weights)
+    pinned = weights.revision if adapter is None else adapter.revision + BASE_REVISION + weights.revision
     identity = identify((adapter or weights).name, config, pinned, vocabulary.revision)
     runs_own_code = has_own_code and trust_remote_code
     return Checkpoint(identity, config, weights, adapter, vocabulary, trust_remote_code, runs_own_code)
@@ -82,19 +80,9 @@ def resolve_checkpoint(
 
 def _locate_model(name: str | os.PathLike[str], revision: str | None) -> tuple[Snapshot | None, Snapshot]:
     """The adapter, if `name` is one, and the weights."""
-    is_joint = revision is not None and revision.startswith(_JOINT)
-    found = locate(name, None if is_joint else revision, MODEL_FILES)
-    adapter, weights = (found, locate_base(found)) if is_adapter(found) else (None, found)
-    if is_joint and (adapter is None or revision != _joint_revision(adapter, weights)):
-        raise ModelError(
-            f"{found.name} or its base model has changed since the revision {revision!r}. "
-            "Restore their files, or leave the revision out."
-        )
-    return adapter, weights
-
-
-def _joint_revision(adapter: Snapshot, base: Snapshot) -> str:
-    return _JOINT + digest([adapter.revision, base.revision])
+    own, _, base = (revision or "").partition(BASE_REVISION)
+    found = locate(name, own if base else revision, MODEL_FILES)
+    return (found, locate_base(found, base or None)) if is_adapter(found) else (None, found)
 
 
 def identify(name: str, config: Config, revision: str, tokenizer_revision: str) -> ModelIdentity:

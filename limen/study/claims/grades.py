@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from limen.records import BASE_REVISION
 from limen.study.design.analysis import Analysis
 from limen.study.record.types import Claim, ComparisonRecord, CompleteCell
 
@@ -149,7 +150,8 @@ def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
 
 def _revisions(run: Evidence) -> Control:
     pairs = sorted({(cell["revision"], cell["tokenizer_revision"]) for cell in run.cells})
-    exact = len(pairs) == 1 and all(_EXACT_REVISION.fullmatch(revision) for revision in pairs[0])
+    parts = [part for pair in pairs for revision in pair for part in revision.split(BASE_REVISION)]
+    exact = len(pairs) == 1 and all(map(_EXACT_REVISION.fullmatch, parts))
     evidence = " ".join(f"Model {model[:19]}, tokenizer {tokenizer[:19]}." for model, tokenizer in pairs)
     return Control("Exact model and tokenizer revisions", exact, evidence)
 

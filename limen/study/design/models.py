@@ -8,7 +8,7 @@ from typing import Any
 
 from limen.errors import ConfigError, ModelError
 from limen.extraction import resolve_model
-from limen.records import ModelIdentity
+from limen.records import BASE_REVISION, ModelIdentity
 from limen.study.config.files import group_options
 from limen.study.config.schema import ModelSpec
 
@@ -23,7 +23,7 @@ class Model:
 
 
 def is_commit(revision: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{40}", revision) is not None
+    return re.fullmatch(r"[0-9a-f]{40}", revision.partition(BASE_REVISION)[0]) is not None
 
 
 def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str, Any]) -> tuple[Model, ...]:
@@ -48,7 +48,8 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
         if twins := [model.name for model in models if model.name == name]:
             raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
-        key = f"folder {identity.revision[-12:]}" if is_local and not spec.name else name
+        own_revision = identity.revision.partition(BASE_REVISION)[0]
+        key = f"folder {own_revision[-12:]}" if is_local and not spec.name else name
         models.append(Model(name, key, identity, source, options))
     return tuple(models)
 
