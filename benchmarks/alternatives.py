@@ -19,7 +19,7 @@ from sklearn.preprocessing import QuantileTransformer, SplineTransformer, scale
 from threadpoolctl import threadpool_limits
 
 from limen.calibration.runs import draw, judge, run_all
-from limen.calibration.samples import Sample
+from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import CORE
 from limen.evaluation import Options
 from limen.evaluation.ridge import fit_ridge, losses

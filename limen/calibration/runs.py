@@ -8,14 +8,17 @@ import numpy as np
 from scipy.special import betaincinv
 from threadpoolctl import threadpool_limits
 
-from limen.calibration.samples import Sample
+from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import WORLDS
+from limen.checks import require_whole
 from limen.errors import ConfigError, suggest
 from limen.evaluation import Comparison
-from limen.evaluation.comparison import Analysis
 from limen.evaluation.guards import Notes
-from limen.evaluation.options import Options, require_whole
-from limen.evaluation.table import prepare
+from limen.evaluation.options import Options
+from limen.evaluation.preparation import prepare
+from limen.evaluation.roles import Roles
+from limen.evaluation.trial import Trial
+from limen.progress import with_progress
 
 VERDICTS = ("useful", "detectable", "negligible", "inconclusive")
 
@@ -31,12 +34,11 @@ def rate(hits: Sequence[bool]) -> tuple[float, float, float]:
 def run_all(task: Callable[..., Any], arguments: Sequence[tuple], jobs: int, label: str | None) -> list[Any]:
     """`task` on each tuple, in order. `label` names a progress bar."""
     from joblib import Parallel, delayed
-    from tqdm import tqdm
 
     if jobs != -1:
         require_whole("jobs", jobs, 1)
     results = Parallel(jobs, return_as="generator")(delayed(task)(*each) for each in arguments)
-    return list(tqdm(results, label, len(arguments), leave=False, disable=label is None))
+    return list(with_progress(results, label, len(arguments), "run"))
 
 
 def draw(name: str, seed: int, run: int) -> Sample:
@@ -48,8 +50,8 @@ def judge(sample: Sample, options: Options) -> Comparison:
     """What `compare` gives, without its warnings and its descriptive scores."""
     notes = Notes()
     with threadpool_limits(1):
-        table = prepare(sample.frame, notes, **sample.columns)
-        return Analysis(table, options, notes).comparison(with_scores=False)
+        data = prepare(sample.frame, Roles.named(**sample.columns), options, notes)
+        return Trial(data, options, notes).comparison(described=False)
 
 
 def _one_run(name: str, seed: int, run: int) -> dict[str, Any]:

@@ -2,26 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, permutations, product
+from itertools import combinations, pairwise, permutations, product
 
 import numpy as np
 
 from limen.evaluation.columns import Numeric
-from limen.evaluation.table import Given
+from limen.evaluation.observations import Given
 from limen.records import Array
 
-LINEAR_RIDGE, LEVEL_RIDGE = 0.01, 0.25  # just enough to keep separated classes finite
 SPLINE_REACH = 2.5  # in normal scores; beyond it the linear and square terms carry on
-MAX_PAIRED_COLUMNS, MAX_PLAIN_PAIRED_COLUMNS = 20, 7
-MAX_SLOPE_LEVELS, ROWS_PER_SLOPE = 12, 10  # a category's large levels get a slope on every column
-MAX_SHORT_SLOPE_LEVELS, SHORT_SLOPES = 100, 2  # and its others on the first baselines
+MAX_PLAIN_PAIRED_COLUMNS = 5
+MAX_SLOPE_LEVELS, ROWS_PER_SLOPE = 12, 10  # a category's large levels get a slope on every flexible column
+MAX_SHORT_SLOPE_LEVELS, SHORT_SLOPES = 100, 2  # and its others on the most relevant ones
 MAX_CROSSED_CELLS = 500
+MAX_CURVED_MIRRORS = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """The baseline's terms in groups, each of which gets one ridge."""
+
     terms: Array
-    free_ridge: Array  # for the leading terms, which are barely penalised; the rest share a chosen ridge
+    n_free: int  # the leading terms, which are barely penalised
+    groups: list[slice]  # the other columns' linear terms, and each category's levels
+    n_plain: int  # all of those; the curves and products follow
 
 
 def standardised(values: Array, n_train: int) -> Array:
@@ -32,7 +36,7 @@ def standardised(values: Array, n_train: int) -> Array:
     return (values - train.mean(axis=-1, keepdims=True)) / np.where(spread > 0, spread, np.inf)
 
 
-def _square(scores: Array) -> Array:
+def square(scores: Array) -> Array:
     return (scores * scores - 1) / np.sqrt(2)
 
 
@@ -52,7 +56,7 @@ def cubic_splines(scores: Array, out: Array) -> None:
 def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[tuple[Array, Array]]:
     """The commonest pairs of levels from two categories, less those that one level already stands for."""
     cells = []
-    for first, second in combinations([column.codes[rows] for column in given.categories], 2):
+    for first, second in combinations([column.pooled[rows] for column in given.categories], 2):
         counts = np.zeros((first.max() + 1, second.max() + 1), dtype=int)
         np.add.at(counts, (first[:n_train], second[:n_train]), 1)
         own = (counts > 1) & (counts < counts.sum(axis=0)) & (counts < counts.sum(axis=1, keepdims=True))
@@ -61,28 +65,42 @@ def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[tuple[Array,
     return [(first == i, second == j) for _, first, i, second, j in cells[:MAX_CROSSED_CELLS]]
 
 
-def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: int, lead: int) -> Array:
-    """Curves, products, slopes by level and crossed levels, after `lead` terms left to the caller."""
-    curved = [index for index, column in enumerate(given.numeric) if column.n_distinct > 2]
-    width = 8 if n_train < 1000 else 11 if n_train < 10_000 else 15
-    plain = {index: standardised(given.numeric[index].values[rows], n_train) for index in curved}
-    pairs = list(combinations(scores[:MAX_PAIRED_COLUMNS], 2))
-    # A product that is linear in a column's own units, such as confidence × length, is not one of scores.
-    pairs += [(scores[i], plain[j]) for i, j in permutations(curved[:MAX_PLAIN_PAIRED_COLUMNS], 2)]
+def _slopes(given: Given, scores: Sequence[Array], rows: Array, n_train: int) -> list[tuple[Array, Array]]:
+    pairs: list[tuple[Array, Array]] = []
     for column in given.categories:
         codes = column.codes[rows]
-        for code in range(min(len(column.levels), MAX_SHORT_SLOPE_LEVELS)):
-            level, every = codes == code, scores[:MAX_PAIRED_COLUMNS]
-            is_large = code < MAX_SLOPE_LEVELS and level[:n_train].sum() >= ROWS_PER_SLOPE * len(every)
-            pairs += product([level], every if is_large else scores[:SHORT_SLOPES])
-    pairs += _crossed_cells(given, rows, n_train)
+        for code in range(min(column.n_common, MAX_SHORT_SLOPE_LEVELS)):
+            level = codes == code
+            is_large = code < MAX_SLOPE_LEVELS and level[:n_train].sum() >= ROWS_PER_SLOPE * len(scores)
+            pairs += product([level], scores if is_large else scores[:SHORT_SLOPES])
+    return pairs
+
+
+def _flexible_terms(
+    given: Given, chosen: Sequence[tuple[Numeric, Array]], rows: Array, n_train: int, lead: int
+) -> Array:
+    """Curves, products, slopes by level and crossed levels, after `lead` terms left to the caller.
+
+    `chosen` holds columns with their scores, the most relevant first.
+    """
+    mirrors = [(m, m.normal_scores(rows, n_train)) for m in given.mirrors[:MAX_CURVED_MIRRORS]]
+    curved, curved_mirrors = (
+        [(z, standardised(column.values[rows], n_train)) for column, z in each if column.n_distinct > 2]
+        for each in (chosen, mirrors)
+    )
+    scores = [z for _, z in chosen]
+    pairs = list(combinations(scores, 2))
+    # A product that is linear in a column's own units, such as confidence × length, is not one of scores.
+    pairs += [(z, plain) for (z, _), (_, plain) in permutations(curved[:MAX_PLAIN_PAIRED_COLUMNS], 2)]
+    pairs += _slopes(given, scores, rows, n_train) + _crossed_cells(given, rows, n_train)
+    curved += curved_mirrors
+    width = 8 if n_train < 1000 else 11 if n_train < 10_000 else 15
     terms = np.zeros((lead + len(curved) * (width + 2) + len(pairs), len(rows)))
     at = lead
-    for index in curved:
-        terms[at] = _square(scores[index])
-        terms[at + 1] = plain[index]
+    for z, plain in curved:
+        terms[at], terms[at + 1] = square(z), plain
         splines = terms[at + 2 : at + 2 + width]
-        cubic_splines(scores[index], splines)
+        cubic_splines(z, splines)
         splines *= 2  # nearer the other terms' scale, as all share one ridge
         at += width + 2
     for term, (left, right) in zip(terms[at:], pairs, strict=True):
@@ -90,28 +108,19 @@ def flexible_terms(given: Given, scores: Sequence[Array], rows: Array, n_train: 
     return terms
 
 
-def baseline_basis(given: Given, rows: Array, n_train: int) -> Basis:
-    scores = [column.normal_scores(rows, n_train) for column in given.numeric]
-    linear = [*scores, *(standardised(values[rows], n_train) for values in given.linear)]
-    n_levels = sum(len(column.levels) for column in given.categories)
-    ridge = np.array([1e-6] + [LINEAR_RIDGE] * len(linear) + [LEVEL_RIDGE] * n_levels)
-    terms = flexible_terms(given, scores, rows, n_train, len(ridge))
-    terms[0] = 1
-    for at, values in enumerate(linear, 1):
-        terms[at] = values
+def baseline_basis(
+    given: Given, scores: Sequence[Array], found: Array, flexible: Sequence[int], rows: Array, n_train: int
+) -> Basis:
+    """`found` are terms known to matter, and `flexible` the numeric columns that get curves and products."""
+    as_they_are = [*given.shares, *given.triples, *(mirror.values for mirror in given.mirrors)]
+    free = [np.ones(len(rows)), *found, *(standardised(values[rows], n_train) for values in as_they_are)]
+    linear = [*scores, *(square(z) for index, z in enumerate(scores) if index not in flexible)]
+    edges = np.cumsum([len(free), len(linear), *(column.n_pooled for column in given.categories)]).tolist()
+    chosen = [(given.numeric[index], scores[index]) for index in flexible]
+    terms = _flexible_terms(given, chosen, rows, n_train, edges[-1])
+    terms[: edges[1]] = [*free, *linear]
     # Every level has a term, so that one never seen in training gets the average of the others.
-    at = 1 + len(linear)
-    for column in given.categories:
-        terms[at + column.codes[rows], np.arange(len(rows))] = 1
-        at += len(column.levels)
-    return Basis(terms, ridge)
-
-
-def candidate_terms(columns: Sequence[Numeric], rows: Array, n_train: int) -> Array:
-    """Term 2i is column i's normal score, and term 2i + 1 its square. Both are 0 where it is missing."""
-    terms = np.zeros((2 * len(columns), len(rows)))
-    for index, column in enumerate(columns):
-        terms[2 * index] = column.normal_scores(rows, n_train)
-        if column.n_distinct > 2:
-            terms[2 * index + 1] = _square(terms[2 * index]) * np.isfinite(column.values[rows])
-    return terms
+    for column, at in zip(given.categories, edges[1:], strict=False):
+        terms[at + column.pooled[rows], np.arange(len(rows))] = 1
+    groups = [slice(start, end) for start, end in pairwise(edges) if end > start]
+    return Basis(terms, len(free), groups, edges[-1])

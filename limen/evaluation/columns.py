@@ -1,5 +1,6 @@
 """Reading one column of a user's table as numbers, categories, flags or an outcome."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from scipy.special import ndtri
 
 from limen.errors import DataError
 from limen.records import Array
+from limen.truth import truth_value
 
-_FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+MIN_LEVEL_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,9 @@ class Numeric:
         """Normal scores over all rows: for guards, never for a held-out predictor."""
         return self.normal_scores(np.arange(len(self.values)), len(self.values))
 
+    def only(self, rows: Array) -> "Numeric":
+        return Numeric(self.name, self.values[rows])
+
     def same_order_as(self, other: "Numeric") -> bool:
         """Whether both rank the rows alike, or in reverse, up to the ties that rounding makes."""
         size = (self.scores @ self.scores) * (other.scores @ other.scores)
@@ -57,6 +62,31 @@ class Category:
     name: str
     codes: Array  # 0 is the commonest level
     levels: tuple[str, ...]
+    n_common: int  # so many levels have a term of their own in a predictor; the rarer ones share one
+
+    @classmethod
+    def ranked(cls, name: str, codes: Array, labels: Sequence[str], max_levels: int) -> "Category":
+        counts = np.bincount(codes, minlength=len(labels))
+        order = np.argsort(-counts, kind="stable")
+        levels = tuple(labels[code] for code in order[: np.count_nonzero(counts)])
+        n_common = min(int((counts >= MIN_LEVEL_ROWS).sum()), max_levels)
+        return cls(name, np.argsort(order)[codes], levels, n_common)
+
+    def only(self, rows: Array) -> "Category":
+        return Category.ranked(self.name, self.codes[rows], self.levels, self.n_common)
+
+    @property
+    def n_pooled(self) -> int:
+        return min(len(self.levels), self.n_common + 1)
+
+    @cached_property
+    def pooled(self) -> Array:
+        """Codes in which the rare levels are one."""
+        return np.minimum(self.codes, self.n_common)
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.codes)
 
 
 def is_category(column: pd.Series) -> bool:
@@ -101,8 +131,8 @@ def read_flags(column: pd.Series, role: str) -> Array:
     values = []
     for label in labels:
         try:
-            word = label.strip().lower()
-            values.append(_FLAGS[word] if word in _FLAGS else float(word))
+            flag = truth_value(label)
+            values.append(float(label) if flag is None else flag)
         except ValueError:
             raise DataError(
                 f"The {role} {column.name!r} holds {label!r}. Use numbers, true/false or yes/no."

@@ -1,135 +1,167 @@
-"""The test of "the candidates tell nothing given baselines and controls", and the bound on their gain."""
+"""Do the candidates tell anything given baselines and controls, and how much?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtri, chndtrinc
+from scipy.sparse import csr_array
 
-from limen.evaluation.basis import MAX_SLOPE_LEVELS, candidate_terms, standardised
-from limen.evaluation.guards import without_duplicates
+from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
-from limen.evaluation.predictors import Baseline
-from limen.evaluation.resampling import flipped_sums, p_value
-from limen.evaluation.ridge import Projector, gram, losses, mean_of, unit_sums
-from limen.evaluation.table import Given, Table
+from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
+from limen.evaluation.ridge import fit_ridge, gram, losses, mean_of
+from limen.evaluation.shapes import LINES, SQUARES, FurtherShapes, Shape
+from limen.evaluation.significance import Scores, Test, flip_test, log_tails, transfer_test
+from limen.evaluation.units import Dependence
 from limen.records import Array
 
-# A term whose variance the basis explains all but this share of is approximation error, not information.
-EXPLAINED = 1e-4
-MAX_MODERATORS, MAX_LEVEL_MODERATORS = 4, 24
+SHARES, FURTHER_SHARE = {LINES: 0.68, SQUARES: 0.16}, 0.04  # of the test's level, by kind of shape
+FOUND = 0.004  # a further shape joins the estimate if its tail probability is below this
+MAX_FOUND = 6
+# A term whose variance the baseline explains all but this share of is approximation error, not information.
+EXPLAINED = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class ScoreTest:
-    p_value: float
-    statistic: float  # −log10 of the smaller p-value of the two statistics
-    null: Array
-    upper_bound: float  # 95%, on the population's relative gain
-    degrees_of_freedom: float
-    resolution: float  # the relative gain that one unit of noncentrality stands for
+class Finding:
+    test: Test
+    gain: float
+    interval: tuple[float, float]
+    outlook: Outlook
+    n_units: int  # in the grouping that has fewest
+    plain_upper_bound: float  # on what lines and squares alone gain
+    further_kinds: tuple[str, ...]  # of the further shapes that are in the estimate
+    further_p_value: float  # approximate, for all further shapes together
 
 
-def score_test(observed: Array, units: Array, floor: float, options: Options) -> tuple[float, float, Array]:
-    """Flip the signs of `units` [terms, units], and combine two statistics by their smaller p-value.
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """The baseline's prediction with some terms added, on all rows."""
 
-    The quadratic form finds an effect spread over the terms, the largest score one that is in few.
-    """
-    variance = units @ units.T
-    spread = np.diag(variance)
-    sums = np.column_stack([observed, flipped_sums(units, options.permutations, options.seed)])
-    root = np.linalg.cholesky(variance + (spread.mean() / 2 + floor) * np.eye(len(spread)))
-    quadratic = ((np.linalg.inv(root) @ sums) ** 2).sum(axis=0)
-    largest = (sums**2 / (spread + floor)[:, None]).max(axis=0)
-    at_least = [len(s) - np.searchsorted(np.sort(s), s * (1 - 1e-10)) for s in (quadratic, largest)]
-    # The larger count breaks ties, or an effect that tops both rankings could not reach the lowest p.
-    combined = -np.log10(
-        (np.minimum(*at_least) + 1e-3 * np.maximum(*at_least) / sums.shape[1]) / sums.shape[1]
-    )
-    return p_value(combined[0], combined[1:]), float(combined[0]), combined[1:]
-
-
-def gain_bound(observed: Array, units: Array, curvature: Array, least: float) -> tuple[float, float, float]:
-    """A 95% upper bound on the noncentrality of UᵀH⁻¹U, its degrees of freedom, and its scale."""
-    values, vectors = np.linalg.eigh(curvature)
-    keep = values > least
-    whiten = (vectors[:, keep] / np.sqrt(values[keep])).T
-    if not keep.any():
-        return 0.0, 0.0, 0.0
-    white = whiten @ units
-    inflation = np.linalg.eigvalsh(white @ white.T)
-    scale = max(inflation.max(), 1e-300)
-    freedom = max(inflation.sum() / scale, 1)
-    # A score that is small by luck would bound the gain at zero however few the rows: raise it to the median.
-    statistic = max(((whiten @ observed) ** 2).sum() / scale, chdtri(freedom, 0.5))
-    if statistic > 1e5:
-        return float((np.sqrt(statistic) + 1.645) ** 2 * scale), freedom, inflation.mean()
-    return float(chndtrinc(statistic, freedom, 0.05) * scale), freedom, inflation.mean()
+    terms: Array  # whitened
+    deviance: float
+    residual: Array
 
 
 class Conditional:
-    """The baseline fitted on all of `rows`, with its held-out predictions for the same rows."""
+    def __init__(self, adjustment: Adjustment) -> None:
+        self._adjustment, self._fit = adjustment, adjustment.fit
+        data, fit = adjustment.data, adjustment.fit
+        self._dependence = Dependence([data.cluster, *data.crossed], adjustment.noise, fit.weights)
+        self._floor = max(EXPLAINED * float(adjustment.noise @ adjustment.noise), 1e-300)
+        self._plain = self._refit(self._whitened(np.vstack([adjustment.lines, adjustment.squares])))
+        self._search = FurtherShapes(fit, adjustment.candidates, adjustment.lines)
+        self._further = [self._apart(shape) for shape in self._search]
+        self._further_scores = [self._scores(shape, self._plain.residual) for shape in self._further]
 
-    def __init__(self, table: Table, given: Given, rows: Array, held_out: Array, options: Options) -> None:
-        self._table, self._options = table, options
-        self._fit = fit = Baseline(table, given, rows)
-        if table.binary:  # the score is insensitive to the baseline's errors only under the final weights
-            fit.projector = Projector(fit.terms, fit.projector.n_free, fit.weights)
-        outcome = table.outcome[rows]
-        self._residual = outcome - mean_of(fit.in_outcome_units(fit.linear), table.binary)
-        self._held_out_residual = outcome - mean_of(held_out, table.binary)
-        self._loss = losses(outcome, held_out, table.binary).sum() * (2 if table.binary else 1)
-        self.leftover = fit.leftover(candidate_terms(without_duplicates(table.candidates), rows, len(rows)))
+    def test(self, options: Options) -> Test:
+        """Of all shapes at once, within the levels of every category."""
+        adjustment = self._adjustment
+        owners = np.repeat(np.arange(len(adjustment.lines)), 2).reshape(-1, 2)
+        plain = Shape(LINES, adjustment.lines, owners), Shape(SQUARES, adjustment.squares, owners)
+        scores = [self._scores(shape, self._fit.residual) for shape in plain]
+        return flip_test(scores + self._further_scores, self._floor, options)
 
-    def main_effects(self) -> ScoreTest:
-        return self._test(self.leftover)
+    def finding(self, options: Options, notes: Notes) -> Finding:
+        adjustment = self._adjustment
+        tails = log_tails(self._further_scores, self._floor)
+        found = [int(index) for index in np.argsort(tails)[:MAX_FOUND] if tails[index] < np.log(FOUND)]
+        kinds = tuple(dict.fromkeys(self._further[index].kind for index in found))
+        before, after = self._refit(adjustment.lines[:0]), self._with_shapes(found)
+        test = max([self.test(options), *self._transfer_tests(after.terms, options)], key=lambda t: t.p_value)
 
-    def products(self) -> ScoreTest:
-        """Each candidate times the baseline's prediction, the first numeric columns and common levels."""
-        rows = self._fit.rows
-        baselines = [column for column in self._table.given.numeric if column.name in self._table.baselines]
-        moderators = [column.normal_scores(rows, len(rows)) for column in baselines[:MAX_MODERATORS]]
-        moderators.append(standardised(self._fit.linear, len(rows)))
-        controls = [column for column in self._table.given.numeric if column.name in self._table.controls]
-        moderators += [column.normal_scores(rows, len(rows)) for column in controls[:MAX_MODERATORS]]
-        levels = [
-            column.codes[rows] == code
-            for column in self._table.given.categories
-            for code in range(min(len(column.levels), MAX_SLOPE_LEVELS))
+        fall = self._fall(after.terms, before.residual, max(before.deviance - after.deviance, 0))
+        unfound = [
+            self._unfound_fall(s, after.residual) for i, s in enumerate(self._further) if i not in found
         ]
-        moderators += [
-            standardised(level.astype(float), len(rows)) for level in levels[:MAX_LEVEL_MODERATORS]
-        ]
-        return self._test(np.vstack([self._fit.leftover(self.leftover[::2] * z) for z in moderators]))
+        units = self._dependence.groupings[-1].count
+        gain, (low, high) = gain_and_interval(fall, unfound, units, adjustment.loss, adjustment.visible)
+        self._note_shapes(kinds, notes)
+        return Finding(
+            test=test,
+            gain=gain,
+            # The interval knows nothing of the search among shapes, nor of doubt or transfer. The test does.
+            interval=(low if test.p_value <= 2 * TAIL else 0.0, high),
+            outlook=Outlook(
+                len(np.unique(adjustment.data.cluster)),
+                adjustment.loss * adjustment.visible,
+                fall,
+                tuple(unfound),
+            ),
+            n_units=units,
+            plain_upper_bound=self._fall(self._plain.terms, before.residual).bound(units, upper=True)
+            / adjustment.loss,
+            further_kinds=kinds,
+            further_p_value=float(
+                min(np.exp(tails.min(initial=0)) * len({s.kind for s in self._further}), 1)
+            ),
+        )
 
-    def _widening(self, leftover: Array) -> Array:
-        """Raise each term's spread to what the model expects, where the sample's falls short of it.
+    def _note_shapes(self, kinds: tuple[str, ...], notes: Notes) -> None:
+        if kinds:
+            notes.add(
+                f"Beyond lines and squares, population_gain includes {' and '.join(kinds)}.", warn=False
+            )
+        if self._search.is_capped:
+            notes.add(
+                f"Curves and products were searched for the {self._search.n_candidates} candidates that "
+                f"relate most to the outcome, with its {self._search.n_moderators} most relevant baselines "
+                "and levels.",
+                warn=False,
+            )
 
-        With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
-        off-centre score and a small spread, which together would reject too often.
-        """
-        squared = self._held_out_residual**2
-        expected = self._fit.weights * squared.sum() / self._fit.weights.sum()
-        modelled, seen = (np.einsum("ij,ij,j->i", leftover, leftover, v) for v in (expected, squared))
-        return np.sqrt(np.maximum(modelled / np.maximum(seen, 1e-300), 1))
+    def _whitened(self, terms: Array) -> Array:
+        values, vectors = np.linalg.eigh(gram(terms, self._fit.weights))
+        keep = values > EXPLAINED * self._fit.weights.sum()
+        return (vectors[:, keep] / np.sqrt(values[keep])).T @ terms
 
-    def _test(self, leftover: Array) -> ScoreTest:
+    def _refit(self, terms: Array) -> Refit:
         fit = self._fit
-        curvature = gram(leftover, fit.weights)
-        informative = np.diag(curvature) > 1e-8 * fit.weights.sum()
-        observed = leftover @ self._residual * informative
-        units = unit_sums(leftover, self._held_out_residual, fit.starts) * informative[:, None]
-        units *= self._widening(leftover)[:, None]
-        floor = max(EXPLAINED * self._held_out_residual @ self._held_out_residual, 1e-300)
-        p, statistic, null = score_test(observed, units, floor, self._options)
-        bound, freedom, scale = gain_bound(observed, units, curvature, 1e-6 * fit.weights.sum())
-        loss = max(self._loss, 1e-300)
-        return ScoreTest(p, statistic, null, min(bound / loss, 1.0), freedom, scale / loss)
+        design = np.vstack([np.ones(fit.n_train), fit.linear, terms])
+        start = np.zeros(len(design))
+        start[1] = 1
+        linear = fit_ridge(design, fit.outcome, np.full(len(design), 1e-3), fit.binary, start) @ design
+        deviance = losses(fit.outcome, linear, fit.binary).sum() * (2 if fit.binary else 1)
+        return Refit(terms, float(deviance), fit.outcome - mean_of(linear, fit.binary))
 
+    def _with_shapes(self, found: list[int]) -> Refit:
+        if not found:
+            return self._plain
+        adjustment = self._adjustment
+        further = [adjustment.leftover(self._further[index].dense) for index in found]
+        return self._refit(self._whitened(np.vstack([adjustment.lines, adjustment.squares, *further])))
 
-def clusters_to_settle(test: ScoreTest, clusters: int, alpha: float, min_gain: float) -> int:
-    """Clusters for 80% power at `min_gain`, or half as many again as now if that is more."""
-    freedom = max(test.degrees_of_freedom, 1)
-    noncentrality = chndtrinc(chdtri(freedom, alpha), freedom, 0.2) if alpha < 0.8 else 0
-    needed = max(clusters * noncentrality * test.resolution / min_gain, 1.5 * clusters, 20)
-    digits = 10 ** max(int(np.log10(needed)) - 1, 0)
-    return int(np.ceil(needed / digits) * digits)
+    def _apart(self, shape: Shape) -> Shape:
+        """Less what the baseline, the lines and the squares already cover."""
+        if isinstance(shape.terms, csr_array):
+            return shape
+        terms, plain = self._adjustment.leftover(shape.terms), self._plain.terms
+        return replace(shape, terms=terms - (terms @ (plain * self._fit.weights).T) @ plain)
+
+    def _scores(self, shape: Shape, residual: Array) -> Scores:
+        widening = np.sqrt(1 + self._adjustment.doubt[shape.owners].max(axis=1, keepdims=True))
+        sums = [widening * each for each in self._dependence.sums(shape.terms)]
+        return Scores(shape.kind, SHARES.get(shape.kind, FURTHER_SHARE), shape.terms @ residual, sums)
+
+    def _transfer_tests(self, white: Array, options: Options) -> list[Test]:
+        left_out = self._adjustment.data.leave_out
+        if left_out is None:
+            return []
+        by_row = white * self._adjustment.noise
+        return [
+            transfer_test(by_row, left_out.codes, units.codes, options)
+            for units in self._dependence.groupings
+        ]
+
+    def _fall(self, white: Array | csr_array, residual: Array, size: float | None = None) -> Fall:
+        # The coarsest grouping has the fewest units, and so the least certain variance.
+        return Fall.measured(white @ residual, self._dependence.sums(white)[-1], size)
+
+    def _unfound_fall(self, shape: Shape, residual: Array) -> Fall:
+        if not isinstance(shape.terms, csr_array):
+            return self._fall(self._whitened(shape.terms), residual)
+        size = (shape.terms * shape.terms) @ self._fit.weights
+        least = EXPLAINED * (shape.terms != 0) @ self._fit.weights
+        return self._fall(
+            csr_array(shape.terms * ((size > least) / np.sqrt(size + 1e-300))[:, None]), residual
+        )

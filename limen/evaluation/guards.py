@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import DataError, suggest
-from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.columns import MIN_LEVEL_ROWS, Category, Numeric
 from limen.records import Array
 
 MIN_CLUSTERS, FEW_CLUSTERS = 3, 20
 MIN_ROWS = 20
 MIN_MINORITY, FEW_MINORITY = 5, 25
-MIN_LEVEL_ROWS, MAX_LEVELS = 5, 250
-POOLED = "(rare levels)"
+MIN_SHARING = 0.1  # of the rows must share their level with another, for a category to be controlled
 
 
 @dataclass
@@ -158,40 +157,47 @@ def missingness_indicators(candidates: Sequence[Numeric], notes: Notes) -> list[
     )
 
 
-def pooled_category(name: str, codes: Array, labels: Sequence[str], notes: Notes) -> Category | None:
-    counts = np.bincount(codes, minlength=len(labels))
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    kept = order[counts[order] >= MIN_LEVEL_ROWS][:MAX_LEVELS]
-    levels = [labels[code] for code in kept]
+def is_usable_category(control: Category, notes: Notes) -> bool:
+    name, counts, rows = control.name, control.counts, len(control.codes)
     if (
-        counts[kept].sum() < 0.1 * len(codes)
-        and pd.to_numeric(pd.Series(labels), errors="coerce").notna().all()
+        counts[counts >= MIN_LEVEL_ROWS].sum() < 0.1 * rows
+        and pd.to_numeric(pd.Series(control.levels), errors="coerce").notna().all()
+        and len(counts) > rows / 2
     ):
         raise DataError(
             f"The control {name!r} holds numbers stored as text, and as categories they are too rare to "
             "control anything. Convert them to numbers, or leave the control out."
         )
-    if len(order) > len(kept) + 1:
-        notes.add(
-            f"The control {name!r} has {len(order)} levels. The rarest {len(order) - len(kept)} "
-            f"({counts.sum() - counts[kept].sum()} rows) are pooled, "
-            "so differences among them are not controlled."
-        )
-        levels.append(POOLED)
-    elif len(order) > len(kept):
-        levels.append(labels[order[-1]])
-    if len(levels) < 2:
+    if len(counts) < 2:
         notes.add(f"Left out as constant: the control {name!r}.", warn=False)
-        return None
-    places = np.full(len(labels), len(kept))
-    places[kept] = np.arange(len(kept))
-    return Category(name, places[codes], tuple(levels))
+        return False
+    alone = int((counts == 1).sum())
+    if rows - alone < max(MIN_ROWS, MIN_SHARING * rows):
+        notes.add(
+            f"The control {name!r} has a level of its own for {alone} of {rows} rows, which leaves too few "
+            "to compare within levels. It is not controlled."
+        )
+        return False
+    if (beyond := int((counts >= MIN_LEVEL_ROWS).sum()) - control.n_common) > 0:
+        notes.add(
+            f"In the held-out predictors, the {control.n_common} commonest levels of {name!r} have terms of "
+            f"their own, and {beyond} more share one with the rare levels. p_value and population_gain "
+            "control them all.",
+            warn=False,
+        )
+    if alone:
+        notes.add(
+            f"{alone} of {rows} rows are alone in their level of {name!r}. Candidates are compared within "
+            "levels, so those rows add nothing to p_value and population_gain.",
+            warn=alone > rows / 4,
+        )
+    return True
 
 
 def note_settled_levels(control: Category, outcome: Array, notes: Notes) -> None:
-    counts = np.bincount(control.codes)
+    counts = control.counts
     rates = np.bincount(control.codes, outcome) / counts
-    if np.isin(rates, (0, 1)).all():
+    if np.isin(rates, (0, 1)).all() and control.n_pooled == len(counts):
         raise DataError(
             f"The control {control.name!r} fixes the outcome in each of its levels, so it leaks it "
             "and nothing is left to predict. Leave it out, or add items to give its levels both outcomes."

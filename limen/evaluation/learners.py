@@ -10,39 +10,35 @@ from threadpoolctl import threadpool_limits
 from limen.errors import ConfigError
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import without_duplicates
+from limen.evaluation.observations import Given, Observations
 from limen.evaluation.options import Options
 from limen.evaluation.resampling import Bootstrap, swap_test
 from limen.evaluation.ridge import losses
-from limen.evaluation.splits import Plan
-from limen.evaluation.table import Given, Table
+from limen.evaluation.splits import Splits
 from limen.records import Array
 
 MAX_TRAINING_ROWS = 100_000
 SMALLEST_PROBABILITY = 1e-3  # trees and neighbours can say 0, whose log loss is infinite
 
 
-def boosting(classify: bool, rows: int, seed: int, **settings: Any) -> Any:
+def _boosting(classify: bool, rows: int, seed: int) -> Any:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     # Sized by the rows, since early stopping would split clusters.
     size = {"max_iter": 40, "max_leaf_nodes": 6} if rows < 4000 else {"max_iter": 60, "max_leaf_nodes": 12}
-    return kind(**{"early_stopping": False, "max_bins": 63, "random_state": seed % 2**32, **size, **settings})
+    return kind(early_stopping=False, max_bins=63, random_state=seed % 2**32, **size)
 
 
-def learner_inputs(given: Given, extra: Sequence[Numeric], rows: Array, n_train: int) -> Array:
+def _inputs(given: Given, extra: Sequence[Numeric], rows: Array, n_train: int) -> Array:
     """[rows, features]: normal scores and one-hot levels, with `extra` last. Any estimator can take them."""
     features = [column.normal_scores(rows, n_train) for column in given.numeric]
-    features += [c.codes[rows] == code for c in given.categories for code in range(len(c.levels))]
-    features += [values[rows] for values in given.linear]
+    features += [c.pooled[rows] == code for c in given.categories for code in range(c.n_pooled)]
+    features += [values[rows] for values in given.shares]
     features = features or [np.zeros(len(rows))]
     return np.column_stack([*features, *(column.normal_scores(rows, n_train) for column in extra)]).astype(
         float
     )
-
-
-def thinned(train: Array) -> Array:
-    return train[:: -(-len(train) // MAX_TRAINING_ROWS)]
 
 
 def require_suitable(learner: Any, binary: bool) -> None:
@@ -63,7 +59,7 @@ def _estimator(options: Options, binary: bool, rows: int) -> Any:
     from sklearn.base import clone
 
     if options.learner is None:
-        return boosting(binary, rows, options.seed)
+        return _boosting(binary, rows, options.seed)
     learner = clone(options.learner)
     unseeded = [
         k for k, value in learner.get_params().items() if k.endswith("random_state") and value is None
@@ -85,25 +81,24 @@ def _predict(learner: Any, inputs: Array, outcome: Array, binary: bool) -> Array
     return logit(np.clip(mean, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)) if binary else mean
 
 
-def robustness(table: Table, plan: Plan, bootstrap: Bootstrap, options: Options) -> dict[str, Any]:
+def robustness(data: Observations, splits: Splits, bootstrap: Bootstrap, options: Options) -> dict[str, Any]:
     """The learner with and without the candidates, on the first repeat's folds."""
-    candidates = without_duplicates(table.candidates)
-    learner = _estimator(options, table.binary, len(table.outcome))
-    predictions = np.zeros((2, len(table.outcome)))
+    candidates = without_duplicates(data.candidates)
+    learner = _estimator(options, data.binary, len(data.outcome))
+    predictions = np.zeros((2, len(data.outcome)))
     with threadpool_limits(1):  # again, as scikit-learn's OpenMP may have loaded only now
-        for train, held_out in plan.repeats[0]:
-            train = thinned(train)
-            inputs = learner_inputs(table.given, candidates, np.concatenate([train, held_out]), len(train))
+        for train, held_out in splits.repeats[0]:
+            train = train[:: -(-len(train) // MAX_TRAINING_ROWS)]
+            inputs = _inputs(data.given, candidates, np.concatenate([train, held_out]), len(train))
             for row, features in zip(predictions, (inputs[:, : -len(candidates)], inputs), strict=True):
-                fresh = _estimator(options, table.binary, len(table.outcome))
-                row[held_out] = _predict(fresh, features, table.outcome[train], table.binary)
-    before, after = (losses(table.outcome, row, table.binary)[plan.scored] for row in predictions)
+                fresh = _estimator(options, data.binary, len(data.outcome))
+                row[held_out] = _predict(fresh, features, data.outcome[train], data.binary)
+    before, after = (losses(data.outcome, row, data.binary)[splits.scored] for row in predictions)
+    p_value, _ = swap_test(before - after, bootstrap.starts, options.permutations, options.seed)
     return {
         "learner": type(learner).__name__,
         **bootstrap.gain(before, after),
         "relative_gain": float(1 - after.sum() / max(before.sum(), 1e-300)),
         "relative_interval": bootstrap.relative_interval(before, after),
-        "held_out_p_value": swap_test(before - after, bootstrap.starts, options.permutations, options.seed)[
-            0
-        ],
+        "held_out_p_value": p_value,
     }

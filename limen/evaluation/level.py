@@ -19,6 +19,11 @@ class Rows:
     source: Array
     starts: Array | None = None  # set where runs of `source` are averaged into one row
 
+    @property
+    def first(self) -> Array:
+        """One frame row for each: for what is constant in a run, and must stay exactly so."""
+        return self.source if self.starts is None else self.source[self.starts]
+
     def numbers(self, values: Array) -> Array:
         values = values[self.source]
         if self.starts is None:

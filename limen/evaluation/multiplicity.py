@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from limen.checks import require_whole
 from limen.errors import ConfigError, suggest
-from limen.evaluation.options import require_whole
 from limen.evaluation.result import Comparison
 
 METHODS = {"holm": "holm", "bh": "fdr_bh"}
@@ -33,7 +33,7 @@ def adjust(
     conditional = corrected([comparison.p_value for comparison in comparisons])
     held_out = corrected([comparison.held_out_p_value for comparison in comparisons])
     return [
-        replace(comparison, adjusted_p_value=p, adjusted_held_out_p_value=held_out_p)
+        replace(comparison, adjusted_p_value=p, adjusted_held_out_p_value=held_out_p, n_hypotheses=total)
         for comparison, p, held_out_p in zip(comparisons, conditional, held_out, strict=False)
     ]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from limen.checks import require_whole
-from limen.errors import ConfigError, suggest
+from limen.checks import require_one_of, require_whole
+from limen.errors import ConfigError
 
 TRANSFORMS = ("none", "log", "rank")
 
@@ -19,19 +19,25 @@ class Options:
     folds: int = 5
     repeats: int = 3
     transform: str = "none"  # of a continuous outcome
-    misfit_check: bool = True  # before `useful`: do the candidates only mend the baseline model?
+    misfit_check: bool = True  # measure the held-out gain against a baseline that has the mirrors too
     learner_check: bool = True  # before `negligible`: does the robustness learner find a gain?
     learner: Any = None  # an unfitted scikit-learn estimator; None is gradient boosting
+    max_levels: int = 250  # of each category that get a term of their own in the held-out predictors
 
     def __post_init__(self) -> None:
         for name in ("alpha", "min_gain"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 < float(value) < 1:
                 raise ConfigError(f"{name} must be a number above 0 and below 1, not {value!r}.")
-        for name, least in (("permutations", 1), ("seed", 0), ("folds", 2), ("repeats", 1)):
+        for name, least in (
+            ("permutations", 1),
+            ("seed", 0),
+            ("folds", 2),
+            ("repeats", 1),
+            ("max_levels", 0),
+        ):
             require_whole(name, getattr(self, name), least)
-        if self.transform not in TRANSFORMS:
-            raise ConfigError(f"Unknown transform {self.transform!r}. {suggest(self.transform, TRANSFORMS)}")
+        require_one_of("transform", self.transform, TRANSFORMS)
         if self.learner is not None and (
             isinstance(self.learner, type)
             or not all(hasattr(self.learner, method) for method in ("fit", "predict", "get_params"))

@@ -1,120 +1,119 @@
-"""The baseline predictor, what candidates add to it, and both on held-out rows."""
+"""Held-out predictions of the baseline, and of the baseline with candidates."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logit
 
-from limen.evaluation.basis import baseline_basis, candidate_terms
+from limen.evaluation.baseline import Baseline
+from limen.evaluation.clusters import renumbered
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import without_duplicates
-from limen.evaluation.resampling import unit_starts
-from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge, gram, mean_of, unit_sums, weights_of
-from limen.evaluation.splits import Split
-from limen.evaluation.table import Given, Table
+from limen.evaluation.observations import Given, Observations
+from limen.evaluation.ridge import losses
+from limen.evaluation.shapes import FURTHER_KINDS, FurtherShapes, Shape, squares
+from limen.evaluation.significance import Statistics
+from limen.evaluation.splits import Split, Splits
+from limen.evaluation.units import Units
 from limen.records import Array
 
 BASELINE, FULL = "baseline", "full"
+PROMINENT = 0.001  # a further shape joins a predictor if its tail probability on training rows is below this
+MAX_FURTHER_SHAPES = 4
+INNER_FOLDS = 4
+
+# Gives named predictors, each as the groups of leftover terms that it adds to a fitted baseline.
+Addition = Callable[[Baseline], Iterable[tuple[str, Sequence[Array]]]]
 
 
-class Baseline:
-    """Fitted on `train`. Arrays run over the training rows and then the `held_out` ones."""
+def _is_prominent(shape: Shape, fit: Baseline, units: Units) -> bool:
+    sums = units.sums(shape.terms[:, : fit.n_train], fit.residual)
+    return bool(Statistics(sums, floor=1e-9).log_tail(sums.sum(axis=1, keepdims=True))[0] < np.log(PROMINENT))
 
-    def __init__(self, table: Table, given: Given, train: Array, held_out: Array | None = None) -> None:
-        self.rows = train if held_out is None else np.concatenate([train, held_out])
-        self.n_train = n = len(train)
-        self.binary = binary = table.binary
-        self.starts = unit_starts(table.cluster[train])
-        outcome = table.outcome[train]
-        self._centre = 0.0 if binary else float(outcome.mean())
-        self._scale = 1.0 if binary else float(outcome.std()) or 1.0
-        self.outcome = outcome = (outcome - self._centre) / self._scale
 
-        basis = baseline_basis(given, self.rows, n)
-        self.terms, n_free = basis.terms, len(basis.free_ridge)
-        fitted = self.terms[:, :n]
-        coefficients = np.zeros(len(fitted))
-        coefficients[:n_free] = fit_ridge(
-            fitted[:n_free], outcome, basis.free_ridge, binary, np.zeros(n_free)
+def _lines_and_squares(fit: Baseline, columns: Sequence[Numeric]) -> dict[Numeric, Array]:
+    """[2, rows] for each candidate."""
+    if not columns:
+        return {}
+    lines = fit.leftover(np.array([column.normal_scores(fit.rows, fit.n_train) for column in columns]))
+    curved = fit.leftover(squares(columns, lines, fit.n_train))
+    return dict(zip(columns, np.stack([lines, curved], axis=1), strict=True))
+
+
+def candidate_sets(sets: Mapping[str, Sequence[Numeric]]) -> Addition:
+    """A predictor for each set. Later sets try only the kinds of further shape that the first shows."""
+    distinct = {name: without_duplicates(columns) for name, columns in sets.items()}
+
+    def add(fit: Baseline) -> Iterator[tuple[str, Sequence[Array]]]:
+        units = Units(np.repeat(np.arange(len(fit.starts)), np.diff(fit.starts, append=fit.n_train)))
+        shared, kinds = _lines_and_squares(fit, next(iter(distinct.values()))), list(FURTHER_KINDS)
+        for index, (name, columns) in enumerate(distinct.items()):
+            if not columns:
+                yield name, []
+                continue
+            known = shared | _lines_and_squares(fit, [column for column in columns if column not in shared])
+            lines, curved = np.stack([known[column] for column in columns], axis=1)
+            offered = FurtherShapes(fit, columns, lines).of_kinds(kinds) if kinds else ()
+            shapes = [shape for shape in offered if _is_prominent(shape, fit, units)][:MAX_FURTHER_SHAPES]
+            if index == 0:
+                kinds = [shape.kind for shape in shapes]
+            yield name, [lines, curved, *(fit.leftover(shape.dense) for shape in shapes)]
+
+    return add
+
+
+def _trust_in_new_levels(data: Observations, given: Given, train: Array, level: Array) -> float:
+    """The share of the baseline's departure from a constant that holds on a level it has not seen."""
+    fold = level % INNER_FOLDS
+    outcome, constant, departure = [], [], []
+    for inner in np.unique(fold):
+        held_out = train[fold == inner]
+        rest = train[~np.isin(data.cluster[train], data.cluster[held_out])]
+        if len(np.unique(data.cluster[rest])) < 2 or np.ptp(data.outcome[rest]) == 0:
+            continue
+        fit, centre = Baseline(data, given, rest, held_out), _constant(data, rest)
+        outcome.append(data.outcome[held_out])
+        constant.append(np.full(len(held_out), centre))
+        departure.append(fit.in_outcome_units(fit.linear[len(rest) :]) - centre)
+    if not outcome:
+        return 1.0
+    y, base, step = map(np.concatenate, (outcome, constant, departure))
+    return float(minimize_scalar(lambda t: losses(y, base + t * step, data.binary).sum(), bounds=(0, 1)).x)
+
+
+def _constant(data: Observations, rows: Array) -> float:
+    mean = data.outcome[rows].mean()
+    return float(logit(mean) if data.binary else mean)
+
+
+def _predictions(
+    data: Observations, given: Given, split: Split, additions: Sequence[Addition]
+) -> Iterator[tuple[str, Array]]:
+    train, held_out = split
+    fit = Baseline(data, given, train, held_out)
+    baseline = fit.in_outcome_units(fit.linear[len(train) :])
+    level, shrinkage = None, np.zeros(len(held_out))
+    # To predict a new level, trust only what carried over between the levels in training.
+    if data.leave_out is not None and len(np.unique(data.leave_out.codes[train])) > 1:
+        level = renumbered(data.leave_out.codes[train])
+        shrinkage = (1 - _trust_in_new_levels(data, given, train, level)) * (
+            baseline - _constant(data, train)
         )
-        linear = coefficients[:n_free] @ fitted[:n_free]
-        weights, residual = weights_of(linear, binary), outcome - mean_of(linear, binary)
-        self.projector = Projector(fitted, n_free, weights)
-        scores = self.projector.directions.T @ unit_sums(fitted, residual, self.starts)
-        chosen = choose_ridge(self.projector.curvatures, scores, weights, residual)
-        self.ridge = np.concatenate([basis.free_ridge, np.full(len(fitted) - n_free, chosen)])
-        self.coefficients = fit_ridge(fitted, outcome, self.ridge, binary, coefficients, self.projector.gram)
-        self.linear = self.coefficients @ self.terms
-        self.weights = weights_of(self.linear[:n], binary)
-        self.residual = outcome - mean_of(self.linear[:n], binary)
-
-    def in_outcome_units(self, linear: Array) -> Array:
-        return linear * self._scale + self._centre
-
-    def leftover(self, terms: Array) -> Array:
-        return self.projector.residuals(self.terms, terms)
-
-    def with_terms(self, leftover: Array) -> Array:
-        """The full predictor: the baseline plus terms that were regressed off its basis."""
-        coefficients = self.full_coefficients(leftover)
-        return coefficients[0] + coefficients[1] * self.linear + coefficients[2:] @ leftover
-
-    def full_coefficients(self, leftover: Array) -> Array:
-        """Of a constant, the baseline's prediction, and each new term.
-
-        The baseline may be shifted and rescaled, since log-odds grow when a real predictor joins. That is
-        done under its own penalty, so without the new terms it stays exactly as it was.
-        """
-        n = self.n_train
-        terms = np.vstack([np.ones(n), self.linear[:n], leftover[:, :n]])
-        curvature = gram(terms, self.weights)
-        curvatures, vectors = np.linalg.eigh(curvature[2:, 2:])
-        scores = vectors.T @ unit_sums(terms[2:], self.residual, self.starts)
-        chosen = choose_ridge(np.maximum(curvatures, 0), scores, self.weights, self.residual)
-        ridge, start = np.full(len(terms), chosen), np.zeros(len(terms))
-        ridge[:2] = 1e-6, self.ridge @ self.coefficients**2 + 1e-9
-        start[1] = 1
-        return fit_ridge(terms, self.outcome, ridge, self.binary, start, curvature)
-
-
-@dataclass(frozen=True, eq=False)
-class Addition:
-    """Terms that are built and projected once a fold, and the named subsets of them to fit."""
-
-    terms: Callable[[Array, int], Array]  # (rows, how many of them are for training) -> [terms, rows]
-    subsets: Mapping[str, Array | slice]
-
-
-def addition(columns: Sequence[Numeric], subsets: Mapping[str, Sequence[Numeric]]) -> Addition:
-    def places(subset: Sequence[Numeric]) -> Array:
-        return np.array([2 * columns.index(c) + k for c in without_duplicates(subset) for k in (0, 1)], int)
-
-    return Addition(
-        lambda rows, n_train: candidate_terms(columns, rows, n_train),
-        {name: places(subset) for name, subset in subsets.items()},
-    )
-
-
-def all_of(columns: Sequence[Numeric], name: str = FULL) -> Addition:
-    distinct = without_duplicates(columns)
-    return Addition(lambda rows, n_train: candidate_terms(distinct, rows, n_train), {name: slice(None)})
+    yield BASELINE, baseline - shrinkage
+    for add in additions:
+        for name, groups in add(fit):
+            yield name, fit.in_outcome_units(fit.with_terms(groups, level)[len(train) :]) - shrinkage
 
 
 def cross_fit(
-    table: Table, given: Given, repeats: Sequence[Sequence[Split]], additions: Sequence[Addition] = ()
+    data: Observations, given: Given, splits: Splits, additions: Sequence[Addition] = ()
 ) -> dict[str, Array]:
-    """Held-out log-odds or means of the baseline and of each subset, averaged over the repeats."""
-    names = [BASELINE, *(name for extra in additions for name in extra.subsets)]
-    totals = {name: np.zeros(len(table.outcome)) for name in names}
-    for train, held_out in (split for repeat in repeats for split in repeat):
-        baseline = Baseline(table, given, train, held_out)
-        totals[BASELINE][held_out] += baseline.in_outcome_units(baseline.linear[len(train) :])
-        for extra in additions:
-            leftover = baseline.leftover(extra.terms(baseline.rows, len(train)))
-            for name, places in extra.subsets.items():
-                subset = leftover[places]
-                linear = baseline.with_terms(subset) if len(subset) else baseline.linear
-                totals[name][held_out] += baseline.in_outcome_units(linear[len(train) :])
-        del baseline  # or two bases would be in memory at once
-    scored = np.sort(np.concatenate([held_out for _, held_out in repeats[0]]))
-    return {name: total[scored] / len(repeats) for name, total in totals.items()}
+    """Each predictor's held-out log-odds or means, [repeats, scored rows]."""
+    predictions: dict[str, Array] = defaultdict(lambda: np.zeros((len(splits.repeats), len(splits.scored))))
+    for repeat, (folds, places) in enumerate(zip(splits.repeats, splits.places, strict=True)):
+        for split, place in zip(folds, places, strict=True):
+            for name, values in _predictions(data, given, split, additions):
+                predictions[name][repeat, place] = values
+    return dict(predictions)

@@ -1,5 +1,7 @@
 """Sign flips and the bootstrap, both over whole clusters."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
@@ -25,8 +27,8 @@ def smallest_p_value(clusters: int, permutations: int) -> float:
     return max(1 / (1 + permutations), 2.0 ** (1 - max(clusters, 1)))
 
 
-def flipped_sums(values: Array, permutations: int, seed: int) -> Array:
-    """Σ ±values over units, for [columns, units]: [columns, draws].
+def flipped_sums(values: Array, permutations: int, seed: int) -> Iterator[Array]:
+    """Σ ±values over units, for [columns, units]: batches of [columns, draws].
 
     Where the draws suffice, every sign pattern is used once instead, up to a change of all signs and
     leaving out the observed one.
@@ -35,12 +37,11 @@ def flipped_sums(values: Array, permutations: int, seed: int) -> Array:
     exact = smallest_p_value(units, permutations) == 2.0 ** (1 - units)
     draws = 2 ** (units - 1) - 1 if exact else permutations
     rng = np.random.default_rng([seed, 2])
-    sums = np.empty((len(values), draws))
-    step = max(64, 2**17 // units)
+    step = max(64, 2**19 // max(units, 256))
     # Single precision is twice as fast, but would miss the exact ties that few units make likely.
     precision: type[np.floating] = np.float32 if units > 100 else np.float64
     scale = np.abs(values).max() or 1.0
-    scaled = np.ascontiguousarray(values.T / scale, precision)
+    scaled = np.ascontiguousarray(values / scale, precision)
     for at in range(0, draws, step):
         size = min(step, draws - at)
         flips: Array
@@ -48,8 +49,7 @@ def flipped_sums(values: Array, permutations: int, seed: int) -> Array:
             flips = (np.arange(at + 1, at + size + 1)[:, None] >> np.arange(units)) & 1
         else:
             flips = np.unpackbits(rng.integers(0, 256, (size, -(-units // 8)), np.uint8), axis=1, count=units)
-        sums[:, at : at + size] = (flips.astype(precision) @ scaled).T
-    return values.sum(axis=1, keepdims=True) - 2 * scale * sums
+        yield values.sum(axis=1, keepdims=True) - 2 * scale * (scaled @ flips.astype(precision).T)
 
 
 def p_value(observed: float, null: Array) -> float:
@@ -63,7 +63,7 @@ def swap_test(differences: Array, starts: Array, permutations: int, seed: int) -
     It is 1 where the loss rose. Fitting useless terms does cost a little, and that is no discovery.
     """
     sums = np.add.reduceat(differences, starts) / len(differences)
-    null = flipped_sums(sums[None], permutations, seed)[0]
+    null = np.hstack(list(flipped_sums(sums[None], permutations, seed)))[0]
     return (p_value(sums.sum(), np.abs(null)) if sums.sum() > 0 else 1.0), null
 
 

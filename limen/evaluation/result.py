@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from limen.evaluation.population import Outlook
 from limen.records import Array
 from limen.storage import jsonable
+from limen.version import METHOD_VERSION
 
 HISTOGRAM_BINS = 40
 
@@ -25,11 +27,13 @@ class Comparison:
     n_clusters: int
     excluded: dict[str, int]
     notes: tuple[str, ...]
+    population_gain: float  # the estimated relative gain with unlimited data
+    population_interval: tuple[float, float]  # 95%
+    upper_bound: float  # the upper end of that interval
     gain: float  # baseline loss minus full loss on held-out rows: nats, or squared error
     relative_gain: float
     interval: tuple[float, float]
     relative_interval: tuple[float, float]
-    upper_bound: float  # 95%, on the population's relative gain
     p_value: float
     held_out_p_value: float
     adjusted_p_value: float
@@ -37,32 +41,34 @@ class Comparison:
     alpha: float
     min_gain: float
     beats_constant: bool  # the full predictor does better than guessing the scored rows' mean
-    misfit: dict[str, Any] | None  # run only where the verdict could be `useful`
-    other_shapes: dict[str, Any] | None  # run only where it could be `negligible`
+    misfit: (
+        dict[str, Any] | None
+    )  # the held-out gain again, with mirrors; only where there is a gain to explain
+    other_shapes: dict[str, Any] | None  # the search beyond lines and squares; only where those add little
     scores: dict[str, Any] = field(repr=False)
     curves: dict[str, Any] = field(repr=False)
     statistic: float = field(repr=False)  # of the conditional test
     null_distribution: Array = field(repr=False)
     held_out_null_distribution: Array = field(repr=False)  # of `gain`
-    clusters_to_settle: int = field(repr=False)
+    outlook: Outlook = field(repr=False)
+    n_hypotheses: int = field(default=1, repr=False)  # over which the p-values were adjusted
+    method_version: int = METHOD_VERSION
     verdict: str = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "verdict", self._decide())
 
     def _decide(self) -> str:
-        significant = self.adjusted_p_value <= self.alpha and self.gain > 0
-        if (
-            significant
-            and self.adjusted_held_out_p_value <= self.alpha
-            and self.relative_gain >= self.min_gain
-            and self.beats_constant
-            and (self.misfit is None or self.misfit["survived"])
-        ):
+        is_real = self.adjusted_p_value <= self.alpha
+        if is_real and self.population_gain >= self.min_gain and self.gain > 0:
             return "useful"
-        if self.upper_bound < self.min_gain and not (self.other_shapes and self.other_shapes["found"]):
+        if self.population_interval[1] < self.min_gain:
             return "negligible"
-        return "detectable" if significant else "inconclusive"
+        return "detectable" if is_real else "inconclusive"
+
+    @property
+    def clusters_to_settle(self) -> int:
+        return self.outlook.clusters_needed(self.alpha / self.n_hypotheses, self.min_gain)
 
     @property
     def clusters_needed(self) -> int | None:
@@ -71,7 +77,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data, with the null distributions as histograms."""
-        inner = ("statistic", "null_distribution", "held_out_null_distribution", "clusters_to_settle")
+        inner = ("statistic", "null_distribution", "held_out_null_distribution", "outlook", "n_hypotheses")
         record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in inner}
         record["clusters_needed"] = self.clusters_needed
         record["nulls"] = {

@@ -46,6 +46,11 @@ def _solve(factor: Array, right: Array) -> Array:
     return dpotrs(factor, right)[0] if right.size else right
 
 
+def solve(matrix: Array, right: Array) -> Array:
+    """For a positive definite matrix."""
+    return _solve(_factor(matrix), right)
+
+
 def gram(terms: Array, weights: Array) -> Array:
     total = np.zeros((len(terms), len(terms)))
     root = np.sqrt(weights)
@@ -124,8 +129,9 @@ def choose_ridge(curvatures: Array, scores: Array, weights: Array, residual: Arr
 class Projector:
     """A basis, split into its free terms and the eigenvectors of what the others add to them."""
 
-    def __init__(self, terms: Array, n_free: int, weights: Array) -> None:
-        self.weights, self.n_free = weights, n_free
+    def __init__(self, terms: Array, n_free: int, weights: Array, n_spent: int = 0) -> None:
+        """`n_spent` counts degrees of freedom that were removed from terms and targets beforehand."""
+        self.weights, self.n_free, self._n_spent = weights, n_free, n_spent
         self.gram = gram(terms, weights)
         # The ridge only resolves exact collinearity, and spares the intercept.
         ridge = np.diag([1e-9] + [1e-4] * (n_free - 1))
@@ -135,6 +141,11 @@ class Projector:
         curvatures, vectors = np.linalg.eigh(self.gram[n_free:, n_free:] - cross.T @ overlap)
         self.curvatures = np.maximum(curvatures, 0)
         self.directions = np.vstack([-overlap @ vectors, vectors])
+
+    def best_ridge(self, terms: Array, residual: Array, starts: Array) -> float:
+        """For the terms after the free ones, given the residuals of a fit without them."""
+        scores = self.directions.T @ unit_sums(terms, residual, starts)
+        return choose_ridge(self.curvatures, scores, self.weights, residual)
 
     def residuals(self, terms: Array, targets: Array) -> Array:
         """What the basis leaves of each target. Only the leading, weighted rows are fitted.
@@ -152,7 +163,7 @@ class Projector:
         ridges = 0.03 * (100 * self.weights.sum()) ** _GRID
         inverse = 1 / (self.curvatures + ridges[:, None])
         error = np.maximum(left - (2 * inverse - self.curvatures * inverse**2) @ along**2, 0)
-        spare = np.maximum(n - self.n_free - 1.4 * inverse @ self.curvatures, 1e-3)
+        spare = np.maximum(n - self.n_free - self._n_spent - 1.4 * inverse @ self.curvatures, 1e-3)
         chosen = ridges[(error / spare[:, None] ** 2).argmin(axis=0)] / 3
         coefficients = self.directions @ (along / (self.curvatures[:, None] + chosen))
         coefficients[: self.n_free] += free

@@ -1,5 +1,6 @@
 """Held-out scores of two predictors, with paired cluster intervals on their difference."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from limen.evaluation.ridge import losses
 from limen.records import Array
 
 CALIBRATION_BINS = 10
-THRESHOLDS = 100  # of the bootstrap's rankings; the scores themselves use every threshold
+THRESHOLDS = 30  # of the bootstrap's rankings; the scores themselves use every threshold
 CURVE_POINTS = 100
+RANKINGS = ("auroc", "average_precision", "prediction_rejection_ratio")
+Places = Sequence[Sequence[Array]]  # the rows of each repeat's folds
 Estimate = tuple[float, Array]  # a score and its bootstrap draws
 
 
@@ -29,7 +32,7 @@ def ranking_scores(ones: Array, zeros: Array) -> dict[str, Array]:
         retained = (found - behind * ones / np.maximum(size, 1)) / np.maximum(kept - behind, 1)
         oracle = positives * (digamma(total + 1) - digamma(positives + 1))
         rejection = ((size * retained).sum(axis=-1) - positives) / oracle
-    return {"auroc": auroc, "average_precision": precision, "prediction_rejection_ratio": rejection}
+    return dict(zip(RANKINGS, (auroc, precision, rejection), strict=True))
 
 
 def _class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
@@ -37,8 +40,33 @@ def _class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
     return np.bincount(place, outcome), np.bincount(place, 1 - outcome), place
 
 
-def auroc(outcome: Array, linear: Array) -> float:
-    return float(ranking_scores(*_class_counts(outcome, linear)[:2])["auroc"])
+def _folds(outcome: Array, linear: Array, places: Places) -> Iterator[tuple[Array, Array]]:
+    """The rows and predictions of each fold that has both classes.
+
+    Rows are ranked within a fold only. Each fold has a fit of its own, and one that saw more successes leaves
+    fewer for its held-out rows, so a pooled ranking would set the folds in the wrong order.
+    """
+    for predictions, folds in zip(linear, places, strict=False):
+        yield from ((rows, predictions[rows]) for rows in folds if np.ptp(outcome[rows]) > 0)
+
+
+def _mean_over_folds(values: Sequence[Any], sizes: Sequence[int]) -> Array:
+    """Weighted by the folds' rows, and skipping what is undefined."""
+    stacked = np.array(values, dtype=float).T
+    weights = np.isfinite(stacked) * sizes
+    total = weights.sum(axis=-1)
+    return (np.nan_to_num(stacked) * weights).sum(axis=-1) / np.where(total, total, np.nan)
+
+
+def _rankings(outcome: Array, linear: Array, places: Places) -> dict[str, float]:
+    folds = list(_folds(outcome, linear, places))
+    scores = [ranking_scores(*_class_counts(outcome[rows], values)[:2]) for rows, values in folds]
+    sizes = [len(rows) for rows, _ in folds]
+    return {name: float(_mean_over_folds([each[name] for each in scores], sizes)) for name in RANKINGS}
+
+
+def auroc(outcome: Array, linear: Array, places: Places) -> float:
+    return _rankings(outcome, linear, places)["auroc"]
 
 
 def _equal_bins(counts: Array, bins: int) -> Array:
@@ -46,38 +74,62 @@ def _equal_bins(counts: Array, bins: int) -> Array:
     return ((counts.cumsum() - counts) * bins // counts.sum()).astype(int)
 
 
-def _binned_draws(values: Array, bins: Array, bootstrap: Bootstrap) -> Array:
-    by_unit = csr_array((values, (bootstrap.unit, bins)), shape=(len(bootstrap.starts), bins.max() + 1))
-    return bootstrap.counts @ by_unit
+def _binned_draws(values: Array, bins: Array, units: Array, bootstrap: Bootstrap) -> Array:
+    present, units = np.unique(units, return_inverse=True)
+    return bootstrap.counts[:, present] @ csr_array((values, (units, bins)))
+
+
+def _ranking_errors(outcome: Array, linear: Array, places: Places, bootstrap: Bootstrap) -> dict[str, Array]:
+    """How far each score moves in the bootstrap's draws, on the first repeat's folds."""
+    errors, sizes = [], []
+    for rows, values in _folds(outcome, linear[:1], places):
+        ones, zeros, place = _class_counts(outcome[rows], values)
+        bins = _equal_bins(ones + zeros, THRESHOLDS)[place]
+        classes = outcome[rows], 1 - outcome[rows]
+        coarse = ranking_scores(*(np.bincount(bins, each) for each in classes))
+        draws = ranking_scores(
+            *(_binned_draws(each, bins, bootstrap.unit[rows], bootstrap) for each in classes)
+        )
+        errors.append({name: draws[name] - coarse[name] for name in RANKINGS})
+        sizes.append(len(rows))
+    return {
+        name: np.atleast_1d(_mean_over_folds([each[name] for each in errors], sizes)) for name in RANKINGS
+    }
+
+
+def _roc(outcome: Array, linear: Array, places: Places) -> dict[str, Array]:
+    """The folds' curves, averaged at each false-positive rate."""
+    x, heights, sizes = np.linspace(0, 1, CURVE_POINTS - 1), [], []
+    for rows, values in _folds(outcome, linear, places):
+        found, raised = (np.append(0, c.cumsum() / c.sum()) for c in _class_counts(outcome[rows], values)[:2])
+        heights.append(np.interp(x, raised, found))
+        sizes.append(len(rows))
+    y = _mean_over_folds(heights, sizes) if heights else x
+    return {"x": np.append(0, x).round(5), "y": np.append(0, y).round(5)}
 
 
 def _binary(
-    outcome: Array, linear: Array, bootstrap: Bootstrap
+    outcome: Array, repeats: Array, places: Places, bootstrap: Bootstrap
 ) -> tuple[dict[str, Estimate], dict[str, Any]]:
+    linear = repeats.mean(axis=0)
     p = expit(linear)
     rows = {"log_loss": losses(outcome, linear, True), "brier": (outcome - p) ** 2}
     scores = {name: (float(values.mean()), bootstrap.means(values)) for name, values in rows.items()}
 
-    ones, zeros, place = _class_counts(outcome, linear)
-    bins = _equal_bins(ones + zeros, THRESHOLDS)[place]
-    coarse = ranking_scores(np.bincount(bins, outcome), np.bincount(bins, 1 - outcome))
-    draws = ranking_scores(
-        _binned_draws(outcome, bins, bootstrap), _binned_draws(1 - outcome, bins, bootstrap)
-    )
-    for name, exact in ranking_scores(ones, zeros).items():
-        scores[name] = float(exact), draws[name] + (exact - coarse[name])
+    errors = _ranking_errors(outcome, repeats, places, bootstrap)
+    scores |= {
+        name: (each, each + errors[name]) for name, each in _rankings(outcome, repeats, places).items()
+    }
 
+    ones, zeros, place = _class_counts(outcome, linear)
     bins = np.unique(_equal_bins(ones + zeros, CALIBRATION_BINS), return_inverse=True)[1][place]
     scores["calibration_error"] = (
         float(np.abs(np.bincount(bins, outcome - p)).sum() / len(p)),
-        np.abs(_binned_draws(outcome - p, bins, bootstrap)).sum(axis=1) / bootstrap.rows,
+        np.abs(_binned_draws(outcome - p, bins, bootstrap.unit, bootstrap)).sum(axis=1) / bootstrap.rows,
     )
-
     sizes = np.bincount(bins)
-    points = np.unique(np.linspace(0, len(ones), CURVE_POINTS).round().astype(int))
-    x, y = (np.append(0, counts.cumsum() / counts.sum())[points].round(5) for counts in (zeros, ones))
     reliability = {"x": (np.bincount(bins, p) / sizes)[::-1], "y": (np.bincount(bins, outcome) / sizes)[::-1]}
-    return scores, {"roc": {"x": x, "y": y}, "calibration": reliability}
+    return scores, {"roc": _roc(outcome, repeats, places), "calibration": reliability}
 
 
 def r2(outcome: Array, mean: Array) -> float:
@@ -98,12 +150,17 @@ def _continuous(
 
 
 def paired_scores(
-    outcome: Array, baseline: Array, full: Array, binary: bool, bootstrap: Bootstrap
+    outcome: Array, baseline: Array, full: Array, places: Places, binary: bool, bootstrap: Bootstrap
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Scores and curves. `difference` is always full minus baseline, so a better loss is negative."""
-    measure = _binary if binary else _continuous
+    """Scores and curves, of predictions [repeats, rows].
+
+    `difference` is always full minus baseline, so a better loss is negative.
+    """
     (before, curves_before), (after, curves_after) = (
-        measure(outcome, x, bootstrap) for x in (baseline, full)
+        _binary(outcome, each, places, bootstrap)
+        if binary
+        else _continuous(outcome, each.mean(axis=0), bootstrap)
+        for each in (baseline, full)
     )
     scores = {
         name: {

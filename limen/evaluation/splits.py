@@ -1,13 +1,13 @@
 """Training and held-out rows. No cluster is ever on both sides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from limen.errors import DataError
 from limen.evaluation.guards import Notes, require_enough
+from limen.evaluation.observations import Observations
 from limen.evaluation.options import Options
-from limen.evaluation.table import Table
 from limen.records import Array
 
 Split = tuple[Array, Array]  # training rows and held-out rows, each ascending
@@ -16,21 +16,28 @@ STEADY_ROWS, STEADY_CLUSTERS = 50_000, 2000  # from here on, the choice of folds
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Splits:
     kind: str
     scored: Array  # the rows that are held out, tested and counted
     repeats: list[list[Split]]  # each repeat holds out every scored row once
-    folds: list[list[Split]]  # grouped folds within the scored rows, for the conditional test
+
+    @property
+    def places(self) -> list[list[Array]]:
+        """Where each fold's held-out rows lie among the scored ones."""
+        return [[np.searchsorted(self.scored, held_out) for _, held_out in each] for each in self.repeats]
+
+    def first_repeat(self) -> "Splits":
+        return replace(self, repeats=self.repeats[:1])
 
 
-def grouped_folds(table: Table, rows: Array, folds: int, repeats: int, seed: int) -> list[list[Split]]:
+def grouped_folds(data: Observations, rows: Array, folds: int, repeats: int, seed: int) -> list[list[Split]]:
     """Folds of whole clusters, each with both classes. There are fewer if the clusters cannot fill them."""
-    cluster = np.unique(table.cluster[rows], return_inverse=True)[1]
+    cluster = np.unique(data.cluster[rows], return_inverse=True)[1]
     count = cluster[-1] + 1
     stratum = np.zeros(count)
-    if table.binary:
+    if data.binary:
         # Dealt in the order only 0s, mixed, only 1s, the clusters that hold a class are consecutive.
-        rate = np.bincount(cluster, table.outcome[rows]) / np.bincount(cluster)
+        rate = np.bincount(cluster, data.outcome[rows]) / np.bincount(cluster)
         stratum = (rate > 0).astype(float) + (rate == 1)
         folds = min(folds, int((rate > 0).sum()), int((rate < 1).sum()))
     folds = min(folds, count)
@@ -44,38 +51,34 @@ def grouped_folds(table: Table, rows: Array, folds: int, repeats: int, seed: int
     return plans
 
 
-def plan_splits(table: Table, options: Options, notes: Notes) -> Plan:
-    everything = np.arange(len(table.outcome))
+def plan_splits(data: Observations, options: Options, notes: Notes) -> Splits:
+    everything = np.arange(len(data.outcome))
     scored, pool = everything, everything
-    if table.confirmation is not None:
-        scored = everything[table.confirmation]
-        pool = everything[~np.isin(table.cluster, table.cluster[scored])]
+    if data.confirmation is not None:
+        scored = everything[data.confirmation]
+        pool = everything[~np.isin(data.cluster, data.cluster[scored])]
         if shared := len(everything) - len(scored) - len(pool):
             notes.add(
                 f"{shared} exploration rows share a cluster with confirmation rows and were not fitted."
             )
         for rows, where in ((scored, "The confirmation split"), (pool, "The exploration split")):
-            require_enough(table.outcome[rows], table.cluster[rows], table.binary, notes, where)
+            require_enough(data.outcome[rows], data.cluster[rows], data.binary, notes, where)
+    kind = "confirmation" if data.confirmation is not None else "leave_out"
+    if data.leave_out is not None:
+        return Splits(kind, scored, [_leave_levels_out(data, data.leave_out.codes, scored, pool)])
+    if data.confirmation is not None:
+        return Splits(kind, scored, [[(pool, scored)]])
     repeats = options.repeats
-    if (
-        repeats > 1
-        and len(scored) >= STEADY_ROWS
-        and len(np.unique(table.cluster[scored])) >= STEADY_CLUSTERS
-    ):
+    if repeats > 1 and len(scored) >= STEADY_ROWS and len(np.unique(data.cluster)) >= STEADY_CLUSTERS:
         repeats = 1
         notes.add("The table is large enough for one round of folds, so they were not repeated.", warn=False)
-    folds = grouped_folds(table, scored, options.folds, repeats, options.seed)
+    folds = grouped_folds(data, scored, options.folds, repeats, options.seed)
     if len(folds[0]) < options.folds:
         notes.add(f"The clusters fill only {len(folds[0])} folds, not {options.folds}.", warn=False)
-    kind = "confirmation" if table.confirmation is not None else "leave_out"
-    if table.leave_out is not None:
-        return Plan(kind, scored, [_leave_levels_out(table, table.leave_out, scored, pool)], folds)
-    if table.confirmation is not None:
-        return Plan(kind, scored, [[(pool, scored)]], folds)
-    return Plan("grouped_folds", scored, folds, folds)
+    return Splits("grouped_folds", scored, folds)
 
 
-def _leave_levels_out(table: Table, level: Array, scored: Array, pool: Array) -> list[Split]:
+def _leave_levels_out(data: Observations, level: Array, scored: Array, pool: Array) -> list[Split]:
     levels = np.unique(level[scored])
     if not 2 <= len(levels) <= MAX_LEFT_OUT_LEVELS:
         raise DataError(
@@ -84,8 +87,8 @@ def _leave_levels_out(table: Table, level: Array, scored: Array, pool: Array) ->
         )
     splits = []
     for code in levels:
-        train = pool[~np.isin(table.cluster[pool], table.cluster[level == code])]
-        if len(np.unique(table.cluster[train])) < 2 or np.ptp(table.outcome[train]) == 0:
+        train = pool[~np.isin(data.cluster[pool], data.cluster[level == code])]
+        if len(np.unique(data.cluster[train])) < 2 or np.ptp(data.outcome[train]) == 0:
             raise DataError(
                 "Holding out one level of the leave_out column leaves under two clusters, or one value of "
                 "the outcome, to train on. Add levels with items of their own, or use grouped folds."

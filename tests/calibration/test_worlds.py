@@ -5,47 +5,64 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import expit
-from scipy.stats import binomtest
+from scipy.stats import bernoulli, binomtest, norm
 from sklearn.metrics import log_loss
 
 from limen.calibration import WORLDS, calibrate_worlds, format_worlds
 from limen.calibration.runs import draw, judge, rate
-from limen.calibration.samples import Sample, true_relative_gain
+from limen.calibration.samples.effects import SHAPES, true_relative_gain
+from limen.calibration.samples.table import Sample
 from limen.errors import ConfigError
-from limen.evaluation import Options, basis, compare
+from limen.evaluation import Options, compare, mirrors
+from limen.evaluation.guards import Notes
+from limen.evaluation.preparation import prepare
+from limen.evaluation.roles import Roles
 
-RUNS, MOST = 40, 6  # a test at its nominal 5% rejects more often than this once in 300 seeds
-QUICK = Options(permutations=199, repeats=1, misfit_check=False, learner_check=False)
-
-
-def rejections(world, **columns):
-    samples = (draw(world, 0, run) for run in range(RUNS))
-    return sum(
-        judge(Sample(sample.frame, sample.columns | columns), replace(QUICK, seed=run)).p_value <= 0.05
-        for run, sample in enumerate(samples)
-    )
+RUNS, MOST = 20, 4  # a test at its nominal 5% rejects more often than this once in 400 seeds
+QUICK = Options(permutations=199, repeats=1, folds=3, misfit_check=False, learner_check=False)
+MIRRORED = ["outside_signed_product_600", "outside_xor_600", "ring_by_level", "random_development"]
 
 
-@pytest.mark.parametrize(
-    "world", ["curved_noisy", "curved_exact", "families", "confidence_by_length", "prompts_24", "seeds"]
-)
+def results(world, runs=RUNS, **columns):
+    samples = (draw(world, 0, run) for run in range(runs))
+    return [
+        judge(Sample(each.frame, each.columns | columns), replace(QUICK, seed=run))
+        for run, each in enumerate(samples)
+    ]
+
+
+def rejections(world, runs=RUNS, **columns):
+    return sum(result.p_value <= 0.05 for result in results(world, runs, **columns))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("world", ["curved_noisy", "confidence_by_length", "prompts_24", "seeds", *MIRRORED])
 def test_null_worlds_are_rarely_rejected(world):
     assert rejections(world) <= MOST
 
 
-def test_a_real_effect_is_found():
-    assert rejections("effect_0.45") >= 33
+@pytest.mark.slow
+def test_a_real_effect_is_called_useful_and_measured_rightly():
+    found, truth = results("effect_0.45"), WORLDS["effect_0.45"].gain
+    assert sum(result.verdict == "useful" for result in found) >= 15
+    assert np.mean([result.population_gain for result in found]) == pytest.approx(truth, abs=0.01)
+    assert sum(low <= truth <= high for low, high in (each.population_interval for each in found)) >= 17
 
 
-@pytest.mark.parametrize("world", ["curved_noisy", "confidence_by_length"])
-def test_the_check_fails_without_the_flexible_baseline(world, monkeypatch):
-    monkeypatch.setattr(basis, "flexible_terms", lambda given, z, rows, n, lead: np.zeros((lead, len(rows))))
-    assert rejections(world) > 3 * MOST
+@pytest.mark.slow
+def test_no_effect_in_a_large_table_is_called_negligible():
+    assert [result.verdict for result in results("null_10000", 3)] == ["negligible"] * 3
+
+
+@pytest.mark.parametrize("world", ["outside_xor_600", "ring_by_level"])
+def test_the_check_fails_without_mirrors(world, monkeypatch):
+    monkeypatch.setattr(mirrors.MirrorLearner, "mirrors", lambda *_: {})
+    assert rejections(world, 8) > MOST
 
 
 @pytest.mark.parametrize("world", ["prompts_24", "seeds"])
 def test_the_check_fails_without_clusters(world):
-    assert rejections(world, cluster=None) > 2 * MOST
+    assert rejections(world, 10, cluster=None) > MOST
 
 
 @pytest.mark.parametrize(
@@ -58,10 +75,10 @@ def test_identity_worlds_deceive_without_their_control(world, columns):
     assert judge(sample, QUICK).verdict != "useful"
 
 
-@pytest.mark.parametrize("world", [name for name in WORLDS if not name.endswith("0000")])
-def test_every_world_can_be_judged(world):
-    result = judge(draw(world, 0, 0), replace(QUICK, misfit_check=WORLDS[world].null))
-    assert result.verdict != ("useful" if WORLDS[world].null else "negligible")
+@pytest.mark.parametrize("world", [name for name in WORLDS if name != "random_final"])
+def test_every_world_gives_a_table_that_can_be_judged(world):
+    sample = draw(world, 0, 0)
+    assert len(prepare(sample.frame, Roles.named(**sample.columns), QUICK, Notes()).candidates) > 0
 
 
 def test_a_simulated_run_is_what_compare_gives():
@@ -83,6 +100,18 @@ def test_rates_have_exact_intervals(hits):
     assert rate(np.arange(50) < hits) == pytest.approx((hits / 50, *binomtest(hits, 50).proportion_ci()))
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
+    c, (s, t) = (
+        norm.ppf(np.arange(0.5, 200) / 200)[:, None],
+        np.random.default_rng(0).standard_normal((2, 20_000)),
+    )
+    p = expit(c + 0.5 * SHAPES[shape](c, s, t))
+    simulated = 1 - bernoulli.entropy(p).mean() / bernoulli.entropy(p.mean(axis=1)).mean()
+    assert true_relative_gain(0.5, shape) == pytest.approx(simulated, rel=0.05)
+
+
+@pytest.mark.slow
 def test_serial_equals_parallel():
     rows = calibrate_worlds(["seeds", "many_baselines"], runs=3)
     assert rows == calibrate_worlds(["seeds", "many_baselines"], runs=3, jobs=2)

@@ -4,7 +4,9 @@ import pytest
 from scipy.special import expit
 
 from limen.evaluation.guards import Notes
-from limen.evaluation.table import prepare
+from limen.evaluation.options import Options
+from limen.evaluation.preparation import prepare
+from limen.evaluation.roles import Roles
 
 
 @pytest.fixture
@@ -43,4 +45,4 @@ def quick(roles):
 
 @pytest.fixture
 def make_table(roles):
-    return lambda frame, **more: prepare(frame, Notes(), **roles | more)
+    return lambda frame, **more: prepare(frame, Roles.named(**roles | more), Options(), Notes())

@@ -20,8 +20,6 @@ def compare(world, frame=None, **changes):
 @pytest.mark.parametrize(
     ("world", "repair", "without"),
     [
-        ("many_families", "basis.SHORT_SLOPES", 0),
-        ("crossed_categories", "basis.MAX_CROSSED_CELLS", 0),
         ("repeated_label_mixed", "level.FEW_MIXED", 0),
         ("repeated_label_tokens", "level.MAX_SHARES", 0),
     ],
@@ -32,9 +30,41 @@ def test_a_null_world_gives_a_discovery_only_without_its_repair(world, repair, w
     assert compare(world).p_value == 0.001
 
 
-def test_an_effect_that_differs_by_family_is_not_negligible():
-    result = compare("effect_by_family")
-    assert result.upper_bound < result.min_gain and result.verdict != "negligible"
+def test_rare_answers_are_controlled_one_by_one():
+    frame = draw("rare_answers", 0, 0).frame
+    assert compare("rare_answers").p_value > 0.05
+    assert compare("rare_answers", controls=[]).p_value == 0.001
+    frame["metric_0"] += 0.3 * frame["outcome"]
+    assert compare("rare_answers", frame).p_value == 0.001
+
+
+@pytest.mark.parametrize("world", ["recurring_answers", "subject_by_template"])
+def test_a_second_cluster_column_counts_in_either_order(world):
+    both = compare(world, cluster=["item", "group"])
+    assert both == compare(world, cluster=["group", "item"])
+    assert both.p_value > 0.05
+    assert both.p_value > 3 * compare(world, cluster="item").p_value
+
+
+def test_a_grouping_inside_another_is_the_outer_one():
+    frame = draw("prompts_150", 0, 0).frame.assign(passage=lambda frame: frame["item"] // 3)
+    nested = compare("prompts_150", frame, cluster=["item", "passage"])
+    assert (nested.n_clusters, nested.p_value) == (
+        50,
+        compare("prompts_150", frame, cluster="passage").p_value,
+    )
+
+
+def test_cluster_size_is_controlled(monkeypatch):
+    assert compare("informative_sizes").p_value > 0.05
+    monkeypatch.setattr("limen.evaluation.clusters.group_sizes", lambda *_: [])
+    assert compare("informative_sizes").p_value < 0.01
+
+
+def test_a_control_with_a_level_for_each_row_is_left_out_with_a_warning():
+    frame = draw("effect_0.45", 0, 0).frame.assign(text=lambda frame: "answer " + frame.index.astype(str))
+    with pytest.warns(limen.LimenWarning, match="level of its own for 600 of 600"):
+        assert compare("effect_0.45", frame, controls=["text"]).controls == ()
 
 
 def test_controls_of_the_wrong_type_are_pointed_out():
@@ -46,19 +76,17 @@ def test_controls_of_the_wrong_type_are_pointed_out():
 
 
 @pytest.mark.parametrize(
-    "changes", [{"cluster": ["a"]}, {"outcome": ["outcome"]}, {"candidates": [["metric_0"]]}]
+    "changes", [{"cluster": [["a"]]}, {"outcome": ["outcome"]}, {"candidates": [["metric_0"]]}]
 )
 def test_a_list_in_place_of_a_name_is_a_clear_error(changes):
     with pytest.raises(limen.LimenError, match="column's name"):
         compare("correlated", **changes)
 
 
-@pytest.mark.parametrize(("slopes", "verdict"), [((1, 1), "useful"), ((1, -1), "detectable")])
-def test_making_a_worse_than_chance_predictor_less_bad_is_not_useful(slopes, verdict):
+def test_a_baseline_that_does_not_transfer_falls_back_to_a_constant():
     generator = np.random.default_rng(0)
-    (c, s), family = generator.normal(size=(2, 3000)), np.arange(3000) % 2
-    right = generator.random(3000) < expit(np.array(slopes)[family] * c + 0.9 * s)
+    (c, s), family = generator.normal(size=(2, 3000)), np.arange(3000) % 4
+    right = generator.random(3000) < expit(1.5 * (-1) ** family * c)
     frame = pd.DataFrame({"right": right, "c": c, "s": s, "family": family.astype(str)})
     result = limen.compare(frame, outcome="right", baselines=["c"], candidates=["s"], leave_out="family")
-    assert result.relative_gain > 0.01 and max(result.p_value, result.held_out_p_value) < 0.05
-    assert (result.verdict, result.beats_constant) == (verdict, verdict == "useful")
+    assert result.scores["log_loss"]["baseline"] == pytest.approx(np.log(2), abs=0.01)

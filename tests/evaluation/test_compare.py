@@ -18,6 +18,9 @@ def test_a_real_effect_is_useful_and_its_gain_is_the_true_one(make_frame, roles)
     true_gain = (entr(p.mean(axis=1)) + entr(1 - p.mean(axis=1))).mean() - (entr(p) + entr(1 - p)).mean()
     assert result.verdict == "useful"
     assert result.interval[0] < true_gain < result.interval[1]
+    assert result.population_gain == pytest.approx(
+        true_gain / result.scores["log_loss"]["baseline"], abs=0.02
+    )
     assert result.p_value == result.held_out_p_value == 1e-4
     assert result.misfit["retained"] == pytest.approx(1, abs=0.05)
     assert result.scores["log_loss"]["difference"] == pytest.approx(-result.gain)
@@ -28,7 +31,7 @@ def test_a_continuous_gain_is_the_variance_explained(make_frame, quick):
     result = compare(make_frame(4000, effect=0.5, continuous=True), **quick)
     assert result.outcome_type == "continuous"
     assert result.interval[0] < 0.25 < result.interval[1]
-    assert result.relative_interval[0] < 0.25 / 1.25 < result.upper_bound
+    assert result.population_interval[0] < 0.25 / 1.25 < result.population_interval[1] == result.upper_bound
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
@@ -62,7 +65,7 @@ def test_row_order_and_index_change_nothing_but_the_seed_does(make_frame, quick,
 def test_no_effect_is_inconclusive_in_a_small_table_and_negligible_in_a_large_one(make_frame, quick):
     small = compare(make_frame(200), **quick)
     assert (small.verdict, small.misfit, small.other_shapes) == ("inconclusive", None, None)
-    assert 500 < small.clusters_needed < 2000  # 12 / (2 × 0.6 × 0.01) for four degrees of freedom
+    assert 1000 < small.clusters_needed < 5000
     large = compare(make_frame(5000), **quick | {"learner_check": True})
     assert (large.verdict, large.clusters_needed) == ("negligible", None)
 
@@ -72,43 +75,51 @@ def test_a_tiny_effect_is_negligible_however_small_p_is(make_frame, quick):
     assert (result.p_value, result.verdict) == (0.001, "negligible")
 
 
-@pytest.mark.parametrize("finder", ["products", "learner"])
-def test_a_gain_of_another_shape_is_not_called_negligible(make_frame, quick, finder):
-    frame = make_frame(5000)
-    rng = np.random.default_rng(5)
-    frame["signal"], frame["noise"] = rng.standard_normal((2, 5000))
-    partner = frame["confidence"] if finder == "products" else frame["noise"]
-    frame["y"] = rng.random(5000) < expit(frame["signal"] * partner)
-    result = compare(frame, **quick | {"learner_check": True})
-    assert result.upper_bound < result.min_gain
-    assert result.verdict != "negligible"
-    assert finder in result.notes[-1]
+@pytest.mark.parametrize("cluster", [None, "item"])
+def test_the_order_of_columns_changes_nothing(make_frame, quick, cluster):
+    frame, rng = make_frame(effect=0.4), np.random.default_rng(1)
+    idle = [f"idle_{index}" for index in range(14)]
+    frame[[*idle, "length"]] = rng.standard_normal((400, 15))
+    roles = {
+        "baselines": [*idle, "confidence"],
+        "candidates": ["signal", "noise"],
+        "controls": ["family", "length"],
+    }
+    backward = {role: names[::-1] for role, names in roles.items()}
+    first = compare(frame, **quick | roles, cluster=cluster)
+    second = compare(frame[frame.columns[::-1]], **quick | backward, cluster=cluster)
+    assert second.baselines == first.baselines[::-1]
+    assert replace(second, **{role: tuple(names) for role, names in roles.items()}) == first
 
 
-@pytest.mark.parametrize("shape", ["product", "corner"])
-def test_the_misfit_check_stops_a_candidate_that_mirrors_the_controls(make_frame, quick, shape):
-    frame, rng = make_frame(2000), np.random.default_rng(5)
-    frame["u"], frame["v"] = rng.standard_normal((2, 2000))
-    product = frame["confidence"] * frame["u"]
-    hidden = product * frame["v"] if shape == "product" else 1.5 * np.sign(product)
-    frame["signal"] = hidden + 0.1 * rng.standard_normal(2000)
-    frame["y"] = rng.random(2000) < expit(hidden)
-    assert compare(frame, **quick, controls=["u", "v"]).verdict == "useful"
-    checked = compare(frame, **quick | {"misfit_check": True}, controls=["u", "v"])
-    assert (checked.verdict, checked.misfit["survived"]) == ("detectable", False)
+def test_idle_baselines_do_not_weaken_the_baseline_and_the_cap_is_named(make_frame, quick):
+    frame, rng = make_frame(2000), np.random.default_rng(1)
+    idle = [f"a{index}" for index in range(22)]
+    frame[[*idle, "length"]] = rng.standard_normal((2000, 23))
+    frame["y"] = rng.random(2000) < expit(frame["confidence"] * (1 + frame["length"]))
+    few = compare(frame, **quick, controls=["length"])
+    many = compare(frame, **quick | {"baselines": [*idle, "confidence"]}, controls=["length"])
+    assert many.scores["log_loss"]["baseline"] < 1.01 * few.scores["log_loss"]["baseline"]
+    assert any("'confidence', 'length'" in note or "'length', 'confidence'" in note for note in many.notes)
+
+
+def test_useless_candidates_cost_the_held_out_predictor_little(make_frame, quick):
+    frame = make_frame(300)
+    useless = [f"useless_{index}" for index in range(60)]
+    frame[useless] = np.random.default_rng(1).standard_t(2, (300, 60))
+    assert compare(frame, **quick | {"candidates": useless}).relative_gain > -0.01
 
 
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [
         ({}, "useful"),
-        ({"adjusted_held_out_p_value": 0.06}, "detectable"),
-        ({"relative_gain": 0.009}, "detectable"),
-        ({"misfit": {"survived": False}}, "detectable"),
+        ({"adjusted_held_out_p_value": 0.5, "misfit": {"survived": False}}, "useful"),
+        ({"population_gain": 0.009}, "detectable"),
+        ({"gain": -0.01}, "detectable"),
         ({"adjusted_p_value": 0.06}, "inconclusive"),
-        ({"gain": -0.01, "relative_gain": -0.02}, "inconclusive"),
-        ({"relative_gain": 0.005, "upper_bound": 0.009}, "negligible"),
-        ({"relative_gain": 0.005, "upper_bound": 0.009, "other_shapes": {"found": True}}, "detectable"),
+        ({"population_gain": 0.005, "population_interval": (0.001, 0.009)}, "negligible"),
+        ({"population_gain": 0.0, "population_interval": (0, 0.009), "adjusted_p_value": 0.6}, "negligible"),
     ],
 )
 def test_verdict_rule(make_frame, quick, change, verdict):
@@ -118,7 +129,7 @@ def test_verdict_rule(make_frame, quick, change, verdict):
 def test_the_result_is_frozen_and_strict_json(make_frame, quick):
     result = compare(make_frame(effect=1), **quick)
     record = json.loads(json.dumps(result.to_dict(), allow_nan=False))
-    assert record["verdict"] == result.verdict
+    assert (record["verdict"], record["method_version"]) == (result.verdict, 2)
     assert sum(record["nulls"]["conditional"]["counts"]) == len(result.null_distribution) == 999
     assert result.p_value == (1 + (result.null_distribution >= result.statistic).sum()) / 1000
     with pytest.raises(FrozenInstanceError):

@@ -10,11 +10,14 @@ from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from limen.evaluation.baseline import Baseline
 from limen.evaluation.basis import SPLINE_REACH, cubic_splines
-from limen.evaluation.columns import Numeric
-from limen.evaluation.predictors import BASELINE, FULL, Baseline, all_of, cross_fit
+from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.contest import Contest
+from limen.evaluation.level_means import LevelMeans
+from limen.evaluation.predictors import BASELINE, FULL
 from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge, unit_sums
-from limen.evaluation.splits import grouped_folds
+from limen.evaluation.splits import Splits, grouped_folds
 
 
 def regression(seed=0, rows=300):
@@ -57,15 +60,14 @@ def test_baseline_is_the_scikit_learn_fit_on_its_basis(make_frame, make_table):
 def test_full_predictor_is_the_baseline_when_the_new_terms_are_empty(make_frame, make_table):
     table = make_table(make_frame(), controls=["family"])
     fit = Baseline(table, table.given, np.arange(300), np.arange(300, 400))
-    np.testing.assert_allclose(fit.with_terms(np.zeros((2, 400))), fit.linear, atol=1e-3)
+    np.testing.assert_allclose(fit.with_terms([np.zeros((2, 400))]), fit.linear, atol=1e-3)
 
 
 def test_full_predictor_nears_the_statsmodels_fit_of_the_true_model(make_frame, make_table):
     frame = make_frame(6000, effect=1.5)
     table = make_table(frame)
-    ours = cross_fit(
-        table, table.given, grouped_folds(table, np.arange(6000), 5, 1, 0), [all_of(table.candidates)]
-    )
+    rows = np.arange(6000)
+    ours = Contest(table, table.given, Splits("", rows, grouped_folds(table, rows, 5, 1, 0))).predictions
     inputs = sm.add_constant(frame[["confidence", "signal"]].to_numpy()[table.rows.source])
     reference = inputs @ sm.Logit(table.outcome, inputs).fit(disp=0).params
     assert np.abs(expit(ours[FULL]) - expit(reference)).mean() < 0.015
@@ -114,7 +116,7 @@ def test_ridge_choice_is_not_fooled_by_copies_within_a_cluster():
 @pytest.mark.parametrize("continuous", [False, True])
 def test_a_held_out_prediction_uses_no_other_held_out_row(make_frame, make_table, continuous):
     table = make_table(make_frame(effect=1, continuous=continuous), controls=["family"])
-    split = [[(np.arange(300), np.arange(300, 400))]]
+    splits = Splits("", np.arange(300, 400), [[(np.arange(300), np.arange(300, 400))]])
 
     def spoilt(column):
         return Numeric(column.name, np.where(np.arange(400) >= 350, 50 + column.values, column.values))
@@ -125,7 +127,22 @@ def test_a_held_out_prediction_uses_no_other_held_out_row(make_frame, make_table
         given=replace(table.given, numeric=tuple(map(spoilt, table.given.numeric))),
         candidates=tuple(map(spoilt, table.candidates)),
     )
-    before, after = (cross_fit(t, t.given, split, [all_of(t.candidates)]) for t in (table, other))
+    before, after = (Contest(t, t.given, splits).predictions for t in (table, other))
     for name in (BASELINE, FULL):
-        np.testing.assert_allclose(before[name][:50], after[name][:50], atol=1e-9)
-        assert not np.allclose(before[name][50:], after[name][50:])
+        np.testing.assert_allclose(before[name][0, :50], after[name][0, :50], atol=1e-9)
+        assert not np.allclose(before[name][0, 50:], after[name][0, 50:])
+
+
+def test_level_means_equal_weighted_least_squares_on_indicators():
+    rng = np.random.default_rng(0)
+    codes, weights, values = (
+        rng.integers(0, [[40], [5]], (2, 150)),
+        rng.uniform(0.1, 1, 150),
+        rng.normal(size=150),
+    )
+    categories = [Category.ranked("c", each, list(map(str, range(40))), 3) for each in codes]
+    indicators = np.hstack([np.eye(40)[each] for each in codes])
+    fitted = indicators @ np.linalg.lstsq(indicators * weights[:, None] ** 0.5, values * weights**0.5)[0]
+    np.testing.assert_allclose(
+        LevelMeans(categories, weights).removed(values[None])[0], values - fitted, atol=1e-5
+    )

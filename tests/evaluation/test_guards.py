@@ -118,14 +118,15 @@ def test_a_label_repeated_on_token_rows_is_analysed_at_its_own_level(make_frame,
     assert result.p_value > 0.05
 
 
-def test_rare_levels_are_pooled_and_common_ones_controlled(make_frame, quick):
+def test_common_and_rare_levels_are_controlled(make_frame, quick):
     frame, rng = make_frame(1500), np.random.default_rng(2)
     token = np.where(frame.index < 1200, rng.integers(0, 20, 1500), frame.index)
     ease = np.append(rng.standard_normal(20), np.zeros(1500))[token]
     frame = frame.assign(token=token.astype(str), signal=ease, y=rng.random(1500) < expit(1.5 * ease))
     assert compare(frame, **quick).verdict == "useful"
-    with pytest.warns(LimenWarning, match="320 levels. The rarest 300"):
-        assert compare(frame, **quick, controls=["token"]).p_value > 0.05
+    controlled = compare(frame, **quick, controls=["token"])
+    assert controlled.p_value > 0.05
+    assert any("300 of 1500 rows are alone in their level" in note for note in controlled.notes)
 
 
 @pytest.mark.parametrize("kind", [bool, "boolean", "Int64", "category", object, "words"])
@@ -139,5 +140,5 @@ def test_categorical_and_boolean_controls_are_categories(make_frame, make_table)
     frame = make_frame()
     frame = frame.assign(code=(frame["item"] % 3).astype("category"), flag=frame["item"] < 30)
     given = make_table(frame, controls=["family", "code", "flag", "item"]).given
-    assert [(c.name, len(c.levels)) for c in given.categories] == [("family", 3), ("code", 3), ("flag", 2)]
+    assert [(c.name, len(c.levels)) for c in given.categories] == [("code", 3), ("family", 3), ("flag", 2)]
     assert [column.name for column in given.numeric] == ["confidence", "item"]

@@ -17,8 +17,8 @@ def three(make_frame, quick):
 @pytest.mark.parametrize(
     ("method", "total", "expected", "verdicts"),
     [
-        ("holm", None, [0.02, 0.04, 0.015], ["useful", "detectable", "useful"]),
-        ("holm", 6, [0.05, 0.16, 0.03], ["detectable", "inconclusive", "detectable"]),
+        ("holm", None, [0.02, 0.04, 0.015], ["useful", "useful", "useful"]),
+        ("holm", 6, [0.05, 0.16, 0.03], ["useful", "inconclusive", "useful"]),
         ("bh", 4, [0.02, 0.16 / 3, 0.02], ["useful", "inconclusive", "useful"]),
     ],
 )

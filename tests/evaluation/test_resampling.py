@@ -1,4 +1,4 @@
-"""Permutation p-values against exact enumeration, and intervals and bounds against theory."""
+"""Permutation p-values against exact enumeration, and intervals against theory."""
 
 from itertools import product
 
@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from limen.evaluation import Options, smallest_p_value
-from limen.evaluation.conditional import gain_bound, score_test
 from limen.evaluation.resampling import MAX_UNITS, Bootstrap, flipped_sums, swap_test, unit_starts
+from limen.evaluation.significance import Scores, Statistics, flip_test
 
 
 def all_signs(count):
@@ -40,16 +40,25 @@ def test_a_rise_in_loss_is_never_significant():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_score_test_equals_enumeration(seed):
-    units = np.random.default_rng(seed).normal(0.3, 1, (3, 10)) * [[1], [2], [0.5]]
-    variance = units @ units.T
-    inverse = np.linalg.inv(variance + np.diag(variance).mean() / 2 * np.eye(3))
-    sums = all_signs(10) @ units.T  # the first is the observed one
-    statistics = [[u @ inverse @ u for u in sums], (sums**2 / np.diag(variance)).max(axis=1)]
-    p_values = [[np.mean(np.array(s) >= value - 1e-9) for value in s] for s in statistics]
-    ranked = [sorted(pair) for pair in zip(*p_values, strict=True)]
-    exact = np.mean([pair <= ranked[0] for pair in ranked])
-    assert score_test(units.sum(axis=1), units, 0.0, Options())[0] == pytest.approx(exact)
+def test_flip_test_equals_enumeration(seed):
+    rng = np.random.default_rng(seed)
+    sums = [rng.normal(0.3, 1, (3, 10)) * [[1], [2], [0.5]], rng.normal(0, 1, (2, 10))]
+    shapes = [
+        Scores(f"kind {w}", w, each.sum(axis=1), [each]) for w, each in zip((0.8, 0.2), sums, strict=True)
+    ]
+    tails = [
+        Statistics(s.sums[0], 0).log_tail(s.sums[0] @ all_signs(10).T) - np.log(s.weight) for s in shapes
+    ]
+    strongest = np.min(tails, axis=0)  # the first is the observed one
+    assert flip_test(shapes, 0.0, Options()).p_value == pytest.approx(
+        np.mean(strongest <= strongest[0] + 1e-9)
+    )
+
+
+def test_the_approximate_tail_of_one_term_is_the_normal_one():
+    sums = np.random.default_rng(0).standard_normal((1, 500))
+    tail = Statistics(sums, 0).log_tail(np.array([[3 * np.sqrt((sums**2).sum())]]))
+    assert np.exp(tail[0]) == pytest.approx(2 * stats.norm.sf(3), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -58,13 +67,16 @@ def test_score_test_equals_enumeration(seed):
 def test_an_overwhelming_score_gets_exactly_the_smallest_p_value(clusters, lowest):
     units = np.random.default_rng(0).standard_normal((2, clusters))
     assert smallest_p_value(clusters, 999) == lowest
-    assert score_test(np.array([1e6, 1e6]), units, 0.0, Options(permutations=999))[0] == lowest
+    assert (
+        flip_test([Scores("lines", 1, np.array([1e6, 1e6]), [units])], 0.0, Options(permutations=999)).p_value
+        == lowest
+    )
 
 
 def test_flipped_sums_have_the_right_covariance_at_any_scale():
     values = np.random.default_rng(0).standard_normal((2, 301)) * 1e-60
     np.testing.assert_allclose(
-        np.cov(flipped_sums(values, 20_000, 0)) * 1e120, values @ values.T * 1e120, atol=12
+        np.cov(np.hstack(list(flipped_sums(values, 20_000, 0)))) * 1e120, values @ values.T * 1e120, atol=12
     )
 
 
@@ -83,14 +95,3 @@ def test_bootstrap_interval_nears_the_t_interval_of_cluster_means(clusters):
     low, high = stats.ttest_1samp(means, 0).confidence_interval()
     ours = bootstrap.interval(bootstrap.means(np.repeat(means, 10)))
     np.testing.assert_allclose(ours, (low, high), atol=0.08 * (high - low))
-
-
-def test_gain_bound_inverts_the_noncentral_chi_square():
-    curvature = np.diag([4.0, 9.0, 1.0])
-    bound, freedom, scale = gain_bound(np.array([8.0, 6.0, 2.0]), np.sqrt(2 * curvature), curvature, 0)
-    assert (freedom, scale) == pytest.approx((3, 2))
-    assert stats.ncx2.cdf((16 + 4 + 4) / 2, 3, bound / 2) == pytest.approx(0.05)
-
-
-def test_a_lucky_zero_score_does_not_bound_the_gain_at_zero():
-    assert gain_bound(np.zeros(3), np.eye(3), np.eye(3), 0)[0] > 5

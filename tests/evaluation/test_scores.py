@@ -17,8 +17,15 @@ def predictions():
     return (rng.random(ROWS) < expit(weak + extra)).astype(float), weak, weak + extra
 
 
-def scored(outcome, baseline, full, binary=True):
-    return paired_scores(outcome, baseline, full, binary, Bootstrap(np.arange(ROWS) // 5, 0))
+def scored(outcome, baseline, full, binary=True, folds=None):
+    return paired_scores(
+        outcome,
+        baseline[None],
+        full[None],
+        folds or [[np.arange(ROWS)]],
+        binary,
+        Bootstrap(np.arange(ROWS) // 5, 0),
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,3 +102,13 @@ def test_auroc_interval_matches_a_plain_cluster_bootstrap(predictions):
         draws.append(after - before)
     ours = scored(*predictions)[0]["auroc"]["interval"]
     np.testing.assert_allclose(ours, np.quantile(draws, [0.025, 0.975]), atol=0.008)
+
+
+def test_rankings_are_made_within_folds(predictions):
+    outcome, baseline, _ = predictions
+    tied, folds = np.sign(baseline), np.array_split(np.arange(ROWS), 5)
+    shifted = tied + np.repeat([0.3, -3, 0.1, 2, 0], ROWS // 5)  # as each fold's own fit would
+    score = scored(outcome, tied, shifted, folds=[folds])[0]["auroc"]
+    reference = np.mean([metrics.roc_auc_score(outcome[rows], tied[rows]) for rows in folds])
+    assert (score["baseline"], score["full"]) == pytest.approx((reference, reference))
+    assert score["interval"] == pytest.approx((0, 0))

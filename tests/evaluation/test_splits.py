@@ -30,7 +30,7 @@ def test_leaving_a_family_out_drops_its_clusters_from_training(make_frame, make_
     table = make_table(make_frame(), cluster="item", leave_out="family")  # items span families
     plan = plan_splits(table, Options(), Notes())
     assert_sound(table, plan)
-    assert [set(table.leave_out[held]) for _, held in plan.repeats[0]] == [{0}, {1}, {2}]
+    assert [set(table.leave_out.codes[held]) for _, held in plan.repeats[0]] == [{0}, {1}, {2}]
 
 
 def test_leaving_a_family_out_exposes_an_effect_that_does_not_transfer(make_frame, quick):
@@ -40,7 +40,9 @@ def test_leaving_a_family_out_exposes_an_effect_that_does_not_transfer(make_fram
     shared = compare(frame, **keywords)
     assert (shared.split, shared.verdict) == ("leave_out", "useful")
     frame.loc[frame["family"] == "b", "signal"] = 1.4 * frame["confidence"] - frame["signal"]
-    assert compare(frame, **keywords).gain < 0 < compare(frame, **keywords | {"leave_out": None}).gain
+    across, within = compare(frame, **keywords), compare(frame, **keywords | {"leave_out": None})
+    assert across.gain < 0 < within.gain
+    assert within.p_value == 0.001 < 0.5 < across.p_value
 
 
 def test_confirmation_tests_only_its_own_rows(make_frame, quick):

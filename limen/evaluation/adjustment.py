@@ -1,0 +1,130 @@
+"""Outcome and candidates, each with what baselines and controls predict of it removed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from limen.evaluation.baseline import MAX_FLEXIBLE, Baseline
+from limen.evaluation.clusters import renumbered
+from limen.evaluation.columns import Numeric
+from limen.evaluation.guards import Notes, listed, without_duplicates
+from limen.evaluation.kernel import Smoothed
+from limen.evaluation.level_means import LevelMeans, without_rare_levels
+from limen.evaluation.mirrors import MirrorLearner, visible_share
+from limen.evaluation.observations import Observations
+from limen.evaluation.relevance import ProductSearch, merged
+from limen.evaluation.ridge import Projector, gram, losses, mean_of, solve
+from limen.evaluation.screen import MAX_COLUMNS
+from limen.evaluation.shapes import squares
+from limen.records import Array
+
+FOLDS = 10
+MAX_TRIPLES = 12
+NOTABLE_DOUBT = 1.0
+
+
+class Adjustment:
+    """Fitted on all of `data`'s rows. `lines` and `squares` are what is left of each candidate."""
+
+    def __init__(self, data: Observations, notes: Notes) -> None:
+        self.data = data = _with_left_out_levels(data)
+        self.candidates = without_duplicates(data.candidates)
+        self._learner = MirrorLearner(data)
+        scores = np.array([column.scores for column in self.candidates])
+        self._choose_columns(scores, notes)
+        self._refit()
+        of_lines = self._add_mirrors(scores)
+        raw_squares = squares(self.candidates, self.leftover(scores), len(data.outcome))
+        of_squares = self._add_mirrors(raw_squares)
+        self.lines, self.squares = self.leftover(scores), self.leftover(raw_squares)
+
+        # In-sample residuals are too small and held-out ones too large; midway they have the noise's size.
+        linear = (self.fit.linear + self._left_out_predictions()) / 2
+        self.noise = self.fit.outcome - mean_of(linear, data.binary)
+        for category in data.given.categories:
+            self.noise = without_rare_levels(self.noise, self.fit.weights, category, data.cluster)
+        # Removing rare levels' means spends rows, which then cannot show a gain.
+        n = len(linear)
+        unspent = max(n - self._n_rare_levels - self.fit.projector.n_free, 1) / n
+        deviance = losses(self.fit.outcome, linear, data.binary).sum() * (2 if data.binary else 1)
+        self.loss = max(float(deviance * unspent), 1e-300)
+
+        self.visible = min(map(visible_share, of_lines.values()), default=1.0)
+        self.doubt = np.zeros(len(scores))  # the bias that each candidate may hold, over its score's variance
+        dispersion = max(self.noise @ self.noise / self.fit.weights.sum(), 1e-300)
+        for index, mirror in (*of_lines.items(), *of_squares.items()):
+            self.doubt[index] += self._learner.squared_bias(mirror, self.fit) / dispersion
+        self._note_doubt(notes)
+
+    def leftover(self, terms: Array) -> Array:
+        """What neither the baseline's terms, nor the mirrors, nor any level's mean explains of these."""
+        return self._projector.residuals(self._terms, self._means.removed(terms))
+
+    def _choose_columns(self, scores: Array, notes: Notes) -> None:
+        """Those that matter for the outcome or for a candidate get curves and products."""
+        data, numeric = self.data, self.data.given.numeric
+        rows = np.arange(len(data.outcome))
+        search = ProductSearch([c.scores for c in numeric], data.given.categories, rows, data.cluster, 3)
+        found = [
+            search.search(target) for target in self._learner.straightened(np.vstack([data.outcome, scores]))
+        ]
+        self._flexible = merged([each.leading(0, MAX_FLEXIBLE) for each in found])[: MAX_COLUMNS[3]]
+        self._columns = list(dict.fromkeys(self._flexible + merged([each.columns for each in found])))
+        self.given = replace(
+            data.given, triples=tuple(np.vstack([each.triples for each in found])[:MAX_TRIPLES])
+        )
+        if len(numeric) > MAX_COLUMNS[3]:
+            notes.add(
+                f"All {len(numeric)} numeric baselines and controls are used. Joint shapes were searched "
+                "most fully among those that relate most to the outcome or a candidate: "
+                f"{listed([numeric[index].name for index in self._columns[: MAX_COLUMNS[3]]])}.",
+                warn=False,
+            )
+
+    def _add_mirrors(self, targets: Array) -> dict[int, Smoothed]:
+        found = self._learner.mirrors(targets, self.leftover(targets), self.fit.residual, self._columns)
+        if found:
+            mirrors = (Numeric("mirror", each.fitted) for each in found.values())
+            self.given = replace(self.given, mirrors=(*self.given.mirrors, *mirrors))
+            self._refit()
+        return found
+
+    def _refit(self) -> None:
+        given = self.given
+        self.fit = fit = Baseline(self.data, given, np.arange(len(self.data.outcome)), None, self._flexible)
+        self._means = LevelMeans(given.categories, fit.weights)
+        self._n_rare_levels = sum(len(category.levels) - category.n_pooled for category in given.categories)
+        self._terms = self._means.removed(fit.terms)
+        self._projector = Projector(self._terms, fit.projector.n_free, fit.weights, self._n_rare_levels)
+
+    def _left_out_predictions(self) -> Array:
+        """Each fold's, after one Newton step away from its rows. No seed moves these folds."""
+        fit = self.fit
+        fold = renumbered(self.data.cluster) % FOLDS
+        folds = [np.flatnonzero(fold == code) for code in np.unique(fold)]
+        grams = [gram(fit.terms[:, rows], fit.weights[rows]) for rows in folds]
+        total = np.sum(grams, axis=0) + np.diag(fit.ridge)
+        linear = fit.linear.copy()
+        for rows, own in zip(folds, grams, strict=True):
+            terms = fit.terms[:, rows]
+            linear[rows] -= solve(total - own, terms @ fit.residual[rows]) @ terms
+        return linear
+
+    def _note_doubt(self, notes: Notes) -> None:
+        if doubted := [
+            c.name for c, doubt in zip(self.candidates, self.doubt, strict=True) if doubt > NOTABLE_DOUBT
+        ]:
+            notes.add(
+                f"The outcome and the candidate {listed(doubted)} follow a function of baselines and "
+                "controls that these rows are too few to learn exactly. The test allows for that, and so "
+                "needs a larger effect there.",
+                warn=False,
+            )
+
+
+def _with_left_out_levels(data: Observations) -> Observations:
+    """Differences between the levels that are held out in turn must not count as a gain."""
+    categories = data.given.categories
+    if data.leave_out is None or any(category.name == data.leave_out.name for category in categories):
+        return data
+    return replace(data, given=replace(data.given, categories=(*categories, data.leave_out)))

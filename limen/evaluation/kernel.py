@@ -1,0 +1,177 @@
+"""Gaussian-process regression of one target on a few columns and categories.
+
+The target is a smooth part, plus a rough part that can hold steps, plus noise of its cluster and of its row.
+scikit-learn's version has no such noise, takes no categories, and is cubic in the rows. Here nearby rows form
+blocks that are solved apart, so the cost is linear. Single precision is enough, and twice as fast.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import spotrf, spotri, spotrs
+from scipy.optimize import minimize
+
+from limen.records import Array
+
+TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 300, 10, 14
+BLOCK, SMALL_BLOCK, MANY_ROWS = 750, 250, 30_000
+NOISE_DRAWS = 8
+
+# The parameters are logarithms: of three variances, each over that of a row's own noise, and then of a weight
+# for each input and each category.
+SMOOTH, ROUGH, CLUSTER, WEIGHTS = 0, 1, 2, slice(3, None)
+LEAST, MOST_VARIANCE, MOST_WEIGHT = -7.0, 5.0, 2.5
+FAR = 20  # beyond this exponent two rows are unrelated, and smaller numbers would be slow to compute with
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed:
+    fitted: Array
+    error: float  # the variance of what `fitted` misses of the true function
+    noise: float  # the variance of what no function of the inputs explains
+    evidence: float  # by how much the deviance is below that of noise alone
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    rows: Array
+    inputs: Array  # [rows, columns], centred
+    other_level: Array  # [categories, rows, rows]
+    cluster: Array
+
+
+class Covariance:
+    """Of one block's rows."""
+
+    def __init__(self, block: Block, parameters: Array) -> None:
+        self._block, self._values = block, np.exp(parameters).astype(np.float32)
+        of_inputs, of_categories = np.split(self._values[WEIGHTS], [block.inputs.shape[1]])
+        scaled = block.inputs * np.sqrt(of_inputs)
+        norms = (scaled * scaled).sum(axis=1)
+        squared = np.maximum(scaled @ (-2 * scaled.T) + norms[:, None] + norms, 0)
+        self._distance = np.sqrt(squared + np.float32(1e-4))
+        apart = np.tensordot(of_categories, block.other_level, 1)
+        self._smooth = self._values[SMOOTH] * np.exp(-np.minimum(squared + apart, FAR))
+        self._rough = self._values[ROUGH] * np.exp(-np.minimum(self._distance + apart, FAR))
+        self.of_function = self._smooth + self._rough
+        self._same_cluster = block.cluster[:, None] == block.cluster
+        whole = self.of_function + self._values[CLUSTER] * self._same_cluster
+        whole[np.diag_indices(len(whole))] += 1
+        self._factor, failed = spotrf(whole.T, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("A kernel matrix is not positive definite.")
+
+    def solve(self, values: Array) -> Array:
+        return spotrs(self._factor, values)[0]
+
+    def log_determinant(self) -> float:
+        return float(2 * np.log(np.diag(self._factor)).sum(dtype=float))
+
+    def gradient(self, solved: Array) -> Array:
+        """Of the block's deviance, given `solve` of its target in units of a row's noise."""
+        upper = spotri(self._factor)[0]
+        slope = upper + upper.T - np.outer(solved, solved)
+        slope[np.diag_indices(len(slope))] -= np.diag(upper)
+        smooth, rough, inputs = self._smooth * slope, self._rough * slope, self._block.inputs
+        by_squared = smooth + rough / (2 * self._distance)
+        by_input = 2 * (inputs * (by_squared @ inputs)).sum(axis=0) - 2 * by_squared.sum(axis=0) @ inputs**2
+        by_category = -np.tensordot(self._block.other_level, smooth + rough, 2)
+        by_value = [slope[self._same_cluster].sum(), *by_input, *by_category]
+        return np.array([smooth.sum(), rough.sum(), *(self._values[CLUSTER:] * by_value)])
+
+
+def deviance(parameters: Array, blocks: Sequence[Block], target: Array) -> tuple[float, Array]:
+    """Minus twice the log-likelihood at the best variance of a row's noise, and its gradient."""
+    covariances = [Covariance(block, parameters) for block in blocks]
+    parts = [target[block.rows] for block in blocks]
+    solved = [covariance.solve(part) for covariance, part in zip(covariances, parts, strict=True)]
+    n = sum(map(len, parts))
+    noise = max(float(np.concatenate(parts) @ np.concatenate(solved)) / n, 1e-12)
+    gradients = [each.gradient(part / noise**0.5) for each, part in zip(covariances, solved, strict=True)]
+    total = n * np.log(noise) + sum(covariance.log_determinant() for covariance in covariances)
+    return total, np.sum(gradients, axis=0, dtype=float)
+
+
+def deviance_of_noise(blocks: Sequence[Block], target: Array) -> float:
+    """The lowest that cluster and row noise alone can reach, from its closed form."""
+    parts = [(np.unique(block.cluster, return_inverse=True)[1], target[block.rows]) for block in blocks]
+    sizes = np.concatenate([np.bincount(cluster) for cluster, _ in parts])
+    sums = np.concatenate([np.bincount(cluster, values) for cluster, values in parts])
+    total = sum(float(values @ values) for _, values in parts)
+    of_cluster = np.exp(np.linspace(LEAST, MOST_VARIANCE, 60))[:, None]
+    noise = (total - (sums**2 * of_cluster / (1 + sizes * of_cluster)).sum(axis=1)) / sizes.sum()
+    deviances = sizes.sum() * np.log(np.maximum(noise, 1e-12)) + np.log1p(sizes * of_cluster).sum(axis=1)
+    return float(deviances.min())
+
+
+class Smoother:
+    def __init__(self, inputs: Array, categories: Sequence[Array], cluster: Array) -> None:
+        """`inputs` is [columns, rows], and `categories` holds codes."""
+        self._inputs, self._cluster = inputs.astype(np.float32), cluster
+        self._categories = np.reshape(categories, (-1, len(cluster)))
+
+    def block(self, rows: Array) -> Block:
+        codes, inputs = self._categories[:, rows], self._inputs[:, rows].T
+        other_level = (codes[:, :, None] != codes[:, None, :]).astype(np.float32)
+        return Block(rows, inputs - inputs.mean(axis=0), other_level, self._cluster[rows])
+
+    def _partition(self, parameters: Array, size: int) -> list[Array]:
+        """Halve the rows along whatever sets them furthest apart, until they fit into blocks."""
+        blocks, pending = [], [np.arange(len(self._cluster))]
+        while pending:
+            rows = pending.pop()
+            if len(rows) <= size:
+                blocks.append(rows)
+                continue
+            inputs, codes = self._inputs[:, rows], self._categories[:, rows]
+            mixed = [1 - ((np.bincount(each) / len(rows)) ** 2).sum() for each in codes]
+            widest = (np.exp(parameters[WEIGHTS]) * np.concatenate([inputs.var(axis=1), mixed])).argmax()
+            rows, n_blocks = rows[np.argsort([*inputs, *codes][widest], kind="stable")], -(-len(rows) // size)
+            pending += np.split(rows, [len(rows) * (n_blocks // 2) // n_blocks])
+        return blocks
+
+    def fit(self, target: Array, weights: Sequence[float]) -> Smoothed:
+        """`weights` is a first guess of how much each input and each category matters."""
+        scale = float(target.std()) or 1.0
+        target = (target / scale).astype(np.float32)
+        parameters, evidence = self._tune(target, weights)
+        fitted, error, noise = self._smooth(target, parameters)
+        return Smoothed(fitted * scale, error * scale**2, noise * scale**2, evidence)
+
+    def _tune(self, target: Array, weights: Sequence[float]) -> tuple[Array, float]:
+        """The likeliest parameters, on an even sample of small blocks, and the evidence for them."""
+        has_clusters = len(np.unique(self._cluster)) < len(target)
+        start = np.array([0, -0.7, -1.2 if has_clusters else LEAST, *np.log(weights)])
+        most = [MOST_VARIANCE, MOST_VARIANCE, MOST_VARIANCE if has_clusters else LEAST]
+        bounds = [(LEAST, each) for each in most + [MOST_WEIGHT] * len(weights)]
+        partition = self._partition(start, TUNING_BLOCK)
+        blocks = [self.block(rows) for rows in partition[:: -(-len(partition) // MAX_TUNING_BLOCKS)]]
+        unit = (
+            sum(len(block.rows) for block in blocks) / 30
+        )  # in which the optimiser's first step is sensible
+
+        of_noise = deviance_of_noise(blocks, target)
+
+        def objective(parameters: Array) -> tuple[float, Array]:
+            value, gradient = deviance(parameters, blocks, target)
+            return (value - of_noise) / unit, gradient / unit
+
+        limits = {"maxfun": TUNING_STEPS, "gtol": 0.5 / unit, "ftol": 0.003}
+        best = minimize(objective, start, jac=True, bounds=bounds, options=limits)
+        return best.x, -best.fun * unit
+
+    def _smooth(self, target: Array, parameters: Array) -> tuple[Array, float, float]:
+        n, of_cluster = len(target), float(np.exp(parameters[CLUSTER]))
+        # What the fit misses of the function equals how far it follows pure noise, which is easy to measure.
+        rng = np.random.default_rng(0)
+        draws = rng.standard_normal((n, NOISE_DRAWS), np.float32)
+        draws += of_cluster**0.5 * rng.standard_normal((self._cluster.max() + 1, NOISE_DRAWS))[self._cluster]
+        sides = np.column_stack([target, draws])
+        fitted, noise = np.empty(sides.shape), 0.0
+        for rows in self._partition(parameters, BLOCK if n <= MANY_ROWS else SMALL_BLOCK):
+            covariance = Covariance(self.block(rows), parameters)
+            solved = covariance.solve(sides[rows])
+            fitted[rows] = covariance.of_function @ solved
+            noise += float(target[rows] @ solved[:, 0]) / n
+        return fitted[:, 0], noise * max(float(np.mean(draws * fitted[:, 1:])), 0), noise * (1 + of_cluster)

@@ -1,0 +1,194 @@
+"""From a user's frame to checked arrays. Neither the order of its rows nor that of its columns matters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from limen.errors import DataError
+from limen.evaluation import clusters, guards
+from limen.evaluation.columns import (
+    Category,
+    Numeric,
+    is_category,
+    read_flags,
+    read_labels,
+    read_numbers,
+    transformed,
+)
+from limen.evaluation.guards import Notes
+from limen.evaluation.level import Rows, at_outcome_level
+from limen.evaluation.observations import Given, Observations
+from limen.evaluation.options import Options
+from limen.evaluation.roles import Roles
+from limen.records import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FrameColumns:
+    """The columns that have a role, on all the frame's rows."""
+
+    outcome: Array
+    numbers: dict[str, Array]  # baselines and numeric controls
+    candidates: dict[str, Array]
+    categories: list[str]
+    codes: dict[str, Array]  # of categories and groupings, and −1 where missing
+    labels: dict[str, tuple[str, ...]]
+    confirmation: Array | None
+
+
+def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -> Observations:
+    read = _read(frame, roles, notes)
+    complete, excluded = _complete_rows(read, roles.outcome, notes)
+    groupings = clusters.outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)
+    predictors = [*read.numbers.values(), *read.candidates.values(), *map(read.codes.get, read.categories)]
+    named = read.codes[groupings[0]] if groupings else None
+    ids, source = clusters.sort_into_clusters(complete, predictors, read.outcome, named, notes)  # type: ignore[arg-type]
+
+    crossed = {name: read.codes[name] for name in groupings[1:]}
+    left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
+    sides = [side for side in (left_out, read.confirmation, *crossed.values()) if side is not None]
+    baselines = [read.numbers[name] for name in roles.baselines]
+    rows = at_outcome_level(source, ids, read.outcome, baselines, sides, notes)
+    outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
+    guards.require_enough(outcome, ids[rows.first], binary, notes)
+
+    numeric, candidates = _numeric_columns(read, rows, roles, Numeric(roles.outcome, outcome), binary, notes)
+    categories, shares = _categories(read, rows, options.max_levels, notes)
+    for category in categories if binary else ():
+        guards.note_settled_levels(category, outcome, notes)
+    used = {*(column.name for column in (*numeric, *candidates)), *(c.name for c in categories), *shares}
+    numeric += guards.missingness_indicators(candidates, notes)
+    numeric += clusters.group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
+    return Observations(
+        outcome_name=roles.outcome,
+        outcome=outcome,
+        binary=binary,
+        cluster=ids[rows.first],
+        crossed=tuple(codes[rows.first] for codes in crossed.values()),
+        given=Given(tuple(numeric), tuple(categories), tuple(s for each in shares.values() for s in each)),
+        baselines=tuple(name for name in roles.baselines if name in used),
+        controls=tuple(name for name in roles.controls if name in used),
+        candidate_names=tuple(name for name in roles.candidates if name in used),
+        candidates=tuple(candidates),
+        leave_out=None
+        if roles.leave_out is None
+        else _category(read, roles.leave_out, rows, options.max_levels),
+        confirmation=None if read.confirmation is None else read.confirmation[rows.first],
+        rows=rows,
+        excluded=excluded,
+    )
+
+
+def _by_name(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=str)
+
+
+def _read(frame: pd.DataFrame, roles: Roles, notes: Notes) -> FrameColumns:
+    guards.require_columns(frame, roles.columns)
+    categories = [name for name in _by_name(roles.controls) if is_category(frame[name])]
+    quantities = [name for name in _by_name(roles.controls) if name not in categories]
+    numbers = {name: read_numbers(frame[name], "baseline") for name in _by_name(roles.baselines)}
+    numbers |= {name: read_numbers(frame[name], "control") for name in quantities}
+    guards.note_numbered_categories(quantities, notes)
+    labelled = [
+        name for name in (*categories, *_by_name(roles.clusters), roles.leave_out) if name is not None
+    ]
+    labels = {name: read_labels(frame[name]) for name in labelled}
+    return FrameColumns(
+        numbers=numbers,
+        candidates={name: read_numbers(frame[name], "candidate") for name in _by_name(roles.candidates)},
+        outcome=read_flags(frame[roles.outcome], "outcome"),
+        categories=categories,
+        codes={name: codes for name, (codes, _) in labels.items()},
+        labels={name: levels for name, (_, levels) in labels.items()},
+        confirmation=None if roles.confirmation is None else _confirmation_flags(frame[roles.confirmation]),
+    )
+
+
+def _confirmation_flags(column: pd.Series) -> Array:
+    flags = read_flags(column, "confirmation column")
+    if not np.isin(flags, (0, 1)).all():
+        raise DataError(f"The confirmation column {column.name!r} must be true or false in every row.")
+    return flags == 1
+
+
+def _complete_rows(read: FrameColumns, outcome: str, notes: Notes) -> tuple[Array, dict[str, int]]:
+    absent = {name: np.isnan(values) for name, values in ({outcome: read.outcome} | read.numbers).items()}
+    absent |= {name: codes < 0 for name, codes in read.codes.items()}
+    keep = np.ones(len(read.outcome), dtype=bool)
+    excluded = {}
+    for name, missing in absent.items():
+        if count := int((missing & keep).sum()):
+            excluded[f"missing {name}"] = count
+            keep &= ~missing
+    reasons = "; ".join(f"{count} {reason}" for reason, count in excluded.items())
+    if not keep.any():
+        raise DataError(
+            f"The table has no complete rows ({reasons or 'it is empty'}). "
+            "Fill in or leave out the columns that are missing."
+        )
+    if excluded:
+        notes.add(
+            f"Left out {(~keep).sum()} of {len(keep)} rows with a missing or infinite value: {reasons}."
+        )
+    if np.ptp(read.outcome[keep]) == 0:
+        raise DataError(
+            f"The outcome {outcome!r} has one class (every row is {read.outcome[keep][0]:g}), so there is "
+            "nothing to predict. Use items of a difficulty that gives both outcomes."
+        )
+    return np.flatnonzero(keep), excluded
+
+
+def _outcome(values: Array, name: str, transform: str, notes: Notes) -> tuple[Array, bool]:
+    """The outcome as it is modelled, and whether it is binary."""
+    distinct = np.unique(values)
+    if len(distinct) != 2:
+        return transformed(values, name, transform), False
+    if set(distinct) != {0, 1}:
+        notes.add(f"The outcome has two values, so it is binary: {distinct[1]:g} counts as 1.", warn=False)
+    if transform != "none":
+        notes.add(f"The {transform} transform does not apply to a binary outcome.", warn=False)
+    return (values == distinct[1]).astype(float), True
+
+
+def _numeric_columns(
+    read: FrameColumns, rows: Rows, roles: Roles, outcome: Numeric, binary: bool, notes: Notes
+) -> tuple[list[Numeric], list[Numeric]]:
+    """The usable numeric baselines and controls, and the usable candidates."""
+
+    def columns(source: Mapping[str, Array], names: Iterable[str]) -> list[Numeric]:
+        return [Numeric(name, rows.numbers(values)) for name, values in source.items() if name in names]
+
+    by_role = {
+        "baseline": guards.without_constants(columns(read.numbers, roles.baselines), "baseline", notes),
+        "control": guards.without_constants(columns(read.numbers, roles.controls), "control", notes),
+        "candidate": guards.usable_candidates(columns(read.candidates, roles.candidates), notes),
+    }
+    if roles.baselines and not by_role["baseline"]:
+        raise DataError(
+            f"Every baseline ({guards.listed(roles.baselines)}) is constant. Name one that varies."
+        )
+    for role, members in by_role.items():
+        for column in members:
+            guards.refuse_leak(column, role, outcome, binary, notes)
+    # Only for the note. Duplicates stay in the baseline, since the ladder may remove either.
+    guards.without_duplicates([column for members in by_role.values() for column in members], notes)
+    return [*by_role["baseline"], *by_role["control"]], by_role["candidate"]
+
+
+def _category(read: FrameColumns, name: str, rows: Rows, max_levels: int) -> Category:
+    return Category.ranked(name, rows.codes(read.codes[name]), read.labels[name], max_levels)
+
+
+def _categories(
+    read: FrameColumns, rows: Rows, max_levels: int, notes: Notes
+) -> tuple[list[Category], dict[str, list[Array]]]:
+    """The usable categories and, where averaged rows mix a category's levels, each level's share."""
+    categories = [_category(read, name, rows, max_levels) for name in read.categories]
+    shares = {name: rows.shares(read.codes[name]) for name in read.categories}
+    return (
+        [category for category in categories if guards.is_usable_category(category, notes)],
+        {name: each for name, each in shares.items() if each},
+    )
