@@ -66,7 +66,7 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
 
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "table", type=Path, metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
+        "table", nargs="?", type=Path, metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
     )
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
@@ -77,7 +77,9 @@ def _compare(parser: ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}", nargs="+", action="extend", default=[], required=required, metavar="C", help=summary
         )
-    parser.add_argument("--cluster", metavar="C", help="rows that share its value stay together")
+    parser.add_argument(
+        "--cluster", nargs="+", action="extend", metavar="C", help="rows that share a value stay together"
+    )
     parser.add_argument("--leave-out", metavar="C", help="hold out each of its values in turn")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument("--output-dir", type=Path, metavar="DIR", help="also write results.json and a report")

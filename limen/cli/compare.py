@@ -3,11 +3,12 @@
 import sys
 import warnings
 from argparse import Namespace
+from pathlib import Path
 from textwrap import fill
 from typing import Any
 
 from limen import evaluation
-from limen.errors import LimenWarning
+from limen.errors import ConfigError, LimenWarning
 from limen.report import sentences
 from limen.report.main_table import main_table
 from limen.storage import to_json
@@ -20,6 +21,7 @@ _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records
 
 
 def compare(arguments: Namespace) -> None:
+    _find_table(arguments)
     frame = _read(arguments)
     roles = _given(arguments, ("outcome", "baselines", "candidates", "controls", "cluster", "leave_out"))
     options = _given(arguments, _TEST_OPTIONS)
@@ -37,12 +39,20 @@ def compare(arguments: Namespace) -> None:
     else:
         results = table_results(record, arguments.table.name)
         print_table(*main_table(results))
-        print(f"\n{sentences.table_legend(results)}\n\n{fill(sentences.verdict(record), 100)}")
+        print(f"\n{fill(sentences.table_legend(results), 100)}\n\n{fill(sentences.verdict(record), 100)}")
     if arguments.output_dir:
         from limen.workflow import write_report
 
         run = write_report(result, arguments.output_dir, name=arguments.table.name)
         print(f"Report: {run.report}", file=sys.stderr if arguments.json else sys.stdout)
+
+
+def _find_table(arguments: Namespace) -> None:
+    """In `--cluster item table.csv`, the parser takes the table for a second cluster column."""
+    if arguments.table is None and len(arguments.cluster or ()) > 1:
+        arguments.table = Path(arguments.cluster.pop())
+    if arguments.table is None:
+        raise ConfigError("No table was named. Put it first: limen compare TABLE --outcome …")
 
 
 def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -53,7 +63,7 @@ def _read(arguments: Namespace) -> Any:
     header = arguments.header
     if header and len(header) == 1 and header[0].isdecimal():
         header = int(header[0])
-    grouping = list(_given(arguments, ("cluster", "leave_out")).values())
+    grouping = [*(arguments.cluster or ()), *_given(arguments, ("leave_out",)).values()]
     used = [arguments.outcome, *arguments.baselines, *arguments.candidates, *arguments.controls, *grouping]
     table = read_table(arguments.table, header=header, used=used, **_given(arguments, _FILE_OPTIONS))
     frame = table.to_frame(

@@ -2,19 +2,19 @@
 
 The target is a smooth part, plus a rough part that can hold steps, plus noise of its cluster and of its row.
 scikit-learn's version has no such noise, takes no categories, and is cubic in the rows. Here nearby rows form
-blocks that are solved apart, so the cost is linear. Single precision is enough, and twice as fast.
+blocks that are solved apart, so the cost is linear.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import spotrf, spotri, spotrs
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
 from limen.records import Array
 
-TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 300, 10, 14
+TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 200, 15, 14
 BLOCK, SMALL_BLOCK, MANY_ROWS = 750, 250, 30_000
 NOISE_DRAWS = 8
 
@@ -22,7 +22,7 @@ NOISE_DRAWS = 8
 # for each input and each category.
 SMOOTH, ROUGH, CLUSTER, WEIGHTS = 0, 1, 2, slice(3, None)
 LEAST, MOST_VARIANCE, MOST_WEIGHT = -7.0, 5.0, 2.5
-FAR = 20  # beyond this exponent two rows are unrelated, and smaller numbers would be slow to compute with
+FAR = 50  # beyond this exponent two rows are unrelated, and smaller numbers would be slow to compute with
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,32 +45,32 @@ class Covariance:
     """Of one block's rows."""
 
     def __init__(self, block: Block, parameters: Array) -> None:
-        self._block, self._values = block, np.exp(parameters).astype(np.float32)
+        self._block, self._values = block, np.exp(parameters)
         of_inputs, of_categories = np.split(self._values[WEIGHTS], [block.inputs.shape[1]])
         scaled = block.inputs * np.sqrt(of_inputs)
         norms = (scaled * scaled).sum(axis=1)
         squared = np.maximum(scaled @ (-2 * scaled.T) + norms[:, None] + norms, 0)
-        self._distance = np.sqrt(squared + np.float32(1e-4))
+        self._distance = np.sqrt(squared + 1e-4)
         apart = np.tensordot(of_categories, block.other_level, 1)
         self._smooth = self._values[SMOOTH] * np.exp(-np.minimum(squared + apart, FAR))
-        self._rough = self._values[ROUGH] * np.exp(-np.minimum(self._distance + apart, FAR))
+        self._rough = self._values[ROUGH] * np.exp(-self._distance - apart)
         self.of_function = self._smooth + self._rough
         self._same_cluster = block.cluster[:, None] == block.cluster
         whole = self.of_function + self._values[CLUSTER] * self._same_cluster
         whole[np.diag_indices(len(whole))] += 1
-        self._factor, failed = spotrf(whole.T, overwrite_a=True)
+        self._factor, failed = dpotrf(whole.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("A kernel matrix is not positive definite.")
 
     def solve(self, values: Array) -> Array:
-        return spotrs(self._factor, values)[0]
+        return dpotrs(self._factor, values)[0]
 
     def log_determinant(self) -> float:
-        return float(2 * np.log(np.diag(self._factor)).sum(dtype=float))
+        return float(2 * np.log(np.diag(self._factor)).sum())
 
     def gradient(self, solved: Array) -> Array:
         """Of the block's deviance, given `solve` of its target in units of a row's noise."""
-        upper = spotri(self._factor)[0]
+        upper = dpotri(self._factor)[0]
         slope = upper + upper.T - np.outer(solved, solved)
         slope[np.diag_indices(len(slope))] -= np.diag(upper)
         smooth, rough, inputs = self._smooth * slope, self._rough * slope, self._block.inputs
@@ -90,7 +90,7 @@ def deviance(parameters: Array, blocks: Sequence[Block], target: Array) -> tuple
     noise = max(float(np.concatenate(parts) @ np.concatenate(solved)) / n, 1e-12)
     gradients = [each.gradient(part / noise**0.5) for each, part in zip(covariances, solved, strict=True)]
     total = n * np.log(noise) + sum(covariance.log_determinant() for covariance in covariances)
-    return total, np.sum(gradients, axis=0, dtype=float)
+    return total, np.sum(gradients, axis=0)
 
 
 def deviance_of_noise(blocks: Sequence[Block], target: Array) -> float:
@@ -108,12 +108,12 @@ def deviance_of_noise(blocks: Sequence[Block], target: Array) -> float:
 class Smoother:
     def __init__(self, inputs: Array, categories: Sequence[Array], cluster: Array) -> None:
         """`inputs` is [columns, rows], and `categories` holds codes."""
-        self._inputs, self._cluster = inputs.astype(np.float32), cluster
+        self._inputs, self._cluster = inputs, cluster
         self._categories = np.reshape(categories, (-1, len(cluster)))
 
     def block(self, rows: Array) -> Block:
         codes, inputs = self._categories[:, rows], self._inputs[:, rows].T
-        other_level = (codes[:, :, None] != codes[:, None, :]).astype(np.float32)
+        other_level = (codes[:, :, None] != codes[:, None, :]).astype(float)
         return Block(rows, inputs - inputs.mean(axis=0), other_level, self._cluster[rows])
 
     def _partition(self, parameters: Array, size: int) -> list[Array]:
@@ -134,7 +134,7 @@ class Smoother:
     def fit(self, target: Array, weights: Sequence[float]) -> Smoothed:
         """`weights` is a first guess of how much each input and each category matters."""
         scale = float(target.std()) or 1.0
-        target = (target / scale).astype(np.float32)
+        target = target / scale
         parameters, evidence = self._tune(target, weights)
         fitted, error, noise = self._smooth(target, parameters)
         return Smoothed(fitted * scale, error * scale**2, noise * scale**2, evidence)
@@ -165,7 +165,7 @@ class Smoother:
         n, of_cluster = len(target), float(np.exp(parameters[CLUSTER]))
         # What the fit misses of the function equals how far it follows pure noise, which is easy to measure.
         rng = np.random.default_rng(0)
-        draws = rng.standard_normal((n, NOISE_DRAWS), np.float32)
+        draws = rng.standard_normal((n, NOISE_DRAWS))
         draws += of_cluster**0.5 * rng.standard_normal((self._cluster.max() + 1, NOISE_DRAWS))[self._cluster]
         sides = np.column_stack([target, draws])
         fitted, noise = np.empty(sides.shape), 0.0

@@ -99,9 +99,8 @@ def _tests(result: Result, prefix: str) -> list[Block]:
     checks = []
     if misfit := result["misfit"]:
         checks.append(
-            f"Misfit check: the gain {'survives' if misfit['survived'] else 'does not survive'} a "
-            "more flexible "
-            f"baseline, against which it is {formats.gain(misfit['gain'])}."
+            "When the baseline predictor is also told what baselines and controls predict of the candidates, "
+            f"the held-out gain is {formats.gain(misfit['gain'])}."
         )
     if robust := result.get("robustness"):
         checks.append(

@@ -17,6 +17,10 @@ def gain(value: float | None, interval: Sequence[float | None] | None = None) ->
     return number(value, spec) + bounds
 
 
+def share(value: float | None, interval: Sequence[float | None]) -> str:
+    return f"{number(value, '.2%')} [{number(interval[0], '.2%')}, {number(interval[1], '.2%')}]"
+
+
 def p_value(value: float | None) -> str:
     return number(value, ".2g" if value is not None and value < 0.1 else ".2f")
 

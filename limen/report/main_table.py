@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from limen.report import formats
+from limen.report.estimate import estimate, has_population_gain
 from limen.study.record.types import Results
 from limen.tables import to_safe_csv
 
@@ -41,6 +42,17 @@ def question_label(comparison: Mapping[str, Any]) -> str:
     return " ".join(filter(None, parts))
 
 
+def _gains(comparison: dict[str, Any]) -> list[str]:
+    if has_population_gain([comparison]):
+        return [formats.share(*estimate(comparison)), formats.number(comparison["relative_gain"], "+.2%")]
+    return [formats.gain(comparison["gain"], comparison["interval"])]
+
+
+def n_label_columns(header: list[str]) -> int:
+    """Those before the numbers."""
+    return next(index for index, name in enumerate(header) if name.startswith("baseline"))
+
+
 def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
     comparisons = results["comparisons"]
     score = " or ".join(sorted({score_name(each)[1] for each in comparisons})) or "AUROC"
@@ -51,6 +63,7 @@ def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
         f"baseline {score}",
         f"full {score}",
         "gain [95% interval]",
+        *(["held-out gain"] if has_population_gain(comparisons) else []),
         "p",
         "verdict",
     ]
@@ -59,7 +72,7 @@ def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
             question_label(each),
             each["model"],
             *(formats.number(each["scores"][score_name(each)[0]][side]) for side in ("baseline", "full")),
-            formats.gain(each["gain"], each["interval"]),
+            *_gains(each),
             formats.p_value(each["adjusted_p_value"]),
             each["verdict"],
         ]
@@ -67,6 +80,11 @@ def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
     ]
     first = 0 if len({row[0] for row in rows}) > 1 else 1
     return header[first:], [row[first:] for row in rows]
+
+
+def _population_cells(comparison: dict[str, Any]) -> dict[str, float | None]:
+    gain, (low, high) = estimate(comparison)
+    return {"population_gain": gain, "population_low": low, "population_high": high}
 
 
 def main_table_csv(results: Results) -> str:
@@ -78,6 +96,7 @@ def main_table_csv(results: Results) -> str:
             | dict(zip(("gain_low", "gain_high"), each["interval"], strict=True))
             | {f"{side}_{key}": each["scores"][key][side] for side in ("baseline", "full")}
             | ({"claim": each["claim"]["grade"]} if "claim" in each else {})
+            | (_population_cells(each) if has_population_gain([each]) else {})
         )
     missing = results["not_evaluated"] if results["kind"] == "study" else []
     rows += [{name: each[name] for name in _CSV_KEYS[:4]} | {"verdict": "not evaluated"} for each in missing]
@@ -96,7 +115,7 @@ def main_table_latex(results: Results) -> str:
     lines = [
         f"% Needs \\usepackage{{booktabs}}. The run is {results['status']}; p is adjusted, "
         "intervals are not.",
-        f"\\begin{{tabular}}{{{'l' * (len(header) - 5)}rrrrl}}",
+        f"\\begin{{tabular}}{{{('l' * n_label_columns(header)).ljust(len(header) - 1, 'r')}l}}",
         r"\toprule",
         line(header),
         r"\midrule",

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from limen.prompts.kinds import KINDS
+from limen.report.estimate import has_population_gain
 from limen.report.formats import count, listing
 from limen.report.sentences import CORRECTIONS, standing
 from limen.study.record.types import Results, Settings, StudyResults
@@ -40,7 +41,7 @@ def methods_paragraph(results: Results) -> str:
             *described.values(),
             "Predictions were held out by "
             f"{_either(splits[each['split']] for each in results['comparisons'])}.",
-            _inference(f", with {setting('permutations')} draws each", results["comparisons"]),
+            _inference(f", with {setting('permutations')} draws", results["comparisons"]),
             f"P-values were adjusted over {count(len(analyses), 'comparison')} by "
             f"{_either(CORRECTIONS[each['correction']] for each in analyses)}; intervals were not.",
         ]
@@ -114,11 +115,19 @@ def _predictors(opening: str, comparison: dict[str, Any]) -> str:
 
 
 def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
+    alpha = _either(each["alpha"] for each in comparisons)
+    smallest = _either(f"{100 * each['min_gain']:g}%" for each in comparisons)
+    if not has_population_gain(comparisons):
+        return (
+            "The gain was tested by an approximate conditional score test with cluster sign flips, and by "
+            f"swapping held-out losses within clusters{draws} each, at α = {alpha}. The smallest gain of "
+            f"interest was {smallest} of the baseline loss, and intervals are 95% cluster bootstrap "
+            "intervals."
+        )
     return (
-        "The gain was tested by an approximate conditional score test with cluster sign flips, and "
-        "by swapping "
-        f"held-out losses within clusters{draws}, at α = {_either(each['alpha'] for each in comparisons)}. "
-        "The smallest gain of interest was "
-        f"{_either(f'{100 * c:g}%' for c in (each['min_gain'] for each in comparisons))} "
-        "of the baseline loss, and intervals are 95% cluster bootstrap intervals."
+        "What baselines and controls predict of each candidate was removed, and the rest was tested by an "
+        f"approximate conditional score test with cluster sign flips{draws}, at α = {alpha} (method version "
+        f"{_either(each['method_version'] for each in comparisons)}). The gain with unlimited data was "
+        "estimated from the fall in deviance less its cluster-robust noise, with a 95% noncentral χ² "
+        f"interval. The smallest gain of interest was {smallest} of the baseline loss."
     )

@@ -5,7 +5,8 @@ from typing import Any
 from limen.report import appendix, figures, sentences
 from limen.report.comparison import comparison_blocks
 from limen.report.document import Badges, Block, Bullets, Figure, Heading, TableBlock, Text
-from limen.report.main_table import main_table, question_label
+from limen.report.estimate import estimate, has_population_gain
+from limen.report.main_table import main_table, n_label_columns, question_label
 from limen.study.record.deviations import brief
 from limen.study.record.types import Results, Standing, StudyResults
 
@@ -26,7 +27,7 @@ def report_blocks(results: Results) -> list[Block]:
     blocks += [Text(sentences.headline(results), "lead"), _badges(results)]
     if comparisons:
         header, rows = main_table(results)
-        blocks += [[_forest(comparisons)], TableBlock(header, rows, range(len(header) - 5))]
+        blocks += [[_forest(comparisons)], TableBlock(header, rows, range(n_label_columns(header)))]
         blocks.append(Text(sentences.table_legend(results), "note"))
     if results["kind"] == "study":
         blocks += [Text(sentences.standing(results)), *_deviations(results), *map(Text, results["notes"])]
@@ -68,18 +69,18 @@ def _standing(standing: Standing) -> str:
 def _forest(comparisons: list[dict[str, Any]]) -> Figure:
     labels = [(each["model"].rpartition("/")[2], question_label(each)) for each in comparisons]
     several = len({question for _, question in labels}) > 1
+    estimates = [estimate(each) for each in comparisons]
     svg = figures.forest(
         [f"{model}\n{question}" if several else model for model, question in labels],
-        [100 * each["relative_gain"] for each in comparisons],
-        [[end and 100 * end for end in each["relative_interval"]] for each in comparisons],
-        "held-out gain, % of baseline loss",
+        [100 * gain for gain, _ in estimates],
+        [[end and 100 * end for end in interval] for _, interval in estimates],
+        f"{'estimated' if has_population_gain(comparisons) else 'held-out'} gain, % of baseline loss",
         thresholds=[100 * each["min_gain"] for each in comparisons],
         width=5.4,
     )
-    caption = (
-        "Gain over baselines and controls, with unadjusted 95% intervals. Just below zero means no "
-        "help, not harm."
-    )
+    caption = "Gain over baselines and controls, with unadjusted 95% intervals."
+    if any(gain < 0 for gain, _ in estimates):
+        caption += " Just below zero means no help, not harm."
     return Figure("gains", caption, svg, wide=True)
 
 

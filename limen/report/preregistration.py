@@ -129,10 +129,10 @@ def _split(split: SplitSummary) -> str:
 
 def _rules(lock: Lock) -> list[Block]:
     rules = [
-        "useful: both permutation p-values are at most α, the gain reaches the smallest of interest, "
-        "the full predictor beats a constant guess, and the gain survives the misfit check.",
-        "negligible: a 95% upper bound on the gain is below the smallest of interest.",
-        "detectable: the conditional p-value is at most α, and the held-out gain is positive.",
+        "useful: the p-value is at most α, the estimated gain with unlimited data reaches the smallest of "
+        "interest, and the held-out gain is positive.",
+        "negligible: the estimate's whole 95% interval lies below the smallest gain of interest.",
+        "detectable: the p-value is at most α.",
         "inconclusive: none of these.",
     ]
     opening = (

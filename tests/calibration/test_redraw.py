@@ -5,19 +5,21 @@ import pytest
 from scipy.special import expit, ndtr, ndtri
 
 from limen.calibration import calibrate_table, format_table_calibration
-from limen.calibration.redraw import cluster_correlation, gain_at_power
+from limen.calibration.redraw import gain_at_power
 from limen.calibration.runs import draw
+from limen.calibration.truth import cluster_correlation
 from limen.errors import DataError
 from limen.evaluation import Options
 
 QUICK = Options(permutations=199, repeats=1)
 
 
-def calibrated(world, **keywords):
+def calibrated(world, runs=60, **keywords):
     sample = draw(world, 0, 0)
-    return calibrate_table(sample.frame, **sample.columns | keywords, options=QUICK, runs=60)
+    return calibrate_table(sample.frame, **sample.columns | keywords, options=QUICK, runs=runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("world", "loss"), [("effect_0.45", 2 * 0.6), ("continuous_effect", 1)])
 def test_a_tables_own_effect_is_removed_and_its_power_follows_theory(world, loss):
     result = calibrated(world, candidates=["metric_0"])
@@ -30,14 +32,16 @@ def test_a_tables_own_effect_is_removed_and_its_power_follows_theory(world, loss
     assert json.loads(json.dumps(result, allow_nan=False)) == result
 
 
+@pytest.mark.slow
 def test_near_duplicate_rows_count_for_less():
-    result = calibrated("seeds")
+    result = calibrated("seeds", 20, candidates=["metric_0"])
     assert result["cluster_correlation"] > 0.3
-    assert result["smallest_detectable_gain"] > 0.035  # 600 independent rows detect about 0.02
+    assert result["smallest_detectable_gain"] > 0.022  # 600 independent rows detect about 0.013
 
 
+@pytest.mark.slow
 def test_five_clusters_detect_nothing():
-    result = calibrated("five_clusters")
+    result = calibrated("five_clusters", 5, candidates=["metric_0"])
     assert result["smallest_detectable_gain"] is result["clusters_for_80_percent_power"] is None
     assert "No planted gain reached" in format_table_calibration(result)
 

@@ -62,7 +62,7 @@ def test_the_check_fails_without_mirrors(world, monkeypatch):
 
 @pytest.mark.parametrize("world", ["prompts_24", "seeds"])
 def test_the_check_fails_without_clusters(world):
-    assert rejections(world, 10, cluster=None) > MOST
+    assert rejections(world, cluster=None) > MOST
 
 
 @pytest.mark.parametrize(

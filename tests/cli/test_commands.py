@@ -55,7 +55,20 @@ def test_compare_on_a_spreadsheets_csv_equals_the_function(frame, tmp_path, lime
     )
     assert read_results(tmp_path / "cli")["comparisons"][0]["gain"] == pytest.approx(expected.gain)
     for report in (tmp_path / "cli/report.html", limen.write_report(expected, tmp_path / "python").report):
-        assert "add held-out value" in report.read_text() and f"{expected.gain:+.4f}" in report.read_text()
+        assert (
+            "add a real gain" in report.read_text()
+            and f"{expected.population_gain:.2%}" in report.read_text()
+        )
+
+
+def test_compare_takes_several_cluster_columns_before_or_after_the_table(frame, tmp_path, limen_cli):
+    table = tmp_path / "t.csv"
+    frame.assign(subject=frame.index % 41, template=frame.index % 23).to_csv(table, index=False)
+    flags = [*FLAGS, "--permutations", 99, "--json"]
+    after = limen_cli("compare", table, *flags, "--cluster", "subject", "template")
+    before = limen_cli("compare", *flags, "--cluster", "template", "--cluster", "subject", table)
+    assert before.out == after.out and "are crossed" in after.out
+    assert "No table was named" in limen_cli("compare", *flags, "--cluster", "subject").err
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ def inputs():
 
 @pytest.fixture
 def target(inputs):
-    return (np.sin(2 * inputs[0]) * inputs[1] + np.random.default_rng(1).normal(0, 0.5, ROWS)).astype("f")
+    return np.sin(2 * inputs[0]) * inputs[1] + np.random.default_rng(1).normal(0, 0.5, ROWS)
 
 
 def test_the_posterior_mean_equals_scikit_learn(inputs, target):

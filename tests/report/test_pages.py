@@ -92,9 +92,10 @@ def test_exports_hold_the_results_and_nothing_that_runs(run):
     [row] = csv.DictReader((run.directory / "table.csv").read_text().splitlines())
     assert row["hypothesis"] == "'" + MARKUP
     assert (float(row["gain"]), float(row["gain_high"])) == (result["gain"], result["interval"][1])
+    assert float(row["population_high"]) == result["population_interval"][1]
     body = (run.directory / "table.tex").read_text().splitlines()[5]
     assert (
-        len(re.findall(r"(?<!\\)&", body)) == 5 and r"50\%" in body and r"\$e\textasciicircum{}\{\$" in body
+        len(re.findall(r"(?<!\\)&", body)) == 6 and r"50\%" in body and r"\$e\textasciicircum{}\{\$" in body
     )
     methods = (run.directory / "methods.txt").read_text()
     assert all(text in methods for text in ("α = 0.02", "199 draws", "3 folds", "greedily", "Exploratory"))

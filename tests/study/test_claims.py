@@ -99,7 +99,6 @@ def claims(*models):
             "include entropy",
         ),
         ({"design": {"foreign_candidates": ["metric"]}}, DESCRIPTIVE, "inside the model"),
-        ({"options": {"misfit_check": False}}, DESCRIPTIVE, "misfit"),
         ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle, which is not beaten"),
         ({"shuffle_draws": DRAWS | {"layers": 0}}, INCREMENTAL, "layer shuffle, which is not run"),
     ],

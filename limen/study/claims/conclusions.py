@@ -79,8 +79,7 @@ def _replication(
     p_values: dict[str, list[float]] = {}
     for each in group:
         result = each.result
-        both = max(result["p_value"], result["held_out_p_value"]) if result["gain"] > 0 else 1.0
-        p_values.setdefault(each.architecture, []).append(both)
+        p_values.setdefault(each.architecture, []).append(result["p_value"] if result["gain"] > 0 else 1.0)
     architectures = sorted(p_values)
     p_values |= {f"not evaluated {index}": [1.0] for index in range(tried - len(group))}
     p_value = replication(p_values) if len(architectures) > 1 else None

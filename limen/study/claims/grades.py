@@ -89,8 +89,6 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
     design, gaps = run.analysis.design, []
     if (verdict := run.result["verdict"]) != "useful":
         gaps.append(f"The verdict must be useful; it is {verdict}.")
-    elif not run.result["misfit"]:
-        gaps.append("The misfit check must be run.")
     if foreign := ", ".join(design.foreign_candidates):
         gaps.append(f"Every candidate must be read from inside the model, unlike {foreign}.")
     if missing := run.uncontrolled(design.expected_baselines):
