@@ -6,21 +6,34 @@ import pandas as pd
 from limen.storage import digest
 
 _LONGEST_NAME = 40
-_OTHER = "(other)"
-# A rarer level cannot be learned in training folds; it would only cost power.
-_FEWEST_ROWS = 10
+_UNSHARED = "(unshared)"
+_POOLED_COLUMNS = {"input_token": "an input token", "emitted_answer": "an answer"}
 
 
-def with_identity_controls(table: pd.DataFrame, levels: int) -> pd.DataFrame:
-    """Add the input token's log frequency, and pool all but the commonest tokens and answers."""
+def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Add the input token's log frequency, and pool levels as `_unshared` says. Notes say where it did."""
     tokens = table["input_token"]
     columns = {"input_token_frequency": np.log(tokens.map(tokens.value_counts()).astype(float))}
-    for name in ("input_token", "emitted_answer"):
+    notes, sizes = [], table["family"].value_counts()
+    for name, what in _POOLED_COLUMNS.items():
         if name in table:
-            counts = table[name].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            common = counts[counts >= _FEWEST_ROWS].index[:levels]
-            columns[name] = table[name].where(table[name].isin(common), _OTHER)
-    return table.assign(**columns)
+            pooled = _unshared(table, name)
+            columns[name] = table[name].mask(pooled, _UNSHARED)
+            notes += [
+                f"In {family}, {count:,} of {sizes[family]:,} rows have {what} that no other cluster has. "
+                f"The control {name} counts those as one level."
+                for family, count in table["family"][pooled].value_counts().items()
+            ]
+    return table.assign(**columns), notes
+
+
+def _unshared(table: pd.DataFrame, name: str) -> pd.Series:
+    """Rows whose level occurs in one cluster only, in families where most rows are such.
+
+    The test compares rows within a level, so on free text it would otherwise have nothing to compare.
+    """
+    alone = table.groupby(name)["cluster"].transform("nunique") == 1
+    return alone & (alone.groupby(table["family"]).transform("mean") > 0.5)
 
 
 def answer_name(text: str) -> str:

@@ -117,12 +117,19 @@ def test_multiple_choice_analyses_the_likeliest_option(normalised, picked, proba
     assert rows.path_length_mean[1] == pytest.approx(trajectory_metrics(run.paths[4])["path_length"])
 
 
-def test_identity_keeps_the_commonest_tokens_and_their_real_frequency():
-    rows = with_identity_controls(
-        pd.DataFrame({"input_token": ["1"] * 30 + ["2"] * 20 + ["3"] * 12 + ["4"]}), 2
+def test_unshared_answers_are_pooled_only_in_a_family_that_has_mostly_those():
+    table = pd.DataFrame(
+        {
+            "family": ["free"] * 5 + ["few"] * 4,
+            "cluster": list("aabcdefgh"),
+            "emitted_answer": ["one", "one", "two", "three", "yes", "yes", "no", "no", "maybe"],
+            "input_token": ["1"] * 6 + ["2"] * 2 + ["3"],
+        }
     )
-    assert rows.input_token.value_counts().to_dict() == {"1": 30, "2": 20, "(other)": 13}
-    assert np.exp(rows.input_token_frequency.unique()) == pytest.approx([30, 20, 12, 1])
+    rows, [note] = with_identity_controls(table)
+    assert rows.emitted_answer.tolist() == ["(unshared)"] * 4 + ["yes", "yes", "no", "no", "maybe"]
+    assert "In free, 4 of 5 rows have an answer" in note and rows.input_token.equals(table.input_token)
+    assert np.exp(rows.input_token_frequency.unique()) == pytest.approx([6, 2, 1])
 
 
 def first_step(path):

@@ -126,7 +126,8 @@ def _analysis(
         probe=study.features.probe,
         correction=study.evaluation.correction,
         options=study.evaluation.model_dump(exclude={"correction"})
-        | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS),
+        | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS)
+        | {"max_levels": study.features.identity_levels},
     )
 
 

@@ -64,6 +64,7 @@ def _unplanned_choices(
     features = FeatureSettings.model_validate(variant["features"])
     planned = EvaluationSettings().model_dump() | variant["evaluation"] | hypothesis
     planned |= {"confirmation split": is_opened, "shuffles": features.shuffle_draws}
+    planned["max_levels"] = features.identity_levels
     used = analysis.options | {
         "correction": analysis.correction,
         "role": analysis.role,

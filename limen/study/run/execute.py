@@ -45,7 +45,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         "question": settings.question,
         "registration": standing,
         **conclusions,
-        "notes": [*workload.notes, *mishaps],
+        "notes": [*workload.notes, *mishaps, *pooled.notes],
         "cells": pooled.cells,
         "models": _models(workload),
         "sources": {family.name: dict(family.source) for family in prepared.materials.families},

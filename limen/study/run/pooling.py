@@ -25,6 +25,7 @@ class Pooled:
     features: pd.DataFrame
     cells: list[CellRecord]
     examples: list[GradedExample]
+    notes: list[str]
 
 
 def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int) -> Pooled:
@@ -40,14 +41,15 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
             examples.setdefault(
                 (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
             )
-    frames = []
+    frames, notes = [], []
     for number, of_cells in parts.items():
-        levels = workload.tables[number].settings.identity_levels
-        rows = with_identity_controls(pd.concat(of_cells, ignore_index=True), levels)
+        rows, pooling_notes = with_identity_controls(pd.concat(of_cells, ignore_index=True))
+        notes += [f"{workload.tables[number].cells[0].model.name}: {note}" for note in pooling_notes]
         rows = rows if examples_per_cell else without_answer_text(rows)
         frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
-    return Pooled(_tidy(features), records, [each for chosen in examples.values() for each in chosen])
+    shown = [each for chosen in examples.values() for each in chosen]
+    return Pooled(_tidy(features), records, shown, list(dict.fromkeys(notes)))
 
 
 def _build(
