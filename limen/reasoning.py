@@ -7,6 +7,8 @@ _CLOSING_MARKS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
+    "<reasoning>": "</reasoning>",
+    "<scratchpad>": "</scratchpad>",
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
@@ -17,8 +19,8 @@ _CLOSING_MARKS = {
     "<|channel|>analysis": "<|channel|>final<|message|>",
     "<|channel|>commentary": "<|channel|>final<|message|>",
 }
-_OPENING = re.compile("|".join(map(re.escape, _CLOSING_MARKS)))
-_CLOSING = re.compile("(?:" + "|".join(map(re.escape, _CLOSING_MARKS.values())) + r")\s*")
+_OPENING = re.compile("|".join(map(re.escape, _CLOSING_MARKS)), re.IGNORECASE)
+_CLOSING = re.compile("(?:" + "|".join(map(re.escape, _CLOSING_MARKS.values())) + r")\s*", re.IGNORECASE)
 
 
 def reasoning_spans(text: str, opened: bool = False) -> list[tuple[int, int]]:

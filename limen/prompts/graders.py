@@ -9,8 +9,10 @@ from pathlib import Path
 from limen.errors import ConfigError
 from limen.plugins import load_target
 from limen.prompts.grading.formulas import is_equivalent, require_library
+from limen.prompts.grading.matching import says
+from limen.prompts.grading.notation import join_spaced_thousands
 from limen.prompts.grading.numbers import numbers_in
-from limen.prompts.grading.words import normalise, says
+from limen.prompts.grading.words import normalise
 from limen.prompts.patterns import find, search
 from limen.prompts.sections import CustomGrader, GraderSpec
 from limen.reasoning import answer_of, reasoning_spans
@@ -76,10 +78,15 @@ class _BuiltinGrader:
         if self.spec.method == "math":
             return is_equivalent(response, answer)
         if self.spec.method == "numeric":
-            found = numbers_in(response) or [math.nan]
-            number = found[0 if self.spec.number == "first" else -1]
-            return math.isclose(number, float(answer), rel_tol=1e-12, abs_tol=self.spec.tolerance)
+            return any(
+                self._gives(text, float(answer)) for text in {response, join_spaced_thousands(response)}
+            )
         return says(response, answer, self.spec.method)
+
+    def _gives(self, response: str, wanted: float) -> bool:
+        found = numbers_in(response) or [math.nan]
+        number = found[0 if self.spec.number == "first" else -1]
+        return math.isclose(number, wanted, rel_tol=1e-12, abs_tol=self.spec.tolerance)
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from limen.prompts.grading.articles import without_article
 from limen.prompts.grading.numbers import numbers_in
-from limen.prompts.grading.words import Words, without_article
+from limen.prompts.grading.words import Words
 from limen.prompts.patterns import find
-from limen.prompts.spec import CustomGrader, GraderSpec
+from limen.prompts.sections import CustomGrader, GraderSpec
 from limen.reasoning import answer_of
 from limen.records import Item
 

@@ -1,20 +1,34 @@
 """Compare formulas by their value, with the math-verify library."""
 
-import re
 import signal
 import threading
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
+import regex
+
 from limen.errors import ConfigError
+from limen.prompts.grading.notation import UNSPACED, join_typeset_thousands, plain_notation
 
 _SECONDS = 5
-_DELIMITED = re.compile(r"\\boxed|\\fbox|\\\(|\\\[|(?<!\\)\$[^$]+\$(?!\d)")
-_PROSE = re.compile(
-    r"(?:^|(?<=\s))(?!(?:sin|cos|tan|log|exp|sqrt|and)\b)(?:[^\W\d_]{3,}|is|be|to|of|so|at|by)[:,]?(?=\s|$)"
+_DELIMITED = regex.compile(r"\\boxed|\\fbox|\\\(|\\\[|(?<!\\)\$[^$]+\$(?!\d)")
+_PROSE = regex.compile(
+    r"(?<!\S)(?!(?:sin|cos|tan|log|exp|sqrt|and)\b)"
+    r"(?:\p{L}{3,}|(?i:is|be|to|of|so|at|by|in|as|on|if|it|we|he))[:,.!]?(?!\S)"
+    rf"|[{UNSPACED}，。：]+"
 )
-_SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?)0*(\d+)\b")
+# What people type, and the library reads only as LaTeX.
+_AS_LATEX = [
+    (r"[−–]", "-"),
+    (r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?)0*(\d+)\b", r"\1 \\times 10^{\2\3}"),
+    (r"[⁻⁰¹²³⁴-⁹]+", lambda match: f"^{{{plain_notation(match[0])}}}"),
+    (r"[¼-¾⅐-⅞]", lambda match: "\\frac{" + plain_notation(match[0]).replace("/", "}{") + "}"),
+    (r"√(?:\(([^()]+)\)|(\d+|\p{L}))", r"\\sqrt{\1\2}"),
+    (r"°[CF]?", r"^\\circ"),
+    (r"(?<!\\)%", r"\\%"),
+    (r"(?<=\d) ((?:[ckm]?m|ft)(?:/[hs])?)(?=(?:\^\{?[23]\}?)?\.?$)", r" \\text{\1}"),
+]
 
 
 def require_library() -> None:
@@ -35,13 +49,22 @@ def _parsed(text: str, is_whole: bool) -> list[Any]:
     """Outside LaTeX's delimiters the library looks only for numbers, and would read y < 6 as 6."""
     from math_verify import parse
 
-    text = text.replace("−", "-").replace("–", "-").strip()
+    text = join_typeset_thousands(text.strip())
+    for pattern, replacement in _AS_LATEX:
+        text = regex.sub(pattern, replacement, text)
     if not _DELIMITED.search(text):
-        ending = text if is_whole else _PROSE.split(text.rstrip(".").rpartition("\n")[2])[-1]
-        ending = ending.strip("*. " if text.count("**") > 1 else " ")
-        text = f"\\boxed{{{ending}}}" if re.search(r"\w", ending) else text
-    text = _SCIENTIFIC.sub(r"\1 \\times 10^{\2\3}", text) if _DELIMITED.search(text) else text
+        formula = text if is_whole else _last_formula(text)
+        formula = formula.strip("*. " if text.count("**") > 1 else " ")
+        text = f"\\boxed{{{formula}}}" if regex.search(r"\w", formula) else text
     return list(parse(text, parsing_timeout=_time_limit()))
+
+
+def _last_formula(text: str) -> str:
+    """What follows the last word of prose; failing that, the last stretch between words that has a digit."""
+    pieces = [piece.strip().rstrip(".,") for line in text.split("\n") for piece in _PROSE.split(line)]
+    if regex.search(r"\w", pieces[-1]):
+        return str(pieces[-1])
+    return next((piece for piece in reversed(pieces) if regex.search(r"\d", piece)), text)
 
 
 def _time_limit() -> int | None:

@@ -10,27 +10,34 @@ _DECIMAL = rf"(?:\d+(?:\.\d+)?|(?<!{LETTER_OR_DIGIT}|\.)\.\d+)"
 _SIGNED = rf"[-+]?{_DECIMAL}"
 _GROUP = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"  # balanced braces, three deep
 _POWER = r"(?:\ ?\^\ ?|(?<=\d)\*\*(?=-?\d++(?!\*)))"
+_FRACTION = r"\\(?:[dtcs]|nice)?frac"
+_STYLE = r"\\(?:math|text)[a-z]{0,2}\{"
 _RAISED_OR_LOWERED = regex.compile(r"(?<=\p{L})[⁻⁰¹²³⁴-⁹]+|[₀-₉]+")  # m², CO₂
 _NUMBER = regex.compile(
     rf"""
-    # Not numbers: a unit's or a variable's exponent, and a subscript.
-    (?P<ignored>(?:\^|(?<=[^\W_])_|(?<=\p{{L}})\*\*(?=\d\b(?![*.,]\d|\*)))(?:{_GROUP}|\({_SIGNED}\)|{_SIGNED})
-      | (?<=(?<!\p{{L}})(?:[ckm]?m|ft|in))[23]\b)
+    # Not numbers: a unit's or a variable's exponent, a subscript, and either typed flat, as in m2 or CO2.
+    (?P<ignored>
+        (?:(?<=\b\p{{L}}{{1,2}}\ ?)\^\ |\^|(?<=[^\W_])_|(?<=\b\p{{L}}{{1,2}})\*\*(?=\d\b(?![*.,]\d|\*)))
+        (?:{_GROUP}|\({_SIGNED}\)|{_SIGNED})
+      | (?<=(?<!\p{{L}})(?:[ckm]?m|ft|in)|\p{{L}}/s)[23]\b
+      | \b(?:(?:[CHNOS]\d{{0,2}}){{2,}}|[HNO]2)\b(?![.,]\d)
+    )
     # A hyphen after a word or a digit is no minus sign: 3-4, B-52.
-    | (?P<minus>(?<!{LETTER_OR_DIGIT}|[)}}])-[\p{{Sc}}*]*+)?
+    | (?P<minus>(?<!{LETTER_OR_DIGIT}|[)}}])-(?:\p{{Lu}}{{0,2}}\p{{Sc}}|\*|\((?=[\d./]+\))|{_STYLE})*+)?
       (?:
-        (?:(?P<whole>\d+)\ ?)?\\[dtc]?frac\ ?
+        (?:(?P<whole>\d+)\ ?)?{_FRACTION}\ ?
         (?:\{{\ ?(?P<above>{_SIGNED})\ ?\}}|(?P<above>\d))\ ?
         (?:\{{\ ?(?P<below>{_SIGNED})\ ?\}}|(?P<below>\d))
       | (?P<formula>
-          (?:{_DECIMAL}\ ?)?(?:\\(?:[dtc]?frac|sqrt|binom)(?:\[\d+\])?(?:\ ?{_GROUP}|\ ?\d+)+|√\(?{_DECIMAL})
+          (?:{_DECIMAL}\ ?)?(?:{_FRACTION}|\\sqrt|\\binom)(?:\[\d+\])?(?:\ ?{_GROUP}|\ ?\d+)+
+          | (?:{_DECIMAL}\ ?)?(?:√|sqrt)\(?{_DECIMAL}
           | {_DECIMAL}\ ?(?:\\pi\b|π)
-          | (?<=(?:\b\p{{L}}|\d\p{{L}}|\\pi|[)}}])/){_DECIMAL}
+          | (?<=(?:\b\p{{L}}|\d\p{{L}}|\bpi|[)}}])/\(?){_DECIMAL}
         )
       | (?:(?P<whole>\d+)\ (?=\d+/))?(?<!\d/)(?P<above>{_DECIMAL})
-        (?:/|\ /\ |\ ?\\over\ ?)(?P<below>{_SIGNED})(?![\d/])
+        \ ?(?:/|\\over)\ ?(?:\((?P<below>{_SIGNED})\)|(?P<below>{_SIGNED}))(?![\d/])
       | (?P<plain>\d+):00(?![\d:])
-      | (?P<formula>\d+(?::\d+)+)
+      | (?<!{LETTER_OR_DIGIT})(?P<formula>\d+(?::\d+)+)
       | (?:(?P<factor>{_DECIMAL})\ ?(?:[×x*·⋅]|\\times|\\cdot)\ ?(?=10{_POWER}))?
         (?P<base>{_DECIMAL}){_POWER}(?:[{{(](?P<power>{_SIGNED})[}})]|(?P<power>{_SIGNED}))
       | (?P<plain>{_DECIMAL}(?:[eE][-+]?\d+)?)
