@@ -1,5 +1,6 @@
 """Flaws in a family's data that would make its outcomes measure the data, not the model."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,8 @@ from limen.prompts.lists import list_column, written_list
 from limen.prompts.spec import FamilySpec
 from limen.tables import Table
 from limen.tables.values import Placeholder, as_name
+
+_PRINTED = re.compile(r"""\{'\w+': (\[|array\()|\[\{['"](role|content|from)['"]:""")
 
 
 def cautions(
@@ -29,6 +32,11 @@ def cautions(
             _with_two_labels(kept),
             "give the same prompt and response different labels, which no model can tell apart",
             "Correct the labels, or add what the rows differ in to the prompt",
+        ),
+        "rows_with_conflicting_answers": (
+            _with_two_answers(kept),
+            "ask the same as another row but accept another answer, so one response is both right and wrong",
+            "Correct the answers, list them in one row, or add what the rows differ in to the prompt",
         ),
     }
     for key, (examples, what, fix) in flaws.items():
@@ -68,6 +76,22 @@ def _with_two_labels(examples: Sequence[Example]) -> list[Example]:
     ]
 
 
+def _with_two_answers(examples: Sequence[Example]) -> list[Example]:
+    asked: defaultdict[tuple[str, ...], list[Example]] = defaultdict(list)
+    for example in examples:
+        asked[*example.values.values(), *sorted(example.options)].append(example)
+
+    def accepted(example: Example) -> set[str]:
+        return set(map(_plain, example.answers if example.gold is None else [example.options[example.gold]]))
+
+    return [
+        example
+        for group in asked.values()
+        if any(answers := list(map(accepted, group))) and not set.intersection(*answers)
+        for example in group
+    ]
+
+
 def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example]) -> Iterator[str]:
     tested = {example.row for example in examples}
     made = (CONVERSATION_FIELD, OPTIONS_FIELD if spec.lettered else None)
@@ -81,6 +105,12 @@ def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example])
                 f"column {column!r} has {rows[0][column]} or the like in {len(rows)} row(s) (first on "
                 f"{table.unit} {rows[0].number}). Programs write that for a missing value, but it is read as "
                 f"text. To leave such rows out, set `exclude: {{{column}: {str(rows[0][column])!r}}}`."
+            )
+        if rows := [row for row in table.rows if row.number in tested and _PRINTED.match(str(row[column]))]:
+            yield (
+                f"column {column!r} has a printed object or conversation in {len(rows)} row(s) (first on "
+                f"{table.unit} {rows[0].number}), which is read as plain text. Name conversations as "
+                "`messages`. To reach an object's keys, save the file as JSON Lines or Parquet."
             )
     if spec.answer and spec.grading in ("exact", "prefix", "contains") and not spec.choices:
         column = table.column(spec.answer)

@@ -8,17 +8,43 @@ from limen.prompts.cells import blank
 from limen.prompts.lists import Values, list_column
 from limen.prompts.spec import FamilySpec
 from limen.tables import Row, Table
+from limen.tables.table import column_key
 from limen.tables.values import ClassNumber, as_shown, parse_number
 from limen.truth import truth_value
 
 Golds = list[int | None]  # for each row, the place of the right choice; None where a reading finds none
 
 
+def with_choices_unpacked(table: Table, name: str) -> Table:
+    """An object such as {"A": "cork"} is a column for each key. List its values, and its keys as `label`."""
+    depth = name.count(".") + 1
+    inner = {
+        column
+        for column in table.columns
+        if column.count(".") >= depth and column_key(".".join(column.split(".")[:depth])) == column_key(name)
+    }
+    namesakes = [column for column in table.columns if column_key(column) == column_key(name)]
+    if not inner or any(row[column] for row in table.rows for column in namesakes):
+        return table
+    entries = [{column: cell for column, cell in row.cells.items() if column in inner} for row in table.rows]
+    if any(isinstance(cell, tuple) for cells in entries for cell in cells.values()):
+        return table
+    rows = []
+    for row, cells in zip(table.rows, entries, strict=True):
+        # Parquet gives every row the keys that any has, and leaves the others empty.
+        filled = {column: table.text(row, column) for column, cell in cells.items() if cell}
+        keys = tuple((row.own_spellings or {}).get(column, column).split(".", depth)[-1] for column in filled)
+        rows.append(Row(row.number, {**row.cells, name: tuple(filled.values()), f"{name}.label": keys}))
+    return table.with_rows(rows, more_columns=(name, f"{name}.label"))
+
+
 def choices_and_gold(table: Table, spec: FamilySpec) -> list[tuple[Values, int]]:
     columns = [table.column(name) for name in spec.choices]
-    options = _options(table, columns, spec)
     column = table.column(str(spec.answer))
-    answers = _answers(table, column, options)
+    if columns == [column] and f"{column}.label" in table.columns:  # each choice is a key, with 1 or 0
+        columns = [f"{column}.label"]
+    options = _options(table, columns, spec)
+    answers = _answers(table, column, options, spec.list_separator if len(columns) == 1 else None)
     style, golds = _reading(table, column, answers, options, _own_labels(table, columns, column), spec)
     result = []
     for row, answer, offered, gold in zip(table.rows, answers, options, golds, strict=True):
@@ -54,12 +80,15 @@ def _options(table: Table, columns: Sequence[str], spec: FamilySpec) -> list[Val
     return result
 
 
-def _answers(table: Table, column: str, options: Sequence[Values]) -> list[str | int]:
+def _answers(table: Table, column: str, options: Sequence[Values], separator: str | None) -> list[str | int]:
     """Each row's answer; as a place among the choices where the cell marks each of them with 1 or 0."""
     answers: list[str | int] = []
     listed = list_column(table, column, None, numbers=True)
     for row, values, offered in zip(table.rows, listed, options, strict=True):
         cell = row[column]
+        if separator and values == (cell,) and values[0].count(separator) == len(offered) - 1:
+            marks = tuple(map(str.strip, values[0].split(separator)))
+            values = marks if sorted(marks) == ["0"] * (len(offered) - 1) + ["1"] else values
         if not any(values):
             raise blank(table, row, column)
         if isinstance(cell, str) and cell in offered:  # a choice may itself look like a list
@@ -84,8 +113,9 @@ def _marked(table: Table, row: Row, column: str, values: Values, count: int) -> 
 
 def _own_labels(table: Table, choices: Sequence[str], answer: str) -> list[Values] | None:
     """What the file calls its choices, as `choices.label` beside `choices.text`."""
-    column = choices[0].rpartition(".")[0] + ".label"
-    if len(choices) > 1 or column not in table.columns or column in (answer, *choices):
+    candidates = (f"{choices[0]}.label", choices[0].rpartition(".")[0] + ".label")
+    column = next((column for column in candidates if column in table.columns), None)
+    if len(choices) > 1 or column is None or column in (answer, *choices):
         return None
     return list_column(table, column, None, numbers=True)
 

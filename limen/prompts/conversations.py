@@ -103,7 +103,8 @@ def _message(table: Table, row: Row, columns: dict[str, str], place: int) -> Mes
         key: str(row[column][place]) for key, column in columns.items() if row[column] and row[column][place]
     }
     where = f"{table.where(row)}: message {place + 1}"
-    if "role" not in message or not {"content", "tool_calls"} & set(message):
+    may_be_empty = "tool_calls" in message or message.get("role") == "system"
+    if "role" not in message or not ("content" in message or may_be_empty):
         raise DataError(f"{where} needs a role and some content. Fill them in.")
     role, content = message["role"].strip().lower(), _joined_parts(message.get("content", ""), where)
     if "tool_calls" in message:

@@ -83,7 +83,7 @@ def _clustered(example: Example) -> Example:
 
 
 def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
-    field_columns = {name: table.column(name) for name in fields}
+    field_columns = {name: _field_column(table, name) for name in fields}
     cluster_columns = [table.column(name) for name in spec.cluster]
     carried = {name: _carried(table, name) for name in spec.columns}
     examples = []
@@ -95,6 +95,22 @@ def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list
         columns = {name: column[index] for name, column in carried.items()}
         examples.append(Example(row.number, _cluster(table, row, cluster_columns, spec), values, columns))
     return examples
+
+
+def _field_column(table: Table, name: str) -> str:
+    try:
+        return table.column(name)
+    except DataError as error:
+        if f"{name}.role" in table.columns:
+            raise DataError(
+                f"Column {name!r} of {table.name} holds conversations. Name it as `messages` instead."
+            ) from error
+        if {'"', ":"} & set(name):
+            raise DataError(
+                f"{table.name} has no column {name!r}, which a template has in braces. "
+                "To show braces to the model, write them as {{ and }}."
+            ) from error
+        raise
 
 
 def _carried(table: Table, name: str) -> list[str | float]:

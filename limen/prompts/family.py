@@ -9,6 +9,7 @@ from limen.errors import DataError, LimenWarning
 from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.cautions import cautions
+from limen.prompts.choices import with_choices_unpacked
 from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
@@ -51,6 +52,8 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     counts["rows_read"] = len(table)
     if isinstance(spec.messages, str):
         table = with_messages_unpacked(table, spec.messages)
+    if len(spec.choices) == 1:
+        table = with_choices_unpacked(table, spec.choices[0])
     filtered = filter_rows(table, spec, counts)
     is_rendered = holds_rendered_prompts(filtered.table, spec, templates)
     table = tidy_text(filtered.table, spec, verbatim_columns(table, spec, fields, is_rendered), counts)
@@ -81,7 +84,7 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
         items=items,
         grade=make_grader(spec.grader, folder) if kind.generates else None,
         read_answer=make_reader(spec.grader, items) if kind.generates else None,
-        stop=_default_stop(spec, examples) if spec.stop is None else spec.stop,
+        stop=_default_stop(spec, examples, is_rendered) if spec.stop is None else spec.stop,
         max_new_tokens=spec.max_new_tokens or Family.max_new_tokens,
         chat=spec.chat,
         closed=closed,
@@ -115,9 +118,9 @@ def _losses(name: str, counts: Counter[str]) -> tuple[str, ...]:
     return (f"Family {name!r} leaves out {' and '.join(losses)}.",) if losses else ()
 
 
-def _default_stop(spec: FamilySpec, examples: Sequence[Example]) -> tuple[str, ...]:
+def _default_stop(spec: FamilySpec, examples: Sequence[Example], is_rendered: bool) -> tuple[str, ...]:
     """A base model runs on after its answer. A chat model ends its own turn."""
-    if not KINDS[spec.kind].generates or spec.chat:
+    if not KINDS[spec.kind].generates or spec.chat or (is_rendered and not spec.shots):
         return ()
     return ("\n\n",) if any("\n" in example.shown for example in examples) else ("\n",)
 

@@ -18,6 +18,8 @@ from limen.records import Item
 from limen.storage import digest
 from limen.tables.table import column_key
 
+_REPLY_MARKS = ("<｜Assistant｜>", "<|assistant|>", "<|message|>", "<|im_sep|>")  # a reply follows at once
+
 
 def read_templates(
     spec: FamilySpec, folder: Path, data_dir: Path | None, counts: Counter[str]
@@ -72,7 +74,7 @@ def pick_templates(example: Example, templates: Sequence[Template], count: int) 
 
 
 def _gap(prompt: str) -> str:
-    return " " if prompt and not prompt[-1].isspace() else ""
+    return " " if prompt and not prompt[-1].isspace() and not prompt.endswith(_REPLY_MARKS) else ""
 
 
 class ItemWriter:

@@ -16,6 +16,7 @@ _REFUSED = {
     rb"\xfd7zXZ\x00": ("compressed with xz", _UNPACK),
     rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
+    rb"PK\x05\x06": ("an empty zip archive", _CONVERT),
     rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
     rb"(?s:.){257}ustar(?:\x00|  \x00)": ("a tar archive", _UNPACK),
     rb"\x1f\x8b": ("compressed twice with gzip", "Unpack it once"),
@@ -63,7 +64,7 @@ def refuse_markup(text: str, name: str) -> None:
     """Such text would otherwise be read as a table of one odd column."""
     if _WEB_PAGE.match(text):
         raise refusal(name, "an HTML page", f"If it was downloaded, fetch the raw file. {_CONVERT}")
-    if _XML.match(text):
+    if _XML.match(text) or (format_suffix(name) == ".xml" and text.lstrip().startswith("<")):
         raise refusal(name, "XML")
     if format_suffix(name) in (".yaml", ".yml") and re.search(r"^(- )?[\w\"']+:\s", text, re.MULTILINE):
         raise refusal(name, "YAML")

@@ -1,7 +1,7 @@
 """JSON, JSON Lines and other sources of records with named fields."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +14,29 @@ from limen.tables.values import to_text
 _Parents = tuple[tuple[str, dict[str, Any]], ...]  # from the top: the key of each, and its other fields
 
 
-def read_json(text: str, name: str, records: str | None) -> Table:
+def read_json(text: str, name: str, records: str | None, used: Collection[str] = ()) -> Table:
     """One document or a record a line, told apart by content."""
     documents = list(_documents(text, name))
-    if len(documents) == 1:
+    if len(documents) == 1 and (records or not _is_one_record(documents[0][1], used)):
         found = _find_records(documents[0][1], name, records)
         return table_from_records(enumerate(found, 1), name, "record")
-    if records is not None:
-        documents = [(line, one) for line, many in documents for one in _find_records(many, name, records)]
-    table = table_from_records(documents, name, "line")
+    table = table_from_records(inner_records(documents, name, records), name, "line")
     blank = [number for number, line in enumerate(text.rstrip().split("\n"), 1) if not line.strip()]
     return replace(table, notes=(skip_note("blank", blank, "line"),) if blank else ())
+
+
+def _is_one_record(document: Any, used: Collection[str]) -> bool:
+    """A lone record may hold a list of objects, such as messages. It has the columns that are asked for."""
+    if not used or not isinstance(document, dict) or not any(_record_lists(document, "", 1)):
+        return False
+    return {column_key(name.partition(".")[0]) for name in used} <= set(map(column_key, document))
+
+
+def inner_records(outer: Iterable[tuple[int, Any]], name: str, key: str | None) -> Iterable[tuple[int, Any]]:
+    """The records under `key` in each numbered record; with no key, those records themselves."""
+    if key is None:
+        return outer
+    return ((number, one) for number, many in outer for one in _find_records(many, name, key))
 
 
 def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
@@ -41,13 +53,17 @@ def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str)
             raise DataError(f'{where} is not an object. Write each record as {{"column": value, …}}.')
         _check_limits(record, where, 1)
         fields = dict(_flatten(record, ""))
-        cells = {}
+        cells: dict[str, Cell] = {}
+        own = {}
         for key, cell in fields.items():
             if key not in usual:
                 usual[key] = spellings.setdefault(column_key(key), key)
-            cells[key if usual[key] in fields or usual[key] in cells else usual[key]] = cell
+            column = key if usual[key] in fields or usual[key] in cells else usual[key]
+            cells[column] = cell
+            if column != key:
+                own[column] = key
         columns |= dict.fromkeys(cells)
-        rows.append(Row(number, cells))
+        rows.append(Row(number, cells, own or None))
     return Table(name, tuple(columns), tuple(rows), unit=unit)
 
 

@@ -1,30 +1,56 @@
 """Parquet files."""
 
 import io
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from limen.errors import DataError
 from limen.tables.limits import MAX_CELLS, MAX_ROWS, MAX_UNPACKED_BYTES, check_size
-from limen.tables.nested import table_from_records
+from limen.tables.nested import inner_records, table_from_records
 from limen.tables.table import Table
+from limen.tables.values import Unlabelled
 
 
-def read_parquet(data: bytes, name: str) -> Table:
+def read_parquet(data: bytes, name: str, records: str | None) -> Table:
     import pyarrow
     import pyarrow.parquet
 
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
         _check_unpacked_size(data, file.metadata, name)
-        records = (record for batch in file.iter_batches(1024) for record in batch.to_pylist())
-        return table_from_records(enumerate(records, 1), name, "record")
+        classes = _class_names(file.schema_arrow.metadata or {})
+        rows = (_with_classes(row, classes) for batch in file.iter_batches(1024) for row in batch.to_pylist())
+        return table_from_records(inner_records(enumerate(rows, 1), name, records), name, "record")
     except (pyarrow.ArrowException, OSError) as error:
         is_cut = data.startswith(b"PAR1") and not data.endswith(b"PAR1")
         raise DataError(
             f"{name} is not a readable Parquet file ({'it was cut off' if is_cut else error}). "
             "Save or fetch it again."
         ) from error
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """The names of each ClassLabel column's classes, where the `datasets` library wrote the file."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: list(feature["names"])
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+def _with_classes(row: dict[str, Any], classes: dict[str, list[str]]) -> dict[str, Any]:
+    """The number stays as the file has it, and the name gets a column beside it."""
+    for column, names in classes.items():
+        if (number := row.get(column)) == -1:
+            row[column] = row[f"{column}.name"] = Unlabelled()
+        elif isinstance(number, int) and 0 <= number < len(names):
+            row[f"{column}.name"] = names[number]
+    return row
 
 
 def _check_unpacked_size(data: bytes, about: Any, name: str) -> None:

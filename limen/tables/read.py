@@ -40,7 +40,7 @@ def read_table(
     """Read a table. Options that are left out are told from the file's content.
 
     `header` is the line number of the column names; or, for a file without them, False or a list of
-    names. `sheet` is a name or a number from 1. `records` is the dotted key of a JSON file's records.
+    names. `sheet` is a name or a number from 1. `records` is the dotted key of nested records.
     `used` names the columns to be read, which tell a header from a title, and data from a total.
     With `verbatim`, a space after a delimiter belongs to the cell, whose `written` text then has it.
     """
@@ -55,7 +55,7 @@ def read_table(
         format = "parquet"
 
     if format == "parquet":
-        table = read_parquet(data, name)
+        table = read_parquet(data, name, records)
     elif format == "xlsx":
         table = settle_total(read_workbook(data, name, sheet, header, used), used)
     else:
@@ -65,7 +65,7 @@ def read_table(
         check_size(name, text.count("\n{" if is_json else "\n"), MAX_ROWS, "rows")
         if is_json:
             check_size(name, text.count(","), MAX_CELLS, "values")
-            table = read_json(text, name, records)
+            table = read_json(text, name, records, used)
         elif format == "text":
             table = _read_lines(text, name)
         else:

@@ -21,6 +21,7 @@ Cell = str | tuple[str, ...]  # a tuple is a list of values, as JSON and Parquet
 class Row:
     number: int  # where it starts in its file, counted in the table's `unit`
     cells: Mapping[str, Cell]
+    own_spellings: Mapping[str, str] | None = None  # of columns whose key this record writes in another way
 
     def __getitem__(self, column: str) -> Cell:
         return self.cells.get(column, "")

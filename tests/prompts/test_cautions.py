@@ -64,3 +64,25 @@ def test_a_pattern_that_would_hang_is_refused(load, monkeypatch, keys):
     with pytest.raises(LimenError, match=r"takes over 0\.05 seconds"):
         family = load([{"q": TEXT, "a": TEXT, "pattern": SLOW}], **keys)
         family.grade(TEXT, family.items[0])
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [
+        ([("x", "u"), ("x", "v"), ("y", ["u", "v"]), ("y", "V")], {}),
+        ([("x", "A", "uv"), ("x", "A", "vu"), ("y", "A", "uv"), ("y", "B", "vu")], {"choices": "c"}),
+    ],
+)
+def test_one_question_with_two_answers(load, rows, keys):
+    records = [{"q": q, "a": a, "c": list("".join(c))} for q, a, *c in rows]
+    with pytest.warns(LimenWarning, match="2 of 4 rows ask the same.*record 1"):
+        load(records, **QA, **keys)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [{"q": "x", "a": "{'text': ['u'], 'start': [0]}"}, {"q": '[{"role": "user", "content": "x"}]', "a": "u"}],
+)
+def test_a_printed_object(load, row):
+    with pytest.warns(LimenWarning, match="printed object or conversation in 1 row"):
+        load([row], **QA)

@@ -134,3 +134,26 @@ def test_other_text_passes_as_it_is_only_on_request(saved, suffix):
     for verbatim, expected in ((None, ("Q:\nA:", " b")), (True, (" Q:\nA:\n", "  b "))):
         [item] = saved(rows, suffix, **keys, verbatim=verbatim).items
         assert (item.prompt, item.response, item.label) == (*expected, 1)
+
+
+def test_the_model_ends_its_own_turn_after_a_rendered_prompt(load):
+    assert load([{"q": "<|user|>Hi<|assistant|>\n", "a": "x"}], prompt="{q}", answer="a").stop == ()
+
+
+def test_no_space_follows_a_reply_mark_that_the_study_file_writes(load):
+    family = load("q,r,ok\nx,Yes,1\n", prompt="<|user|>{q}<|assistant|>", response="r", label="ok")
+    assert family.items[0].response == "Yes"
+
+
+def test_a_system_message_may_be_empty(load):
+    messages = ({"role": "system", "content": ""}, {"role": "user", "content": "Hi"})
+    assert load([{"m": messages, "a": "x"}], messages="m", answer="a").items[0].messages == messages
+
+
+@pytest.mark.parametrize(
+    ("keys", "fix"),
+    [({"prompt": "{m}"}, "as `messages`"), ({"prompt": "{q}", "system": 'Say {"n": 1}'}, "{{ and }}")],
+)
+def test_a_misused_field_names_its_fix(load, keys, fix):
+    with pytest.raises(LimenError, match=fix):
+        load([{"q": "x", "m": [{"role": "user", "content": "Hi"}], "a": "x"}], answer="a", **keys)

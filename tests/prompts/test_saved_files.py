@@ -222,3 +222,57 @@ def test_a_gzipped_file_gives_the_same_family(load, tmp_path, name, text, keys):
     (tmp_path / f"{name}.gz").write_bytes(gzip.compress(text.encode()))
     packed = load_family(FamilySpec(path=f"{name}.gz", **keys), folder=tmp_path)
     assert (packed.name, packed.items) == (plain.name, plain.items)
+
+
+@pytest.mark.parametrize("file", ["t.jsonl", "t.parquet"])
+@pytest.mark.parametrize(
+    ("choices", "answer"),
+    [
+        ([{"U.S.": 0, "No": 1}, {"no": 0, "ice": 0, "tin": 1}], "c"),
+        ([{"A": "U.S.", "C": "No"}, {"A": "no", "B": "ice", "C": "tin"}], "a"),
+    ],
+)
+def test_choices_may_be_an_object(tmp_path, file, choices, answer):
+    frame = pd.DataFrame({"q": ["x", "y"], "c": choices, "a": "C"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    family = load_family(FamilySpec(path=file, prompt="{q}", choices="c", answer=answer), folder=tmp_path)
+    found = {item.prompt: (set(item.choices), item.choices[item.gold]) for item in family.items}
+    assert found == {"x": ({" U.S.", " No"}, " No"), "y": ({" no", " ice", " tin"}, " tin")}
+
+
+def test_marks_may_be_separated_as_the_choices_are(load):
+    family = load("q,c,a\nx,u|v,0|1\ny,u|v,1 | 0\n", **QA, choices="c", list_separator="|")
+    assert by_prompt(family, "gold") == {"x": 1, "y": 0}
+
+
+def test_a_lone_record_may_hold_a_list_of_objects(load):
+    record = {"q": "x", "a": [{"text": "u"}, {"text": "v"}]}
+    assert by_prompt(load(record, prompt="{q}", answer="a.text")) == {"x": ("u", "v")}
+
+
+def test_parquet_has_nested_records_too(tmp_path):
+    pd.DataFrame([{"about": "C", "qas": [{"q": "x", "a": "u"}, {"q": "y", "a": "v"}]}]).to_parquet(
+        tmp_path / "t"
+    )
+    spec = FamilySpec(path="t", records="qas", prompt="{about} {q}", answer="a")
+    assert by_prompt(load_family(spec, folder=tmp_path)) == {"C x": ("u",), "C y": ("v",)}
+
+
+def test_parquet_from_datasets_has_class_names_and_unlabelled_rows(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    data = datasets.Dataset.from_dict({"q": ["x", "y", "z"], "a": [0, 1, -1]})
+    data.cast_column("a", datasets.ClassLabel(names=["cold", "hot"])).to_parquet(tmp_path / "t.parquet")
+
+    def answers(**keys):
+        return by_prompt(load_family(FamilySpec(path="t.parquet", **QA | keys), folder=tmp_path))
+
+    assert answers(exclude={"a": -1}) == {"x": ("0",), "y": ("1",)}
+    assert answers(answer="a.name", exclude={"a": ""}) == {"x": ("cold",), "y": ("hot",)}
+    with pytest.raises(LimenError, match=r"record 3.*unlabelled"):
+        answers()
+
+
+def test_a_column_of_choices_outranks_its_dotted_neighbours(load):
+    family = load("q,c,c.1,c.2,a\nx,u|v,m,n,B\n", **QA, choices="c", list_separator="|")
+    assert family.items[0].choices == (" u", " v")

@@ -111,6 +111,13 @@ def test_what_is_skipped_is_noted(tmp_path):
     assert "Windows-1252" in read_table(save(tmp_path, SAVED["windows.csv"])).notes[0]
 
 
+def test_damaged_utf8_shows_what_became_of_it_and_can_be_located(tmp_path):
+    path = save(tmp_path, "q,a\ncafé,1\n".encode() + b"x\xff,2\n")
+    assert "'cafÃ©'" in read_table(path).notes[0]
+    with pytest.raises(LimenError, match="line 3: byte 0xff"):
+        read_table(path, encoding="utf-8")
+
+
 def test_a_last_row_that_only_says_total_is_data(tmp_path):
     assert len(read_table(save(tmp_path, "word,count\nsum,4\npart,9\ntotal,2\n"))) == 3
 
@@ -248,6 +255,8 @@ BROKEN = [
     ("t.RData", gzip.compress(b"RDX3\nX\n\0\0\0\3"), "is an RData file"),
     ("t.rds", gzip.compress(b"X\n\0\0\0\3\0\4"), "is an RDS file"),
     ("t.xml", '<?xml version="1.0"?>\n<a/>'.encode("utf-16"), "is XML.*CSV, TSV, JSON"),
+    ("t.xml", "<!-- cut -->\n<rows>\n<row>", "is XML"),
+    ("t.zip", archive(), "is an empty zip archive"),
     ("t.dat", "<rows>\n<row a='1'/>\n</rows>\n", "is XML"),
     ("t.json", "<!DOCTYPE html>\n<html>Sign in</html>", "is an HTML page"),
     ("t.yaml", "- a: 1\n- a: 2\n", "is YAML"),
