@@ -19,6 +19,15 @@ _HUGE_PEAK_RATIO = 3
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The row that an item was written from, by which a later study knows it again."""
+
+    place: str  # such as "line 12"
+    cells: Mapping[str, str | tuple[str, ...]]
+    used: tuple[str, ...]  # the columns that the prompt, the response and the answer come from
+
+
+@dataclass(frozen=True)
 class Item:
     """One prompt of a family. Which of the optional fields are set follows from the family's kind."""
 
@@ -35,6 +44,7 @@ class Item:
     template: int = 0  # which of the family's templates wrote the prompt
     messages: tuple[Message, ...] = field(default=(), hash=False)  # if any, `prompt` is their transcript
     fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
+    origin: Origin | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,6 @@ def run_study(
 
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
-    from limen.report import render_report
     from limen.study.prereg.prepared import prepare
     from limen.study.run.execute import execute
 
@@ -65,18 +64,18 @@ def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
     if not allow_deviations:
         prepared.refuse_deviations()
     with claim_run_dir(sweep.settings.output_dir or default_run_dir(sweep.settings.name)) as folder:
-        results = execute(prepared, folder)
-        render_report(results, folder)
-    return Run(folder, results)
+        return _finish(execute(prepared, folder), folder)
 
 
 def write_report(
     result: "Comparison | Examination", output_dir: str | Path, *, name: str = "table"
 ) -> Run[TableResults]:
     """Save what `compare` returned as results.json, with the same report that a study gets."""
+    with claim_run_dir(Path(output_dir)) as folder:
+        return _finish(table_results(result.to_dict(), name), folder)
+
+
+def _finish(results: SavedResults, folder: Path) -> Run[SavedResults]:
     from limen.report import render_report
 
-    with claim_run_dir(Path(output_dir)) as folder:
-        results = write_results(folder, table_results(result.to_dict(), name))
-        render_report(results, folder)
-    return Run(folder, results)
+    return Run(folder, write_results(folder, results, before=lambda saved: render_report(saved, folder)))

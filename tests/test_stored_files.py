@@ -12,9 +12,10 @@ from limen.records import ModelIdentity
 from limen.study.config.compose import load_sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.workload import make_workload
-from limen.study.prereg.explored import count_explored
+from limen.study.prereg.history import read_history
+from limen.study.prereg.looks import RowsOnTrial
 from limen.study.prereg.prepared import prepare
-from limen.study.prereg.standing import open_run, opened_items
+from limen.study.prereg.standing import open_run
 from limen.study.record.ledger import read_ledger
 from limen.study.record.lock import read_lock
 from limen.study.record.seals import method_of
@@ -113,5 +114,16 @@ def test_the_study_still_matches_its_lock_and_needs_no_extraction(folder):
     prepared = prepare(sweep)
     assert open_run(prepared)["status"] == "confirmatory"
     assert all(cell.job.count_cached() == cell.job.size for cell in prepared.workload.cells)
-    explored = opened_items(make_workload(prepared.materials, open_confirmation=False), 0)
-    assert count_explored(sweep, explored) == len(explored) > 0
+
+
+def test_what_a_release_explored_and_opened_stays_seen(folder, offline):
+    sweep = load_sweep(
+        folder / "study.yaml", ["confirmation.fraction=0.99", "family.prompt='So {subject} {modifier}'"]
+    )
+    registered = read_lock(folder / "study.lock.json")["plan"]["split"]
+    workload = make_workload(prepare(sweep).materials, open_confirmation=True)
+    for _ in range(2):  # before and after today's LIMEN adds to the files
+        looks = RowsOnTrial(workload, "another plan", read_history(sweep)).before_lock(None)
+        assert [look["shared_clusters"] for look in looks.by_plans] == [registered["confirmation_clusters"]]
+        assert looks.explored == len(workload.confirmation) - registered["confirmation_clusters"] > 0
+        open_run(prepare(load_sweep(folder / "study.yaml")))

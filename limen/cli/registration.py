@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from limen.errors import ConfigError
+from limen.storage import digest
 from limen.study.config.compose import load_sweep
 from limen.study.record.rundir import RESULTS_FILE
 from limen.version import METHOD_VERSION
@@ -32,10 +33,9 @@ def verify(arguments: Namespace) -> int:
         return _verify_run(target, arguments.overrides)
     sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
 
-    from limen.study.prereg.looks import ledger_path
+    from limen.study.prereg.history import read_history
     from limen.study.prereg.prepared import prepare
     from limen.study.record.deviations import describe_deviations
-    from limen.study.record.ledger import read_ledger
     from limen.study.record.lock import lock_path
 
     if not lock_path(sweep.path).exists():
@@ -44,8 +44,7 @@ def verify(arguments: Namespace) -> int:
     if prepared.deviations:
         print(f"{sweep.path.name} differs from its lock:\n{describe_deviations(prepared.deviations)}")
         return 1
-    plan = prepared.lock and prepared.lock["plan_digest"]
-    openings = sum(entry["plan_digest"] == plan for entry in read_ledger(ledger_path(sweep)))
+    openings = len(read_history(sweep).openings_of(digest(prepared.plan)))
     matches = f"{sweep.path.name} matches its lock in plan, data, models and code."
     print(f"{matches} Openings on the ledger: {openings}.")
     return 0

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.checks import require_one_of, require_whole
-from limen.errors import ConfigError, LimenWarning
+from limen.errors import ConfigError, LimenError, LimenWarning
 from limen.extraction.cache.entries import Entry, assemble
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.forward.limits import BatchLimits
@@ -111,6 +111,25 @@ class Extractor:
         """How many of the requests `run` would answer from the cache. Changes nothing on disk."""
         return sum(1 for _ in self._entries(requests, decoding, chat, scramble, compute=False))
 
+    def check_device(self) -> None:
+        """Raise now if the model could not be placed as asked."""
+        self._runner.check_device()
+
+    def refusals(
+        self, requests: Sequence[Request], decoding: Decoding = _GREEDY, *, chat: bool = False
+    ) -> dict[int, LimenError]:
+        """By index, why `run` would refuse requests, such as for their length. Loads no weights."""
+        codec, refused = self._runner.codec(self._truncate), {}
+        for group in _groups(requests, decoding, chat, None):
+            if group.chat:
+                codec.chat.check(group.requests.values())
+            for index in group.requests:
+                try:
+                    codec.sequence(group, index)
+                except LimenError as error:
+                    refused[index] = error
+        return refused
+
     def _entries(
         self,
         requests: Sequence[Request],
@@ -120,15 +139,7 @@ class Extractor:
         progress: Progress | None = None,
         compute: bool = True,
     ) -> Iterator[tuple[int, Entry]]:
-        scramble = None if scramble is None else require_whole("scramble", scramble)
-        kinds: dict[tuple[bool, bool], dict[int, Request]] = defaultdict(dict)
-        for index, given in enumerate(requests):
-            request, is_chat = checked_request(index, given, bool(chat))
-            kinds[request.response is None, is_chat][index] = request
-        groups = [
-            RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble)
-            for (open_ended, is_chat), members in sorted(kinds.items())
-        ]
+        groups = _groups(requests, decoding, chat, scramble)
         cache_dir = self._cache_dir
         if cache_dir is not None and self._runner.is_altered:
             cache_dir = None
@@ -215,6 +226,20 @@ class Extractor:
             "chat": group.chat,
             "scramble": group.scramble,
         }
+
+
+def _groups(
+    requests: Sequence[Request], decoding: Decoding, chat: bool, scramble: int | None
+) -> list[RequestGroup]:
+    scramble = None if scramble is None else require_whole("scramble", scramble)
+    kinds: dict[tuple[bool, bool], dict[int, Request]] = defaultdict(dict)
+    for index, given in enumerate(requests):
+        request, is_chat = checked_request(index, given, bool(chat))
+        kinds[request.response is None, is_chat][index] = request
+    return [
+        RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble)
+        for (open_ended, is_chat), members in sorted(kinds.items())
+    ]
 
 
 def _stored_key(key: str, entry: Entry) -> str:

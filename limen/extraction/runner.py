@@ -68,6 +68,10 @@ class Runner:
     def precision(self) -> str:
         return describe_precision(self._dtype, self.settings, self._shortcuts())
 
+    def check_device(self) -> None:
+        if self._borrowed is None:
+            self._model().placement()
+
     def codec(self, truncate: bool) -> "TextCodec":
         from limen.extraction.inputs.tokens import TextCodec
 

@@ -15,7 +15,7 @@ from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.sections import PassageSpec
 from limen.prompts.spec import FamilySpec
-from limen.records import Message
+from limen.records import Message, Origin
 from limen.storage import digest
 from limen.tables import Row, Table
 from limen.tables.values import ClassNumber, as_name, as_shown
@@ -26,7 +26,7 @@ CONVERSATION_FIELD = "{messages}"  # no template can name it
 
 @dataclass(frozen=True)
 class Example:
-    row: int  # its place in the file, for messages
+    source: Row
     cluster: str
     values: Mapping[str, str]  # of the templates' fields
     columns: Mapping[str, str | float]
@@ -37,6 +37,12 @@ class Example:
     gold: int | None = None
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
     messages: tuple[Message, ...] = ()  # from a column of conversations
+    origin: Origin | None = None
+
+    @property
+    def row(self) -> int:
+        """Its place in the file, for messages. Several records can share a line."""
+        return self.source.number
 
     @cached_property
     def content(self) -> str:
@@ -93,7 +99,7 @@ def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list
         if values and not any(map(str.strip, values.values())) and not spec.has_message_column:
             required(table, row, field_columns[fields[0]])
         columns = {name: column[index] for name, column in carried.items()}
-        examples.append(Example(row.number, _cluster(table, row, cluster_columns, spec), values, columns))
+        examples.append(Example(row, _cluster(table, row, cluster_columns, spec), values, columns))
     return examples
 
 

@@ -15,6 +15,7 @@ from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.open_answers import make_open_answer_reader
+from limen.prompts.origins import with_origins
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
@@ -57,7 +58,7 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     filtered = filter_rows(table, spec, counts)
     is_rendered = holds_rendered_prompts(filtered.table, spec, templates)
     table = tidy_text(filtered.table, spec, verbatim_columns(table, spec, fields, is_rendered), counts)
-    examples = read_examples(table, spec, fields, counts)
+    examples = with_origins(read_examples(table, spec, fields, counts), table, filtered.table, spec, fields)
     if not examples:
         raise DataError(f"{table.name} has no passage to keep. Check the settings under `passages`.")
 

@@ -104,6 +104,7 @@ class ItemWriter:
             gold=example.gold,
             columns=example.columns,
             template=self._index,
+            origin=example.origin,
         )
         if self._is_conversation:
             item = as_conversation(item, spec, example, template, self._turn_shots, self._prefix)

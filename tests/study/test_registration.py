@@ -139,7 +139,7 @@ def test_custom_code_is_frozen_with_what_it_imports(study, limen_cli):
 
 
 @pytest.mark.slow
-def test_going_on_is_exploratory_and_spends_the_split(registered, limen_cli):
+def test_going_on_is_exploratory_and_the_registered_run_tells_of_it(registered, limen_cli):
     assert limen_cli("run", registered, "confirmation=null").code == 2
     assert limen_cli("run", registered, "confirmation=null", "--allow-deviations").code == 0
     first = read_results(registered.with_name("out"))["registration"]
@@ -148,7 +148,7 @@ def test_going_on_is_exploratory_and_spends_the_split(registered, limen_cli):
     ]
     assert "confirmation" in (registered.with_name("out") / "report.md").read_text()
     second = standing(registered)
-    assert second["second_look"] and second["status"] == "exploratory" and not second["deviations"]
+    assert second["status"] == "confirmatory" and "locked before that" in " ".join(second["notes"])
 
 
 @pytest.mark.slow
@@ -193,7 +193,7 @@ def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cl
     assert [kept.read_text() for kept in registered.parent.glob("study.replaced-*.json")] == [original]
     path.write_text(original.replace('"alpha": 0.05', '"alpha": 0.5'))
     assert "edited" in limen_cli("verify", registered).err
-    path.write_text(original.replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(original.replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade" in limen_cli("verify", registered).err
 
 

@@ -87,7 +87,7 @@ def test_another_analysis_fails_though_its_numbers_follow(folder, limen_cli, cha
 
 def test_edited_features_fail(folder, limen_cli):
     features = pd.read_parquet(folder / "features.parquet")
-    write_features(folder, features.assign(confirmation=~features.confirmation))
+    write_features(folder / "features.parquet", features.assign(confirmation=~features.confirmation))
     assert "not the file that the run wrote" in limen_cli("verify", folder).out
     edit_results(folder, lambda r: r.update(features_sha256=file_digest(folder / "features.parquet")))
     assert "do not follow the planned split" in limen_cli("verify", folder).out

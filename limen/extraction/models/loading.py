@@ -48,7 +48,7 @@ class StoredModel:
     @contextmanager
     def running(self, dtype: str, inspect: Callable[[Any], object]) -> Iterator[Any]:
         """The loaded model. First `inspect` may refuse a copy that has no weights."""
-        checkpoint, placement = self._checkpoint, self._placement()
+        checkpoint, placement = self._checkpoint, self.placement()
         key = (checkpoint.weights, checkpoint.adapter, checkpoint.runs_own_code, dtype, repr(placement))
         if key not in _last_model:
             self._check_packages()
@@ -58,7 +58,7 @@ class StoredModel:
             _last_model[key] = self._load(dtype, *placement)
         yield _last_model[key]
 
-    def _placement(self) -> tuple[torch.device, Any]:
+    def placement(self) -> tuple[torch.device, Any]:
         if self._device_map is not None and self._device != "auto":
             raise ConfigError("device and device_map both place the model. Give only one.")
         has_accelerate, device = find_spec("accelerate") is not None, choose_device(self._device)

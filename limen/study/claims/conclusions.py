@@ -21,6 +21,8 @@ def conclude(
     for index, analysis in enumerate(with_progress(analyses, "evaluation", len(analyses), "comparison")):
         try:
             _require_every_cell(analysis, cells)
+            if features.empty:
+                raise LimenError("Its rows were withheld.")
             examined[index] = analysis.examine(analysis.rows(features))
         except LimenError as error:
             not_evaluated.append(_heading(analysis) | {"error": str(error)})

@@ -27,6 +27,12 @@ class Launcher:
     config: dict[str, Any]
     overrides: tuple[str, ...]
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether cells run on other machines than this one."""
+        chosen = [text for text in self.overrides if key_of(text) == "hydra/launcher"]
+        return bool(chosen) and "slurm" in chosen[-1]
+
 
 @dataclass(frozen=True)
 class Sweep:

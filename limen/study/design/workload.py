@@ -40,6 +40,14 @@ class Workload:
     confirmation: frozenset[str]  # clusters that this run opens
     notes: tuple[str, ...] = ()
 
+    @property
+    def families(self) -> list[Family]:
+        return list({id(cell.family): cell.family for cell in self.cells}.values())
+
+    @property
+    def tested_clusters(self) -> frozenset[str]:
+        return self.confirmation or frozenset(item.cluster for each in self.families for item in each.items)
+
     def clusters(self, analysis: Analysis) -> set[str]:
         """Those that the analysis is tested on."""
         cells = [cell for cell in self.tables[analysis.table].cells if cell.family.name in analysis.families]

@@ -1,54 +1,106 @@
-"""Whether a study's items were seen before, under another name or plan."""
+"""Whether results on a study's tested rows were shown before its plan was locked."""
 
-from collections.abc import Collection, Iterable
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
 
-from limen.prompts.kinds import KINDS
-from limen.records import Family
-from limen.storage import digest
-from limen.study.config.compose import Sweep
-from limen.study.record.types import EarlierLook, Opening
-
-Fingerprints = dict[str, set[str]]  # by cluster
+from limen.study.design.workload import Workload
+from limen.study.prereg.history import History
+from limen.study.prereg.marks import RowIndex
+from limen.study.record.types import EarlierLook, Lock, Opening, Visit
 
 
-def ledger_path(sweep: Sweep) -> Path:
-    """One for a folder of studies, so that a copy under another name is still seen."""
-    return sweep.settings.ledger or sweep.folder / "limen.ledger.jsonl"
+@dataclass(frozen=True)
+class Looks:
+    by_plans: list[EarlierLook] = field(default_factory=list)
+    explored: int = 0  # tested clusters that runs analysed without opening them
+
+    def __bool__(self) -> bool:
+        return bool(self.by_plans or self.explored)
+
+    def sentences(self) -> list[str]:
+        sentences = [
+            f"This is a second look: an earlier run ({look['study']}, plan {look['plan_digest'][:12]}) "
+            f"opened {look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."
+            for look in self.by_plans
+        ]
+        if self.explored:
+            sentences.append(
+                f"This is a second look: earlier runs had explored {self.explored:,} of the reserved "
+                "clusters."
+            )
+        return sentences
 
 
-def fingerprints(families: Iterable[Family], clusters: Collection[str]) -> Fingerprints:
-    """What identifies these clusters' items in another study.
+class RowsOnTrial:
+    """The rows that a workload is tested on, held against the record."""
 
-    A cluster's name alone would not: unrelated data sets both number their rows from 1. An item is known
-    by its cluster and answer, which survives new wording, and by its text, which survives new clusters.
-    """
-    found: Fingerprints = {}
-    for family in families:
-        for item in (item for item in family.items if item.cluster in clusters):
-            scored = [text.strip() for text in (item.response or "", *item.choices)]
-            answer = None if KINDS[family.kind].level == "token" else [*scored, item.answers]
-            marks = digest([item.cluster, answer]), digest([item.prompt[item.fixed_prefix :], *scored])
-            found.setdefault(item.cluster, set()).update(mark[:12] for mark in marks)
-    return found
+    def __init__(self, workload: Workload, plan_digest: str, history: History) -> None:
+        self.index = RowIndex(workload.families)
+        self.clusters = workload.tested_clusters
+        self._has_split = bool(workload.confirmation)
+        self._plan_digest, self._history = plan_digest, history
+        self._own = [each for each in history.openings_of(plan_digest) if not each["deviates"]]
+        self._first_test = self._own[0] if self._own else None
 
+    def before_lock(self, lock: Lock | None) -> Looks:
+        """With no lock, before now. A plan tested under an earlier lock keeps that one's standing."""
+        first = self._first_test
+        if first and "registered_at" not in first:  # format 1 counted all that came before the test
+            return Looks(self._looks(self._openings_before(first), []).by_plans, first["explored_clusters"])
+        tests = [each for each in self._own if "registered_at" in each]
+        by_lock = {
+            (each["registered_at"], each["explored_clusters"], len(each["earlier_looks"])): each
+            for each in tests
+        }
+        looks = [*map(self._before, by_lock.values()), self._before(lock) if lock else self.before_test()]
+        return min(looks, key=bool)
 
-def shared_clusters(items: Fingerprints, seen: set[str]) -> int:
-    return sum(not marks.isdisjoint(seen) for marks in items.values())
+    def _before(self, known: Lock | Opening) -> Looks:
+        """Each holds what was on record at registration. Dates find what was merged in since."""
+        date = known["registered_at"]
+        late = self._looks(
+            [each for each in self._openings_before(self._first_test) if each["opened_at"] < date],
+            [each for each in self._history.visits if each["at"] < date],
+        )
+        by_plan = {look["plan_digest"]: look for look in (*late.by_plans, *known.get("earlier_looks", []))}
+        return Looks(list(by_plan.values()), max(late.explored, known.get("explored_clusters", 0)))
 
+    def before_test(self) -> Looks:
+        """Before the plan was first tested as registered."""
+        first, visits = self._first_test, self._history.visits
+        if first:
+            visits = [each for each in visits if "" < each["at"] <= first["opened_at"]]
+        return self._looks(self._openings_before(first), visits)
 
-def earlier_looks(entries: list[Opening], plan_digest: str, items: Fingerprints) -> list[EarlierLook]:
-    """Other plans that opened some of these items before this plan first did."""
-    looks: dict[str, EarlierLook] = {}
-    for entry in entries:
-        if entry["plan_digest"] == plan_digest:
-            break
-        shared = shared_clusters(items, set(entry["items"]))
-        if shared and entry["plan_digest"] not in looks:
-            looks[entry["plan_digest"]] = {
-                "study": entry["study"],
-                "opened_at": entry["opened_at"],
-                "plan_digest": entry["plan_digest"],
-                "shared_clusters": shared,
-            }
-    return list(looks.values())
+    def before_deviating(self) -> Looks:
+        own = self._history.openings_of(self._plan_digest)
+        visits = [each for each in self._history.visits if not each.get("opening")]
+        return self._looks(self._openings_before(own[0] if own else None), visits)
+
+    def _openings_before(self, opening: Opening | None) -> list[Opening]:
+        return list(takewhile(lambda each: each is not opening, self._history.openings))
+
+    def _looks(self, openings: Iterable[Opening], visits: Iterable[Visit]) -> Looks:
+        looks: dict[str, EarlierLook] = {}
+        opened: set[str] = set()
+        for opening in openings:
+            if shared := self._shared(opening):
+                opened |= shared
+                look: EarlierLook = {
+                    "study": opening["study"],
+                    "opened_at": opening["opened_at"],
+                    "plan_digest": opening["plan_digest"],
+                    "shared_clusters": len(shared),
+                }
+                looks.setdefault(opening["plan_digest"], look)
+        explored: set[str] = set()
+        # With nothing reserved, nothing was promised to be unseen, and the report says so.
+        for visit in visits if self._has_split else ():
+            if visit.get("opening") not in [each["digest"] for each in self._own]:
+                explored |= self._shared(visit) - (opened if visit.get("opening") else set())
+        return Looks(list(looks.values()), len(explored))
+
+    def _shared(self, record: Opening | Visit) -> set[str]:
+        of_rows = self.index.clusters_of_rows(record.get("rows", ()))
+        return (of_rows | self.index.clusters_of_items(record.get("items", ()))) & self.clusters

@@ -10,13 +10,13 @@ from limen.study.config.command import command
 from limen.study.config.compose import Sweep
 from limen.study.design.workload import Workload, make_workload
 from limen.study.prereg.defaults import default_roles
-from limen.study.prereg.explored import count_explored
-from limen.study.prereg.looks import earlier_looks, ledger_path
+from limen.study.prereg.history import ledger_path, read_history
+from limen.study.prereg.looks import RowsOnTrial
+from limen.study.prereg.preflight import check_feasible
 from limen.study.prereg.prepared import Prepared, prepare
-from limen.study.prereg.standing import opened_items, second_looks
 from limen.study.record.deviations import describe_deviations
 from limen.study.record.ledger import read_ledger
-from limen.study.record.lock import lock_path, seal_lock, write_lock
+from limen.study.record.lock import lock_path, replaced_path, seal_lock, write_lock
 from limen.study.record.provenance import now
 from limen.study.record.types import Lock
 from limen.version import __version__
@@ -34,7 +34,7 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
         )
     lock = _new_lock(prepared)
     if prepared.lock:
-        write_lock(sweep.path.with_suffix(f".replaced-{prepared.lock['digest'][:8]}.json"), prepared.lock)
+        write_lock(replaced_path(sweep.path, prepared.lock), prepared.lock)
     write_lock(path, lock)
     return path, lock
 
@@ -42,6 +42,8 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
 def _new_lock(prepared: Prepared) -> Lock:
     sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
     plan_digest = digest(prepared.plan)
+    looks = RowsOnTrial(workload, plan_digest, read_history(sweep)).before_lock(None)
+    check_feasible(sweep, workload)
     return seal_lock(
         {
             "study": sweep.settings.name,
@@ -51,20 +53,23 @@ def _new_lock(prepared: Prepared) -> Lock:
             "replaces": prepared.lock["digest"] if prepared.lock else None,
             "comparisons": len(workload.analyses),
             "default_roles": default_roles(prepared.materials),
-            "notes": [*workload.notes, *_cautions(sweep, workload, plan_digest)],
+            "earlier_looks": looks.by_plans,
+            "explored_clusters": looks.explored,
+            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload)],
             "plan_digest": plan_digest,
             "plan": prepared.plan,
         }
     )
 
 
-def _cautions(sweep: Sweep, workload: Workload, plan_digest: str) -> list[str]:
+def _cautions(sweep: Sweep, workload: Workload) -> list[str]:
     """Reasons to doubt that the items to be tested are unseen."""
-    tested = opened_items(workload, 0)
-    looks = earlier_looks(read_ledger(ledger_path(sweep)), plan_digest, tested)
-    if workload.confirmation:
-        return [*second_looks(looks, count_explored(sweep, tested)), *_already_extracted(workload)]
-    return [*second_looks(looks, 0), "No items are reserved, so the lock cannot show that these were unseen."]
+    if not workload.confirmation:
+        return ["No items are reserved, so the lock cannot show that these were unseen."]
+    ledger = ledger_path(sweep)
+    is_blank = ledger.is_file() and not read_ledger(ledger)
+    blank = ["The ledger was an empty file at registration, so its lines may be lost."] if is_blank else []
+    return [*blank, *_already_extracted(workload)]
 
 
 def _already_extracted(workload: Workload) -> list[str]:

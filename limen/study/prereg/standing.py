@@ -1,35 +1,41 @@
 """Whether a run is confirmatory or exploratory, and why."""
 
-from limen.errors import StorageError
-from limen.storage import digest
+from collections.abc import Collection
+
+from limen.storage import digest, exclusive
 from limen.study.design.split import reserved_clusters
-from limen.study.design.workload import Workload
-from limen.study.prereg.explored import count_explored, record_exploration
 from limen.study.prereg.freeze import reserved_fraction
-from limen.study.prereg.looks import Fingerprints, earlier_looks, fingerprints, ledger_path
+from limen.study.prereg.history import ledger_path, note_shown_rows, read_history
+from limen.study.prereg.looks import Looks, RowsOnTrial
+from limen.study.prereg.marks import RowIndex
 from limen.study.prereg.prepared import Prepared
 from limen.study.record.ledger import record_opening
+from limen.study.record.provenance import now
 from limen.study.record.seals import method_of
-from limen.study.record.types import EarlierLook, Lock, Standing
+from limen.study.record.types import Lock, Standing
 from limen.version import METHOD_VERSION, __version__
 
-
-def open_run(prepared: Prepared) -> Standing:
-    """The run's standing. The items that it will show go on record first, whatever follows."""
-    return _open_registered(prepared, prepared.lock) if prepared.lock else _open_unregistered(prepared)
+_NOTHING_SHOWN = "This run evaluated nothing, so its rows are withheld and no item is spent."
 
 
-def _open_unregistered(prepared: Prepared) -> Standing:
+def require_sound_ledger(prepared: Prepared) -> None:
+    """So that a ledger that is cut or cannot be written stops a run at its start, and not at its end."""
+    if prepared.lock:
+        with exclusive(ledger_path(prepared.materials.sweep)):
+            read_history(prepared.materials.sweep)
+
+
+def open_run(prepared: Prepared, shown: Collection[str] | None = None) -> Standing:
+    """Put on record that results on the `shown` families, by default all, are about to be seen."""
+    if prepared.lock:
+        return _open_registered(prepared, prepared.lock, shown)
     reserved = len(prepared.materials.reserved)
     notes = [f"{reserved:,} confirmation clusters stay closed until it is registered."] if reserved else []
-    try:
-        record_exploration(prepared.materials.sweep, opened_items(prepared.workload, 0))
-    except StorageError as error:
-        notes.append(f"Which items it explored is not on record. {error}")
+    rows = RowIndex(prepared.workload.families).rows(among=shown)
     return {
         "status": "exploratory",
         "reasons": ["The study is not registered."],
-        "notes": notes,
+        "notes": [*notes, *note_shown_rows(prepared.materials.sweep, rows, None)],
         "registered_at": None,
         "lock_digest": None,
         "plan_digest": digest(prepared.plan),
@@ -41,39 +47,56 @@ def _open_unregistered(prepared: Prepared) -> Standing:
     }
 
 
-def _open_registered(prepared: Prepared, lock: Lock) -> Standing:
-    sweep, reserved = prepared.materials.sweep, len(prepared.materials.reserved)
-    plan_digest = digest(prepared.plan)
-    opened = opened_items(prepared.workload, reserved_fraction(lock["plan"]))
-    entries = record_opening(
-        ledger_path(sweep),
-        sweep.settings.name,
-        plan_digest,
-        items=set().union(*opened.values()),
-        explored=count_explored(sweep, opened) if reserved else 0,
-    )
-    openings = [entry for entry in entries if entry["plan_digest"] == plan_digest]
-    # What is explored after a plan was first tested cannot have shaped that plan.
-    explored = openings[0]["explored_clusters"]
-    looks = earlier_looks(entries, plan_digest, opened)
-    reasons = second_looks(looks, explored)
+def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | None) -> Standing:
+    plan_digest, history = digest(prepared.plan), read_history(prepared.materials.sweep)
+    trial = RowsOnTrial(prepared.workload, plan_digest, history)
+    looks = trial.before_deviating() if prepared.deviations else trial.before_lock(lock)
+    reasons = looks.sentences()
     if prepared.deviations:
-        reasons.insert(
-            0, f"The run deviates from the registered plan in {len(prepared.deviations)} field(s)."
-        )
+        count = len(prepared.deviations)
+        reasons.insert(0, f"The run deviates from the registered plan in {count} field(s).")
+    notes = [note for note in _lock_notes(lock) if note not in (*reasons, *prepared.workload.notes)]
+    if not reasons and (since := trial.before_test()):
+        notes += since.sentences()
+        notes.append("This plan was locked before that, so it keeps its standing. Report those runs too.")
+    opens = shown is None or bool(shown)
+    notes += _record(prepared, lock, trial, looks, shown) if opens else [_NOTHING_SHOWN]
     return {
         "status": "exploratory" if reasons else "confirmatory",
         "reasons": reasons,
-        "notes": [note for note in _lock_notes(lock) if note not in (*reasons, *prepared.workload.notes)],
+        "notes": notes,
         "registered_at": lock["registered_at"],
         "lock_digest": lock["digest"],
         "plan_digest": plan_digest,
-        "reserved_clusters": reserved,
+        "reserved_clusters": len(prepared.materials.reserved),
         "deviations": prepared.deviations,
-        "second_look": bool(looks or explored),
-        "earlier_looks": looks,
-        "openings": len(openings),
+        "second_look": bool(looks),
+        "earlier_looks": looks.by_plans,
+        "openings": len(history.openings_of(plan_digest)) + opens,
     }
+
+
+def _record(
+    prepared: Prepared, lock: Lock, trial: RowsOnTrial, looks: Looks, shown: Collection[str] | None
+) -> list[str]:
+    sweep = prepared.materials.sweep
+    # Also what the lock reserved, so that no override opens it off the ledger.
+    opened = trial.clusters | reserved_clusters(prepared.workload.families, reserved_fraction(lock["plan"]))
+    opening = record_opening(
+        ledger_path(sweep),
+        {
+            "opened_at": now(),
+            "study": sweep.settings.name,
+            "plan_digest": digest(prepared.plan),
+            "deviates": bool(prepared.deviations),
+            "registered_at": lock["registered_at"],
+            "earlier_looks": looks.by_plans,
+            "explored_clusters": looks.explored,
+            "follows": None,
+            "rows": sorted(trial.index.rows(opened, shown)),
+        },
+    )
+    return note_shown_rows(sweep, trial.index.rows(among=shown), opening["digest"])
 
 
 def _lock_notes(lock: Lock) -> list[str]:
@@ -88,23 +111,3 @@ def _lock_notes(lock: Lock) -> list[str]:
     if lock["replaces"]:
         notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
     return notes
-
-
-def opened_items(workload: Workload, registered_fraction: float) -> Fingerprints:
-    """The items tested on, and those that the lock reserved: no override opens them off the record."""
-    families = list({id(cell.family): cell.family for cell in workload.cells}.values())
-    tested = workload.confirmation or reserved_clusters(families, 1)
-    return fingerprints(families, tested | reserved_clusters(families, registered_fraction))
-
-
-def second_looks(looks: list[EarlierLook], explored: int) -> list[str]:
-    sentences = [
-        f"This is a second look: another plan ({look['study']}, {look['plan_digest'][:12]}) opened "
-        f"{look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."
-        for look in looks
-    ]
-    if explored:
-        sentences.append(
-            f"This is a second look: unregistered runs had analysed {explored:,} of the reserved clusters."
-        )
-    return sentences

@@ -6,11 +6,11 @@ from typing import cast
 
 from limen.errors import StorageError
 from limen.storage import check_version, exclusive, is_unedited, sealed, write_atomically
-from limen.study.record.provenance import now
 from limen.study.record.seals import checked
 from limen.study.record.types import Opening
 
-LEDGER_VERSION = 1
+LEDGER_VERSION = 2
+LEDGER_FILE = "limen.ledger.jsonl"
 
 
 def read_ledger(path: Path) -> list[Opening]:
@@ -33,20 +33,17 @@ def read_ledger(path: Path) -> list[Opening]:
     return entries
 
 
-def record_opening(path: Path, study: str, plan_digest: str, items: set[str], explored: int) -> list[Opening]:
-    """Append an entry, and return the ledger with it."""
+def record_opening(path: Path, opening: Opening) -> Opening:
+    """Append it after the last line, less the rows that its plan has listed. Returns it as saved."""
     with exclusive(path):
         entries = read_ledger(path)
-        listed = {mark for each in entries if each["plan_digest"] == plan_digest for mark in each["items"]}
-        entry: Opening = {
+        listed = (each.get("rows", ()) for each in entries if each["plan_digest"] == opening["plan_digest"])
+        entry = {
             "format_version": LEDGER_VERSION,
-            "opened_at": now(),
-            "study": study,
-            "plan_digest": plan_digest,
-            "explored_clusters": explored,
+            **opening,
             "follows": entries[-1]["digest"] if entries else None,
-            "items": sorted(items - listed),
+            "rows": sorted(set(opening["rows"]).difference(*listed)),
         }
         entries.append(cast(Opening, sealed(entry)))
         write_atomically(path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries))
-    return entries
+    return entries[-1]

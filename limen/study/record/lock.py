@@ -1,5 +1,6 @@
 """The lock file that `limen register` writes beside a study."""
 
+import glob
 from pathlib import Path
 
 from limen.errors import StorageError
@@ -7,11 +8,21 @@ from limen.storage import is_unedited, read_versioned_json, to_json, write_atomi
 from limen.study.record.seals import checked, seal
 from limen.study.record.types import Lock
 
-LOCK_VERSION = 1
+LOCK_VERSION = 2
 
 
 def lock_path(study: Path) -> Path:
     return study.with_suffix(".lock.json")
+
+
+def replaced_path(study: Path, lock: Lock) -> Path:
+    return study.with_suffix(f".replaced-{lock['digest'][:8]}.json")
+
+
+def every_lock(study: Path) -> list[Lock]:
+    """The study's lock, and those that it replaced."""
+    replaced = sorted(study.parent.glob(f"{glob.escape(study.stem)}.replaced-*.json"))
+    return [lock for path in (*replaced, lock_path(study)) if (lock := read_lock(path))]
 
 
 def seal_lock(lock: Lock) -> Lock:

@@ -1,5 +1,6 @@
 """results.json: one versioned, sealed record of a run."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from limen.errors import StorageError
-from limen.storage import atomic_path, read_versioned_json, to_json, write_atomically
+from limen.storage import atomic_path, read_versioned_json, to_json
 from limen.study.record.provenance import now, software
 from limen.study.record.rundir import FEATURES_FILE, RESULTS_FILE
 from limen.study.record.seals import Record, checked, seal
@@ -29,10 +30,13 @@ def table_results(comparison: ComparisonRecord, name: str) -> TableResults:
     }
 
 
-def write_results(folder: Path, results: Record) -> Record:
-    """Returns them as saved."""
+def write_results(folder: Path, results: Record, before: Callable[[Record], object] | None = None) -> Record:
+    """Returns them as saved. They mark a run as finished, so they appear only once `before` has had them."""
     saved = seal(results, RESULTS_VERSION)
-    write_atomically(folder / RESULTS_FILE, to_json(saved))
+    with atomic_path(folder / RESULTS_FILE) as scratch:
+        scratch.write_bytes(to_json(saved).encode())
+        if before:
+            before(saved)
     return saved
 
 
@@ -56,13 +60,10 @@ def read_study_results(folder: Path) -> StudyResults:
     return results
 
 
-def write_features(folder: Path, features: pd.DataFrame) -> None:
+def write_features(path: Path, features: pd.DataFrame) -> None:
     table = pa.Table.from_pandas(features, preserve_index=False)
     versions = {"limen_format_version": str(RESULTS_VERSION), "limen_method_version": str(METHOD_VERSION)}
-    with atomic_path(folder / FEATURES_FILE) as scratch:
-        pq.write_table(
-            table.replace_schema_metadata(table.schema.metadata | versions), scratch, compression="zstd"
-        )
+    pq.write_table(table.replace_schema_metadata(table.schema.metadata | versions), path, compression="zstd")
 
 
 def method_of_features(folder: Path) -> int:

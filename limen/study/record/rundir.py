@@ -48,9 +48,19 @@ def claim_run_dir(root: Path) -> Iterator[Path]:
             unfinished = folder / ".limen-unfinished"
             taken = [RESULTS_FILE] if unfinished.exists() else [RESULTS_FILE, *_OTHER_OUTPUTS]
             if not any((folder / name).exists() for name in taken):
+                if unfinished.exists():
+                    _clear_leftovers(folder)
                 unfinished.touch()
                 yield folder
                 unfinished.unlink()
                 return
         finally:
             claim.release()
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """What a killed run wrote would pass for part of the next."""
+    for name in (RESULTS_FILE, *_OTHER_OUTPUTS):
+        for path in (folder / name, *folder.glob(f".{name}.*.partial")):
+            if path.is_file():
+                path.unlink()

@@ -3,8 +3,9 @@
 A key that a later release adds must be `NotRequired`, since older files are checked against these too.
 """
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
+from pydantic import StringConstraints
 from typing_extensions import TypedDict  # pydantic cannot check the one in Python 3.11
 
 from limen.features.counts import CellCounts
@@ -13,6 +14,7 @@ from limen.features.counts import CellCounts
 ComparisonRecord = dict[str, Any]  # the evaluation's result; a study adds what it is about, and its `claim`
 AnalysisRecord = dict[str, Any]  # design.analysis.Analysis
 Settings = dict[str, Any]  # one variant of a study, as prereg.freeze states it
+SavedRow = Annotated[str, StringConstraints(pattern=r"^([^;]*;){5}[^;]*$")]  # prereg.marks.RowMarks
 
 
 class Sealed(TypedDict, total=False):
@@ -37,6 +39,13 @@ class Plan(TypedDict):
     code: dict[str, str]  # the digest of each `_target_`
 
 
+class EarlierLook(TypedDict):
+    study: str
+    opened_at: str
+    plan_digest: str
+    shared_clusters: int
+
+
 class Lock(Sealed):
     study: str
     registered_at: str
@@ -45,6 +54,8 @@ class Lock(Sealed):
     replaces: str | None
     comparisons: int
     default_roles: NotRequired[dict[str, dict[str, list[str]]]]  # by variant and hypothesis
+    earlier_looks: NotRequired[list[EarlierLook]]  # as they were on record when it was written
+    explored_clusters: NotRequired[int]
     notes: list[str]
     plan_digest: str
     plan: Plan
@@ -58,20 +69,31 @@ class Opening(Sealed):
     plan_digest: str
     explored_clusters: int
     follows: str | None
-    items: list[str]
+    deviates: NotRequired[bool]
+    registered_at: NotRequired[str]
+    earlier_looks: NotRequired[list[EarlierLook]]
+    rows: NotRequired[list[SavedRow]]
+    items: NotRequired[list[str]]  # in format 1, which has none of the four above
+
+
+class Visit(TypedDict):
+    """A run that showed results, with those of its rows that no earlier one had."""
+
+    at: str
+    ledger: NotRequired[str]
+    opening: NotRequired[str | None]  # the digest of its line there
+    rows: NotRequired[list[SavedRow]]
+    items: NotRequired[list[str]]  # carried over from format 1, which has none of the three above
+
+
+class Explored(Sealed):
+    visits: list[Visit]
 
 
 class Deviation(TypedDict):
     field: str
     registered: Any
     now: Any
-
-
-class EarlierLook(TypedDict):
-    study: str
-    opened_at: str
-    plan_digest: str
-    shared_clusters: int
 
 
 class Standing(TypedDict):

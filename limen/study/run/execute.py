@@ -1,32 +1,35 @@
-"""A study from its plan to its saved results."""
+"""A study from its plan to its results."""
 
 import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
+import pandas as pd
+
 from limen.errors import LimenWarning
 from limen.features.caveats import caveats_of
 from limen.features.mishaps import mishap_warnings
-from limen.storage import file_digest
+from limen.storage import atomic_path, file_digest
 from limen.study.claims.conclusions import conclude
 from limen.study.config.command import command
 from limen.study.design.workload import Workload
 from limen.study.prereg.prepared import Prepared
-from limen.study.prereg.standing import open_run
+from limen.study.prereg.standing import open_run, require_sound_ledger
 from limen.study.record.lock import write_lock
 from limen.study.record.provenance import now, software
-from limen.study.record.results import read_features, write_features, write_results
+from limen.study.record.results import write_features
 from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE
-from limen.study.record.types import ModelRecord, StudyResults
+from limen.study.record.types import Conclusions, ModelRecord, Standing, StudyResults
 from limen.study.run.launch import run_jobs
-from limen.study.run.pooling import pool
+from limen.study.run.pooling import Pooled, pool
 
 
 def execute(prepared: Prepared, folder: Path) -> StudyResults:
+    """Saves the features and the lock in `folder`. The results are for the caller to save."""
     sweep, workload = prepared.materials.sweep, prepared.workload
     settings, started_at, versions = sweep.settings, now(), software(sweep.folder)
-    standing = open_run(prepared)
+    require_sound_ledger(prepared)
     for note in workload.notes:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
@@ -34,12 +37,10 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     mishaps = list(dict.fromkeys(warning for cell in pooled.cells for warning in mishap_warnings(cell)))
     for warning in mishaps:
         warnings.warn(warning, LimenWarning, stacklevel=2)
-    write_features(folder, pooled.features)
-    # Read back from the file, so that `limen verify` starts from exactly the same table.
-    conclusions = conclude(read_features(folder), workload.analyses, pooled.cells)
+    pooled, conclusions, standing = _evaluate(prepared, pooled, folder)
     if prepared.lock:
         write_lock(folder / LOCK_FILE, prepared.lock)
-    results: StudyResults = {
+    return {
         "kind": "study",
         "study": settings.name,
         "question": settings.question,
@@ -65,7 +66,18 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
             "token_budget": settings.token_budget,
         },
     }
-    return write_results(folder, results)
+
+
+def _evaluate(prepared: Prepared, pooled: Pooled, folder: Path) -> tuple[Pooled, Conclusions, Standing]:
+    """The features are the first result that anyone can see, so they appear only once they are on record."""
+    with atomic_path(folder / FEATURES_FILE) as scratch:
+        write_features(scratch, pooled.features)
+        # Read back from the file, so that `limen verify` starts from exactly the same table.
+        conclusions = conclude(pd.read_parquet(scratch), prepared.workload.analyses, pooled.cells)
+        if prepared.lock and not conclusions["comparisons"]:
+            pooled = pooled.withheld()
+            write_features(scratch, pooled.features)
+        return pooled, conclusions, open_run(prepared, set(pooled.features["family"]))
 
 
 def _models(workload: Workload) -> list[ModelRecord]:

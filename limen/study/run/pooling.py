@@ -1,6 +1,7 @@
 """Pooling cached cells into the run's one feature table."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,13 @@ class Pooled:
     cells: list[CellRecord]
     examples: list[GradedExample]
     notes: list[str]
+
+    def withheld(self) -> "Pooled":
+        """Without any outcome or signal."""
+        cells = [
+            {**cell, "outcome_mean": None} if cell["status"] == "complete" else cell for cell in self.cells
+        ]
+        return Pooled(self.features.iloc[:0], cast(list[CellRecord], cells), [], [])
 
 
 def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int) -> Pooled:

@@ -1,0 +1,142 @@
+"""A run is confirmatory exactly when its plan was locked before any result on its reserved rows was shown.
+
+The oracle reads no lock or ledger. It knows what the researcher typed, and which rows the outputs show.
+LIMEN_TEST_EPISODES sets the number of random histories.
+"""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+
+from limen.errors import DeviationError
+from limen.study.prereg.registration import register
+from tests.study.quick_runs import Lab
+
+EPISODES, STEPS = int(os.environ.get("LIMEN_TEST_EPISODES", 20)), 16
+PLAN = {
+    "topic": ["birds", "moons"],
+    "part": [0, 1],
+    "prompt": ["{q}", "Q: {q}", "On {subject}:"],
+    "cluster": ["id", "subject", "q"],
+    "fraction": [0.5, 0.3, None],
+    "seed": [0, 7],
+}
+NO_PART_OF_THE_PLAN = {"copy": ["first.csv", "edited.jsonl"], "ledger": [None, "lab/l.jsonl", "other.jsonl"]}
+ACTIONS = {"edit": 5, "register": 2, "replace": 2, "run": 5, "deviate": 2, "explore": 1, "fail": 2}
+# Wholly random steps seldom end in a run that matches its lock.
+LIKELY_NEXT = {
+    "register": "run",
+    "replace": "run",
+    "deviate": "replace",
+    "explore": "edit",
+    "edit": "replace",
+}
+
+
+def write_data(folder):
+    """Two unrelated tables with the same ids, subjects and labels, and an edited copy of each."""
+    folder.mkdir()
+    for topic in PLAN["topic"]:
+        rows = pd.DataFrame(
+            {"id": i, "part": i % 2, "subject": f"s{i // 3}", "label": i // 2 % 2}
+            | {"q": f"What of {topic} {i}?", "said": f"It is #{topic}{i}"}
+            for i in range(48)
+        )
+        rows.to_csv(folder / f"{topic}-first.csv", index=False)
+        edited = rows.iloc[::-1, ::-1].assign(remark="checked")
+        edited.to_json(folder / f"{topic}-edited.jsonl", orient="records", lines=True)
+
+
+class Oracle:
+    def __init__(self):
+        self.shown = set()
+        self.locks = {}  # by study: its plan, and what had been shown when it was locked
+        self.vindicated = set()  # plans that had a confirmatory run, which can always be repeated
+
+    def lock(self, study, plan):
+        if study not in self.locks or self.locks[study][0] != plan:
+            self.locks[study] = plan, set(self.shown)
+
+    def is_confirmatory(self, study, plan, reserved):
+        locked, shown_then = self.locks.get(study, (None, None))
+        if locked == plan and not shown_then & reserved:
+            self.vindicated.add(plan)
+        return locked == plan and plan in self.vindicated
+
+
+class Researcher:
+    def __init__(self, lab, seed):
+        self.lab, self.random, self.oracle, self.log = lab, random.Random(seed), Oracle(), []
+        self.last_action = self.last_study = None
+        self.files = {name: self.draw() | {"fraction": 0.5} for name in ("one", "two")}
+
+    def draw(self):
+        return {key: self.random.choice(values) for key, values in (PLAN | NO_PART_OF_THE_PLAN).items()}
+
+    def changed(self, settings):
+        drawn = self.draw()
+        return settings | {key: drawn[key] for key in self.random.sample(sorted(drawn), 2)}
+
+    def arguments(self, study, settings):
+        family = {"path": f"{settings['topic']}-{settings['copy']}", "where": {"part": settings["part"]}}
+        family |= {"response": "said", "label": "label"} | {k: settings[k] for k in ("prompt", "cluster")}
+        keys = {key: settings[key] for key in ("fraction", "ledger")}
+        return {"family": family, "name": study, "evaluation": {"seed": settings["seed"]}, **keys}
+
+    def step(self):
+        [action] = self.random.choices(list(ACTIONS), ACTIONS.values())
+        study = self.random.choice(list(self.files))
+        if self.last_action in LIKELY_NEXT and self.random.random() < 0.6:
+            action, study = LIKELY_NEXT[self.last_action], self.last_study
+        self.last_action, self.last_study = action, study
+        settings = self.files[study]
+        if action in ("edit", "deviate"):
+            settings = self.changed(settings)
+        if action == "explore":
+            study, settings = "scratch", settings | {"fraction": self.random.choice(PLAN["fraction"])}
+        elif action != "deviate" or self.random.random() < 0.7:  # the change stays in the file
+            self.files[study] = settings
+        self.log.append((action, study, settings))
+        plan = tuple(settings[key] for key in PLAN)
+        if action in ("register", "replace") and settings["fraction"]:
+            with suppress(DeviationError):
+                register(self.lab.sweep(**self.arguments(study, settings)), replace_lock=action == "replace")
+            if action == "replace" or study not in self.oracle.locks:
+                self.oracle.lock(study, plan)
+        elif action in ("run", "deviate", "explore", "fail"):
+            return self.run(study, settings, plan, fails=action == "fail")
+        return None
+
+    def run(self, study, settings, plan, fails):
+        self.lab.fault = self.random.choice(["cells", "evaluation", "interrupt"]) if fails else None
+        self.log.append(self.lab.fault)
+        output, status = self.lab.folder / f"out-{len(self.log)}", None
+        with suppress(KeyboardInterrupt):
+            status = self.lab.standing(**self.arguments(study, settings), output_dir=output)["status"]
+        for path in output.glob("*features*"):
+            rows = pd.read_parquet(path)
+            self.oracle.shown |= set(rows.tag)
+        if fails:
+            return None
+        expected = self.oracle.is_confirmatory(study, plan, set(rows.tag[rows.confirmation]))
+        assert (status == "confirmatory") == expected, "\n".join(map(str, self.log))
+        matches_lock = self.oracle.locks.get(study, (None,))[0] == plan
+        return "confirmatory" if expected else "second look" if matches_lock else "other"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+def test_a_run_is_confirmatory_exactly_when_locked_before_its_rows_were_shown(
+    tmp_path, model_folders, monkeypatch
+):
+    outcomes = Counter()
+    for seed in range(EPISODES):
+        write_data(tmp_path / str(seed))
+        researcher = Researcher(Lab(tmp_path / str(seed), model_folders["gpt2"], monkeypatch), seed)
+        outcomes.update(researcher.step() for _ in range(STEPS))
+    print(outcomes)
+    assert min(outcomes["confirmatory"], outcomes["second look"]) >= EPISODES / 2
