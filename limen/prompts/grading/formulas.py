@@ -18,6 +18,7 @@ _PROSE = regex.compile(
     r"(?:\p{L}{3,}|(?i:is|be|to|of|so|at|by|in|as|on|if|it|we|he))[:,.!]?(?!\S)"
     rf"|[{UNSPACED}，。：]+"
 )
+_RESULT = regex.compile(r"(?!.*(?:[,;] | or | and )).*[^<>!]= ?\$?(?P<number>-?\d[\d,.]*)(?:/\p{L}{3,})?")
 # What people type, and the library reads only as LaTeX.
 _AS_LATEX = [
     (r"[−–]", "-"),
@@ -41,6 +42,10 @@ def require_library() -> None:
 def is_equivalent(response: str, answer: str) -> bool:
     from math_verify import verify
 
+    # The library reads "15 * 495 = $7,425" as a list, so a sum that ends in a number is cut to that number.
+    if "=" not in answer and not _DELIMITED.search(response):
+        result = _RESULT.fullmatch(_last_formula(response))
+        response = result["number"] if result else response
     return bool(verify(_parsed(answer, True), _parsed(response, False), timeout_seconds=_time_limit()))
 
 
