@@ -6,8 +6,8 @@ from numbers import Integral
 from limen.errors import ConfigError, suggest
 
 
-def require_whole(name: str, value: object, least: int | None = None) -> int:
-    """`value` as an int, if it is a whole number of at least `least`."""
+def require_whole(name: str, value: object, least: int | None = None, most: int | None = None) -> int:
+    """`value` as an int, if it is a whole number from `least` to `most`."""
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)
@@ -15,6 +15,8 @@ def require_whole(name: str, value: object, least: int | None = None) -> int:
     ):
         bound = "" if least is None else f" of at least {least}"
         raise ConfigError(f"{name} must be a whole number{bound}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ConfigError(f"{name} is {int(value):,}, and the limit is {most:,}. Lower it.")
     return int(value)
 
 

@@ -8,6 +8,7 @@ from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError
 
 TRANSFORMS = ("none", "log", "rank")
+LIMITS = {"permutations": 10_000_000, "repeats": 1000}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Options:
             ("repeats", 1),
             ("max_levels", 0),
         ):
-            require_whole(name, getattr(self, name), least)
+            require_whole(name, getattr(self, name), least, LIMITS.get(name))
         require_one_of("transform", self.transform, TRANSFORMS)
         if self.learner is not None and (
             isinstance(self.learner, type)

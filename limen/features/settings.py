@@ -10,6 +10,7 @@ from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric
 from limen.spec import Spec
 
+MAX_SHUFFLES = 1000
 Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
 Depth = Annotated[float, Field(ge=0, le=1)]
 
@@ -27,9 +28,9 @@ class FeatureSettings(Spec):
     location: Location = "residual"
     include_first_token: bool = False
     identity_levels: int = Field(default=100, ge=1)
-    layer_shuffles: int = Field(default=5, ge=0)
-    token_row_shuffles: int = Field(default=3, ge=0)
-    token_input_shuffles: int = Field(default=1, ge=0)
+    layer_shuffles: int = Field(default=5, ge=0, le=MAX_SHUFFLES)
+    token_row_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
+    token_input_shuffles: int = Field(default=1, ge=0, le=MAX_SHUFFLES)
 
     @field_validator("sets")
     @classmethod

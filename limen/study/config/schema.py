@@ -11,6 +11,7 @@ from limen.features.settings import FeatureSettings
 from limen.prompts import FamilySpec
 from limen.spec import Spec
 
+MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
 # The evaluation's options that a hypothesis can set for itself.
 HYPOTHESIS_OPTIONS = {"alpha", "min_gain", "transform"}
 
@@ -73,7 +74,7 @@ class Study(Spec):
     question: str = "Do trajectory metrics add held-out value over probability baselines?"
     models: tuple[ModelSpec, ...] = Field(min_length=1)
     families: tuple[FamilySpec, ...] = Field(min_length=1)
-    seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1)
+    seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1, max_length=MAX_SWEEP)
     hypotheses: tuple[Hypothesis, ...] = ()
     confirmation: Confirmation | None = None
     decoding: DecodingSettings = DecodingSettings()
@@ -81,6 +82,7 @@ class Study(Spec):
     evaluation: EvaluationSettings = EvaluationSettings()
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     truncate: bool = False
+    frozen_files: tuple[Annotated[str, Field(min_length=1)], ...] = ()
 
     report: ReportSettings = ReportSettings()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
