@@ -3,8 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from limen.terminal import printable
 
-class LimenError(Exception):
+
+class _Printable(Exception):
+    """Messages quote names and cells, and end up in a terminal."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class LimenError(_Printable):
     """Base of every error that a user can fix."""
 
 
@@ -28,7 +37,7 @@ class DeviationError(LimenError):
     """A registered study no longer matches its lock."""
 
 
-class LimenWarning(UserWarning):
+class LimenWarning(_Printable, UserWarning):
     """Something was repaired or left out, and the work went on."""
 
 

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from limen.terminal import one_line
+
 T = TypeVar("T")
 
 
@@ -13,7 +15,7 @@ def progress_bar(description: str | None, total: int, unit: str) -> tqdm:
     """A bar to `update` as work is done. Without a description it shows nothing."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
-        desc=description,
+        desc=description and one_line(description),
         total=total,
         unit=unit,
         mininterval=interval,

@@ -1,11 +1,31 @@
-"""Plain tables for the terminal."""
+"""Text that is safe to show, and plain tables for the terminal."""
 
+import re
+import sys
 from collections.abc import Sequence
+from typing import TextIO
+
+# Control characters but for tab and line break, marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Each character that could steer a terminal or break a page becomes its escape, such as \\x1b."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def show(*parts: object, sep: str = " ", end: str = "\n", file: TextIO | None = None) -> None:
+    """As `print`, for text that may quote names, cells or a model's output."""
+    print(printable(sep.join(map(str, parts))), end=end, file=file or sys.stdout, flush=True)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], *, numeric: bool = False) -> str:
     """Columns aligned to the left. In a `numeric` table, all but the first are aligned to the right."""
-    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    lines = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     align = str.rjust if numeric else str.ljust
     return "\n".join(
@@ -14,4 +34,4 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], *, num
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(format_table(header, rows))
+    show(format_table(header, rows))

@@ -9,6 +9,7 @@ from typing import Any
 
 from limen.cli.arguments import parse_arguments
 from limen.errors import LimenError, LimenWarning
+from limen.terminal import show
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,12 +27,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except (LimenError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            show(f"error: {error}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
-            print("\nInterrupted. What was extracted is cached: the same command resumes.", file=sys.stderr)
+            show("\nInterrupted. What was extracted is cached: the same command resumes.", file=sys.stderr)
             return 130
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    show(f"warning: {message}", file=sys.stderr)

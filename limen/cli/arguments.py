@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from limen.terminal import printable
 from limen.version import __version__
 
 
@@ -12,7 +13,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     # argparse stops collecting overrides at the first flag among them; the rest arrive as leftovers.
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in rest)):
-        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+        parser.error(f"unrecognised arguments: {printable(' '.join(rest))}")
     if hasattr(arguments, "overrides"):
         arguments.overrides = [*arguments.overrides, *rest]
         if arguments.multirun:

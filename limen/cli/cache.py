@@ -5,7 +5,7 @@ from argparse import Namespace
 from limen.errors import ConfigError
 from limen.extraction import cache_summary, check_cache, prune_cache
 from limen.storage import default_cache_dir
-from limen.terminal import print_table
+from limen.terminal import print_table, show
 
 
 def cache(arguments: Namespace) -> int:
@@ -14,18 +14,18 @@ def cache(arguments: Namespace) -> int:
         freed = prune_cache(
             folder, model=arguments.model, older_than_days=arguments.older_than, everything=arguments.all
         )
-        print(f"Freed {freed / 1e6:.1f} MB in {folder}.")
+        show(f"Freed {freed / 1e6:.1f} MB in {folder}.")
         return 0
     if arguments.model or arguments.all or arguments.older_than is not None:
         raise ConfigError("--model, --older-than and --all choose what to remove. Use `limen cache prune`.")
     if arguments.action == "check":
         damaged = check_cache(folder)
-        print(f"{len(damaged)} damaged file(s) in {folder}.", *damaged, sep="\n  ")
+        show(f"{len(damaged)} damaged file(s) in {folder}.", *damaged, sep="\n  ")
         if damaged:
-            print("The next run recomputes what they held; `limen cache prune` removes them now.")
+            show("The next run recomputes what they held; `limen cache prune` removes them now.")
         return 1 if damaged else 0
     models = cache_summary(folder)
-    print(f"{folder}: {sum(each['bytes'] for each in models) / 1e6:.1f} MB")
+    show(f"{folder}: {sum(each['bytes'] for each in models) / 1e6:.1f} MB")
     if models:
         rows = [
             [each["model"], each["revision"][:19], each["entries"], f"{each['bytes'] / 1e6:.1f}"]

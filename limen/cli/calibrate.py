@@ -6,6 +6,7 @@ from dataclasses import replace
 from limen import calibration
 from limen.errors import ConfigError
 from limen.storage import to_json
+from limen.terminal import show
 
 
 def calibrate(arguments: Namespace) -> None:
@@ -14,7 +15,7 @@ def calibrate(arguments: Namespace) -> None:
     rows = calibration.calibrate_worlds(
         arguments.worlds, runs=arguments.runs, seed=arguments.seed, jobs=arguments.jobs, progress=True
     )
-    print(to_json(rows) if arguments.json else calibration.format_worlds(rows))
+    show(to_json(rows) if arguments.json else calibration.format_worlds(rows))
 
 
 def _calibrate_run(arguments: Namespace) -> None:
@@ -44,8 +45,8 @@ def _calibrate_run(arguments: Namespace) -> None:
             {"hypothesis": analysis.hypothesis, "model": analysis.model, "variant": analysis.variant} | record
         )
         if not arguments.json:
-            print(f"\n{analysis.name}\n{calibration.format_table_calibration(record)}")
+            show(f"\n{analysis.name}\n{calibration.format_table_calibration(record)}")
     if not records:
         raise ConfigError(f"The run in {arguments.directory} has no evaluated comparison to calibrate.")
     if arguments.json:
-        print(to_json(records))
+        show(to_json(records))

@@ -9,7 +9,7 @@ from limen.errors import ConfigError
 from limen.signals import BUILT_IN, built_in
 from limen.storage import write_atomically
 from limen.study.config.files import built_in_folder, built_in_studies, group_options
-from limen.terminal import format_table
+from limen.terminal import format_table, show
 
 _GROUPS = {
     "models": "model",
@@ -28,7 +28,7 @@ def list_built_ins(arguments: Namespace) -> None:
         else:
             first, *rest = ([name, _opening_comment(path)] for name, path in files[section].items())
             table = format_table(first, rest)
-        print(f"{section}:\n{indent(table, '  ')}")
+        show(f"{section}:\n{indent(table, '  ')}")
 
 
 def _opening_comment(path: Path) -> str:
@@ -49,4 +49,4 @@ def init(arguments: Namespace) -> None:
     if target.exists():
         raise ConfigError(f"{target} already exists, and is left as it is. Choose another folder.")
     write_atomically(target, (built_in_folder("conf") / "starter.yaml").read_bytes())
-    print(f"Wrote {target}. Next: limen plan {target}, then limen run {target}")
+    show(f"Wrote {target}. Next: limen plan {target}, then limen run {target}")

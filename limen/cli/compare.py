@@ -14,7 +14,7 @@ from limen.report.main_table import main_table
 from limen.storage import to_json
 from limen.study.record.results import table_results
 from limen.tables import read_table
-from limen.terminal import print_table
+from limen.terminal import print_table, show
 
 _TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed", "transform")
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
@@ -33,18 +33,18 @@ def compare(arguments: Namespace) -> None:
             result = evaluation.compare(frame, **roles, **options)
     record = result.to_dict()
     for note in record["notes"]:
-        print(f"note: {note}", file=sys.stderr)
+        show(f"note: {note}", file=sys.stderr)
     if arguments.json:
-        print(to_json(record), end="")
+        show(to_json(record), end="")
     else:
         results = table_results(record, arguments.table.name)
         print_table(*main_table(results))
-        print(f"\n{fill(sentences.table_legend(results), 100)}\n\n{fill(sentences.verdict(record), 100)}")
+        show(f"\n{fill(sentences.table_legend(results), 100)}\n\n{fill(sentences.verdict(record), 100)}")
     if arguments.output_dir:
         from limen.workflow import write_report
 
         run = write_report(result, arguments.output_dir, name=arguments.table.name)
-        print(f"Report: {run.report}", file=sys.stderr if arguments.json else sys.stdout)
+        show(f"Report: {run.report}", file=sys.stderr if arguments.json else sys.stdout)
 
 
 def _find_table(arguments: Namespace) -> None:
@@ -73,5 +73,5 @@ def _read(arguments: Namespace) -> Any:
         text=grouping,
     )
     for note in table.notes:
-        print(f"note: {note}", file=sys.stderr)
+        show(f"note: {note}", file=sys.stderr)
     return frame

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from limen.prompts.kinds import KINDS
 from limen.study.config.compose import load_sweep
 from limen.study.record.deviations import describe_deviations
-from limen.terminal import print_table
+from limen.terminal import print_table, show
 
 if TYPE_CHECKING:
     from limen.study.design.workload import Workload
@@ -21,13 +21,13 @@ def plan(arguments: Namespace) -> None:
 
     prepared = prepare(sweep)
     work = prepared.workload
-    print(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
+    show(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
     _print_costs(work)
     _print_comparisons(work)
     _print_prompts(work, prepared.materials.reserved)
-    print(f"\n{_standing(prepared)}")
+    show(f"\n{_standing(prepared)}")
     for note in work.notes:
-        print(f"warning: {note}")
+        show(f"warning: {note}")
 
 
 def _print_costs(work: "Workload") -> None:
@@ -40,7 +40,7 @@ def _print_costs(work: "Workload") -> None:
     ]
     print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
     minutes = sum(cost.seconds for cost in costs) / 60
-    print(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
+    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
 
 
 def _print_comparisons(work: "Workload") -> None:
@@ -54,10 +54,10 @@ def _print_comparisons(work: "Workload") -> None:
 def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
     for family in {cell.family.name: cell.family for cell in work.cells}.values():
         if item := next((item for item in family.items if item.cluster not in reserved), None):
-            print(f"\nA prompt of {family.name}:")
-            print(indent(item.prompt or "(empty)", "  | ", lambda _: True))
+            show(f"\nA prompt of {family.name}:")
+            show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
             texts = item.choices or item.answers or [item.response or ""]
-            print(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
+            show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
 
 
 def _standing(prepared: "Prepared") -> str:

@@ -8,6 +8,7 @@ from limen.errors import ConfigError
 from limen.storage import digest
 from limen.study.config.compose import load_sweep
 from limen.study.record.rundir import RESULTS_FILE
+from limen.terminal import show
 from limen.version import METHOD_VERSION
 
 _MOST_SHOWN = 20
@@ -22,9 +23,9 @@ def register(arguments: Namespace) -> None:
     path, lock = registration.register(sweep, replace_lock=arguments.replace)
     page = render_preregistration(lock, sweep.path.with_suffix(".preregistration.md"))
     for note in lock["notes"]:
-        print(f"warning: {note}", file=sys.stderr)
-    print(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
-    print(f"Post the page or the digest publicly, since a local file proves no date. Then: {lock['command']}")
+        show(f"warning: {note}", file=sys.stderr)
+    show(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
+    show(f"Post the page or the digest publicly, since a local file proves no date. Then: {lock['command']}")
 
 
 def verify(arguments: Namespace) -> int:
@@ -42,11 +43,11 @@ def verify(arguments: Namespace) -> int:
         raise ConfigError(f"{sweep.path.name} has no lock beside it. `limen register` writes one.")
     prepared = prepare(sweep)
     if prepared.deviations:
-        print(f"{sweep.path.name} differs from its lock:\n{describe_deviations(prepared.deviations)}")
+        show(f"{sweep.path.name} differs from its lock:\n{describe_deviations(prepared.deviations)}")
         return 1
     openings = len(read_history(sweep).openings_of(digest(prepared.plan)))
     matches = f"{sweep.path.name} matches its lock in plan, data, models and code."
-    print(f"{matches} Openings on the ledger: {openings}.")
+    show(f"{matches} Openings on the ledger: {openings}.")
     return 0
 
 
@@ -57,14 +58,14 @@ def _verify_run(folder: Path, overrides: list[str]) -> int:
         raise ConfigError("A run is verified as it was saved. Leave out the overrides.")
     verification = verify_run(folder)
     if problems := verification.problems:
-        print(f"{folder} does not verify:", *problems[:_MOST_SHOWN], sep="\n  ")
+        show(f"{folder} does not verify:", *problems[:_MOST_SHOWN], sep="\n  ")
         if len(problems) > _MOST_SHOWN:
-            print(f"  … and {len(problems) - _MOST_SHOWN} more")
+            show(f"  … and {len(problems) - _MOST_SHOWN} more")
         return 1
     if verification.recomputed:
-        print(f"{folder} verifies: its comparisons and claims follow from its saved features.")
+        show(f"{folder} verifies: its comparisons and claims follow from its saved features.")
     else:
-        print(
+        show(
             f"{folder} verifies in its digests, plan and lock. Its numbers were not recomputed: they come "
             f"from version {verification.method} of the statistical method, and this LIMEN has version "
             f"{METHOD_VERSION}. LIMEN {verification.release} recomputes them."

@@ -7,7 +7,7 @@ from textwrap import fill
 from limen.errors import StorageError
 from limen.storage import is_unedited
 from limen.study.config.compose import load_sweep
-from limen.terminal import print_table
+from limen.terminal import print_table, show
 
 
 def run(arguments: Namespace) -> int:
@@ -19,16 +19,16 @@ def run(arguments: Namespace) -> int:
 
     finished = run_sweep(sweep, allow_deviations=arguments.allow_deviations)
     results = finished.results
-    print()
+    show()
     if finished.comparisons:
         print_table(*main_table(results))
-        print(f"\n{sentences.table_legend(results)}\n")
+        show(f"\n{sentences.table_legend(results)}\n")
     for paragraph in (sentences.headline(results), sentences.standing(results)):
-        print(fill(paragraph, 100))
-    print(f"\nReport: {finished.report}", flush=True)
+        show(fill(paragraph, 100))
+    show(f"\nReport: {finished.report}")
     if finished.status == "complete":
         return 0
-    print("error: the run is incomplete.", *sentences.problems(results), sep="\n  ", file=sys.stderr)
+    show("error: the run is incomplete.", *sentences.problems(results), sep="\n  ", file=sys.stderr)
     return 2 if all(cell["user_can_fix"] for cell in results["cells"] if cell["status"] == "failed") else 1
 
 
@@ -42,4 +42,4 @@ def report(arguments: Namespace) -> None:
             f"The results in {arguments.directory} were edited after the run, so no report is made of them. "
             "Restore results.json, or run the study again."
         )
-    print(f"Report: {render_report(results, arguments.directory)}")
+    show(f"Report: {render_report(results, arguments.directory)}")

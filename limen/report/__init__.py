@@ -1,10 +1,12 @@
 """Saved results to pages. Nothing here fits a model."""
 
 from pathlib import Path
+from typing import Any
 
 from limen.report.main_table import main_table_csv, main_table_latex
 from limen.storage import write_atomically
 from limen.study.record.types import Lock, Results
+from limen.terminal import printable
 
 __all__ = ["render_preregistration", "render_report"]
 
@@ -15,6 +17,7 @@ def render_report(results: Results, folder: Path) -> Path:
     from limen.report.methods import methods_paragraph
     from limen.report.overview import report_blocks
 
+    results = _printable_throughout(results)
     blocks = report_blocks(results)
     for block in blocks:
         for figure in block if isinstance(block, list) else [block]:
@@ -32,5 +35,14 @@ def render_preregistration(lock: Lock, path: Path) -> Path:
     from limen.report.document import to_markdown
     from limen.report.preregistration import preregistration_blocks
 
-    write_atomically(path, to_markdown(preregistration_blocks(lock)))
+    write_atomically(path, to_markdown(preregistration_blocks(_printable_throughout(lock))))
     return path
+
+
+def _printable_throughout(record: Any) -> Any:
+    """Done once on the way in, so that no page, table or figure has to think of it."""
+    if isinstance(record, dict):
+        return {printable(key): _printable_throughout(value) for key, value in record.items()}
+    if isinstance(record, list):
+        return list(map(_printable_throughout, record))
+    return printable(record) if isinstance(record, str) else record

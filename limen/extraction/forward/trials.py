@@ -14,6 +14,7 @@ from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Decoding, ModelIdentity
+from limen.terminal import printable
 
 logger = logging.getLogger("limen.extraction")
 _FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
@@ -63,7 +64,7 @@ def cache_is_exact(network: Network) -> bool:
     if not exact:
         logger.warning(
             "%s gives other states with its cache than without, so each step reads the whole sequence again",
-            network.identity.name,
+            printable(network.identity.name),
         )
     return exact
 

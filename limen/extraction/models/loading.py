@@ -19,6 +19,7 @@ from limen.extraction.models.failures import loading_failure, unsupported
 from limen.extraction.models.identity import Checkpoint
 from limen.extraction.models.precision import choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
+from limen.terminal import printable
 
 logger = logging.getLogger("limen.extraction")
 _last_model: dict[tuple[object, ...], Any] = {}
@@ -103,7 +104,7 @@ class StoredModel:
 
     def _load(self, dtype: str, device: torch.device, device_map: Any) -> Any:
         snapshot, adapter = self._checkpoint.weights, self._checkpoint.adapter
-        logger.info("Loading weights of %s", self._name)
+        logger.info("Loading weights of %s", printable(self._name))
         # RWKV would halve its residual stream every few blocks, to keep float16 from overflowing.
         settings = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
         with _loading(snapshot, "weights"):
