@@ -15,6 +15,7 @@ from limen.storage import to_json, write_atomically
 from limen.study.config.compose import Sweep
 from limen.study.config.hydra_app import as_text, hydra_app
 from limen.study.design.cells import CellJob
+from limen.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,17 @@ def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, folder: Path) -> dict[CellJo
         return {}
     for number, job in pending.items():
         write_atomically(folder / f"{number}.job.json", to_json(job.to_dict()))
-    crash = _launch(list(pending), sweep, folder)
+    crashes, is_settled = _launch(list(pending), sweep, folder)
     failures = {}
     for number, job in pending.items():
         outcome = folder / f"{number}.outcome.json"
-        # A worker that dies takes its launcher down. Running what is left one by one finds the culprit.
-        if not outcome.exists() and len(pending) > 1:
-            crash = _launch([number], sweep, folder)
+        # A dead worker takes a local pool down. Running what is left one by one finds the culprit.
+        if not outcome.exists() and not is_settled and len(pending) > 1:
+            crashes |= _launch([number], sweep, folder)[0]
         if not outcome.exists():
-            failures[job] = crash or Failure("The worker ended without a result.", user_can_fix=False)
+            failures[job] = crashes.get(number) or Failure(
+                "The worker ended without a result.", user_can_fix=False
+            )
         elif recorded := json.loads(outcome.read_bytes()):
             failures[job] = Failure(**recorded)
         # A full disk is no fault of the cell. Leaving no results lets the same command resume in place.
@@ -64,15 +67,33 @@ def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, folder: Path) -> dict[CellJo
     return failures
 
 
-def _launch(numbers: list[int], sweep: Sweep, folder: Path) -> Failure | None:
+def _launch(numbers: list[int], sweep: Sweep, folder: Path) -> tuple[dict[int, Failure], bool]:
+    """Why jobs may have left no outcome, and whether each has had its own try."""
     config = sweep.launcher.config | {"sweep": {"dir": as_text(str(folder)), "subdir": "${job}"}}
     app = hydra_app(sweep.folder, {"hydra": config, "job": 0})
     overrides = [*sweep.launcher.overrides, f"job={','.join(map(str, numbers))}"]
     try:
         app.multirun("limen", partial(_work, folder), overrides, with_log_configuration=False)
     except Exception as error:
-        return Failure.of(error)
-    return None
+        # submitit's launcher gives up at the first dead task, while the others are queued or running.
+        endings = [task.exception() for task in _submitted_tasks(error)]
+        if len(endings) == len(numbers):
+            return {
+                number: Failure.of(end) for number, end in zip(numbers, endings, strict=True) if end
+            }, True
+        return dict.fromkeys(numbers, Failure.of(error)), False
+    return {}, True
+
+
+def _submitted_tasks(error: Exception) -> list[Any]:
+    """Hydra hands out no handle on them, so they are read from the frame of the launcher that gave up."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if (
+            frame.f_globals.get("__name__", "").endswith(".submitit_launcher")
+            and frame.f_code.co_name == "launch"
+        ):
+            return list(frame.f_locals.get("jobs", ()))
+    return []
 
 
 def _work(folder: Path, config: Any) -> None:
@@ -82,7 +103,9 @@ def _work(folder: Path, config: Any) -> None:
         with progress_bar(job.name, job.size, "seq") as bar:
             job.fill_cache(bar.update)
     except Exception as error:
-        write_atomically(folder / f"{config.job}.error.txt", f"{job.name}\n{traceback.format_exc()}")
+        write_atomically(
+            folder / f"{config.job}.error.txt", printable(f"{job.name}\n{traceback.format_exc()}")
+        )
         write_atomically(outcome, to_json(vars(Failure.of(error))))
     else:
         write_atomically(outcome, "null")
