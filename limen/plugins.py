@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from limen import plugin_files
 from limen.errors import ConfigError
 from limen.storage import digest
 
@@ -23,6 +24,7 @@ def locate(target: str, folder: Path | None = None) -> Any:
     sources = _sources(_code_beside(target, folder), folder) if folder else {}
     if folder and sources:
         _forget_other_versions(folder, sources)
+        plugin_files.watch(sources, folder)
     try:
         found = get_object(target)
     except (ImportError, ValueError) as error:
@@ -37,15 +39,18 @@ def locate(target: str, folder: Path | None = None) -> Any:
 
 
 def _forget_other_versions(folder: Path, sources: dict[Path, str]) -> None:
-    """In a notebook, Python would keep running a module after its file changed, or another study's."""
+    """In a notebook, Python would keep running a module after its files changed, or another study's."""
     folders = {folder, *(home for home, _ in _imported.values())}
     sys.path[:] = [entry for entry in sys.path if entry not in _added_paths]
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
         _added_paths.add(str(folder))
     packages = {file.relative_to(folder).parts[0].removesuffix(".py") for file in sources}
+    has_new_data = plugin_files.have_changed(sources)
     for package in packages:
-        if _imported.get(package) != (folder, sources) and _lies_in(sys.modules.get(package), folders):
+        is_outdated = has_new_data or _imported.get(package) != (folder, sources)
+        if is_outdated and _lies_in(sys.modules.get(package), folders):
+            plugin_files.forget(sources)
             for name in [name for name in sys.modules if name.partition(".")[0] == package]:
                 del sys.modules[name]
         _imported[package] = folder, sources
@@ -76,28 +81,41 @@ def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable
     return partial(found, **arguments)
 
 
-def target_digest(spec: Mapping[str, Any], folder: Path) -> str:
+def target_digest(spec: Mapping[str, Any], folder: Path, *, hidden: bool = False) -> str:
     """Digest of the target's module and of the code beside the study that it imports."""
     target = spec["_target_"]
     home = getattr(inspect.getmodule(locate(target, folder)), "__file__", None) or ""
-    sources = _sources(_code_beside(target, folder) or [Path(home)] * home.endswith(".py"), folder)
+    sources = _sources(
+        _code_beside(target, folder, hidden) or [Path(home)] * home.endswith(".py"), folder, hidden
+    )
     return digest(sorted((file.name, source) for file, source in sources.items()))
 
 
-def _sources(pending: list[Path], folder: Path) -> dict[Path, str]:
+def target_files(spec: Mapping[str, Any], folder: Path) -> set[str]:
+    """The data files that the target's code has read or names, and those that its arguments name."""
+    arguments = [value for key, value in spec.items() if key not in ("_target_", "name")]
+    return plugin_files.files_used(
+        _sources(_code_beside(spec["_target_"], folder), folder), arguments, folder
+    )
+
+
+def _sources(pending: list[Path], folder: Path, hidden: bool = False) -> dict[Path, str]:
     sources: dict[Path, str] = {}
     while pending:
         if (file := pending.pop()) not in sources:
             sources[file] = file.read_text("utf-8-sig", "replace")
-            pending += [each for name in _imports(sources[file]) for each in _code_beside(name, folder)]
+            pending += [
+                each for name in _imports(sources[file]) for each in _code_beside(name, folder, hidden)
+            ]
     return sources
 
 
-def _code_beside(module: str, folder: Path) -> list[Path]:
+def _code_beside(module: str, folder: Path, hidden: bool = False) -> list[Path]:
     package = module.partition(".")[0]
     if package in ("", "limen"):
         return []
-    return [*folder.glob(f"{package}.py"), *(folder / package).rglob("*.py")]
+    files = [*folder.glob(f"{package}.py"), *(folder / package).rglob("*.py")]
+    return [file for file in files if hidden or "/." not in file.relative_to(folder).as_posix()]
 
 
 def _imports(source: str) -> Iterator[str]:

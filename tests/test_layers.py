@@ -9,6 +9,7 @@ TIERS = [
     {
         "checks",
         "errors",
+        "plugin_files",
         "plugins",
         "progress",
         "reasoning",

@@ -165,7 +165,8 @@ class Extractor:
         for key, entry in self._read(store, waiting, compute):
             yield from ((index, entry) for index in waiting.pop(key))
         # Format 1 did not say how an entry was computed, so it serves only the usual way.
-        if not conditions.keys() & {"arithmetic", "attention"}:
+        if waiting and cache_dir and not conditions.keys() & {"arithmetic", "attention"}:
+            settings |= self._runner.first_release_revisions()
             earlier = EntryStore(cache_dir, self.identity, settings, version=1)
             for key, entry in self._still_valid(self._read(earlier, waiting, compute), group, waiting):
                 yield from ((index, entry) for index in waiting.pop(key))

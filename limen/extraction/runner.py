@@ -65,6 +65,15 @@ class Runner:
             conditions["decoder_marks"] = self._borrowed.decoder_marks
         return {name: value for name, value in conditions.items() if value is not None}
 
+    def first_release_revisions(self) -> dict[str, str]:
+        """As cache format 1 has them. It held no adapters, and knew a loaded model as it is known today."""
+        if self._borrowed or self._checkpoint.adapter:
+            return {}
+        return {
+            "revision": self._checkpoint.weights.first_release_revision,
+            "tokenizer_revision": self._checkpoint.tokenizer.first_release_revision,
+        }
+
     def precision(self) -> str:
         return describe_precision(self._dtype, self.settings, self._shortcuts())
 

@@ -36,6 +36,8 @@ def preregistration_blocks(lock: Lock) -> list[Block]:
     blocks += [Heading(2, "Split"), Text(_split(plan["split"])), Heading(2, "Decision rules"), *_rules(lock)]
     if plan["code"]:
         blocks += [Heading(2, "Custom code"), TableBlock(["target", "digest"], list(plan["code"].items()))]
+    if files := plan.get("files"):
+        blocks += [Heading(2, "Frozen files"), TableBlock(["file", "digest"], list(files.items()))]
     return [
         *blocks,
         Heading(2, "Running and checking"),

@@ -4,19 +4,16 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from limen.errors import ModelError
 from limen.extraction.models.failures import first_line, hub_refusal
-from limen.storage import digest, file_digest
+from limen.extraction.models.folders import read_folder
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 MODEL_FILES = (CONFIG, ADAPTER_CONFIG)
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", CONFIG)
-# What transformers can read. A README or a training log beside the weights changes no result.
-_LOADED_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".spm", ".tiktoken", ".txt"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,12 @@ class Snapshot:
         if self.is_local:
             return {"pretrained_model_name_or_path": str(self.folder)}
         return {"pretrained_model_name_or_path": self.name, "revision": self.revision}
+
+    @property
+    def first_release_revision(self) -> str:
+        """What cache format 1 knows it by."""
+        earlier = read_folder(self.folder).earlier_revisions() if self.is_local else iter(())
+        return next(earlier, self.revision)
 
     def has(self, pattern: str) -> bool:
         return any(self.folder.glob(pattern))
@@ -63,8 +66,10 @@ def _locate_folder(name: str, folder: Path, revision: str | None, markers: Seque
             "Give the folder that save_pretrained wrote."
         )
     try:
-        files = [path for path in folder.iterdir() if path.suffix in _LOADED_SUFFIXES and path.is_file()]
-        contents = "sha256:" + digest({path.name: _content_digest(path) for path in files})
+        found = read_folder(folder)
+        contents = found.revision
+        if revision and revision != contents and revision in found.earlier_revisions():
+            contents = revision
     except OSError as error:
         raise ModelError(f"Could not read {error.filename}: {error.strerror}. Check its access.") from error
     if revision not in (None, contents):
@@ -73,16 +78,6 @@ def _locate_folder(name: str, folder: Path, revision: str | None, markers: Seque
             "Restore its files, or leave the revision out."
         )
     return Snapshot(name, contents, folder.resolve(), is_local=True)
-
-
-def _content_digest(path: Path) -> str:
-    status = path.stat()
-    return _remembered_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=1024)
-def _remembered_digest(path: Path, *_stamp: int) -> str:
-    return file_digest(path)
 
 
 def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Snapshot:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
             "tokenizer_revision": spec.tokenizer_revision or _commit_or_none(pins.get("tokenizer_revision")),
             "trust_remote_code": spec.trust_remote_code,
         }
-        identity = _identify(source, options)
+        identity = _as_locked(_identify(source, options), source, options, locked)
         options["revision"] = _commit_or_none(identity.revision)
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
         if twins := [model.name for model in models if model.name == name]:
@@ -61,6 +62,20 @@ def _locate(name: str, folder: Path) -> str:
 
 def _commit_or_none(revision: str | None) -> str | None:
     return revision if revision and is_commit(revision) else None
+
+
+def _as_locked(
+    identity: ModelIdentity, source: str, options: dict[str, Any], locked: Mapping[str, Any]
+) -> ModelIdentity:
+    """The first release's revision of a folder counted stray files too. Such a lock still fits it."""
+    for key in ("revision", "tokenizer_revision"):
+        current, known = getattr(identity, key), sorted({model[key] for model in locked.values()})
+        for revision in known if current.startswith("sha256:") and current not in known else ():
+            with suppress(ModelError):
+                identity = replace(
+                    identity, **{key: getattr(resolve_model(source, **options | {key: revision}), key)}
+                )
+    return identity
 
 
 def _identify(source: str, options: dict[str, Any]) -> ModelIdentity:

@@ -1,30 +1,35 @@
 """A study's frozen form: all that decides its results, and nothing else."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from limen.plugins import target_digest
 from limen.records import Family
 from limen.storage import digest, jsonable
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.split import cluster_hash
+from limen.study.prereg.code import code_digests, files_read, with_files
 from limen.study.prereg.settings import stated_settings
-from limen.study.record.types import Plan, Settings
+from limen.study.prereg.spelling import spell_as_locked
+from limen.study.record.types import Lock, Plan, Settings
 
 
-def freeze(materials: Materials) -> Plan:
+def freeze(materials: Materials, lock: Lock | None = None) -> Plan:
+    """With a lock, what decides no result is stated as it is there, so that both have one digest."""
     clusters = {item.cluster for family in materials.families for item in family.items}
-    variants = {variant.label: _freeze_variant(variant) for variant in materials.variants}
+    variants = jsonable({variant.label: _freeze_variant(variant) for variant in materials.variants})
+    for label, locked in lock["plan"]["variants"].items() if lock else ():
+        if label in variants:
+            spell_as_locked(variants[label], locked)
     folder = materials.sweep.folder
-    return {
-        "variants": jsonable(variants),
+    plan: Plan = {
+        "variants": variants,
         "split": {
             "exploration_clusters": len(clusters - materials.reserved),
             "confirmation_clusters": len(materials.reserved),
             "digest": digest(sorted(map(cluster_hash, materials.reserved))),
         },
-        "code": {spec["_target_"]: target_digest(spec, folder) for spec in _own_targets(variants)},
+        "code": code_digests(variants, folder, lock),
     }
+    return with_files(plan, lock["plan"].get("files", ()) if lock else files_read(plan, folder), folder)
 
 
 def _freeze_variant(variant: Variant) -> Settings:
@@ -81,17 +86,6 @@ def _without_paths(family: dict[str, Any]) -> dict[str, Any]:
     """Where a file lies is no part of the plan; the digests of its items are."""
     kept = {key: value for key, value in family.items() if key != "path"}
     return kept | {"templates": _without_paths(kept["templates"])} if kept.get("templates") else kept
-
-
-def _own_targets(value: Any) -> Iterator[dict[str, Any]]:
-    """Every `_target_` but scikit-learn's, whose version is on record instead."""
-    if isinstance(value, dict):
-        if not value.get("_target_", "sklearn.").startswith("sklearn."):
-            yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _own_targets(item)
 
 
 def locked_models(plan: Plan) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def prepare(sweep: Sweep) -> Prepared:
             materials, freeze(materials), None, [], make_workload(materials, open_confirmation=False)
         )
     materials, notes = _as_registered(materials, lock)
-    plan, workload = freeze(materials), make_workload(materials, open_confirmation=True)
+    plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
     workload = replace(workload, notes=(*workload.notes, *notes))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)
 
@@ -51,8 +51,8 @@ def _as_registered(materials: Materials, lock: Lock) -> tuple[Materials, list[st
 
     A study that deviates in any other way is no longer the registered one, and gets today's columns.
     """
-    if differences := deviations(lock["plan"], freeze(materials)):
+    if differences := deviations(lock["plan"], freeze(materials, lock)):
         registered = with_registered_columns(materials, registered_defaults(lock))
-        if not deviations(lock["plan"], freeze(registered)):
+        if not deviations(lock["plan"], freeze(registered, lock)):
             return registered, notes_on_defaults(differences)
     return materials, []

@@ -9,7 +9,9 @@ from limen.storage import digest
 from limen.study.config.command import command
 from limen.study.config.compose import Sweep
 from limen.study.design.workload import Workload, make_workload
+from limen.study.prereg.code import files_to_freeze, with_files
 from limen.study.prereg.defaults import default_roles
+from limen.study.prereg.freeze import freeze
 from limen.study.prereg.history import ledger_path, read_history
 from limen.study.prereg.looks import RowsOnTrial
 from limen.study.prereg.preflight import check_feasible
@@ -41,7 +43,9 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
 
 def _new_lock(prepared: Prepared) -> Lock:
     sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
-    plan_digest = digest(prepared.plan)
+    plan = freeze(prepared.materials)
+    plan = with_files(plan, files_to_freeze(plan, prepared.materials), sweep.folder)
+    plan_digest = digest(plan)
     looks = RowsOnTrial(workload, plan_digest, read_history(sweep)).before_lock(None)
     check_feasible(sweep, workload)
     return seal_lock(
@@ -57,7 +61,7 @@ def _new_lock(prepared: Prepared) -> Lock:
             "explored_clusters": looks.explored,
             "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload)],
             "plan_digest": plan_digest,
-            "plan": prepared.plan,
+            "plan": plan,
         }
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from limen.storage import digest, exclusive
 from limen.study.design.split import reserved_clusters
+from limen.study.prereg.code import unfrozen_files
 from limen.study.prereg.freeze import reserved_fraction
 from limen.study.prereg.history import ledger_path, note_shown_rows, read_history
 from limen.study.prereg.looks import Looks, RowsOnTrial
@@ -59,6 +60,9 @@ def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | No
     if not reasons and (since := trial.before_test()):
         notes += since.sentences()
         notes.append("This plan was locked before that, so it keeps its standing. Report those runs too.")
+    if not prepared.deviations and (loose := unfrozen_files(lock, prepared.materials.sweep.folder)):
+        more = f" and {len(loose) - 3:,} more" if len(loose) > 3 else ""
+        notes.append(f"Its own code read files that the lock does not freeze: {', '.join(loose[:3])}{more}.")
     opens = shown is None or bool(shown)
     notes += _record(prepared, lock, trial, looks, shown) if opens else [_NOTHING_SHOWN]
     return {

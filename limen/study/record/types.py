@@ -37,6 +37,7 @@ class Plan(TypedDict):
     variants: dict[str, Settings]
     split: SplitSummary
     code: dict[str, str]  # the digest of each `_target_`
+    files: NotRequired[dict[str, str]]  # of each file or folder that this code reads
 
 
 class EarlierLook(TypedDict):
