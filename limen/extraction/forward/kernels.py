@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from limen.extraction.forward.products import SMALLEST_WEIGHT, linear
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _HEAD_TILE = 512  # tokens of the vocabulary, per thread
-_QUERY_BLOCK = 64
+_TILE_LOGITS = 2**16
 _LARGEST_REUSED_BYTES = 31 * 2**20
 
 
@@ -24,13 +26,23 @@ def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
     # Once glibc has freed a block this large it keeps smaller ones for reuse. Until then it may hand each
     # layer's activations back to the system and fault them in again, which costs up to a fifth of the time.
     torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
-    kernels: dict[nn.Module, Callable[..., Any]] = {
-        module: _gelu for module in model.modules() if type(module) is NewGELUActivation
-    }
     head = model.get_output_embeddings()
-    if type(head) is nn.Linear:
-        kernels[head] = _TiledHead(head)
-    return {module: kernel for module, kernel in kernels.items() if "forward" not in vars(module)}
+    kernels = {module: _kernel(module, module is head) for module in model.modules()}
+    return {module: kernel for module, kernel in kernels.items() if kernel and "forward" not in vars(module)}
+
+
+def _kernel(module: Any, is_head: bool) -> Callable[..., Any] | None:
+    if type(module) is NewGELUActivation:
+        return _gelu
+    if type(module) not in (nn.Linear, Conv1D):
+        return None
+    weight = module.weight
+    # Quantisation, pruning and the like put something else in a weight's place.
+    if type(weight) is not nn.Parameter or weight.dtype != torch.float32 or weight.numel() < SMALLEST_WEIGHT:
+        return None
+    if type(module) is Conv1D:
+        return lambda x: linear(x, module.weight.T, module.bias)
+    return _TiledHead(module) if is_head else lambda x: linear(x, module.weight, module.bias)
 
 
 @contextmanager
@@ -69,46 +81,8 @@ class _TiledHead:
             # NumPy asks the kernel for huge pages, and torch does not.
             self._buffer = torch.from_numpy(np.empty((len(rows), len(weight)), np.float32))
         result = self._buffer[: len(rows)]
-        step = _HEAD_TILE * torch.get_num_threads()
+        step = max(_HEAD_TILE, _TILE_LOGITS // len(rows)) * torch.get_num_threads()
         for start in range(0, len(weight), step):
             tile = slice(start, start + step)
-            result[:, tile] = functional.linear(rows, weight[tile], None if bias is None else bias[tile])
+            result[:, tile] = linear(rows, weight[tile], None if bias is None else bias[tile])
         return result.view(*x.shape[:-1], -1)
-
-
-class SparseMask(Tensor):
-    """An additive mask [1, 1, queries, keys] that lets attention skip what it hides.
-
-    Given it, scaled_dot_product_attention takes a few queries at a time, with only the keys that
-    those can see. To every other function it is a plain tensor.
-    """
-
-    blocks: list[tuple[slice, Tensor, Tensor]]
-
-    @classmethod
-    def wrap(cls, mask: Tensor) -> Tensor:
-        queries = mask.shape[2]
-        if mask.device.type != "cpu" or queries <= _QUERY_BLOCK:
-            return mask
-        wrapped = mask.as_subclass(cls)
-        wrapped.blocks = []
-        for start in range(0, queries, _QUERY_BLOCK):
-            rows = slice(start, start + _QUERY_BLOCK)
-            keys = (mask[0, 0, rows] == 0).any(dim=0).nonzero()[:, 0]
-            wrapped.blocks.append((rows, keys, mask[:, :, rows].index_select(3, keys)))
-        return wrapped
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        options = dict(kwargs or {})
-        if func is functional.scaled_dot_product_attention and len(args) == 3 and "attn_mask" in options:
-            query, key, value = args
-            parts = [
-                func(
-                    query[:, :, rows], key.index_select(2, keys), value.index_select(2, keys), mask, **options
-                )
-                for rows, keys, mask in options.pop("attn_mask").blocks
-            ]
-            return torch.cat([part.transpose(1, 2) for part in parts], dim=1).transpose(1, 2)
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **options)
