@@ -85,7 +85,8 @@ def assert_matches(trajectories, index, model, prompt, response, tolerance=2e-4)
     assert_same_geometry(trajectories.paths[rows], states, tolerance)
     if (ordinary := ~trajectories.is_sink[rows]).any():
         assert_same_geometry(trajectories.mean_paths[index], states[ordinary].mean(axis=0), tolerance)
-    assert trajectories.top1_token_id[rows].tolist() == logits.argmax(axis=-1).tolist()
+    likeliest = np.take_along_axis(logits, trajectories.top1_token_id[rows, None], axis=-1)[:, 0]
+    np.testing.assert_allclose(likeliest, logits.max(axis=-1), rtol=0, atol=1e-5)  # rounding settles a tie
     for name, values in probability_baselines(logits, np.array(response)).items():
         np.testing.assert_allclose(trajectories.baselines[name][rows], values, atol=tolerance, err_msg=name)
 

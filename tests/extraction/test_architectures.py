@@ -78,3 +78,13 @@ def test_blocks_that_run_twice_are_unsupported():
     model.transformer.h[1] = model.transformer.h[2]
     with pytest.raises(ModelError, match=r"unsupported: .*once each"):
         Extractor(model, tokenizer=tokenizer).run([Request("abc", "d")])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"scale_attn_by_inverse_layer_idx": True}, {"scale_attn_weights": False}]
+)
+def test_gpt_2_s_other_scalings_of_attention_apply(settings):
+    model, tokenizer = tiny_model("gpt2", **settings)
+    result = Extractor(model, tokenizer=tokenizer).run([Request("One two", "abc")])
+    model.set_attn_implementation("eager")
+    reference.assert_matches(result, 0, model, tokenizer.encode("One two"), tokenizer.encode("abc"))

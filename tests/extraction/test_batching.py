@@ -1,14 +1,16 @@
 """Shared prefixes, budgets and running out of memory change the work, never the result."""
 
 import random
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import engine
+from limen.extraction.forward import engine, memory
 from limen.extraction.forward.network import Network
 from limen.records import Decoding, Request
 from tests.extraction import reference
@@ -143,3 +145,51 @@ def test_other_failures_are_not_taken_for_memory(gpt2):
     gpt2[0].transformer.h[2].register_forward_hook(fail)
     with pytest.raises(RuntimeError, match="a real bug"):
         Extractor(gpt2[0], tokenizer=gpt2[1]).run([Request("a")], Decoding())
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_responses_that_end_at_many_different_steps_match_the_reference(architecture):
+    model, tokenizer = pair = tiny_model(architecture, sliding_window=None if architecture == "llama" else 99)
+    model.generation_config.eos_token_id = list(range(0, model.config.vocab_size, 7))
+    prompts = PROMPTS[:15]
+    options = {"tokenizer": tokenizer, "max_new_tokens": 24, "temperature": 2.0}
+    result = limen.extract(pair[0], prompts, **options).trajectories
+    assert len(set(result.lengths)) > 6
+    for index, prompt in enumerate(prompts):
+        response = result.token_id[reference.rows_of(result, index)].tolist()
+        reference.assert_matches(result, index, model, tokenizer.encode(prompt), response)
+
+
+def test_attention_that_a_caller_replaced_is_used():
+    model, tokenizer = pair = tiny_model("llama")
+    model.model.layers[1].self_attn.forward = lambda hidden_states, **_: (hidden_states.cumsum(dim=1), None)
+    result = run(pair, PROMPTS[:3], responses=[" ab"] * 3)
+    assert model.config._attn_implementation == "sdpa"
+    for index, prompt in enumerate(PROMPTS[:3]):
+        reference.assert_matches(result, index, model, tokenizer.encode(prompt), tokenizer.encode(" ab")[1:])
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_long_responses_share_a_batch_as_far_as_memory_allows(architecture, monkeypatch):
+    model, tokenizer = tiny_model(architecture)
+    model.generation_config.eos_token_id = list(range(model.config.vocab_size))  # room is set aside anyway
+    prompts = [f"{n:02}" for n in range(40)]
+
+    def first_batch(**options):
+        counts = []
+        options |= {"tokenizer": tokenizer, "max_new_tokens": 500, "progress": counts.append}
+        limen.extract(model, prompts, **options)
+        return counts[0]
+
+    assert first_batch() == 40
+    assert first_batch(token_budget=2048) in (4, 5)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2 * 10**7))
+    assert 4 < first_batch(keep_states=True) < first_batch() < 40
+
+
+def test_the_size_of_keys_and_values_is_that_of_the_models_own_cache():
+    for architecture in ("gpt2", "llama", "qwen3"):
+        model, tokenizer = tiny_model(architecture)
+        layers = model(torch.tensor([[5]]), use_cache=True).past_key_values.layers
+        network = Network(model, Extractor(model, tokenizer=tokenizer).identity)
+        assert memory._key_bytes(network) == sum(layer.keys.nbytes + layer.values.nbytes for layer in layers)

@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from torch import Tensor
 
 from limen.errors import ModelError
 from limen.extraction.cache.entries import Entry
+from limen.extraction.forward.attention import AttentionBypassed
 from limen.extraction.forward.limits import BatchLimits
+from limen.extraction.forward.memory import batch_room
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.forward.recorder import Recorder
-from limen.extraction.forward.sampling import sample_tokens
+from limen.extraction.forward.sampling import Noise, sample_tokens
 from limen.extraction.forward.trials import cache_is_exact, check_readable
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
@@ -27,8 +30,6 @@ from limen.records import Decoding, ModelIdentity
 logger = logging.getLogger("limen.extraction")
 Batch = PackedBatch | PaddedBatch
 
-_CPU_TOKEN_BUDGET = 2048
-_DEVICE_TOKEN_BUDGET = 8192
 _LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
 
 
@@ -42,37 +43,45 @@ def run_sequences(
 ) -> Iterator[dict[int, Entry]]:
     """Each batch's entries, by sequence index."""
     network = Network(model, identity)
-    on_cpu = network.device.type == "cpu"
-    budget = limits.token_budget or (_CPU_TOKEN_BUDGET if on_cpu else _DEVICE_TOKEN_BUDGET)
-    # LongRoPE would switch a whole batch for the sake of its longest sequence.
-    packable, batchable = longest_packable(network), network.longrope_switch
+    packable = longest_packable(network)
+    plain = [sequence for sequence in sequences if sequence.most_tokens > packable]
+    packed = [sequence for sequence in sequences if sequence.most_tokens <= packable]
+    try:
+        yield from _run_batches(network, codec, PackedBatch, packed, limits, keep_states)
+    except AttentionBypassed:  # by a caller's patch, which shows in the first pass
+        packable, plain = 0, list(sequences)
     if not packable:
         with network.inference():
             check_readable(network)
             network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
-    most = min(limits.batch_size or budget, budget)
-    groups: list[tuple[type[Batch], int, list[TokenSequence]]] = [
-        (PackedBatch, most, [sequence for sequence in sequences if sequence.most_tokens <= packable]),
-        (
-            PaddedBatch,
-            most,
-            [sequence for sequence in sequences if packable < sequence.most_tokens <= batchable],
-        ),
-        (PaddedBatch, 1, [sequence for sequence in sequences if sequence.most_tokens > batchable]),
-    ]
-    for layout, most, group in groups:
-        group.sort(key=layout.order)
-        done = 0
-        while done < len(group):
-            batch = group[done : done + most]
-            batch = batch[: layout.fitting(batch, budget)]
-            with network.inference():
-                entries = _attempt(network, codec, layout, batch, keep_states)
-            if entries is None:
-                most = _halve(network, batch)
-            else:
-                done += len(batch)
-                yield {each.index: codec.with_reasoning(entries[each.index], each) for each in batch}
+    # LongRoPE would switch a whole batch for the sake of its longest sequence.
+    together = [sequence for sequence in plain if sequence.most_tokens <= network.longrope_switch]
+    alone = [sequence for sequence in plain if sequence.most_tokens > network.longrope_switch]
+    yield from _run_batches(network, codec, PaddedBatch, together, limits, keep_states)
+    yield from _run_batches(network, codec, PaddedBatch, alone, replace(limits, batch_size=1), keep_states)
+
+
+def _run_batches(
+    network: Network,
+    codec: TextCodec,
+    layout: type[Batch],
+    sequences: Sequence[TokenSequence],
+    limits: BatchLimits,
+    keep_states: bool,
+) -> Iterator[dict[int, Entry]]:
+    room = batch_room(network, limits.token_budget, keep_states)
+    most = min(limits.batch_size or room.tokens, room.tokens)
+    ordered, done = sorted(sequences, key=layout.order), 0
+    while done < len(ordered):
+        batch = ordered[done : done + most]
+        batch = batch[: layout.fitting(batch, room)]
+        with network.inference():
+            entries = _attempt(network, codec, layout, batch, keep_states)
+        if entries is None:
+            most = _halve(network, batch)
+        else:
+            done += len(batch)
+            yield {each.index: codec.with_reasoning(entries[each.index], each) for each in batch}
 
 
 def _attempt(
@@ -86,7 +95,11 @@ def _attempt(
     try:
         recorder, batch = Recorder(network, sequences, keep_states), layout(network, sequences)
         if decoding := sequences[0].decoding:
-            return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
+            sampled = sequences if decoding.temperature else ()
+            streams = [random_stream("sample", decoding.seed, sequence.prompt) for sequence in sampled]
+            with Noise(streams, network.device) as noise:
+                finished = _generate(network, codec, batch, sequences, decoding, recorder, noise)
+            return recorder.entries(finished)
         _score(network, batch, sequences, recorder)
         return recorder.entries(sequences)
     except (MemoryError, RuntimeError) as error:
@@ -151,14 +164,10 @@ def _generate(
     sequences: Sequence[TokenSequence],
     decoding: Decoding,
     recorder: Recorder,
+    noise: Noise,
 ) -> list[TokenSequence]:
     """The sequences with their responses. The token that ends a response is its last row."""
     end_tokens = codec.end_tokens(network.model)
-    streams = [
-        random_stream("sample", decoding.seed, sequence.prompt)
-        for sequence in sequences
-        if decoding.temperature
-    ]
     lengths = np.array([len(sequence.tokens) for sequence in sequences])
     active, slots = np.arange(len(sequences)), recorder.offsets[:-1]
     finished: dict[int, TokenSequence] = {}
@@ -167,10 +176,9 @@ def _generate(
     for count in range(1, decoding.max_new_tokens + 1):
         for rows, logits, places in _logit_chunks(network, final, sources):
             drawn = None
-            if streams:
-                drawn = sample_tokens(
-                    logits[places.tolist()], decoding, [streams[number] for number in active[rows]]
-                )
+            if decoding.temperature:
+                luck = noise.take(active[rows], logits.shape[-1])
+                drawn = sample_tokens(logits[places.tolist()], decoding, luck)
             recorder.add_logits(slots[rows], logits, places, drawn)
         for number, slot in zip(active.tolist(), slots.tolist(), strict=True):
             response = tuple(recorder.rows["token_id"][slot + 1 - count : slot + 1].tolist())
@@ -180,6 +188,7 @@ def _generate(
         if not going.any():
             break
         active, slots = active[going], slots[going] + 1
+        noise.expect(active)
         tokens = recorder.rows["token_id"][slots - 1].astype(np.int64)
         recorder.add_inputs(slots, tokens.tolist(), (lengths[active] + count - 1).tolist())
         reading = batch.extend(active, tokens)

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 from transformers.modeling_outputs import BaseModelOutput
 
+from limen.extraction.forward.memory import Room
 from limen.extraction.forward.network import Network, Reading
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Array
@@ -46,12 +47,12 @@ class PaddedBatch:
         return -len(sequence.encoder_tokens), sequence.encoder_tokens, -len(sequence.tokens), sequence.tokens
 
     @staticmethod
-    def fitting(sequences: Sequence[TokenSequence], token_budget: int) -> int:
+    def fitting(sequences: Sequence[TokenSequence], room: Room) -> int:
         """How many of the first sequences make a batch."""
         first, longest = sequences[0], 0
         for count, sequence in enumerate(sequences):
-            longest = max(longest, sequence.most_tokens)
-            too_many = (count + 1) * (len(first.encoder_tokens) + longest) > token_budget
+            longest = max(longest, len(sequence.tokens))
+            too_many = (count + 1) * room.cost(sequence, len(first.encoder_tokens) + longest) > room.tokens
             if count and (too_many or (sequence.decoding and len(sequence.tokens) != len(first.tokens))):
                 return count
         return len(sequences)

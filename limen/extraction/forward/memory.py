@@ -1,0 +1,80 @@
+"""How many tokens a batch has room for.
+
+Prompts are read hundreds of tokens at a time, so a few thousand keep a processor busy. A response grows by
+one token a step, and only more sequences make a step efficient: generated tokens get what memory allows.
+"""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from limen.extraction.forward.network import Network
+from limen.extraction.inputs.sequences import TokenSequence
+
+_CPU_TOKEN_BUDGET = 2048
+_DEVICE_TOKEN_BUDGET = 8192
+_HOST_BYTES = 2**30
+_HOST_SHARE_OF_WEIGHTS = 0.2
+_SHARE_OF_FREE = 0.5
+
+
+@dataclass(frozen=True)
+class Room:
+    tokens: int
+    generated_share: float  # how much of a token each generated one counts for
+
+    def cost(self, sequence: TokenSequence, given: int) -> float:
+        """Of `given` tokens to read, and of all that may be generated after them."""
+        return given + self.generated_share * (sequence.most_tokens - len(sequence.tokens))
+
+
+def batch_room(network: Network, token_budget: int | None, keep_states: bool) -> Room:
+    if token_budget is not None:
+        return Room(token_budget, 1)
+    tokens = _CPU_TOKEN_BUDGET if network.device.type == "cpu" else _DEVICE_TOKEN_BUDGET
+    if not network.trusts_cache:  # each step reads every token again
+        return Room(tokens, 1)
+    keys, rows = _key_bytes(network), _row_bytes(network, keep_states)
+    if network.device.type == "cuda":
+        generated = min(_card_bytes(network) / keys, _host_bytes(network) / rows)
+    else:
+        generated = _host_bytes(network) / (keys + rows)
+    return Room(tokens, tokens / max(generated, tokens))
+
+
+def _key_bytes(network: Network) -> int:
+    """Of one token's keys and values. A config that does not tell counts as the largest usual case."""
+    config, identity = network.model.config.get_text_config(decoder=True), network.identity
+    # Where layers differ in their sizes, only the plain dictionary can be asked.
+    heads, key_heads, size = map(
+        config.to_dict().get, ("num_attention_heads", "num_key_value_heads", "head_dim")
+    )
+    width = identity.width
+    if isinstance(heads, int) and isinstance(key_heads, int):
+        width = key_heads * (size if isinstance(size, int) else width // heads)
+    return 2 * identity.layers * max(width, 1) * network.dtype.itemsize
+
+
+def _row_bytes(network: Network, keep_states: bool) -> int:
+    """Of one token's results, which are held twice at the end of a batch."""
+    points = network.identity.layers + 2
+    return 2 * 4 * (points * (points + 1) // 2 + keep_states * points * network.identity.width)
+
+
+def _host_bytes(network: Network) -> float:
+    weights = sum(weight.nbytes for weight in network.model.parameters() if weight.device.type != "meta")
+    wanted = _HOST_BYTES + _HOST_SHARE_OF_WEIGHTS * weights
+    return min(wanted, _SHARE_OF_FREE * psutil.virtual_memory().available)
+
+
+def _card_bytes(network: Network) -> float:
+    """Layers that are spread over cards keep their keys there, so the fullest card sets the limit."""
+    cards = {weight.device for weight in network.model.parameters() if weight.device.type == "cuda"}
+    free = min(
+        torch.cuda.mem_get_info(card)[0]
+        + torch.cuda.memory_reserved(card)
+        - torch.cuda.memory_allocated(card)
+        for card in cards
+    )
+    return _SHARE_OF_FREE * free * len(cards)
