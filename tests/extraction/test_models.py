@@ -167,6 +167,7 @@ def test_the_parameter_count_is_close(architecture, tmp_path):
     config.save_pretrained(tmp_path)
     with torch.device("meta"):
         model = (AutoModelForSeq2SeqLM if architecture == "t5" else AutoModelForCausalLM).from_config(config)
+    model.tie_weights()
     assert parameter_count(resolve_model(tmp_path)) == pytest.approx(model.num_parameters(), rel=0.02)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForImageTextToText
 
 import limen
 from limen.errors import ModelError
@@ -50,6 +50,8 @@ def test_a_saved_wrapper_gives_the_logits_and_states_of_its_text_model(architect
     "model_type", ["gemma3n_text", "clip", "blip-2", "musicgen_decoder", "hrm_text", "mllama"]
 )
 def test_what_cannot_work_is_refused_before_weights_load(model_type, tmp_path, loads):
+    if model_type not in CONFIG_MAPPING:
+        pytest.skip("newer than this version of transformers")
     AutoConfig.for_model(model_type).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
     with pytest.raises(ModelError, match="is unsupported"):

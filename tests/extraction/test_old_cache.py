@@ -61,6 +61,7 @@ def stays(tmp_path):
 @pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "t5"])
 def test_plain_entries_are_used_as_they_are(architecture, stays, tmp_path, passes):
     model, tokenizer = tiny_model(architecture)
+    model.set_attn_implementation("eager")  # the others may have skipped Gemma 2's soft cap
     requests = [Request("one"), Request("two", " three")]
     assert stays(model, tokenizer, requests) == [True, True]
     passes.clear()

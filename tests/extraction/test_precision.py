@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from limen.extraction import Extractor
@@ -63,3 +64,14 @@ def test_coarser_arithmetic_is_recorded_and_cached_apart(folder, tmp_path):
 def test_quantisation_is_named(settings, words):
     described = describe_precision("float16", {"quantization_config": settings}, [])
     assert described == f"float16 with weights quantised by {words}"
+
+
+def test_a_checkpoint_in_half_precision_loads_as_float32_with_its_soft_cap(tmp_path):
+    model, tokenizer = tiny_model("gemma2", attn_logit_softcapping=0.05, query_pre_attn_scalar=1)
+    model.to(torch.bfloat16).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    opener = transformers.modeling_utils.safe_open
+    result = Extractor(tmp_path).run(REQUESTS)
+    assert transformers.modeling_utils.safe_open is opener
+    model = type(model).from_pretrained(tmp_path, dtype=torch.float32, attn_implementation="eager")
+    reference.assert_matches(result, 0, model, tokenizer.encode("One two"), tokenizer.encode("abc"))

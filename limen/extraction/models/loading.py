@@ -6,9 +6,10 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 import torch
@@ -56,18 +57,19 @@ class StoredModel:
             if skeleton := self._skeleton():
                 inspect(skeleton)
             release_model()
-            _last_model[key] = self._load(dtype, *placement)
+            _last_model[key] = self._load(dtype, placement)
         yield _last_model[key]
 
-    def placement(self) -> tuple[torch.device, Any]:
+    def placement(self) -> Any:
+        """A device map, with which each weight goes straight to its device and the host never holds all."""
         if self._device_map is not None and self._device != "auto":
             raise ConfigError("device and device_map both place the model. Give only one.")
-        has_accelerate, device = find_spec("accelerate") is not None, choose_device(self._device)
-        if self._device_map is not None and not has_accelerate:
-            raise ConfigError("device_map needs accelerate. Install it with `pip install accelerate`.")
-        if self._device_map is None and quantisation(self._checkpoint.settings) and has_accelerate:
-            return device, {"": device}  # quantised weights cannot always be moved once loaded
-        return device, self._device_map
+        if self._device_map is not None:
+            return self._device_map
+        device = choose_device(self._device)
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        return {"": device}
 
     def _auto_class(self) -> Any:
         """The class that loads this architecture with a head that predicts text."""
@@ -102,12 +104,15 @@ class StoredModel:
             )
         return None
 
-    def _load(self, dtype: str, device: torch.device, device_map: Any) -> Any:
+    def _load(self, dtype: str, device_map: Any) -> Any:
         snapshot, adapter = self._checkpoint.weights, self._checkpoint.adapter
         logger.info("Loading weights of %s", printable(self._name))
         # RWKV would halve its residual stream every few blocks, to keep float16 from overflowing.
-        settings = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
-        with _loading(snapshot, "weights"):
+        settings: dict[str, Any] = {"rescale_every": 0} if self.config.model_type == "rwkv" else {}
+        if getattr(self.config.get_text_config(decoder=True), "attn_logit_softcapping", None):
+            settings["attn_implementation"] = "eager"  # some versions default to one that skips the cap
+        is_converted = getattr(self.config, "dtype", None) not in (None, getattr(torch, dtype))
+        with _loading(snapshot, "weights"), _without_mapping() if is_converted else nullcontext():
             model, report = self._auto.from_pretrained(
                 **snapshot.pretrained_arguments,
                 # Left alone, a checkpoint loads in the precision that it was saved in.
@@ -117,8 +122,6 @@ class StoredModel:
                 output_loading_info=True,
                 **settings,
             )
-            if device_map is None:
-                model = model.to(device)
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
@@ -158,6 +161,22 @@ def _load_part(auto: str, snapshot: Snapshot, trust_remote_code: bool) -> Any:
     with _loading(snapshot, auto.removeprefix("Auto").lower()):
         loader = getattr(transformers, auto)
         return loader.from_pretrained(**snapshot.pretrained_arguments, trust_remote_code=trust_remote_code)
+
+
+@contextmanager
+def _without_mapping() -> Iterator[None]:
+    """Read safetensors a weight at a time. A mapped file stays resident beside the weights made from it.
+
+    transformers does so itself on Windows, and has no option for it.
+    """
+    home: Any = transformers.modeling_utils
+    opener = home.safe_open
+    if "backend" in signature(opener).parameters:  # recent safetensors
+        home.safe_open = lambda *arguments, **options: opener(*arguments, **options | {"backend": "pread"})
+    try:
+        yield
+    finally:
+        home.safe_open = opener
 
 
 @contextmanager

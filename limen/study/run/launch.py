@@ -1,6 +1,7 @@
 """Running extraction jobs through Hydra's sweeper and the study's launcher."""
 
 import json
+import os
 import shutil
 import traceback
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from limen.errors import LimenError, StorageError
+from limen.extraction.models.cards import take_card
 from limen.progress import progress_bar
 from limen.storage import to_json, write_atomically
 from limen.study.config.compose import Sweep
@@ -73,7 +75,7 @@ def _launch(numbers: list[int], sweep: Sweep, folder: Path) -> tuple[dict[int, F
     app = hydra_app(sweep.folder, {"hydra": config, "job": 0})
     overrides = [*sweep.launcher.overrides, f"job={','.join(map(str, numbers))}"]
     try:
-        app.multirun("limen", partial(_work, folder), overrides, with_log_configuration=False)
+        app.multirun("limen", partial(_work, folder, os.getpid()), overrides, with_log_configuration=False)
     except Exception as error:
         # submitit's launcher gives up at the first dead task, while the others are queued or running.
         endings = [task.exception() for task in _submitted_tasks(error)]
@@ -96,10 +98,12 @@ def _submitted_tasks(error: Exception) -> list[Any]:
     return []
 
 
-def _work(folder: Path, config: Any) -> None:
+def _work(folder: Path, parent: int, config: Any) -> None:
     job = CellJob.from_dict(json.loads((folder / f"{config.job}.job.json").read_bytes()))
     outcome = folder / f"{config.job}.outcome.json"
     try:
+        if os.getpid() != parent:
+            take_card(folder)
         with progress_bar(job.name, job.size, "seq") as bar:
             job.fill_cache(bar.update)
     except Exception as error:
