@@ -1,21 +1,17 @@
-"""What extraction is measured against: transformers used in the plain way, and bare arithmetic."""
+"""What extraction is measured against: transformers used in the plain way."""
 
 from collections.abc import Iterable, Sequence
-from statistics import median
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import limen
-from benchmarks.extraction_workloads import MODELS, passages, seconds
-from limen.extraction import Extractor
-from limen.records import Request
 
 TOLERANCE = 2e-3
-_BILLION = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8}
+_NEAR_TIE = 1e-4
 
 
 def load(name: str) -> tuple[Any, Any]:
@@ -73,6 +69,19 @@ def check_equal(ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=TOLERANCE, atol=TOLERANCE, err_msg=name)
 
 
+def check_equal_until_ties(ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
+    """Rounding may settle a near tie either way, and from there two responses rightly differ."""
+    for (_, first), (_, second) in zip(
+        ours.groupby("prompt_index"), theirs.groupby("prompt_index"), strict=True
+    ):
+        shortest = min(len(first), len(second))
+        first, second = (frame[:shortest].reset_index(drop=True) for frame in (first, second))
+        near = (first.margin < _NEAR_TIE * first.top1_probability) & (
+            first.top1_token_id != second.top1_token_id
+        )
+        check_equal(first[near.cumsum() == 0], second[near.cumsum() == 0])
+
+
 def forward_operations(model: Any, lengths: Iterable[int]) -> float:
     """The model's own floating-point operations: its weight matrices, the head and causal attention."""
     embeddings = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
@@ -80,30 +89,3 @@ def forward_operations(model: Any, lengths: Iterable[int]) -> float:
     weights = sum(weight.numel() for weight in [*matrices, model.get_output_embeddings().weight])
     attention = 2 * model.config.hidden_size * model.config.num_hidden_layers
     return float(sum(2 * weights * length + attention * length * (length + 1) for length in lengths))
-
-
-def matrix_multiply_rate(size: int = 2048) -> float:
-    """Operations a second, with the result's memory allocated beforehand."""
-    matrix, result = torch.randn(size, size), torch.zeros(size, size)
-    return 2 * size**3 / median(seconds(lambda: torch.mm(matrix, matrix, out=result))[0] for _ in range(5))
-
-
-@torch.no_grad()
-def overhead_on(device: str, rounds: int, count: int = 128) -> float:
-    """Extraction's extra time over bare forward passes, on a random Llama of a billion parameters."""
-    tokenizer = AutoTokenizer.from_pretrained(MODELS[0])
-    model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(tokenizer), **_BILLION)).eval()
-    tokens = torch.tensor([tokenizer.encode(text)[:128] for text in passages(count, 130)])
-    texts = tokenizer.batch_decode(tokens)
-    on_cpu = score(model, tokenizer, [""], texts[:1])
-    model, tokens = model.to(device), tokens.to(device)
-    frame = limen.extract(model, [""], responses=texts[:1], tokenizer=tokenizer, location="normed").to_frame()
-    check_equal(frame, on_cpu)
-    extractor, requests = Extractor(model, tokenizer=tokenizer), [Request("", text) for text in texts]
-
-    def bare() -> float:  # reading one logit waits for the device
-        return sum(model(batch, use_cache=False).logits[0, 0, 0].item() for batch in tokens.split(32))
-
-    times = [(seconds(lambda: extractor.run(requests))[0], seconds(bare)[0]) for _ in range(rounds + 1)]
-    own, reference = np.median(times[1:], axis=0)
-    return own / reference - 1

@@ -6,8 +6,6 @@ python -m venv polygraph && polygraph/bin/pip install torch==2.13.0 "lm-polygrap
 import json
 import sys
 import time
-from importlib.metadata import version
-from statistics import median
 from typing import Any
 
 import torch
@@ -50,19 +48,15 @@ def estimate(model: WhiteboxModel, prompts: list[str], new_tokens: int, batch_si
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
     model, prompts, new_tokens = load(request["model"]), request["prompts"], request["new_tokens"]
-    estimate(model, prompts[:4], new_tokens, 4)
-    trials = {size: estimate(model, prompts, new_tokens, size) for size in request["batch_sizes"]}
-    best = min(trials, key=lambda size: trials[size][0])
-    first, manager = trials[best]
-    others = [estimate(model, prompts, new_tokens, best)[0] for _ in range(request["rounds"] - 1)]
+    estimate(model, prompts[:1], 2, 1)
+    trials = [estimate(model, prompts, new_tokens, size) for size in request["batch_sizes"]]
+    took, manager = min(trials, key=lambda trial: trial[0])
     return {
-        "version": version("lm-polygraph"),
-        "batch_size": best,
-        "seconds": median([first, *others]),
+        "seconds": took,
         "tokens": manager.stats["greedy_tokens"],
         "entropy": [float(value) for values in manager.stats["entropy"] for value in values],
     }
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(json.loads(sys.argv[1]))))
+    print(json.dumps(main(json.load(sys.stdin))))

@@ -1,21 +1,12 @@
 """Time and peak memory for some passages, then for ten times as many. Needs a process of its own."""
 
 import json
-import resource
 import sys
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.extraction_workloads import extract_to_empty_cache, passages, seconds
-
-
-def peak_bytes() -> int:
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, getrusage starts from the parent process's peak
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+from benchmarks.extraction_workloads import extract_to_empty_cache, passages, peak_bytes, seconds
 
 
 def measure(model: str, texts: list[str], rounds: int) -> dict[str, Any]:
@@ -25,7 +16,7 @@ def measure(model: str, texts: list[str], rounds: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    request = json.loads(sys.argv[1])
+    request = json.load(sys.stdin)
     name, texts = request["model"], passages(10 * request["passages"], request["words"])
     sizes = ((texts[:1], 1), (texts[::10], request["rounds"]), (texts, 1))  # the first loads the weights
     print(json.dumps([measure(name, part, rounds) for part, rounds in sizes]))

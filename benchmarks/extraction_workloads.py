@@ -1,18 +1,20 @@
-"""The work that the extraction benchmarks time. Its texts need no download."""
+"""The work that the extraction benchmarks time, and the means to measure it. Its texts need no download."""
 
 import itertools
+import json
 import random
 import re
+import resource
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-import limen
-
+ROOT = Path(__file__).resolve().parents[1]
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
-NEW_TOKENS = 6
 
 _SHOTS = (
     "Q: What is the capital of France?\nA: Paris\n\n"
@@ -53,6 +55,8 @@ def passages(count: int, words: int) -> list[str]:
 
 
 def extract_to_empty_cache(model: str, prompts: list[str], **options: Any) -> Any:
+    import limen  # late, so that a worker can choose the checkout
+
     with tempfile.TemporaryDirectory() as folder:
         return limen.extract(model, prompts, cache_dir=folder, **options).to_frame()
 
@@ -62,3 +66,19 @@ def seconds(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
+
+
+def peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage starts from the parent process's peak
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def ask(python: str, module: str, request: dict[str, Any]) -> Any:
+    """Run a benchmark module in a process of its own. The last line that it prints is its answer."""
+    command = [python, "-m", f"benchmarks.{module}"]
+    done = subprocess.run(command, input=json.dumps(request), cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{module} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
