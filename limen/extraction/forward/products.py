@@ -39,7 +39,7 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def has_onednn() -> bool:
-    return torch.backends.mkldnn.enabled and _onednn_works()
+    return bool(torch.backends.mkldnn.enabled) and _onednn_works()
 
 
 @cache
