@@ -90,8 +90,8 @@ def p_values(world: str, run: int) -> dict[str, float]:
     outcome = sample.frame["outcome"].to_numpy()
     cluster = sample.frame["item"].to_numpy() if sample.columns["cluster"] else np.arange(len(outcome))
     fold = (rng.permutation(cluster.max() + 1) % FOLDS)[cluster]
-    found = {"LIMEN": judge(sample, Options(seed=run, misfit_check=False, learner_check=False)).p_value}
     with threadpool_limits(1):
+        found = {"LIMEN": judge(sample, Options(seed=run)).finding.test.p_value}
         for flexible, suffix in ((False, ""), (True, ", flexible")):
             problem = (*design(sample, flexible), outcome, RIDGE[flexible])
             tests = {"Row shuffle": row_shuffle(*problem, rng), **hidimstat_tests(*problem, fold, run)}

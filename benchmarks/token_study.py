@@ -38,7 +38,9 @@ def table(rows: int) -> pd.DataFrame:
     }
     for shuffle, draws in SHUFFLES.items():
         for draw in range(draws):
-            columns |= {f"{name} {shuffle} {draw}": 0.7 * confidence + rng.standard_normal(rows) for name in METRICS}
+            columns |= {
+                f"{name} {shuffle} {draw}": 0.7 * confidence + rng.standard_normal(rows) for name in METRICS
+            }
     return pd.DataFrame(columns)
 
 
@@ -73,4 +75,6 @@ if __name__ == "__main__":
     frame = table(int(sys.argv[1]))
     start = time.process_time()
     result = evaluate(frame)
-    print(json.dumps({"seconds": time.process_time() - start, "gain": result.gain, "verdict": result.verdict}))
+    print(
+        json.dumps({"seconds": time.process_time() - start, "gain": result.gain, "verdict": result.verdict})
+    )

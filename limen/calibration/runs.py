@@ -12,7 +12,6 @@ from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import WORLDS
 from limen.checks import require_whole
 from limen.errors import ConfigError, suggest
-from limen.evaluation import Comparison
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.preparation import prepare
@@ -46,22 +45,27 @@ def draw(name: str, seed: int, run: int) -> Sample:
     return WORLDS[name].draw(np.random.default_rng([seed, zlib.crc32(name.encode()), run]))
 
 
-def judge(sample: Sample, options: Options) -> Comparison:
-    """What `compare` gives, without its warnings and its descriptive scores."""
+def judge(sample: Sample, options: Options) -> Trial:
+    """The trial that `compare` would hold. Its held-out part runs only when asked for."""
     notes = Notes()
+    return Trial(prepare(sample.frame, Roles.named(**sample.columns), options, notes), options, notes)
+
+
+def _one_run(name: str, seed: int, run: int, held_out: bool) -> tuple[dict[str, bool], float]:
+    """What happened, and the estimate."""
+    options, truth = Options(seed=run), WORLDS[name].true_gain
     with threadpool_limits(1):
-        data = prepare(sample.frame, Roles.named(**sample.columns), options, notes)
-        return Trial(data, options, notes).comparison(described=False)
-
-
-def _one_run(name: str, seed: int, run: int) -> dict[str, Any]:
-    result = judge(draw(name, seed, run), Options(seed=run))
-    return {
-        "rejects": result.p_value <= result.alpha,
-        "held_out_rejects": result.held_out_p_value <= result.alpha,
-        "interval_below_zero": result.interval[1] < 0,
-        **{verdict: result.verdict == verdict for verdict in VERDICTS},
-    }
+        trial = judge(draw(name, seed, run), options)
+        verdict, (low, high) = trial.verdict(), trial.interval
+        events = {"rejects": trial.finding.test.p_value <= options.alpha}
+        if held_out:
+            events["held_out_rejects"] = trial.contest.test(options)[0] <= options.alpha
+            events["interval_below_zero"] = (
+                trial.bootstrap.interval(trial.bootstrap.means(trial.contest.gains))[1] < 0
+            )
+    if truth is not None:
+        events["covers"] = low <= truth <= high
+    return events | {each: verdict == each for each in VERDICTS}, trial.finding.gain
 
 
 def calibrate_worlds(
@@ -71,10 +75,12 @@ def calibrate_worlds(
     seed: int = 0,
     jobs: int = 1,
     progress: bool = False,
+    held_out: bool = True,
 ) -> list[dict[str, Any]]:
     """How often `compare`, with its defaults, rejects and gives each verdict: one flat dict a world.
 
-    Each rate has `_low` and `_high` beside it. `runs=None` takes each world's own number.
+    Each rate has `_low` and `_high` beside it. `runs=None` takes each world's own number. `held_out=False`
+    leaves out the two rates of the held-out gain, which no verdict depends on, and takes half the time.
     """
     chosen = [names] if isinstance(names, str) else list(names or WORLDS)
     for name in chosen:
@@ -86,10 +92,11 @@ def calibrate_worlds(
     rows = []
     for name in chosen:
         world = WORLDS[name]
-        arguments = [(name, seed, run) for run in range(runs or world.runs)]
-        outcomes = run_all(_one_run, arguments, jobs, name if progress else None)
-        row = {"world": name, "description": world.description, "null": world.null, "runs": len(outcomes)}
-        for key in outcomes[0]:
-            row[key], row[f"{key}_low"], row[f"{key}_high"] = rate([outcome[key] for outcome in outcomes])
+        arguments = [(name, seed, run, held_out) for run in range(runs or world.runs)]
+        events, estimates = zip(*run_all(_one_run, arguments, jobs, name if progress else None), strict=True)
+        row = {"world": name, "description": world.description, "null": world.null, "runs": len(events)}
+        row |= {"true_gain": world.true_gain, "mean_estimate": float(np.mean(estimates))}
+        for key in events[0]:
+            row[key], row[f"{key}_low"], row[f"{key}_high"] = rate([each[key] for each in events])
         rows.append(row)
     return rows

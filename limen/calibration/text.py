@@ -3,30 +3,42 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from limen.terminal import format_table
+
 
 def _percent(value: float, low: float, high: float) -> str:
     return f"{value:.1%} ({100 * low:.1f}–{100 * high:.1f})"
 
 
-def _aligned(lines: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines]
-
-
 def format_worlds(rows: Sequence[Mapping[str, Any]]) -> str:
-    lines = [["world", "truth", "runs", "p ≤ α", "useful", "negligible"]]
-    for row in rows:
+    def cells(row: Mapping[str, Any]) -> list[str]:
         rates = [
             _percent(row[k], row[f"{k}_low"], row[f"{k}_high"]) for k in ("rejects", "useful", "negligible")
         ]
-        lines.append([row["world"], "null" if row["null"] else "effect", str(row["runs"]), *rates])
-    return "\n".join([*_aligned(lines), "", "Shares of runs at α = 0.05, with 95% Monte Carlo intervals."])
+        sizes = [
+            "–" if row.get(key) is None else format(row[key], spec)
+            for key, spec in (("true_gain", ".2%"), ("mean_estimate", ".2%"), ("covers", ".1%"))
+        ]
+        return [row["world"], "null" if row["null"] else "effect", row["runs"], *rates, *sizes]
+
+    header = [
+        "world",
+        "truth",
+        "runs",
+        "p ≤ α",
+        "useful",
+        "negligible",
+        "true gain",
+        "mean estimate",
+        "covered",
+    ]
+    table = format_table(header, [cells(row) for row in rows], numeric=True)
+    return f"{table}\n\nShares of runs at α = 0.05, with 95% Monte Carlo intervals."
 
 
 def format_table_calibration(result: Mapping[str, Any]) -> str:
     false_positives = _percent(result["false_positive_rate"], *result["false_positive_interval"])
-    curve = [["planted gain", "runs", "power"]]
+    curve = []
     for point in result["power_curve"]:
         power = _percent(point["power"], *point["interval"])
         curve.append([f"{point['relative_gain']:.2%}", str(point["runs"]), power])
@@ -42,7 +54,7 @@ def format_table_calibration(result: Mapping[str, Any]) -> str:
         [
             f"{result['outcome']}: {result['n_rows']:,} rows in {result['n_clusters']:,} clusters.",
             f"False positives at α = {result['alpha']:g}: {false_positives} of {result['runs']} redraws.",
-            *_aligned(curve),
+            format_table(["planted gain", "runs", "power"], curve, numeric=True),
             *reach,
             "Power is that of p_value. The verdict `useful` asks for more, and needs a larger sample.",
         ]

@@ -12,6 +12,7 @@ from limen.calibration.samples.dependence import (
     informative_sizes,
     prompts,
     rare_answers,
+    rare_answers_curved,
     repeated_label,
     repeated_label_shared_prompts,
     repeated_label_with_tokens,
@@ -27,14 +28,18 @@ from limen.calibration.samples.effects import (
     effect_by_family,
     flipping,
     linear,
+    of_whole_clusters,
     transferring,
     true_relative_gain,
+    within_rare_answers,
 )
 from limen.calibration.samples.misfit import (
     BY_LEVEL,
     OUTSIDE,
     behind_idle_baselines,
+    largest_baseline,
     mirrored,
+    sparse_cells,
     table_of_function,
 )
 from limen.calibration.samples.ordinary import (
@@ -60,6 +65,10 @@ class World:
     null: bool = True  # the candidates tell nothing about the outcome's mean, given the rest
     runs: int = 200
     gain: float | None = None  # the true relative gain of a real effect, where it is known
+
+    @property
+    def true_gain(self) -> float | None:
+        return 0.0 if self.null else self.gain
 
 
 def _real(
@@ -132,6 +141,14 @@ HARD: dict[str, World] = {
         "candidates encode the answer, a control with 600 rare levels; 2,000 rows",
         partial(rare_answers, rows=2000, answers=600),
     ),
+    "rare_answers_curved": World(
+        "the same with 250 levels, 600 rows and a probability as outcome", rare_answers_curved
+    ),
+    "sparse_pairs": World(
+        "a candidate encodes the cell of two categories, 15 × 15", partial(sparse_cells, levels=(15, 15))
+    ),
+    "sparse_triples": World("the same for three, 4 × 4 × 4", partial(sparse_cells, levels=(4, 4, 4))),
+    "largest_baseline": World("the candidate is the largest of ten baselines", largest_baseline),
     "recurring_answers": World(
         "30 answers recur, and are a second cluster column",
         partial(second_grouping, items=600, rows_each=1, groups=30),
@@ -213,6 +230,10 @@ BOUNDS: dict[str, World] = {
         for gain in (0, 0.015, 0.033)
     },
     "beside_misfit": _known(", in a candidate that also mirrors the baselines", beside_misfit, 0.033, 600),
+    "cluster_level": _known(
+        ", from a candidate that is constant in each of 40 items", of_whole_clusters, 0.05, 600
+    ),
+    "within_rare_answers": _known(", within 200 rare answers", within_rare_answers, 0.05, 600),
     "null_10000": World("no effect; 10,000 independent rows", partial(correlated, rows=10_000), runs=50),
 }
 

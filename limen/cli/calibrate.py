@@ -13,7 +13,12 @@ def calibrate(arguments: Namespace) -> None:
     if arguments.directory is not None:
         return _calibrate_run(arguments)
     rows = calibration.calibrate_worlds(
-        arguments.worlds, runs=arguments.runs, seed=arguments.seed, jobs=arguments.jobs, progress=True
+        arguments.worlds,
+        runs=arguments.runs,
+        seed=arguments.seed,
+        jobs=arguments.jobs,
+        progress=True,
+        held_out=arguments.json,  # the table has no column for those rates
     )
     show(to_json(rows) if arguments.json else calibration.format_worlds(rows))
 

@@ -19,7 +19,7 @@ from limen.evaluation.shapes import squares
 from limen.records import Array
 
 FOLDS = 10
-MAX_TRIPLES = 12
+MAX_TRIPLES, MIN_SPARE_ROWS = 12, 10
 NOTABLE_DOUBT = 1.0
 
 
@@ -38,17 +38,7 @@ class Adjustment:
         of_squares = self._add_mirrors(raw_squares)
         self.lines, self.squares = self.leftover(scores), self.leftover(raw_squares)
 
-        # In-sample residuals are too small and held-out ones too large; midway they have the noise's size.
-        linear = (self.fit.linear + self._left_out_predictions()) / 2
-        self.noise = self.fit.outcome - mean_of(linear, data.binary)
-        for category in data.given.categories:
-            self.noise = without_rare_levels(self.noise, self.fit.weights, category, data.cluster)
-        # Removing rare levels' means spends rows, which then cannot show a gain.
-        n = len(linear)
-        unspent = max(n - self._n_rare_levels - self.fit.projector.n_free, 1) / n
-        deviance = losses(self.fit.outcome, linear, data.binary).sum() * (2 if data.binary else 1)
-        self.loss = max(float(deviance * unspent), 1e-300)
-
+        self.noise, self.loss = self._noise_and_loss()
         self.visible = min(map(visible_share, of_lines.values()), default=1.0)
         self.doubt = np.zeros(len(scores))  # the bias that each candidate may hold, over its score's variance
         dispersion = max(self.noise @ self.noise / self.fit.weights.sum(), 1e-300)
@@ -58,7 +48,7 @@ class Adjustment:
 
     def leftover(self, terms: Array) -> Array:
         """What neither the baseline's terms, nor the mirrors, nor any level's mean explains of these."""
-        return self._projector.residuals(self._terms, self._means.removed(terms))
+        return self._projector.residuals(self._terms, self._means.removed(terms), self.fit.starts)
 
     def _choose_columns(self, scores: Array, notes: Notes) -> None:
         """Those that matter for the outcome or for a candidate get curves and products."""
@@ -96,6 +86,30 @@ class Adjustment:
         self._n_rare_levels = sum(len(category.levels) - category.n_pooled for category in given.categories)
         self._terms = self._means.removed(fit.terms)
         self._projector = Projector(self._terms, fit.projector.n_free, fit.weights, self._n_rare_levels)
+
+    def _noise_and_loss(self) -> tuple[Array, float]:
+        """Residuals of the noise's size, and the deviance that a gain is a share of."""
+        fit, data = self.fit, self.data
+        # In-sample residuals are too small and held-out ones too large; midway they are right.
+        linear = (fit.linear + self._left_out_predictions()) / 2
+        noise = residual = fit.outcome - mean_of(linear, data.binary)
+        for category in data.given.categories:
+            noise = without_rare_levels(noise, fit.weights, category, data.cluster)
+        # The baseline pools the rare levels, which unlimited data would not. With a binary outcome, that
+        # both raises its loss and flattens a candidate's slope.
+        known = min(float(noise @ noise / (residual @ residual + 1e-300)), 1) ** (2 if data.binary else 1)
+        deviance = losses(fit.outcome, linear, data.binary).sum() * (2 if data.binary else 1)
+        return noise, max(float(deviance * known * max(self._spare_rows, 1) / len(noise)), 1e-300)
+
+    @property
+    def _spare_rows(self) -> int:
+        """Each free term, and each rare level's mean, spends a row, which then cannot show a gain."""
+        return self.fit.n_train - self._n_rare_levels - self.fit.projector.n_free
+
+    @property
+    def can_bound_gain(self) -> bool:
+        """Where nothing is left of the candidates, that may be for want of rows or of variation in them."""
+        return self._spare_rows >= MIN_SPARE_ROWS and any(c.n_distinct > 1 for c in self.candidates)
 
     def _left_out_predictions(self) -> Array:
         """Each fold's, after one Newton step away from its rows. No seed moves these folds."""

@@ -79,8 +79,17 @@ class Baseline:
         return linear * self._scale + self._centre
 
     def leftover(self, terms: Array) -> Array:
-        """What the baseline's terms do not explain of these."""
-        return self.projector.residuals(self.terms, terms)
+        """What the baseline's terms do not explain of these, held within the training rows' range."""
+        left = self.projector.residuals(self.terms, terms, self.starts)
+        seen = left[:, : self.n_train]
+        return np.clip(left, seen.min(axis=1, keepdims=True), seen.max(axis=1, keepdims=True), out=left)
+
+    def refitted(self, terms: Array, ridge: float) -> Array:
+        """The training rows' predictions once `terms` are added, and the baseline shifted and rescaled."""
+        design = np.vstack([np.ones(self.n_train), self.linear[: self.n_train], terms[:, : self.n_train]])
+        start = np.zeros(len(design))
+        start[1] = 1
+        return fit_ridge(design, self.outcome, np.full(len(design), ridge), self.binary, start) @ design
 
     def with_terms(self, groups: Sequence[Array], units: Array | None = None) -> Array:
         """The baseline plus groups of leftover terms, each with a ridge of its own.

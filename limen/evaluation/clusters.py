@@ -31,7 +31,8 @@ def outermost(groupings: Mapping[str, Array], rows: Array, notes: Notes) -> list
     if len(kept) > 1:
         notes.add(
             f"The groupings {listed(kept)} are crossed. p_value and population_interval allow for all of "
-            f"them; the folds and the held-out intervals follow {kept[0]!r}.",
+            f"them; the folds and the held-out intervals follow {kept[0]!r}. "
+            "clusters_needed assumes that all of them grow in proportion.",
             warn=False,
         )
     return kept

@@ -9,7 +9,7 @@ from limen.evaluation.adjustment import Adjustment
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
-from limen.evaluation.ridge import fit_ridge, gram, losses, mean_of
+from limen.evaluation.ridge import gram, losses, mean_of
 from limen.evaluation.shapes import LINES, SQUARES, FurtherShapes, Shape
 from limen.evaluation.significance import Scores, Test, flip_test, log_tails, transfer_test
 from limen.evaluation.units import Dependence
@@ -18,8 +18,9 @@ from limen.records import Array
 SHARES, FURTHER_SHARE = {LINES: 0.68, SQUARES: 0.16}, 0.04  # of the test's level, by kind of shape
 FOUND = 0.004  # a further shape joins the estimate if its tail probability is below this
 MAX_FOUND = 6
-# A term whose variance the baseline explains all but this share of is approximation error, not information.
-EXPLAINED = 1e-3
+# With less than these shares of its variance left, a term may be mere approximation error: it counts for
+# little in the test, and then for nothing in the estimate.
+EXPLAINED, VANISHED = 1e-3, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Conditional:
         found = [int(index) for index in np.argsort(tails)[:MAX_FOUND] if tails[index] < np.log(FOUND)]
         kinds = tuple(dict.fromkeys(self._further[index].kind for index in found))
         before, after = self._refit(adjustment.lines[:0]), self._with_shapes(found)
-        test = max([self.test(options), *self._transfer_tests(after.terms, options)], key=lambda t: t.p_value)
+        test = max([self.test(options), *self._transfer_tests(found, options)], key=lambda t: t.p_value)
 
         fall = self._fall(after.terms, before.residual, max(before.deviance - after.deviance, 0))
         unfound = [
@@ -81,7 +82,7 @@ class Conditional:
             test=test,
             gain=gain,
             # The interval knows nothing of the search among shapes, nor of doubt or transfer. The test does.
-            interval=(low if test.p_value <= 2 * TAIL else 0.0, high),
+            interval=(low if test.p_value <= 2 * TAIL else 0.0, high if adjustment.can_bound_gain else 1.0),
             outlook=Outlook(
                 len(np.unique(adjustment.data.cluster)),
                 adjustment.loss * adjustment.visible,
@@ -112,15 +113,12 @@ class Conditional:
 
     def _whitened(self, terms: Array) -> Array:
         values, vectors = np.linalg.eigh(gram(terms, self._fit.weights))
-        keep = values > EXPLAINED * self._fit.weights.sum()
+        keep = values > VANISHED * self._fit.weights.sum()
         return (vectors[:, keep] / np.sqrt(values[keep])).T @ terms
 
     def _refit(self, terms: Array) -> Refit:
         fit = self._fit
-        design = np.vstack([np.ones(fit.n_train), fit.linear, terms])
-        start = np.zeros(len(design))
-        start[1] = 1
-        linear = fit_ridge(design, fit.outcome, np.full(len(design), 1e-3), fit.binary, start) @ design
+        linear = fit.refitted(terms, ridge=1e-3)
         deviance = losses(fit.outcome, linear, fit.binary).sum() * (2 if fit.binary else 1)
         return Refit(terms, float(deviance), fit.outcome - mean_of(linear, fit.binary))
 
@@ -143,11 +141,15 @@ class Conditional:
         sums = [widening * each for each in self._dependence.sums(shape.terms)]
         return Scores(shape.kind, SHARES.get(shape.kind, FURTHER_SHARE), shape.terms @ residual, sums)
 
-    def _transfer_tests(self, white: Array, options: Options) -> list[Test]:
+    def _transfer_tests(self, found: list[int], options: Options) -> list[Test]:
         left_out = self._adjustment.data.leave_out
         if left_out is None:
             return []
-        by_row = white * self._adjustment.noise
+        by_row = self._plain.terms * self._adjustment.noise
+        if found:
+            # Without the shared line, which would make a term that sets two levels apart count against it.
+            further = self._whitened(np.vstack([self._further[index].dense for index in found]))
+            by_row = np.vstack([by_row, further * self._plain.residual])
         return [
             transfer_test(by_row, left_out.codes, units.codes, options)
             for units in self._dependence.groupings
@@ -161,7 +163,7 @@ class Conditional:
         if not isinstance(shape.terms, csr_array):
             return self._fall(self._whitened(shape.terms), residual)
         size = (shape.terms * shape.terms) @ self._fit.weights
-        least = EXPLAINED * (shape.terms != 0) @ self._fit.weights
+        least = VANISHED * (shape.terms != 0) @ self._fit.weights
         return self._fall(
             csr_array(shape.terms * ((size > least) / np.sqrt(size + 1e-300))[:, None]), residual
         )

@@ -1,8 +1,11 @@
 """The held-out contest: a baseline predictor against itself plus the candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from limen.evaluation.columns import Numeric
+import numpy as np
+
+from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.level_means import LevelMeans
 from limen.evaluation.observations import Given, Observations
 from limen.evaluation.options import Options
 from limen.evaluation.predictors import BASELINE, FULL, candidate_sets, cross_fit
@@ -14,13 +17,29 @@ from limen.records import Array
 Rivals = Mapping[str, Sequence[Numeric]]  # further sets of columns, each added to the same baseline fits
 
 
+def _without_offsets(columns: Iterable[Numeric], given: Given, left_out: Category) -> dict[Numeric, Numeric]:
+    """A held-out level may lie anywhere on a candidate's scale. Finding where needs no outcome."""
+    means = LevelMeans([left_out], np.ones(len(left_out.codes)))
+    scores = np.reshape([column.scores for column in given.numeric], (-1, len(left_out.codes)))
+    within, shifted = means.removed(scores), {}
+    for column in columns:
+        slopes = np.linalg.lstsq(within.T, column.scores)[0]
+        values = means.removed((column.scores - slopes @ scores)[None])[0] + slopes @ scores
+        shifted[column] = Numeric(column.name, np.where(np.isnan(column.values), np.nan, values))
+    return shifted
+
+
 class Contest:
     def __init__(
         self, data: Observations, given: Given, splits: Splits, rivals: Rivals | None = None
     ) -> None:
-        self.predictions = cross_fit(
-            data, given, splits, [candidate_sets({FULL: data.candidates, **(rivals or {})})]
-        )
+        sets = {FULL: data.candidates, **(rivals or {})}
+        if data.leave_out is not None:
+            shifted = _without_offsets(
+                {column for each in sets.values() for column in each}, given, data.leave_out
+            )
+            sets = {name: [shifted[column] for column in columns] for name, columns in sets.items()}
+        self.predictions = cross_fit(data, given, splits, [candidate_sets(sets)])
         outcome = data.outcome[splits.scored]
         self.losses = {
             name: losses(outcome, repeats.mean(axis=0), data.binary)

@@ -21,7 +21,7 @@ NOISE_DRAWS = 8
 # The parameters are logarithms: of three variances, each over that of a row's own noise, and then of a weight
 # for each input and each category.
 SMOOTH, ROUGH, CLUSTER, WEIGHTS = 0, 1, 2, slice(3, None)
-LEAST, MOST_VARIANCE, MOST_WEIGHT = -7.0, 5.0, 2.5
+LEAST, MOST_VARIANCE, MOST_WEIGHT = -7.0, 6.0, 2.5
 FAR = 50  # beyond this exponent two rows are unrelated, and smaller numbers would be slow to compute with
 
 
@@ -106,10 +106,10 @@ def deviance_of_noise(blocks: Sequence[Block], target: Array) -> float:
 
 
 class Smoother:
-    def __init__(self, inputs: Array, categories: Sequence[Array], cluster: Array) -> None:
-        """`inputs` is [columns, rows], and `categories` holds codes."""
-        self._inputs, self._cluster = inputs, cluster
-        self._categories = np.reshape(categories, (-1, len(cluster)))
+    def __init__(self, inputs: Sequence[Array], categories: Sequence[Array], cluster: Array) -> None:
+        """`categories` holds codes. Either list may be empty."""
+        self._inputs, self._cluster = np.reshape(inputs, (-1, len(cluster))), cluster
+        self._categories = np.reshape(categories, (-1, len(cluster))).astype(int)
 
     def block(self, rows: Array) -> Block:
         codes, inputs = self._categories[:, rows], self._inputs[:, rows].T

@@ -11,6 +11,7 @@ from limen.evaluation.columns import Category
 from limen.records import Array
 
 _BATCH = 2**22
+MIN_COMPARED_ROWS = 20
 
 
 class LevelMeans:
@@ -49,4 +50,8 @@ def without_rare_levels(residual: Array, weights: Array, category: Category, clu
     centred = residual - weights * np.bincount(codes, residual)[codes] / of_level
     elsewhere = 1 - np.bincount(cell, weights)[cell] / of_level  # the level's share in other clusters
     is_changed = (codes >= category.n_common) & (elsewhere > 1e-6)
-    return np.where(is_changed, centred / np.sqrt(np.maximum(elsewhere, 1e-6)), residual)
+    noise = np.where(is_changed, centred / np.sqrt(np.maximum(elsewhere, 1e-6)), residual)
+    if is_changed.sum() >= MIN_COMPARED_ROWS:  # a row alone in its level is taken to be like those
+        before, after = (values[is_changed] @ values[is_changed] for values in (residual, noise))
+        noise[category.counts[codes] == 1] *= np.sqrt(after / max(before, 1e-300))
+    return noise

@@ -9,6 +9,7 @@ the same error in candidate and outcome alike.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,9 +25,10 @@ from limen.records import Array
 SUSPECT, CERTAIN = 3.3, 4.5  # standard errors of agreement on a grid: a mirror is tried, or kept in any case
 AT_STAKE, MAX_AT_STAKE = 1.7, 3  # one is also tried for the few targets that go with the outcome this clearly
 EVIDENCE = 5.0  # the fall in deviance that keeps a mirror
-MAX_INPUTS = 6
-LIKELY_INPUT, OTHER_INPUT, LIKELY_CATEGORY, OTHER_CATEGORY = 0.5, 0.05, 1.0, 0.2  # first guesses of weights
-MISJUDGED = 0.5  # the share of a mirror's error that may be left in the candidate after all
+MAX_INPUTS = 16
+LIKELY_INPUT, OTHER_INPUT, LIKELY_CATEGORY, OTHER_CATEGORY = 0.4, 0.05, 1.5, 0.2  # first guesses of weights
+DOUBT_MARGIN = 2  # a mirror's estimate of its own error is noisy, and too small at a step
+OF_CLUSTER = 0.98  # a target with this share of its variance between clusters is learned on one row for each
 MIN_VISIBLE, MIN_NOISE = 0.2, 0.01
 
 
@@ -55,16 +57,18 @@ class MirrorLearner:
         `leftovers` and `residual` are what the baseline's terms leave of the targets and of the outcome.
         `columns` ranks the numeric columns.
         """
-        grids, agreement = self._screen.search(np.vstack([leftovers, residual]), columns)
+        straight = self.straightened(targets)
+        grids, agreement = self._screen.search(np.vstack([leftovers, straight, residual]), columns)
         if not grids:
             return {}
-        *of_targets, of_outcome = agreement.T
+        of_leftovers, of_targets, (of_outcome,) = np.split(agreement.T, [len(targets), 2 * len(targets)])
         at_stake, found = self._at_stake(leftovers, residual), {}
-        for index, (target, own) in enumerate(zip(self.straightened(targets), of_targets, strict=True)):
-            if target.std() > 1e-4 and (own.max() > SUSPECT or index in at_stake):
+        for index, own in enumerate(of_leftovers):
+            if leftovers[index].std() > 1e-5 and (own.max() > SUSPECT or index in at_stake):
                 # A function that the candidate shows faintly may be plain to see in the outcome.
-                order = np.argsort(-own - np.maximum(of_outcome, 0) / 2, kind="stable")
-                mirror = self._mirror(target, [grids[at] for at in order[:20]], columns)
+                hints = [each + np.maximum(of_outcome, 0) / 2 for each in (own, of_targets[index])]
+                likely = [grids[hint.argmax()] for hint in hints]
+                mirror = self._mirror(targets[index], straight[index], likely, columns)
                 if mirror.evidence > EVIDENCE or (own.max() > CERTAIN and visible_share(mirror) > 0.8):
                     found[index] = mirror
         return found
@@ -74,22 +78,35 @@ class MirrorLearner:
         clarity = np.abs(sums.sum(axis=1)) / np.sqrt((sums**2).sum(axis=1) + 1e-12)
         return [int(index) for index in np.argsort(-clarity)[:MAX_AT_STAKE] if clarity[index] > AT_STAKE]
 
-    def _mirror(self, target: Array, best: Sequence[Grid], columns: Sequence[int]) -> Smoothed:
-        inputs = list(dict.fromkeys([*(c for grid in best for c in grid.columns), *columns]))[:MAX_INPUTS]
-        likely = {*best[0].columns, *inputs[:2]}
-        weights = [LIKELY_INPUT if column in likely else OTHER_INPUT for column in inputs]
+    def _mirror(
+        self, target: Array, straight: Array, likely: Sequence[Grid], columns: Sequence[int]
+    ) -> Smoothed:
+        first_columns = [column for grid in likely for column in grid.columns]
+        first_categories = {category for grid in likely for category in grid.categories}
+        chosen = list(dict.fromkeys([*first_columns, *columns]))[:MAX_INPUTS]
+        weights = [LIKELY_INPUT if column in first_columns else OTHER_INPUT for column in chosen]
         weights += [
-            LIKELY_CATEGORY if i == best[0].category else OTHER_CATEGORY for i in range(len(self._categories))
+            LIKELY_CATEGORY if i in first_categories else OTHER_CATEGORY for i in range(len(self._categories))
         ]
-        codes = [category.codes for category in self._categories]
-        return Smoother(np.array([self._scores[c] for c in inputs]), codes, self._cluster).fit(
-            target, weights
-        )
+        inputs, codes = [self._scores[column] for column in chosen], [each.codes for each in self._categories]
+        cluster = self._cluster
+        sizes = np.bincount(cluster)
+
+        def means(values: Array) -> Array:
+            return np.bincount(cluster, values) / sizes
+
+        if len(sizes) > len(cluster) / 1.5 or means(target)[cluster].var() < OF_CLUSTER * target.var():
+            return Smoother(inputs, codes, cluster).fit(straight, weights)
+        first = np.cumsum(sizes) - sizes
+        smoother = Smoother(list(map(means, inputs)), [each[first] for each in codes], cluster[first])
+        mirror = smoother.fit(means(straight), weights)
+        return replace(mirror, fitted=mirror.fitted[cluster])
 
     def squared_bias(self, mirror: Smoothed, fit: Baseline) -> float:
         """The fall in deviance that the mirror's error could fake, in a candidate that knows nothing.
 
-        The outcome is taken to follow what the mirror missed as steeply as it follows what the mirror found.
+        All that the mirror missed is taken to be left in the candidate, as happens at a step, and the outcome
+        to follow it as steeply as it follows what the mirror found.
         """
         working = fit.linear + fit.residual / fit.weights.mean()
         outcome, *found = self.straightened(
@@ -97,8 +114,8 @@ class MirrorLearner:
         )
         followed = np.linalg.lstsq(np.transpose(found), outcome)[0] @ found
         squared_slope = followed.var() / max(found[0].var(), 1e-12)
-        missed = (MISJUDGED * mirror.error) ** 2 / max(mirror.error + mirror.noise, 1e-12)
-        return float(squared_slope * missed * fit.weights.sum())
+        missed = mirror.error**2 / max(mirror.error + mirror.noise, 1e-12)
+        return float(DOUBT_MARGIN * squared_slope * missed * fit.weights.sum())
 
 
 def visible_share(mirror: Smoothed) -> float:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -12,8 +13,8 @@ from limen.evaluation.clusters import renumbered
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import without_duplicates
 from limen.evaluation.observations import Given, Observations
-from limen.evaluation.ridge import losses
-from limen.evaluation.shapes import FURTHER_KINDS, FurtherShapes, Shape, squares
+from limen.evaluation.ridge import losses, mean_of
+from limen.evaluation.shapes import FURTHER_KINDS, SLOPES, FurtherShapes, Shape, squares
 from limen.evaluation.significance import Statistics
 from limen.evaluation.splits import Split, Splits
 from limen.evaluation.units import Units
@@ -21,16 +22,28 @@ from limen.records import Array
 
 BASELINE, FULL = "baseline", "full"
 PROMINENT = 0.001  # a further shape joins a predictor if its tail probability on training rows is below this
-MAX_FURTHER_SHAPES = 4
+MAX_FURTHER_SHAPES, MAX_FURTHER_TERMS = 4, 12
 INNER_FOLDS = 4
 
 # Gives named predictors, each as the groups of leftover terms that it adds to a fitted baseline.
 Addition = Callable[[Baseline], Iterable[tuple[str, Sequence[Array]]]]
 
 
-def _is_prominent(shape: Shape, fit: Baseline, units: Units) -> bool:
-    sums = units.sums(shape.terms[:, : fit.n_train], fit.residual)
-    return bool(Statistics(sums, floor=1e-9).log_tail(sums.sum(axis=1, keepdims=True))[0] < np.log(PROMINENT))
+def _prominent_terms(fit: Baseline, plain: Array, shapes: Iterable[Shape]) -> Iterator[tuple[str, Array]]:
+    """The best terms of each shape that stands out on the training rows, beyond the `plain` terms."""
+    n = fit.n_train
+    units = Units(np.repeat(np.arange(len(fit.starts)), np.diff(fit.starts, append=n)))
+    residual = fit.outcome - mean_of(fit.refitted(plain, ridge=1), fit.binary)
+    for shape in shapes:
+        sums = units.sums(shape.terms[:, :n], residual)
+        scores = sums.sum(axis=1)
+        if Statistics(sums, floor=1e-9).log_tail(scores[:, None])[0] >= np.log(PROMINENT):
+            continue
+        if shape.kind == SLOPES:  # the effect is spread over all levels, and each term is a leftover already
+            yield shape.kind, shape.dense
+        else:
+            ranking = np.argsort(-(scores**2) / ((sums**2).sum(axis=1) + 1e-9), kind="stable")
+            yield shape.kind, fit.leftover(shape.terms[ranking[:MAX_FURTHER_TERMS]])
 
 
 def _lines_and_squares(fit: Baseline, columns: Sequence[Numeric]) -> dict[Numeric, Array]:
@@ -47,7 +60,6 @@ def candidate_sets(sets: Mapping[str, Sequence[Numeric]]) -> Addition:
     distinct = {name: without_duplicates(columns) for name, columns in sets.items()}
 
     def add(fit: Baseline) -> Iterator[tuple[str, Sequence[Array]]]:
-        units = Units(np.repeat(np.arange(len(fit.starts)), np.diff(fit.starts, append=fit.n_train)))
         shared, kinds = _lines_and_squares(fit, next(iter(distinct.values()))), list(FURTHER_KINDS)
         for index, (name, columns) in enumerate(distinct.items()):
             if not columns:
@@ -55,11 +67,14 @@ def candidate_sets(sets: Mapping[str, Sequence[Numeric]]) -> Addition:
                 continue
             known = shared | _lines_and_squares(fit, [column for column in columns if column not in shared])
             lines, curved = np.stack([known[column] for column in columns], axis=1)
-            offered = FurtherShapes(fit, columns, lines).of_kinds(kinds) if kinds else ()
-            shapes = [shape for shape in offered if _is_prominent(shape, fit, units)][:MAX_FURTHER_SHAPES]
+            further: list[tuple[str, Array]] = []
+            if kinds:
+                offered = FurtherShapes(fit, columns, lines).of_kinds(kinds)
+                prominent = _prominent_terms(fit, np.vstack([lines, curved]), offered)
+                further = list(islice(prominent, MAX_FURTHER_SHAPES))
             if index == 0:
-                kinds = [shape.kind for shape in shapes]
-            yield name, [lines, curved, *(fit.leftover(shape.dense) for shape in shapes)]
+                kinds = [kind for kind, _ in further]
+            yield name, [lines, curved, *(terms for _, terms in further)]
 
     return add
 

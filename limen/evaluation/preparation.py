@@ -1,7 +1,7 @@
 """From a user's frame to checked arrays. Neither the order of its rows nor that of its columns matters."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,12 @@ class FrameColumns:
 
 
 def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -> Observations:
+    if (
+        isinstance(getattr(frame, "columns", None), pd.MultiIndex)
+        and roles.clusters
+        and roles.clusters in frame
+    ):
+        roles = replace(roles, clusters=(roles.clusters,))  # type: ignore[arg-type]  # a tuple names one column there
     read = _read(frame, roles, notes)
     complete, excluded = _complete_rows(read, roles.outcome, notes)
     groupings = clusters.outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)

@@ -1,5 +1,6 @@
 """The result of a comparison, and the rule that turns its numbers into a verdict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -11,6 +12,15 @@ from limen.storage import jsonable
 from limen.version import METHOD_VERSION
 
 HISTOGRAM_BINS = 40
+
+
+def decide(*, is_real: bool, is_large: bool, is_bounded: bool, helps_held_out: Callable[[], bool]) -> str:
+    """The verdict. The held-out gain is asked for only where it matters."""
+    if is_real and is_large and helps_held_out():
+        return "useful"
+    if is_bounded:
+        return "negligible"
+    return "detectable" if is_real else "inconclusive"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,15 +66,13 @@ class Comparison:
     verdict: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "verdict", self._decide())
-
-    def _decide(self) -> str:
-        is_real = self.adjusted_p_value <= self.alpha
-        if is_real and self.population_gain >= self.min_gain and self.gain > 0:
-            return "useful"
-        if self.population_interval[1] < self.min_gain:
-            return "negligible"
-        return "detectable" if is_real else "inconclusive"
+        verdict = decide(
+            is_real=self.adjusted_p_value <= self.alpha,
+            is_large=self.population_gain >= self.min_gain,
+            is_bounded=self.population_interval[1] < self.min_gain,
+            helps_held_out=lambda: self.gain > 0,
+        )
+        object.__setattr__(self, "verdict", verdict)
 
     @property
     def clusters_to_settle(self) -> int:

@@ -133,6 +133,7 @@ class Projector:
         """`n_spent` counts degrees of freedom that were removed from terms and targets beforehand."""
         self.weights, self.n_free, self._n_spent = weights, n_free, n_spent
         self.gram = gram(terms, weights)
+        self._clustering: Array | None = None  # each direction's design effect
         # The ridge only resolves exact collinearity, and spares the intercept.
         ridge = np.diag([1e-9] + [1e-4] * (n_free - 1))
         self._free = _factor(self.gram[:n_free, :n_free] + ridge)
@@ -147,11 +148,27 @@ class Projector:
         scores = self.directions.T @ unit_sums(terms, residual, starts)
         return choose_ridge(self.curvatures, scores, self.weights, residual)
 
-    def residuals(self, terms: Array, targets: Array) -> Array:
+    def _cost_in_rows(self, terms: Array, targets: Array, starts: Array) -> Array:
+        """[directions, targets]: fitting what is constant in a cluster spends all of that cluster's rows."""
+        n = len(self.weights)
+        if len(starts) == n:
+            return np.ones((len(self.curvatures), 1))
+        root = np.sqrt(self.weights)
+        if self._clustering is None:
+            between = ((self.directions.T @ unit_sums(terms[:, :n], root, starts)) ** 2).sum(axis=1)
+            self._clustering = np.minimum(between / (self.curvatures + 1e-6), np.diff(starts, append=n).max())
+        centred = targets[:, :n] - targets[:, :n].mean(axis=1, keepdims=True)
+        own = (centred**2).sum(axis=1) + 1e-300
+        pairs = (np.add.reduceat(centred, starts, axis=1) ** 2).sum(axis=1) - own
+        correlation = np.clip(pairs / own * n / ((np.diff(starts, append=n) ** 2).sum() - n), 0, 1)
+        return 1 + np.outer(self._clustering - 1, correlation)
+
+    def residuals(self, terms: Array, targets: Array, starts: Array) -> Array:
         """What the basis leaves of each target. Only the leading, weighted rows are fitted.
 
         Each target has a ridge of its own, a third of what generalised cross-validation picks: one that
         the basis explains is removed whole, and one that it does not costs few degrees of freedom.
+        `starts` holds each cluster's first row.
         """
         n = len(self.weights)
         weighted = targets[:, :n] * self.weights
@@ -163,8 +180,9 @@ class Projector:
         ridges = 0.03 * (100 * self.weights.sum()) ** _GRID
         inverse = 1 / (self.curvatures + ridges[:, None])
         error = np.maximum(left - (2 * inverse - self.curvatures * inverse**2) @ along**2, 0)
-        spare = np.maximum(n - self.n_free - self._n_spent - 1.4 * inverse @ self.curvatures, 1e-3)
-        chosen = ridges[(error / spare[:, None] ** 2).argmin(axis=0)] / 3
+        spent = (inverse * self.curvatures) @ self._cost_in_rows(terms, targets, starts)
+        spare = np.maximum(n - self.n_free - self._n_spent - 1.4 * spent, 1e-3)
+        chosen = ridges[(error / spare**2).argmin(axis=0)] / 3
         coefficients = self.directions @ (along / (self.curvatures[:, None] + chosen))
         coefficients[: self.n_free] += free
         return targets - coefficients.T @ terms

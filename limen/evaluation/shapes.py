@@ -21,6 +21,8 @@ MAX_CANDIDATES, MAX_PRODUCTS = 20, 240
 WAVES, MORE_WAVES, ROWS_FOR_MORE = 5, 7, 2000  # half-periods of the fastest cosine in a curve
 STRETCH = 1.4  # of the ranks, so that the cosines also bend in the tails
 MIN_SLOPE_ROWS, MAX_SLOPES = 10, 200
+FREQUENCY = 1.3  # of the slowest wave, per standard deviation
+LARGE_LEVEL = 6  # rows, from which a level's size no longer matters
 REACH = 3.5  # in standard deviations; no single row may carry a square or a product
 Term = tuple[Array, int, int]  # its values, and the candidates that it is made of
 
@@ -64,6 +66,8 @@ class FurtherShapes:
             standardised(values, n)
             for values in (fit.linear, *fit.ranked_scores[:3], *levels, *fit.ranked_scores[3:])
         ]
+        sizes = [category.counts[category.codes[fit.rows]] for category in fit.given.categories]
+        self._level_size = np.min([np.full(len(fit.rows), LARGE_LEVEL), *sizes], axis=0)
         self.n_candidates = len(strongest)
         self.n_moderators = min(len(self._moderators), MAX_PRODUCTS // len(strongest))
         self.is_capped = len(strongest) < len(columns) or self.n_moderators < len(self._moderators)
@@ -81,14 +85,33 @@ class FurtherShapes:
             yield from self._slopes()
 
     def _curves(self) -> Iterator[Term]:
-        """Cosines of the rank, both of each candidate and of its leftover line."""
+        """Cosines of the rank of each leftover line, and waves in the candidate itself."""
+        fit = self._fit
+        most = WAVES if fit.n_train < ROWS_FOR_MORE else MORE_WAVES
         for index, column in enumerate(self._columns):
-            waves = min(WAVES if self._fit.n_train < ROWS_FOR_MORE else MORE_WAVES, column.n_distinct - 1)
-            for scores in (self._unit[index], column.normal_scores(self._fit.rows, self._fit.n_train)):
-                for cosine in np.polynomial.chebyshev.chebvander(
-                    np.cos(np.pi * ndtr(scores / STRETCH)), waves
-                ).T[2:]:
-                    yield np.sqrt(2) * self._spread[index] * cosine, index, index
+            waves, unit, spread = min(most, column.n_distinct - 1), self._unit[index], self._spread[index]
+            if waves < 2:
+                continue
+            cosines = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ndtr(unit / STRETCH)), waves).T[2:]
+            own = self._waves(column.normal_scores(fit.rows, fit.n_train), unit * spread, waves // 2)
+            yield from ((term, index, index) for term in (*(np.sqrt(2) * spread * cosines), *own))
+
+    def _waves(self, scores: Array, line: Array, count: int) -> Iterator[Array]:
+        """Sines and cosines of the scores, less their mean given the predicted part, scores − line.
+
+        Otherwise they would hold a curve in baselines and levels, which the outcome may follow too. A line is
+        narrower in a small level, whose mean was removed from it, so each size of level has its own mean.
+        """
+        n, size = self._fit.n_train, self._level_size
+        of_predicted, of_line = np.exp(1j * FREQUENCY * (scores - line)), np.exp(1j * FREQUENCY * line)
+        rows_by_size = np.maximum(np.bincount(size[:n], minlength=LARGE_LEVEL + 1), 1)
+        for multiple in range(1, count + 1):
+            wave = of_line**multiple
+            sums = [np.bincount(size[:n], part[:n], len(rows_by_size)) for part in (wave.real, wave.imag)]
+            centred = (
+                np.sqrt(2) * of_predicted**multiple * (wave - ((sums[0] + 1j * sums[1]) / rows_by_size)[size])
+            )
+            yield from (centred.real, centred.imag)
 
     def _products(self) -> Iterator[Term]:
         for index, line in enumerate(self._unit * self._spread):

@@ -16,7 +16,7 @@ from limen.evaluation.observations import Observations
 from limen.evaluation.options import Options
 from limen.evaluation.predictors import BASELINE, FULL
 from limen.evaluation.resampling import Bootstrap, smallest_p_value
-from limen.evaluation.result import Comparison
+from limen.evaluation.result import Comparison, decide
 from limen.evaluation.scores import paired_scores
 from limen.evaluation.splits import plan_splits
 
@@ -34,22 +34,41 @@ class Trial:
         adjustment = Adjustment(self.scored, notes)
         self._mended = adjustment.given
         self.finding = Conditional(adjustment).finding(options, notes)
-        self.contest = Contest(data, data.given, self.splits, rivals)
-        self.bootstrap = Bootstrap(self.scored.cluster, options.seed)
+        self._rivals = rivals
+
+    @cached_property
+    def contest(self) -> Contest:
+        return Contest(self.data, self.data.given, self.splits, self._rivals)
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.scored.cluster, self.options.seed)
 
     @cached_property
     def robustness(self) -> dict[str, Any]:
         return robustness(self.data, self.splits, self.bootstrap, self.options)
 
-    def comparison(self, *, described: bool = True) -> Comparison:
-        """Unless `described`, what no verdict depends on is left out: scores, curves and `misfit`."""
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self._interval_and_other_shapes[0]
+
+    def verdict(self) -> str:
+        """That of `comparison`, without the work that it does not depend on."""
+        return decide(
+            is_real=self.finding.test.p_value <= self.options.alpha,
+            is_large=self.finding.gain >= self.options.min_gain,
+            is_bounded=self.interval[1] < self.options.min_gain,
+            helps_held_out=lambda: self.contest.gain > 0,
+        )
+
+    def comparison(self) -> Comparison:
         data, options, contest, finding = self.data, self.options, self.contest, self.finding
         before, after = contest.losses[BASELINE], contest.losses[FULL]
         held_out_p_value, held_out_null = contest.test(options)
         n_clusters = len(np.unique(self.scored.cluster))
         self._note_unreachable_alpha(finding.n_units)
-        interval, other_shapes = self._interval_and_other_shapes()
-        scores, curves = self._scores() if described else ({}, {})
+        interval, other_shapes = self._interval_and_other_shapes
+        scores, curves = self._scores()
         return Comparison(
             outcome=data.outcome_name,
             outcome_type="binary" if data.binary else "continuous",
@@ -74,7 +93,7 @@ class Trial:
             alpha=options.alpha,
             min_gain=options.min_gain,
             beats_constant=self._beats_constant(),
-            misfit=self._misfit(held_out_p_value) if described else None,
+            misfit=self._misfit(held_out_p_value),
             other_shapes=other_shapes,
             scores=scores,
             curves=curves,
@@ -122,6 +141,7 @@ class Trial:
             self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
         return scores, curves
 
+    @cached_property
     def _interval_and_other_shapes(self) -> tuple[tuple[float, float], dict[str, Any] | None]:
         """Before a gain is called negligible, a learner that assumes no shape may widen the interval."""
         finding, options = self.finding, self.options

@@ -32,7 +32,7 @@ def results(world, runs=RUNS, **columns):
 
 
 def rejections(world, runs=RUNS, **columns):
-    return sum(result.p_value <= 0.05 for result in results(world, runs, **columns))
+    return sum(result.finding.test.p_value <= 0.05 for result in results(world, runs, **columns))
 
 
 @pytest.mark.slow
@@ -44,14 +44,14 @@ def test_null_worlds_are_rarely_rejected(world):
 @pytest.mark.slow
 def test_a_real_effect_is_called_useful_and_measured_rightly():
     found, truth = results("effect_0.45"), WORLDS["effect_0.45"].gain
-    assert sum(result.verdict == "useful" for result in found) >= 15
-    assert np.mean([result.population_gain for result in found]) == pytest.approx(truth, abs=0.01)
-    assert sum(low <= truth <= high for low, high in (each.population_interval for each in found)) >= 17
+    assert sum(result.verdict() == "useful" for result in found) >= 15
+    assert np.mean([result.finding.gain for result in found]) == pytest.approx(truth, abs=0.01)
+    assert sum(low <= truth <= high for low, high in (each.interval for each in found)) >= 17
 
 
 @pytest.mark.slow
 def test_no_effect_in_a_large_table_is_called_negligible():
-    assert [result.verdict for result in results("null_10000", 3)] == ["negligible"] * 3
+    assert [result.verdict() for result in results("null_10000", 3)] == ["negligible"] * 3
 
 
 @pytest.mark.parametrize("world", ["outside_xor_600", "ring_by_level"])
@@ -61,6 +61,7 @@ def test_the_check_fails_without_mirrors(world, monkeypatch):
 
 
 @pytest.mark.parametrize("world", ["prompts_24", "seeds"])
+@pytest.mark.slow
 def test_the_check_fails_without_clusters(world):
     assert rejections(world, cluster=None) > MOST
 
@@ -71,8 +72,8 @@ def test_the_check_fails_without_clusters(world):
 )
 def test_identity_worlds_deceive_without_their_control(world, columns):
     sample = draw(world, 0, 0)
-    assert judge(Sample(sample.frame, sample.columns | columns), QUICK).p_value <= 0.01
-    assert judge(sample, QUICK).verdict != "useful"
+    assert judge(Sample(sample.frame, sample.columns | columns), QUICK).finding.test.p_value <= 0.01
+    assert judge(sample, QUICK).verdict() != "useful"
 
 
 @pytest.mark.parametrize("world", [name for name in WORLDS if name != "random_final"])
@@ -81,9 +82,12 @@ def test_every_world_gives_a_table_that_can_be_judged(world):
     assert len(prepare(sample.frame, Roles.named(**sample.columns), QUICK, Notes()).candidates) > 0
 
 
-def test_a_simulated_run_is_what_compare_gives():
-    sample = draw("families", 0, 0)
-    assert judge(sample, Options()) == replace(compare(sample.frame, **sample.columns), scores={}, curves={})
+@pytest.mark.parametrize("world", ["families", "effect_0.45"])
+def test_a_simulated_run_is_what_compare_gives(world):
+    sample = draw(world, 0, 0)
+    trial, result = judge(sample, Options()), compare(sample.frame, **sample.columns)
+    assert (trial.verdict(), trial.finding.test.p_value) == (result.verdict, result.p_value)
+    assert trial.interval == pytest.approx(result.population_interval)
 
 
 def test_the_true_gain_matches_a_simulation():
@@ -101,6 +105,7 @@ def test_rates_have_exact_intervals(hits):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
     c, (s, t) = (
         norm.ppf(np.arange(0.5, 200) / 200)[:, None],

@@ -6,7 +6,9 @@ import pytest
 from scipy.special import expit
 
 import limen
-from limen.calibration.runs import draw
+from limen.calibration import WORLDS
+from limen.calibration.runs import draw, judge
+from limen.evaluation import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 
@@ -24,12 +26,14 @@ def compare(world, frame=None, **changes):
         ("repeated_label_tokens", "level.MAX_SHARES", 0),
     ],
 )
+@pytest.mark.slow
 def test_a_null_world_gives_a_discovery_only_without_its_repair(world, repair, without, monkeypatch):
     assert compare(world).p_value > 0.01
     monkeypatch.setattr(f"limen.evaluation.{repair}", without)
     assert compare(world).p_value == 0.001
 
 
+@pytest.mark.slow
 def test_rare_answers_are_controlled_one_by_one():
     frame = draw("rare_answers", 0, 0).frame
     assert compare("rare_answers").p_value > 0.05
@@ -90,3 +94,20 @@ def test_a_baseline_that_does_not_transfer_falls_back_to_a_constant():
     frame = pd.DataFrame({"right": right, "c": c, "s": s, "family": family.astype(str)})
     result = limen.compare(frame, outcome="right", baselines=["c"], candidates=["s"], leave_out="family")
     assert result.scores["log_loss"]["baseline"] == pytest.approx(np.log(2), abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "world", ["rare_answers_curved", "sparse_pairs", "sparse_triples", "largest_baseline"]
+)
+def test_what_a_candidate_holds_of_levels_and_many_baselines_is_no_finding(world):
+    options = Options(permutations=199)
+    p_values = [judge(draw(world, 0, run), options).finding.test.p_value for run in range(6)]
+    assert sorted(p_values)[2] > 0.05
+
+
+@pytest.mark.parametrize("world", ["cluster_level", "within_rare_answers"])
+def test_a_gain_is_not_lost_among_clusters_or_levels(world):
+    options = Options(permutations=199)
+    upper_ends = [judge(draw(world, 0, run), options).finding.interval[1] for run in range(5)]
+    assert np.median(upper_ends) > WORLDS[world].gain

@@ -93,13 +93,16 @@ def test_splines_equal_scipy():
 def test_projection_off_free_terms_equals_weighted_least_squares():
     terms, outcome = regression()
     weights = np.random.default_rng(1).uniform(0.05, 0.25, 300)
-    ours = Projector(terms, 5, weights).residuals(terms, outcome[None])[0]
+    ours = Projector(terms, 5, weights).residuals(terms, outcome[None], np.arange(300))[0]
     np.testing.assert_allclose(ours, sm.WLS(outcome, terms.T, weights).fit().resid, atol=1e-5)
 
 
 def test_projection_removes_what_the_flexible_terms_explain():
     terms, _ = regression()
-    assert Projector(terms, 1, np.ones(300)).residuals(terms, (terms[2] - terms[3])[None]).std() < 1e-3
+    assert (
+        Projector(terms, 1, np.ones(300)).residuals(terms, (terms[2] - terms[3])[None], np.arange(300)).std()
+        < 1e-3
+    )
 
 
 def test_ridge_choice_is_not_fooled_by_copies_within_a_cluster():

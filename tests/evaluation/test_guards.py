@@ -142,3 +142,22 @@ def test_categorical_and_boolean_controls_are_categories(make_frame, make_table)
     given = make_table(frame, controls=["family", "code", "flag", "item"]).given
     assert [(c.name, len(c.levels)) for c in given.categories] == [("code", 3), ("family", 3), ("flag", 2)]
     assert [column.name for column in given.numeric] == ["confidence", "item"]
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+def test_as_many_baselines_as_rows_never_make_a_gain_negligible(make_frame, quick):
+    wide = {f"b{i}": np.random.default_rng(i).standard_normal(30) for i in range(40)}
+    result = compare(make_frame(30, effect=2).assign(**wide), **quick | {"baselines": list(wide)})
+    assert result.verdict != "negligible" and result.population_interval[1] > 0.1
+
+
+def test_a_tuple_names_one_column_of_a_frame_with_two_header_rows(make_frame, quick):
+    frame = make_frame()
+    plain = compare(frame, **quick, cluster="item")
+    frame.columns = pd.MultiIndex.from_product([["run"], frame.columns])
+    roles = {
+        "outcome": ("run", "y"),
+        "baselines": [("run", "confidence")],
+        "candidates": [("run", "signal"), ("run", "noise")],
+    }
+    assert compare(frame, **quick | roles, cluster=("run", "item")).p_value == plain.p_value

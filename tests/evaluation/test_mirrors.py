@@ -72,9 +72,15 @@ def test_a_fit_knows_its_own_error_and_the_noise(rows):
 
 
 def test_noise_that_clusters_share_is_no_evidence_of_a_function():
-    rng, cluster = np.random.default_rng(4), np.arange(600) // 6
-    inputs, shared = rng.standard_normal((2, 100))[:, cluster], rng.standard_normal(100)[cluster]
-    assert Smoother(inputs, [], cluster).fit(shared + rng.normal(0, 0.3, 600), [0.5, 0.5]).evidence < 5
+    rng, cluster, evidence = np.random.default_rng(4), np.arange(300) // 6, []
+    for _ in range(5):
+        inputs, shared = rng.standard_normal((2, 50))[:, cluster], rng.standard_normal(50)[cluster]
+        target = shared + rng.normal(0, 0.3, 300)
+        evidence.append(
+            [Smoother(inputs, [], c).fit(target, [0.5, 0.5]).evidence for c in (cluster, np.arange(300))]
+        )
+    with_clusters, without = np.median(evidence, axis=0)
+    assert with_clusters < 5 and without > 50
 
 
 def test_the_screen_finds_the_columns_and_the_category_of_a_shape():
@@ -85,7 +91,7 @@ def test_the_screen_finds_the_columns_and_the_category_of_a_shape():
     )
     screen = Screen(list(scores), [Category.ranked("level", level, "ab", 10)], np.arange(900))
     grids, agreement = screen.search(targets, range(6))
-    assert grids[agreement[:, 0].argmax()] == Grid((1, 4), 0)
+    assert grids[agreement[:, 0].argmax()] == Grid((1, 4), (0,))
     assert agreement[:, 0].max() > 7 > 4.5 > agreement[:, 1].max()
 
 
@@ -107,7 +113,7 @@ def mirrored(make_frame):
 def test_a_held_out_gain_that_only_mends_the_baseline_is_no_finding(mirrored, quick, shape):
     result = compare(mirrored(shape, 0), **quick | {"misfit_check": True}, controls=["u", "v"])
     assert result.relative_gain > 0.03
-    assert result.p_value > 0.05 and result.population_gain < 0.01
+    assert result.p_value > 0.05 and result.population_interval[0] == 0
     assert not result.misfit["survived"] and result.misfit["retained"] < 0.2
     assert any("curve in the baselines" in note for note in result.notes)
 

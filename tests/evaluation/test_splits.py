@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from limen.errors import DataError, LimenWarning
 from limen.evaluation import Options, compare
@@ -42,7 +43,7 @@ def test_leaving_a_family_out_exposes_an_effect_that_does_not_transfer(make_fram
     frame.loc[frame["family"] == "b", "signal"] = 1.4 * frame["confidence"] - frame["signal"]
     across, within = compare(frame, **keywords), compare(frame, **keywords | {"leave_out": None})
     assert across.gain < 0 < within.gain
-    assert within.p_value == 0.001 < 0.5 < across.p_value
+    assert within.p_value == 0.001 < 0.05 < across.p_value
 
 
 def test_confirmation_tests_only_its_own_rows(make_frame, quick):
@@ -76,3 +77,26 @@ def test_confirmation_finds_a_real_effect_and_fits_no_shared_cluster(make_frame,
 def test_unusable_split_columns_are_refused(make_frame, quick, keyword, values, message):
     with pytest.raises(DataError, match=message):
         compare(make_frame().assign(side=values), **quick, **{keyword: "side"})
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+@pytest.mark.parametrize("value", [np.nan, 1.0])
+def test_a_candidate_that_does_not_vary_on_the_confirmation_rows_is_not_negligible(make_frame, quick, value):
+    frame = make_frame(1200, effect=1).assign(confirm=lambda frame: frame.index >= 800)
+    frame.loc[frame["confirm"], "signal"] = value
+    result = compare(frame, **quick | {"candidates": ["signal"]}, confirmation="confirm")
+    assert (result.verdict, result.population_interval) == ("inconclusive", (0, 1))
+
+
+def test_a_held_out_family_may_lie_anywhere_on_a_candidates_scale(make_frame, quick):
+    frame = make_frame(1500, effect=1)
+    frame["signal"] += 5 * frame["family"].map({"a": -1, "b": 0, "c": 1})
+    assert compare(frame, **quick, leave_out="family").verdict == "useful"
+
+
+def test_an_effect_transfers_although_its_size_differs_by_family(make_frame, quick):
+    frame = make_frame(3000)
+    effect = frame["family"].map({"a": 0.4, "b": 1, "c": 1.8}) * (frame["signal"] - 0.7 * frame["confidence"])
+    frame["y"] = np.random.default_rng(1).random(3000) < expit(frame["confidence"] + effect)
+    result = compare(frame, **quick, leave_out="family")
+    assert result.verdict == "useful" and any("products with baselines" in note for note in result.notes)

@@ -89,3 +89,12 @@ def informative_sizes(rng: Generator) -> Sample:
     item = np.repeat(np.arange(150), sizes)
     c, size = rng.standard_normal(len(item)), np.log(sizes)[item]
     return sample_of(rng, c, c + 1.5 - 0.8 * size, following(rng, 0.7 * c + size), cluster=item)
+
+
+def rare_answers_curved(rng: Generator) -> Sample:
+    """The outcome is a probability, so confidence and the answer's ease do not simply add."""
+    c, answer = rng.standard_normal(ROWS), rng.integers(0, 250, ROWS)
+    level = c + rng.standard_normal(250)[answer]
+    sample = sample_of(rng, c, c, following(rng, level, 0.3, 2), answer=answer.astype(str))
+    sample.frame["outcome"] = expit(1 + 1.5 * level + rng.standard_normal(ROWS))
+    return sample

@@ -103,3 +103,19 @@ def beside_misfit(rng: Generator, gain: float, rows: int) -> Sample:
     candidates = 0.7 * c + own
     candidates[0] += 2 * np.sin(2 * c) * np.sign(u)
     return sample_of(rng, c, c + size_for(gain, "line") * own[0], candidates, length=u)
+
+
+def of_whole_clusters(rng: Generator, gain: float, rows: int) -> Sample:
+    """The one candidate is the same in all rows of an item. Items differ in size, and average 15 rows."""
+    item = np.sort(rng.integers(0, rows // 15, rows))
+    c, (s, length) = rng.standard_normal(rows), shared(rng, item, 1.0, 2)
+    return sample_of(rng, c, c + size_for(gain, "line") * s, s[None], cluster=item, length=length)
+
+
+def within_rare_answers(rng: Generator, gain: float, rows: int) -> Sample:
+    """A continuous outcome that mostly follows the answer, of which there is one for every three rows."""
+    (c, s, noise), answer = rng.standard_normal((3, rows)), rng.integers(0, rows // 3, rows)
+    ease = rng.standard_normal(rows // 3)[answer]
+    sample = sample_of(rng, c, c, (0.7 * c + ease + s)[None], answer=answer.astype(str))
+    sample.frame["outcome"] = c + 2 * ease + np.sqrt(gain / (1 - gain)) * s + noise
+    return sample

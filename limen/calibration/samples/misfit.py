@@ -68,3 +68,18 @@ def behind_idle_baselines(rng: Generator) -> Sample:
     product = c * (tokens - 20.5) / 11.5
     idle = {f"baseline_{index}": values for index, values in enumerate(rng.standard_normal((22, ROWS)))}
     return sample_of(rng, c, c + product, following(rng, product, 0.5), baselines=idle, length=tokens)
+
+
+def sparse_cells(rng: Generator, levels: tuple[int, ...]) -> Sample:
+    """Each combination of the categories' levels has its own ease, and few rows."""
+    c, codes = rng.standard_normal(ROWS), [rng.integers(0, count, ROWS) for count in levels]
+    ease = rng.standard_normal(levels)[tuple(codes)]
+    categories = {f"category_{index}": each.astype(str) for index, each in enumerate(codes)}
+    return sample_of(rng, c, c + 1.5 * ease, following(rng, ease, 0.5, 1), **categories)  # type: ignore[arg-type]
+
+
+def largest_baseline(rng: Generator) -> Sample:
+    c, *others = rng.standard_normal((10, ROWS))
+    largest = np.max([c, *others], axis=0)
+    baselines = {f"baseline_{index}": values for index, values in enumerate(others)}
+    return sample_of(rng, c, 2.5 * largest - 4, largest[None], baselines=baselines)
