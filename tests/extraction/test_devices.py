@@ -10,7 +10,7 @@ import transformers
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import memory, sampling
+from limen.extraction.forward import memory, noise, sampling
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
@@ -74,17 +74,26 @@ def test_a_batch_takes_half_of_what_the_fullest_card_has_free(monkeypatch):
     assert memory._card_bytes(network) == 2 * (300 + 40) / 2
 
 
-@pytest.mark.parametrize("sequences_ahead", [0, 2, 99])
-def test_a_sample_follows_from_its_seed_and_prompt_however_the_noise_is_drawn(
-    gpt2, monkeypatch, sequences_ahead
-):
+@pytest.mark.parametrize("width", [1, 80, 50_000])
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_the_noise_that_a_card_computes_is_numpys(width, device):
+    ours, numpys = ([random_stream(seed) for seed in range(6)] for _ in range(2))
+    for _ in range(3 if width > 1 else 50):  # some steps end on a word in doubt
+        drawn = noise.parallel_exponentials(ours, width, torch.device(device)).cpu()
+        np.testing.assert_allclose(drawn, [each.standard_exponential(width) for each in numpys], rtol=2e-7)
+    assert [each.bit_generator.state for each in ours] == [each.bit_generator.state for each in numpys]
+
+
+@pytest.mark.parametrize("batch_size", [1, None])
+@pytest.mark.parametrize("draw", [noise.exponential_noise, noise.parallel_exponentials])
+def test_a_sample_follows_from_its_seed_and_prompt_alone(gpt2, monkeypatch, draw, batch_size):
     model, tokenizer = gpt2
-    monkeypatch.setattr(sampling, "_DRAWN_AHEAD", sequences_ahead * model.config.vocab_size)
+    monkeypatch.setattr(sampling, "exponential_noise", draw)
     prompts = ["One", "Two", "Three", "Four"]
     options = {"tokenizer": tokenizer, "temperature": 0.8, "seed": 3, "max_new_tokens": 5}
-    result = limen.extract(model, prompts, **options).trajectories
+    result = limen.extract(model, prompts, batch_size=batch_size, **options).trajectories
     for index, prompt in enumerate(prompts):
         response = result.token_id[reference.rows_of(result, index)].tolist()
         logits = reference.score(model, tokenizer.encode(prompt), response)[2]
-        noise = random_stream("sample", 3, prompt).standard_exponential(logits.shape)
-        assert (logits / 0.8 - np.log(noise)).argmax(axis=-1).tolist() == response
+        luck = random_stream("sample", 3, prompt).standard_exponential(logits.shape)
+        assert (logits / 0.8 - np.log(luck)).argmax(axis=-1).tolist() == response

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 
 import limen
-from limen.extraction.forward.sampling import Noise, sample_tokens
+from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.inputs.sequences import random_stream
 from limen.records import Decoding
 from tests.extraction import reference
@@ -109,9 +109,7 @@ def test_samples_follow_the_distribution(decoding, kept):
     logits, draws = -0.03 * np.arange(80, dtype=np.float32), 6000
     order = np.random.default_rng(0).permutation(80)
     streams = [random_stream(draw) for draw in range(draws)]
-    with Noise(streams, torch.device("cpu")) as noise:
-        luck = noise.take(np.arange(draws), 80)
-    tokens = sample_tokens(torch.from_numpy(logits[order]).expand(draws, -1), decoding, luck)
+    tokens = sample_tokens(torch.from_numpy(logits[order]).expand(draws, -1), decoding, streams)
     counts = np.bincount(order[tokens.numpy()])
     assert len(counts) == kept
     assert (

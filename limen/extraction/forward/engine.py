@@ -19,7 +19,7 @@ from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.forward.recorder import Recorder
-from limen.extraction.forward.sampling import Noise, sample_tokens
+from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.forward.trials import cache_is_exact, check_readable
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
@@ -95,11 +95,7 @@ def _attempt(
     try:
         recorder, batch = Recorder(network, sequences, keep_states), layout(network, sequences)
         if decoding := sequences[0].decoding:
-            sampled = sequences if decoding.temperature else ()
-            streams = [random_stream("sample", decoding.seed, sequence.prompt) for sequence in sampled]
-            with Noise(streams, network.device) as noise:
-                finished = _generate(network, codec, batch, sequences, decoding, recorder, noise)
-            return recorder.entries(finished)
+            return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
         _score(network, batch, sequences, recorder)
         return recorder.entries(sequences)
     except (MemoryError, RuntimeError) as error:
@@ -164,10 +160,11 @@ def _generate(
     sequences: Sequence[TokenSequence],
     decoding: Decoding,
     recorder: Recorder,
-    noise: Noise,
 ) -> list[TokenSequence]:
     """The sequences with their responses. The token that ends a response is its last row."""
     end_tokens = codec.end_tokens(network.model)
+    sampled = sequences if decoding.temperature else ()
+    streams = [random_stream("sample", decoding.seed, sequence.prompt) for sequence in sampled]
     lengths = np.array([len(sequence.tokens) for sequence in sequences])
     active, slots = np.arange(len(sequences)), recorder.offsets[:-1]
     finished: dict[int, TokenSequence] = {}
@@ -177,8 +174,8 @@ def _generate(
         for rows, logits, places in _logit_chunks(network, final, sources):
             drawn = None
             if decoding.temperature:
-                luck = noise.take(active[rows], logits.shape[-1])
-                drawn = sample_tokens(logits[places.tolist()], decoding, luck)
+                own = [streams[number] for number in active[rows]]
+                drawn = sample_tokens(logits[places.tolist()], decoding, own)
             recorder.add_logits(slots[rows], logits, places, drawn)
         for number, slot in zip(active.tolist(), slots.tolist(), strict=True):
             response = tuple(recorder.rows["token_id"][slot + 1 - count : slot + 1].tolist())
@@ -188,7 +185,6 @@ def _generate(
         if not going.any():
             break
         active, slots = active[going], slots[going] + 1
-        noise.expect(active)
         tokens = recorder.rows["token_id"][slots - 1].astype(np.int64)
         recorder.add_inputs(slots, tokens.tolist(), (lengths[active] + count - 1).tolist())
         reading = batch.extend(active, tokens)
