@@ -14,7 +14,10 @@ _SAMPLE_CHARACTERS = 20_000
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _EXCEL_HINT = re.compile(r"\A\"?sep=(.)\"?$", re.MULTILINE)
 _QUOTED_WORDS = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n')  # the header of R's write.table
-_PLACEHOLDER = re.compile(r"NA|NaN|nan|NULL|<NA>|\\N|#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_PLACEHOLDERS = frozenset(
+    {"NA", "NaN", "nan", "NULL", "<NA>", "\\N"}
+    | {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+)
 
 
 def named_delimiter(given: str) -> str:
@@ -59,9 +62,10 @@ def _ends_evenly(sample: str, delimiter: str) -> bool:
 
 
 def split_lines(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
-    text = _EXCEL_HINT.sub("", text)
+    if hint := _EXCEL_HINT.match(text):
+        text = text[hint.end() :]
     lines = _split(text, name, delimiter, verbatim)
-    if _PLACEHOLDER.search(text):
+    if not all(_PLACEHOLDERS.isdisjoint(cells) for _, cells in lines):
         _mark_placeholders(lines, text.split("\n"))
     return lines
 
@@ -70,8 +74,10 @@ def _mark_placeholders(lines: list[Line], written: list[str]) -> None:
     """R quotes the text NA and leaves a missing value bare; the csv module drops that difference."""
     ends = [number for number, _ in lines[1:]] + [len(written) + 1]
     for (number, cells), end in zip(lines, ends, strict=False):
+        if _PLACEHOLDERS.isdisjoint(cells):
+            continue
         for index, cell in enumerate(cells):
-            if _PLACEHOLDER.fullmatch(cell):
+            if cell in _PLACEHOLDERS:
                 quoted = sum(line.count(f'"{cell}"') for line in written[number - 1 : end - 1])
                 cells[index] = Placeholder(cell) if quoted < cells.count(cell) else cell
 

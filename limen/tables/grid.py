@@ -10,7 +10,7 @@ from limen.tables.values import parse_number, trimmed
 
 Line = tuple[int, list[str]]
 Header = bool | int | Sequence[str] | None
-_LOOK_AHEAD = 200
+LOOK_AHEAD = 200
 
 
 def table_from_grid(
@@ -23,7 +23,7 @@ def table_from_grid(
     row_names: bool = False,
 ) -> Table:
     """`used` names the columns that the caller reads. With `row_names`, R may have written the file."""
-    lines = [(number, list(map(trimmed, cells))) for number, cells in lines]
+    lines = [(number, _trimmed(cells)) for number, cells in lines]
     filled = [line for line in lines if any(line[1])]
     if not filled:
         raise DataError(f"{name} is empty. Check the path, or save the data again.")
@@ -38,7 +38,7 @@ def table_from_grid(
 
     rows, repeats = [], []
     for number, cells in body:
-        if len(names) > 1 and [cell.lstrip("\ufeff") for cell in cells] == names:
+        if len(names) > 1 and _repeats(cells, names):
             repeats.append(number)
             continue
         # A short row is a cut-off or a footnote; spreadsheets alone leave out empty cells.
@@ -68,6 +68,15 @@ def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
     return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
 
 
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells if list(map(str.strip, cells)) == cells else list(map(trimmed, cells))
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    """Files that were joined end to end repeat their header, perhaps with a byte order mark."""
+    return cells[-1].endswith(names[-1]) and [cell.lstrip("\ufeff") for cell in cells] == names
+
+
 def _count(cells: Sequence[str]) -> int:
     return sum(map(bool, cells))
 
@@ -79,7 +88,7 @@ def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
             if number == header:
                 return index
         raise DataError(f"{name} has nothing on line {header}. Set `header` to the line of the column names.")
-    counts = Counter(_count(cells) for _, cells in filled[:_LOOK_AHEAD])
+    counts = Counter(_count(cells) for _, cells in filled[:LOOK_AHEAD])
     usual = max(counts, key=lambda count: (counts[count] * (count > 1), count))
     if counts[1] > 2 * counts[usual] + 10:
         usual = 1

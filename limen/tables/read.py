@@ -14,6 +14,7 @@ from limen.tables.grid import Header, table_from_grid
 from limen.tables.limits import MAX_CELLS, MAX_FIELD_CHARACTERS, MAX_ROWS, check_size, too_long
 from limen.tables.nested import read_json
 from limen.tables.parquet import read_parquet
+from limen.tables.regular import regular_table
 from limen.tables.table import Row, Table
 from limen.tables.totals import settle_total
 from limen.tables.workbook import read_workbook
@@ -97,10 +98,14 @@ def _read_delimited(
     check_size(name, text.count(delimiter), MAX_CELLS, "cells")
     # Under an unquoted header, one field too many is more likely a comma in the text than a row name.
     row_names = delimiter != "," or text.startswith('"')
-    table = table_from_grid(
-        split_lines(text, name, delimiter, verbatim), name, header, used, row_names=row_names
-    )
-    return settle_total(replace(table, delimiter=delimiter), used)
+
+    def by_rows() -> Table:
+        lines = split_lines(text, name, delimiter, verbatim)
+        table = table_from_grid(lines, name, header, used, row_names=row_names)
+        return settle_total(replace(table, delimiter=delimiter), used)
+
+    regular = regular_table(text, name, delimiter, used, lambda: by_rows().rows) if header is None else None
+    return regular or by_rows()
 
 
 def _read_lines(text: str, name: str) -> Table:

@@ -2,13 +2,14 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from limen.errors import DataError, suggest
-from limen.tables.values import as_name, decimal_marks_shown, is_missing, parse_number
+from limen.tables.values import as_name, decimal_marks_shown, is_missing, parse_numbers
 from limen.truth import truth_value
 
 if TYPE_CHECKING:
@@ -27,16 +28,28 @@ class Row:
         return self.cells.get(column, "")
 
 
+class ColumnRows(Sequence[Row]):
+    """Rows that can give a column's text without being taken one by one."""
+
+    @abstractmethod
+    def texts(self, column: str) -> list[str]: ...
+
+
 def column_key(name: str) -> str:
     """What is left of a column's name when case, spaces, hyphens and underscores do not count."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", as_name(name)).casefold()
+
+
+def _names(texts: Sequence[str]) -> list[str | None]:
+    names = {text: as_name(text) or None for text in set(texts)}
+    return [names[text] for text in texts]
 
 
 @dataclass(frozen=True)
 class Table:
     name: str  # of the file, for messages
     columns: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: Sequence[Row]
     notes: tuple[str, ...] = ()  # what was skipped or assumed
     unit: str = "line"
     decimal: str | None = None  # as declared
@@ -79,6 +92,8 @@ class Table:
 
     def texts(self, name: str) -> list[str]:
         column = self.column(name)
+        if isinstance(self.rows, ColumnRows):
+            return self.rows.texts(column)
         return [self.text(row, column) for row in self.rows]
 
     def numbers(self, name: str) -> list[float]:
@@ -101,7 +116,7 @@ class Table:
             return self._require(name, values, "a number, unlike the rest of the column", fix)
         if not numbers and all(text.casefold() in ("true", "false", "") for text in texts):
             texts = [text.casefold() for text in texts]  # each format spells booleans its own way
-        return [as_name(text) or None for text in texts]
+        return _names(texts)
 
     def to_frame(
         self,
@@ -121,49 +136,45 @@ class Table:
         data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)}
         data |= {name: self.numbers(name) for name in numeric if name not in data}
         data |= {name: self.numbers_or_categories(name) for name in either if name not in data}
-        data |= {
-            name: [as_name(cell) or None for cell in self.texts(name)] for name in text if name not in data
-        }
+        data |= {name: _names(self.texts(name)) for name in text if name not in data}
         return pd.DataFrame(data)
 
-    def _require(self, name: str, values: Sequence[float | None], what: str, fix: str) -> list[float]:
+    def _require(self, name: str, values: list[float | None], what: str, fix: str) -> list[float]:
         column = self.column(name)
-        for row, value in zip(self.rows, values, strict=True):
-            if value is None:
-                raise DataError(
-                    f"{self.where(row)}: {row[column][:60]!r} in column {column!r} is not {what}. {fix}"
-                )
-        return [value for value in values if value is not None]
+        if None in values:
+            row = self.rows[values.index(None)]
+            raise DataError(
+                f"{self.where(row)}: {row[column][:60]!r} in column {column!r} is not {what}. {fix}"
+            )
+        return cast(list[float], values)
 
     def _parse(self, name: str) -> list[float | None]:
         """Each value under the column's decimal mark; None where it is no number."""
         texts = self.texts(name)
-
-        def read(mark: str) -> list[float | None]:
-            return [math.nan if is_missing(text) else parse_number(text, mark) for text in texts]
-
         if self.decimal:
-            return read(self.decimal)
-        point = read(".")
+            return parse_numbers(texts, self.decimal)
+        point = parse_numbers(texts, ".")
         if None not in point and "." in decimal_marks_shown(texts[:100]):
             return point  # the usual case, settled without a second reading
-        comma = read(",")
+        if not re.search("[.,]", "".join(texts)):
+            return point
+        comma = parse_numbers(texts, ",")
         if point.count(None) != comma.count(None):
             return min(point, comma, key=lambda values: values.count(None))
-        for row, text, a, b in zip(self.rows, texts, point, comma, strict=True):
+        for index, (text, a, b) in enumerate(zip(texts, point, comma, strict=True)):
             if a is not None and b is not None and a != b and not is_missing(text):
-                return point if self._mark_of_ambiguous(row, name, text) == "." else comma
+                return point if self._mark_of_ambiguous(index, name, text) == "." else comma
         return point
 
-    def _mark_of_ambiguous(self, row: Row, name: str, text: str) -> str:
+    def _mark_of_ambiguous(self, index: int, name: str, text: str) -> str:
         """1,234 and 1.234 each have two readings. Take the mark as decimal only if the file agrees."""
         mark = "," if "," in text else "."
         usual = mark == "." and self.delimiter != ";"
-        if self._marks_shown == {mark} or (usual and (not self._marks_shown or self.delimiter == ",")):
+        if (usual and (self.delimiter == "," or not self._marks_shown)) or self._marks_shown == {mark}:
             return mark
         raise DataError(
-            f"{self.where(row)}: in {text!r} (column {name!r}), {mark!r} could mark decimals or thousands. "
-            "Set `decimal` to '.' or ','."
+            f"{self.where(self.rows[index])}: in {text!r} (column {name!r}), {mark!r} could mark decimals "
+            "or thousands. Set `decimal` to '.' or ','."
         )
 
     @cached_property

@@ -11,7 +11,7 @@ from limen.tables.table import Row, Table, column_key
 from limen.tables.values import parse_number
 from limen.truth import truth_value
 
-_TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def settle_total(table: Table, used: Iterable[str]) -> Table:
@@ -31,7 +31,7 @@ def settle_total(table: Table, used: Iterable[str]) -> Table:
 def _ends_in_total(rows: Sequence[Row]) -> bool:
     """Whether the last row calls itself a total or a mean, and its numbers bear that out."""
     last = {column: str(cell) for column, cell in rows[-1].cells.items() if cell} if len(rows) > 2 else {}
-    if not last or not _TOTAL.fullmatch(next(iter(last.values()))):
+    if not last or not TOTAL.fullmatch(next(iter(last.values()))):
         return False
     for (column, cell), mark in product(last.items(), ".,"):
         above = [value for row in rows[:-1] if (value := parse_number(str(row[column]), mark)) is not None]

@@ -5,8 +5,9 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
 _SPACERS = " \u00a0\u202f'’"
@@ -120,6 +121,26 @@ def parse_number(text: str, decimal: str = ".") -> float | None:
     for separator in _SPACERS + ("," if decimal == "." else "."):
         plain = plain.replace(separator, "")
     return float(plain.replace(",", ".")) / (100 if text.endswith("%") else 1)
+
+
+def parse_numbers(texts: Sequence[str], decimal: str) -> list[float | None]:
+    """`parse_number` for a column, with NaN where a value is missing. Plain digits are read in bulk."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    @lru_cache(maxsize=None, typed=True)
+    def read(text: str) -> float | None:
+        return math.nan if is_missing(text) else parse_number(text, decimal)
+
+    # Arrow refuses the lone surrogates that JSON can hold.
+    cells = pa.array([text if text.isascii() else "" for text in texts], pa.large_string())
+    is_plain = pc.match_substring_regex(cells, rf"^-?[0-9]+([{decimal}][0-9]+)?([eE][+-]?[0-9]{{1,3}})?$")
+    plain = pc.if_else(is_plain, cells, "0")
+    plain = plain if decimal == "." else pc.replace_substring(plain, decimal, ".")
+    values: list[float | None] = plain.cast(pa.float64()).to_numpy().tolist()
+    for index in (~is_plain.to_numpy(zero_copy_only=False)).nonzero()[0].tolist():
+        values[index] = read(texts[index])
+    return values
 
 
 def decimal_marks_shown(texts: Iterable[str]) -> set[str]:
