@@ -9,6 +9,7 @@ from limen.version import __version__
 if TYPE_CHECKING:
     from limen.evaluation import compare
     from limen.extraction import extract
+    from limen.logs import read_log
     from limen.metrics import probability_baselines, trajectory_metrics
     from limen.workflow import run_study, write_report
 
@@ -19,6 +20,7 @@ __all__ = [
     "compare",
     "extract",
     "probability_baselines",
+    "read_log",
     "run_study",
     "trajectory_metrics",
     "write_report",
@@ -29,6 +31,7 @@ _HOMES = {
     "compare": "limen.evaluation",
     "extract": "limen.extraction",
     "probability_baselines": "limen.metrics",
+    "read_log": "limen.logs",
     "run_study": "limen.workflow",
     "trajectory_metrics": "limen.metrics",
     "write_report": "limen.workflow",

@@ -1,5 +1,6 @@
 """Frozen types that cross packages."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,13 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Kind = Literal["generate", "choice", "given", "pairs", "text"]
+Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice"]
 Location = Literal["residual", "normed"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
+
+
+def transcript(messages: Sequence[Message]) -> str:
+    """All that the messages say, as the text that is shown, compared and locked."""
+    lines = []
+    for message in messages:
+        rest = {key: value for key, value in message.items() if key not in ("role", "content")}
+        extra = f" {json.dumps(rest, ensure_ascii=False, sort_keys=True)}" if rest else ""
+        lines.append(f"{message['role']}: {message['content']}{extra}")
+    return "\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,16 @@ class Origin:
     place: str  # such as "line 12"
     cells: Mapping[str, str | tuple[str, ...]]
     used: tuple[str, ...]  # the columns that the prompt, the response and the answer come from
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What a harness recorded of a response, besides its score."""
+
+    answer: str  # as the harness took it from the response; empty where it did not say
+    sample: int | None  # which of the item's samples this is; None where decoding was greedy
+    option_scores: tuple[float, ...] = ()  # in multiple choice, what the options were ranked by
+    log_probability: float | None = None  # of the picked option
 
 
 @dataclass(frozen=True)
@@ -38,13 +59,14 @@ class Item:
     answers: tuple[str, ...] = ()  # generate: what the grader accepts
     choices: tuple[str, ...] = ()  # choice: the continuations to score
     gold: int | None = None  # choice: index of the right one
-    response: str | None = None  # given, pairs, text: the text to score
-    label: float | None = None  # given, pairs: the outcome
+    response: str | None = None  # given, pairs, text, logged: the text to score
+    label: float | None = None  # given, pairs, logged: the outcome
     columns: Mapping[str, str | float] = field(default_factory=dict)  # the user's own, for controls
     template: int = 0  # which of the family's templates wrote the prompt
     messages: tuple[Message, ...] = field(default=(), hash=False)  # if any, `prompt` is their transcript
     fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
     origin: Origin | None = field(default=None, compare=False, repr=False)
+    logged: Logged | None = None
 
 
 @dataclass(frozen=True)

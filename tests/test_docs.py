@@ -1,5 +1,6 @@
 """The manual's commands and examples, run as written on a real model."""
 
+import json
 import os
 import re
 import shutil
@@ -19,15 +20,35 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.hub
-def test_the_tutorial(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+def follow(commands, folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = "".join(blocks(ROOT / "docs/tutorial.md", "sh"))
     done = subprocess.run(
-        ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        ["bash", "-ec", "".join(commands)], cwd=folder, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.hub
+def test_from_a_log_to_a_report(tmp_path, monkeypatch):
+    """lm-eval is no dependency, so the log that the page's first command wrote is kept as a sample."""
+    page = ROOT / "docs/from-a-log.md"
+    log = shutil.copytree(ROOT / "tests/logs/samples/opposites", tmp_path / "my-log")
+    follow(blocks(page, "sh")[1:], tmp_path)
+    assert len((tmp_path / "from-log.yaml").read_text().splitlines()) <= 10
+    totals = json.loads(next(log.glob("results_*")).read_bytes())["results"]["opposites"]
+    results, names = read_results(tmp_path / "log-report"), {}
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(page, "python")[0], names)
+    assert (
+        results["cells"][0]["outcome_mean"] == names["log"].score.mean() == totals["exact_match,first-word"]
+    )
+    assert results["comparisons"][0]["claim"]["grade"] in (tmp_path / "log-report/report.html").read_text()
+
+
+@pytest.mark.hub
+def test_the_tutorial(tmp_path):
+    follow(blocks(ROOT / "docs/tutorial.md", "sh"), tmp_path)
     explored, confirmed = (read_results(tmp_path / "my-study" / name) for name in ("explore", "confirm"))
     assert [each["registration"]["status"] for each in (explored, confirmed)] == [
         "exploratory",

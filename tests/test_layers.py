@@ -21,6 +21,7 @@ TIERS = [
         "version",
     },
     {"metrics", "tables", "evaluation"},
+    {"logs"},
     {"prompts", "calibration", "extraction", "signals"},
     {"features"},
     {"study"},

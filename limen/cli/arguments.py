@@ -67,7 +67,11 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
 
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "table", nargs="?", type=Path, metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
+        "table",
+        nargs="?",
+        type=Path,
+        metavar="TABLE",
+        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or a log of lm-eval or Inspect",
     )
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
@@ -90,6 +94,14 @@ def _compare(parser: ArgumentParser) -> None:
     for name in ("permutations", "folds", "repeats", "seed"):
         test.add_argument(f"--{name}", type=int, metavar="N")
     test.add_argument("--transform", choices=["none", "log", "rank"], help="of a continuous outcome")
+    joining = parser.add_argument_group("columns from another file")
+    joining.add_argument("--join", type=Path, metavar="FILE", help="a table with one row for each of TABLE's")
+    joining.add_argument(
+        "--on", nargs="+", metavar="C[=C]", help="what rows are matched by, as in item=doc_id; default: item"
+    )
+    logs = parser.add_argument_group("which of a log's scores to read, where it has several")
+    for name in ("filter", "scorer", "metric"):
+        logs.add_argument(f"--{name}", metavar="NAME")
     reading = parser.add_argument_group("reading the file, where it cannot be told")
     for name in ("format", "encoding", "delimiter", "decimal", "sheet", "records"):
         reading.add_argument(f"--{name}")

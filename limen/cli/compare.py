@@ -3,21 +3,27 @@
 import sys
 import warnings
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+import pandas as pd
+
 from limen import evaluation
-from limen.errors import ConfigError, LimenWarning
+from limen.errors import ConfigError, DataError, LimenWarning
+from limen.logs import Log, is_log, open_log
 from limen.report import sentences
 from limen.report.main_table import main_table
 from limen.storage import to_json
 from limen.study.record.results import table_results
-from limen.tables import read_table
+from limen.tables import Table, read_table
+from limen.tables.joins import holder, joined_rows
 from limen.terminal import print_table, show
 
 _TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed", "transform")
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
+_LOG_OPTIONS = ("filter", "scorer", "metric")
 
 
 def compare(arguments: Namespace) -> None:
@@ -59,19 +65,70 @@ def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def _read(arguments: Namespace) -> Any:
-    header = arguments.header
-    if header and len(header) == 1 and header[0].isdecimal():
-        header = int(header[0])
-    grouping = [*(arguments.cluster or ()), *_given(arguments, ("leave_out",)).values()]
-    used = [arguments.outcome, *arguments.baselines, *arguments.candidates, *arguments.controls, *grouping]
-    table = read_table(arguments.table, header=header, used=used, **_given(arguments, _FILE_OPTIONS))
-    frame = table.to_frame(
-        outcome=arguments.outcome,
-        numeric=[*arguments.baselines, *arguments.candidates],
-        either=[name for name in arguments.controls if name not in grouping],
-        text=grouping,
-    )
-    for note in table.notes:
+def _read(arguments: Namespace) -> pd.DataFrame:
+    if arguments.on and not arguments.join:
+        raise ConfigError("--on says how to match the rows of another file. Name that file with --join.")
+    keys = [(name.partition("=")[0], name.rpartition("=")[2]) for name in arguments.on or ()]
+    used, options = _used(arguments), _given(arguments, _FILE_OPTIONS)
+    if header := arguments.header:
+        options["header"] = int(header[0]) if len(header) == 1 and header[0].isdecimal() else header
+    choices = _given(arguments, _LOG_OPTIONS)
+    if choices or (not options and is_log(arguments.table, [*used, *(own for own, _ in keys)])):
+        table = _log_table(open_log(arguments.table, **choices), arguments)
+        scored = [row for row in table.rows if row["status"] == "scored"]
+        is_repeated = len({row["item"] for row in scored}) < len(scored)
+        if not arguments.cluster or (is_repeated and "item" not in arguments.cluster):
+            arguments.cluster = [*(arguments.cluster or ()), "item"]
+        keys = keys or [("item", "item"), *([("repeat", "repeat")] if is_repeated else [])]
+    else:
+        table = read_table(arguments.table, used=used, **options)
+        scored = list(table.rows)
+    tables = [table.with_rows(scored)]
+    if arguments.join:
+        keys = keys or [("item", "item")]
+        other = read_table(arguments.join, used=[theirs for _, theirs in keys], decimal=arguments.decimal)
+        tables.append(joined_rows(table, scored, other, keys))
+    for note in (note for each in tables for note in each.notes):
         show(f"note: {note}", file=sys.stderr)
-    return frame
+    return _typed(tables, [own for own, _ in keys], arguments)
+
+
+def _grouping(arguments: Namespace) -> list[str]:
+    return [*(arguments.cluster or ()), *_given(arguments, ("leave_out",)).values()]
+
+
+def _used(arguments: Namespace) -> list[str]:
+    roles = (arguments.baselines, arguments.candidates, arguments.controls, _grouping(arguments))
+    return [arguments.outcome, *(name for names in roles for name in names)]
+
+
+def _log_table(log: Log, arguments: Namespace) -> Table:
+    """Among the baselines, `default` becomes all that the log says of the model's confidence."""
+    if "default" in arguments.baselines:
+        if not log.probability_columns:
+            raise DataError(
+                f"{log.name} has no log-probabilities for `--baselines default`. Name columns of a file that "
+                "you --join, or give the log to a study, which computes them."
+            )
+        own = [name for name in log.probability_columns if name not in _used(arguments)]
+        arguments.baselines = [*own, *(name for name in arguments.baselines if name != "default")]
+    return replace(log.table(), notes=log.notes)
+
+
+def _typed(tables: list[Table], keys: list[str], arguments: Namespace) -> pd.DataFrame:
+    """Each column is parsed within its own file, whose other cells settle the decimal mark."""
+    home = {name: holder(name, tables, keys) for name in _used(arguments)}
+    grouping = _grouping(arguments)
+    roles = {
+        "numeric": [*arguments.baselines, *arguments.candidates],
+        "either": [name for name in arguments.controls if name not in grouping],
+        "text": grouping,
+    }
+    frames = [
+        table.to_frame(
+            outcome=arguments.outcome if home[arguments.outcome] is table else None,
+            **{role: [name for name in names if home[name] is table] for role, names in roles.items()},
+        )
+        for table in tables
+    ]
+    return pd.concat(frames, axis=1)

@@ -56,7 +56,7 @@ def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
         if item := next((item for item in family.items if item.cluster not in reserved), None):
             show(f"\nA prompt of {family.name}:")
             show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
-            texts = item.choices or item.answers or [item.response or ""]
+            texts = item.choices or (item.answers if item.response is None else [item.response])
             show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
 
 

@@ -10,6 +10,7 @@ class Mishaps(TypedDict, total=False):
     unfinished_reasoning: int
     cut_off_answers: int
     huge_states: int
+    unlike_the_log: int
 
 
 class CellCounts(Mishaps):

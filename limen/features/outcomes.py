@@ -38,6 +38,8 @@ def grade(family: Family, run: Trajectories) -> Graded:
     every = np.arange(len(family.items))
     if kind.level == "token":
         return Graded(every)
+    if kind.is_logged:
+        return _as_logged(family, run)
     if family.grade is None:
         labels = np.array([item.label for item in family.items], dtype=float)
         return Graded(every, {"label": labels, "emitted_answer": list(map(answer_name, run.answers))})
@@ -47,6 +49,18 @@ def grade(family: Family, run: Trajectories) -> Graded:
     answers = map(family.read_answer, texts) if family.read_answer else texts
     columns["emitted_answer"] = list(map(answer_name, answers))
     return Graded(every, columns)
+
+
+def _as_logged(family: Family, run: Trajectories) -> Graded:
+    """Score, answer and the options' likelihoods are the harness's, so no other option needs a run."""
+    logged = [item.logged for item in family.items if item.logged]
+    columns = {
+        "correct": np.array([item.label for item in family.items], dtype=float),
+        "emitted_answer": [answer_name(a.answer or b) for a, b in zip(logged, run.answers, strict=True)],
+        "seed": [each.sample for each in logged],
+    }
+    shares = [softmax(each.option_scores) for each in logged if each.option_scores]
+    return Graded(np.arange(len(logged)), columns, shares)
 
 
 def _is_gold(item: Item, pick: int) -> bool:

@@ -55,4 +55,4 @@ def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
 
 def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:
     """Only multiple choice has options."""
-    return [signal for signal in signals if kind.chooses or "options" not in signal.needs]
+    return [signal for signal in signals if kind.has_options or "options" not in signal.needs]

@@ -4,7 +4,6 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -125,13 +124,3 @@ def _joined_parts(content: str, where: str) -> str:
     if kinds and all(kind == "text" for kind in kinds):
         return "".join(str(part.get("text") or "") for part in parts)
     return content
-
-
-def transcript(messages: Sequence[Message]) -> str:
-    """All that the messages say, as the text that is shown, compared and locked."""
-    lines = []
-    for message in messages:
-        rest = {key: value for key, value in message.items() if key not in ("role", "content")}
-        extra = f" {json.dumps(rest, ensure_ascii=False, sort_keys=True)}" if rest else ""
-        lines.append(f"{message['role']}: {message['content']}{extra}")
-    return "\n".join(lines)

@@ -10,12 +10,12 @@ from limen.errors import DataError
 from limen.prompts.answers import accepted_answers, labels
 from limen.prompts.cells import extracted, required
 from limen.prompts.choices import choices_and_gold
-from limen.prompts.conversations import read_conversations, transcript
+from limen.prompts.conversations import read_conversations
 from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.sections import PassageSpec
 from limen.prompts.spec import FamilySpec
-from limen.records import Message, Origin
+from limen.records import Message, Origin, transcript
 from limen.storage import digest
 from limen.tables import Row, Table
 from limen.tables.values import ClassNumber, as_name, as_shown
@@ -60,7 +60,7 @@ def read_examples(
 ) -> list[Example]:
     if KINDS[spec.kind].level == "token":
         return list(_passages(table, spec, fields, counts))
-    examples = _common_parts(
+    examples = common_parts(
         table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]
     )
     if spec.has_message_column:
@@ -88,7 +88,7 @@ def _clustered(example: Example) -> Example:
     return example if example.cluster else replace(example, cluster=content_cluster(*content))
 
 
-def _common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
+def common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
     field_columns = {name: _field_column(table, name) for name in fields}
     cluster_columns = [table.column(name) for name in spec.cluster]
     carried = {name: _carried(table, name) for name in spec.columns}
@@ -174,7 +174,7 @@ def _passages(
 ) -> Iterator[Example]:
     settings = spec.passages or PassageSpec()
     found = paragraphs(table, table.column(spec.text or "text"), settings, counts)
-    examples = _common_parts(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
+    examples = common_parts(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
     for paragraph, example in zip(found, examples, strict=True):
         cluster = example.cluster or as_name(paragraph.title or "") or content_cluster(paragraph.text)
         for passage in cut(paragraph.text, settings.max_characters):

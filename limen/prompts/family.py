@@ -14,6 +14,7 @@ from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
 from limen.prompts.kinds import KINDS
+from limen.prompts.logged import build_logged_family
 from limen.prompts.open_answers import make_open_answer_reader
 from limen.prompts.origins import with_origins
 from limen.prompts.rows import filter_rows, tidy_text
@@ -45,6 +46,8 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
 
 def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None) -> Family:
     """As `load_family`, for a caller that shows the notes itself."""
+    if spec.log is not None:
+        return build_logged_family(spec, folder, data_dir)
     kind = KINDS[spec.kind]
     counts: Counter[str] = Counter()
     templates = read_templates(spec, folder, data_dir, counts)

@@ -19,6 +19,8 @@ class FamilyKind:
     outcome: Literal["correct", "label"] = "correct"  # the column to predict; a label comes from the file
     generates: bool = False  # the model writes the response, under the study's decoding
     chooses: bool = False  # the model's answer is the likeliest of an item's choices
+    has_options: bool = False  # each item comes with the likelihoods of several answers
+    is_logged: bool = False  # a harness ran the model, and graded it
     sides: tuple[str, ...] = ("",)  # a row gives one item for each, and this ends the item's id
     shown_as: str = "scored"  # what a plan calls the texts that follow an item's prompt
 
@@ -30,12 +32,31 @@ class FamilyKind:
 
 # A family that does not state its kind has the first of these whose telling keys it uses.
 KINDS: Mapping[Kind, FamilyKind] = {
+    "logged": FamilyKind(
+        task="logged_answers",
+        telling_keys=("log",),
+        required_keys=("log",),
+        optional_keys=("filter", "scorer", "metric"),
+        is_logged=True,
+        shown_as="response",
+    ),
+    # A study file says "logged" for this too: only the log shows which of the two it is.
+    "logged_choice": FamilyKind(
+        task="logged_choices",
+        telling_keys=(),
+        required_keys=("log",),
+        optional_keys=("filter", "scorer", "metric"),
+        has_options=True,
+        is_logged=True,
+        shown_as="picked",
+    ),
     "choice": FamilyKind(
         task="choice_correctness",
         telling_keys=("choices",),
         required_keys=("choices", "answer"),
         optional_keys=("answer_format", "list_separator", "lettered", "length_normalised", "closed", "shots"),
         chooses=True,
+        has_options=True,
         shown_as="options",
     ),
     "pairs": FamilyKind(

@@ -40,6 +40,7 @@ def _parses(template: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1)]
+FilePath = Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, PurePath) else v)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
 Values = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(to_text(v)) for v in _listed(value)])]
@@ -50,7 +51,7 @@ Prompts = Annotated[tuple[Prompt, ...], BeforeValidator(_listed)]
 class FileSpec(Spec):
     """Where a table is, and how to read it."""
 
-    path: Annotated[Text, BeforeValidator(lambda v: str(v) if isinstance(v, PurePath) else v)] | None = None
+    path: FilePath | None = None
     url: str | None = None
     sha256: str | None = None
     format: Format | None = None

@@ -28,7 +28,7 @@ def read_file(
     if spec.url is not None and spec.sha256 is not None:
         path = _pinned(spec.url, spec.sha256, spec.file_name or "data", data_dir)
     else:
-        path = _local(str(spec.path), folder, data_dir)
+        path = find_local(str(spec.path), folder, data_dir)
         if spec.sha256 is not None and (found := file_digest(path)) != spec.sha256:
             raise DataError(f"{path} has sha256 {found}, not {spec.sha256}. Restore it, or update `sha256`.")
     options = spec.model_dump(include={"encoding", "delimiter", "header", "sheet", "records", "decimal"})
@@ -70,11 +70,11 @@ def _with_class_names(value: Any, feature: Any) -> Any:
     return value
 
 
-def _local(given: str, folder: Path, data_dir: Path | None) -> Path:
+def find_local(given: str, folder: Path, data_dir: Path | None, *, folders: bool = False) -> Path:
     relative = Path(given).expanduser()
     tried = list(dict.fromkeys(base / relative for base in (folder, data_dir) if base is not None))
     for path in tried:
-        if path.is_file():
+        if path.is_file() or (folders and path.is_dir()):
             return path
     beside = sorted({other.name for path in tried for other in path.parent.glob("*.*")})
     advice = suggest(relative.name, beside) if beside else "Paths resolve from the study file's folder."

@@ -21,6 +21,7 @@ from limen.prompts.kinds import KINDS
 from limen.prompts.sections import (
     CustomGrader,
     DatasetSpec,
+    FilePath,
     FileSpec,
     GraderSpec,
     PassageSpec,
@@ -38,6 +39,10 @@ from limen.tables.files import format_suffix
 from limen.tables.values import to_text
 
 _CHAT_KEYS = ("system", "messages", "shots_as_turns", "chat_template_kwargs")
+_LOG_KEYS = (
+    *("name", "kind", "log", "filter", "scorer", "metric", "chat", "chat_template_kwargs"),
+    *("where", "exclude", "cluster", "cluster_pattern", "columns", "per_cluster", "limit"),
+)
 _KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
 
 
@@ -48,6 +53,10 @@ class FamilySpec(FileSpec):
     kind: Kind
     builtin: str | None = None
     dataset: DatasetSpec | None = None
+    log: FilePath | None = None
+    filter: Text | PositiveInt | None = None
+    scorer: Text | None = None
+    metric: Text | PositiveInt | None = None
 
     prompt: Prompts = ()
     templates: TemplateFile | None = None
@@ -148,10 +157,14 @@ class FamilySpec(FileSpec):
         data = dict(given)
         if unknown := [key for key in data if key not in cls.model_fields]:
             raise ValueError(f"unknown key {unknown[0]!r}. {suggest(unknown[0], cls.model_fields)}")
-        sources = [key for key in ("builtin", "path", "url", "dataset") if data.get(key) is not None]
+        sources = [key for key in ("builtin", "path", "url", "dataset", "log") if data.get(key) is not None]
         if len(sources) != 1:
             found = " and ".join(f"`{key}`" for key in sources) or "none"
-            raise ValueError(f"a family needs one of `builtin`, `path`, `url` or `dataset`; this has {found}")
+            raise ValueError(
+                f"a family needs one of `builtin`, `path`, `url`, `dataset` or `log`; this has {found}"
+            )
+        if sources == ["log"]:
+            data.setdefault("chat", True)
         if sources == ["builtin"]:
             if str(data["builtin"]) not in RECIPES:
                 raise ValueError(
@@ -203,6 +216,8 @@ class FamilySpec(FileSpec):
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
         kind = KINDS[self.kind]
+        if self.log is not None:
+            return self._keys_fit_log()
         has_own_grader = isinstance(self.grader, CustomGrader)
         for key in kind.required_keys:
             is_implied = has_own_grader or (key == "response" and self.scores_last_message)
@@ -219,6 +234,18 @@ class FamilySpec(FileSpec):
             raise ValueError('this family needs a `prompt`, such as "Q: {question}\\nA:"')
         if self.shots and kind.generates and not self.answer:
             raise ValueError("`shots` needs `answer`, the column that the examples show")
+        return self
+
+    def _keys_fit_log(self) -> Self:
+        if not KINDS[self.kind].is_logged:
+            raise ValueError("a `log` says itself which kind of family it is. Remove `kind`")
+        for key, field in type(self).model_fields.items():
+            if key not in _LOG_KEYS and getattr(self, key) != field.get_default(call_default_factory=True):
+                raise ValueError(f"a `log` is used as it was written, so `{key}` has no meaning. Remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _pattern_has_a_column(self) -> Self:
         if self.cluster_pattern and not self.cluster:
             raise ValueError("`cluster_pattern` needs `cluster`, the column to search")
         return self

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from limen.prompts.conversations import transcript
 from limen.prompts.examples import Example
 from limen.prompts.spec import FamilySpec
 from limen.prompts.templates import Template
-from limen.records import Item, Message
+from limen.records import Item, Message, transcript
 
 
 def as_conversation(

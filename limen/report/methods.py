@@ -61,7 +61,10 @@ def methods_paragraph(results: Results) -> str:
 
 def describe_decoding(variant: Settings) -> str:
     decoding = variant["decoding"]
-    if not any(KINDS[data["kind"]].generates for data in variant["data"].values()):
+    kinds = [KINDS[data["kind"]] for data in variant["data"].values()]
+    if all(kind.is_logged for kind in kinds):
+        return "the responses in a harness's log were read again, and its scores were the outcome"
+    if not any(kind.generates for kind in kinds):
         return "given text was scored, and nothing was generated"
     if not decoding["temperature"]:
         return "answers were decoded greedily"

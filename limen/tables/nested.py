@@ -16,7 +16,7 @@ _Parents = tuple[tuple[str, dict[str, Any]], ...]  # from the top: the key of ea
 
 def read_json(text: str, name: str, records: str | None, used: Collection[str] = ()) -> Table:
     """One document or a record a line, told apart by content."""
-    documents = list(_documents(text, name))
+    documents = list(json_documents(text, name))
     if len(documents) == 1 and (records or not _is_one_record(documents[0][1], used)):
         found = _find_records(documents[0][1], name, records)
         return table_from_records(enumerate(found, 1), name, "record")
@@ -67,7 +67,7 @@ def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str)
     return Table(name, tuple(columns), tuple(rows), unit=unit)
 
 
-def _documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     position, line = 0, 1
     while True:

@@ -121,7 +121,7 @@ class Table:
     def to_frame(
         self,
         *,
-        outcome: str,
+        outcome: str | None,
         numeric: Sequence[str] = (),
         either: Sequence[str] = (),
         text: Sequence[str] = (),
@@ -130,10 +130,10 @@ class Table:
         import pandas as pd
 
         asked: dict[str, str] = {}
-        for name in (outcome, *numeric, *either, *text):
+        for name in (*filter(None, [outcome]), *numeric, *either, *text):
             if (other := asked.setdefault(self.column(name), name)) != name:
                 raise DataError(f"{other!r} and {name!r} are the same column of {self.name}. Name it once.")
-        data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)}
+        data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)} if outcome else {}
         data |= {name: self.numbers(name) for name in numeric if name not in data}
         data |= {name: self.numbers_or_categories(name) for name in either if name not in data}
         data |= {name: _names(self.texts(name)) for name in text if name not in data}

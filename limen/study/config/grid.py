@@ -26,7 +26,7 @@ def select_entries(plural: str, value: Any, declared: list[Any], folder: Path) -
 
 
 def _entry_name(entry: dict[str, Any]) -> str:
-    source = entry.get("path") or entry.get("url") or ""
+    source = entry.get("path") or entry.get("url") or entry.get("log") or ""
     return str(entry.get("name") or entry.get("builtin") or entry.get("id") or Path(str(source)).stem)
 
 

@@ -133,13 +133,13 @@ def _flat(columns: Mapping[str, list[str]]) -> list[str]:
 def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, where: str) -> bool | None:
     """None where only a user's grader can tell. An outcome that the data already gives is checked too."""
     items = [item for family in families for item in family.items]
-    if outcome == "correct":
+    if outcome == "correct" and items[0].label is None:
         names = {family.name for family in families}
         graders = [spec.grader for spec in study.families if spec.name in names]
         return None if any(isinstance(grader, CustomGrader) for grader in graders) else True
     if outcome == "log_probability":
         return False
-    values = {item.label if outcome == "label" else item.columns[outcome] for item in items}
+    values = {item.label if outcome in ("label", "correct") else item.columns[outcome] for item in items}
     values = {value for value in values if not (isinstance(value, float) and math.isnan(value))}
     if text := sorted(value for value in values if isinstance(value, str)):
         raise DataError(

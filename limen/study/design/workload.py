@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import TypeVar
 
 from limen.errors import DataError
@@ -104,9 +105,20 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
         for name in variant.unused_families:
             yield f"No hypothesis uses the family {name!r}; it is not run."
     yield from filter(None, map(too_long_answers, workload.cells))
+    yield from filter(None, map(_other_writer, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         yield "Nothing here is sampled, so the seeds give one run, not replications."
     yield from _reach_notes(workload)
+
+
+def _other_writer(cell: Cell) -> str | None:
+    writer, names = cell.family.source.get("logged_model"), (cell.model.name, cell.model.source)
+    if not writer or writer.casefold() in [PurePath(name).name.casefold() for name in names]:
+        return None
+    return (
+        f"The log of {cell.family.name!r} was written by {writer}, and {cell.model.name} reads it. Unless "
+        "the two are one model, the results are about the reader's states, not the writer's."
+    )
 
 
 def _work(cell: Cell) -> str:

@@ -1,5 +1,6 @@
 """A study's frozen form: all that decides its results, and nothing else."""
 
+from dataclasses import asdict
 from typing import Any
 
 from limen.records import Family
@@ -78,13 +79,14 @@ def _data(family: Family) -> dict[str, Any]:
         ),
         "data_digest": digest(
             [(item.cluster, item.answers, item.gold, item.label, item.columns) for item in items]
+            + [asdict(item.logged) for item in items if item.logged]
         ),
     }
 
 
 def _without_paths(family: dict[str, Any]) -> dict[str, Any]:
     """Where a file lies is no part of the plan; the digests of its items are."""
-    kept = {key: value for key, value in family.items() if key != "path"}
+    kept = {key: value for key, value in family.items() if key not in ("path", "log")}
     return kept | {"templates": _without_paths(kept["templates"])} if kept.get("templates") else kept
 
 

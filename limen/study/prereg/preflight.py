@@ -55,7 +55,7 @@ def _check_enough(items: Sequence[Item], analysis: Analysis, where: str) -> None
             f"least {MIN_ROWS} rows and {MIN_CLUSTERS} clusters. Add items, or change confirmation.fraction."
         )
     outcome = analysis.design.outcome
-    given = [item.label if outcome == "label" else item.columns.get(outcome) for item in items]
+    given = [item.label if outcome in ("label", "correct") else item.columns.get(outcome) for item in items]
     if all(isinstance(value, float | int) for value in given):  # the file's own, so they are no result
         values = np.array(given, dtype=float)
         require_enough(values, np.array(clusters), set(values) == {0, 1}, Notes(), where)

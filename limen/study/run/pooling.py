@@ -45,7 +45,8 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
         built, record = _build(cell, number, workload.tables[number], failures.get(cell.job))
         records.append(record)
         if built is not None:
-            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=cell.seed))
+            seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
+            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed))
             examples.setdefault(
                 (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
             )
@@ -114,7 +115,8 @@ def _tidy(features: pd.DataFrame) -> pd.DataFrame:
 
 def _examples(cell: Cell, built: CellTable, count: int) -> list[GradedExample]:
     """Answers graded high and low in equal numbers, so that a reader can audit the grader both ways."""
-    if not KINDS[cell.family.kind].has_model_answer or not count:
+    kind = KINDS[cell.family.kind]
+    if not (kind.has_model_answer or kind.is_logged) or not count:
         return []
     scores = built.rows["correct"].to_numpy()
     order = np.random.default_rng(0).permutation(len(scores))
