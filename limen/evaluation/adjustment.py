@@ -13,9 +13,10 @@ from limen.evaluation.level_means import LevelMeans, without_rare_levels
 from limen.evaluation.mirrors import MirrorLearner, visible_share
 from limen.evaluation.observations import Observations
 from limen.evaluation.relevance import ProductSearch, merged
-from limen.evaluation.ridge import Projector, gram, losses, mean_of, solve
+from limen.evaluation.ridge import Projector, losses, mean_of, solve
 from limen.evaluation.screen import MAX_COLUMNS
 from limen.evaluation.shapes import squares
+from limen.evaluation.terms import gram
 from limen.records import Array
 
 FOLDS = 10
@@ -84,7 +85,7 @@ class Adjustment:
         self.fit = fit = Baseline(self.data, given, np.arange(len(self.data.outcome)), None, self._flexible)
         self._means = LevelMeans(given.categories, fit.weights)
         self._n_rare_levels = sum(len(category.levels) - category.n_pooled for category in given.categories)
-        self._terms = self._means.removed(fit.terms)
+        self._terms = self._means.within_levels(fit.terms)
         self._projector = Projector(self._terms, fit.projector.n_free, fit.weights, self._n_rare_levels)
 
     def _noise_and_loss(self) -> tuple[Array, float]:
@@ -116,11 +117,11 @@ class Adjustment:
         fit = self.fit
         fold = renumbered(self.data.cluster) % FOLDS
         folds = [np.flatnonzero(fold == code) for code in np.unique(fold)]
-        grams = [gram(fit.terms[:, rows], fit.weights[rows]) for rows in folds]
+        parts = [fit.terms[:, rows] for rows in folds]
+        grams = [gram(terms, fit.weights[rows]) for terms, rows in zip(parts, folds, strict=True)]
         total = np.sum(grams, axis=0) + np.diag(fit.ridge)
         linear = fit.linear.copy()
-        for rows, own in zip(folds, grams, strict=True):
-            terms = fit.terms[:, rows]
+        for rows, terms, own in zip(folds, parts, grams, strict=True):
             linear[rows] -= solve(total - own, terms @ fit.residual[rows]) @ terms
         return linear
 

@@ -8,7 +8,8 @@ from limen.evaluation.basis import Basis, baseline_basis
 from limen.evaluation.observations import Given, Observations
 from limen.evaluation.relevance import ProductSearch
 from limen.evaluation.resampling import unit_starts
-from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge, gram, mean_of, unit_sums, weights_of
+from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge, mean_of, weights_of
+from limen.evaluation.terms import gram, unit_sums
 from limen.records import Array
 
 FREE_RIDGE, LEAST_LEVEL_RIDGE = 0.01, 0.25  # just enough to keep separated classes finite
@@ -51,13 +52,14 @@ class Baseline:
 
     def _fit(self, basis: Basis) -> None:
         """In three stages, each of which chooses its ridges on the residuals of the one before."""
-        self.terms, fitted = basis.terms, basis.terms[:, : self.n_train]
+        self.terms = basis.terms
+        self._fitted = fitted = basis.terms[:, : self.n_train]
         self.ridge = np.full(len(fitted), FREE_RIDGE)
         self.ridge[0] = 1e-6
         self.coefficients = np.zeros(len(fitted))
         self._refit(basis.n_free)
         for group in basis.groups:
-            terms = np.vstack([fitted[: basis.n_free], fitted[group]])
+            terms = fitted[np.r_[: basis.n_free, group], :]
             chosen = Projector(terms, basis.n_free, self.weights).best_ridge(
                 terms, self.residual, self.starts
             )
@@ -68,10 +70,9 @@ class Baseline:
         self._refit(len(fitted), self.projector.gram)
 
     def _refit(self, n_terms: int, curvature: Array | None = None) -> None:
-        terms, ridge, start = self.terms[:n_terms], self.ridge[:n_terms], self.coefficients[:n_terms]
-        fitted = fit_ridge(terms[:, : self.n_train], self.outcome, ridge, self.binary, start, curvature)
-        self.coefficients[:n_terms] = fitted
-        self.linear = fitted @ terms
+        terms, ridge, start = self._fitted[:n_terms, :], self.ridge[:n_terms], self.coefficients[:n_terms]
+        self.coefficients[:n_terms] = fit_ridge(terms, self.outcome, ridge, self.binary, start, curvature)
+        self.linear = self.coefficients @ self.terms
         self.weights = weights_of(self.linear[: self.n_train], self.binary)
         self.residual = self.outcome - mean_of(self.linear[: self.n_train], self.binary)
 
@@ -80,7 +81,7 @@ class Baseline:
 
     def leftover(self, terms: Array) -> Array:
         """What the baseline's terms do not explain of these, held within the training rows' range."""
-        left = self.projector.residuals(self.terms, terms, self.starts)
+        left = self.projector.residuals(self.terms, terms, self.starts, self._fitted)
         seen = left[:, : self.n_train]
         return np.clip(left, seen.min(axis=1, keepdims=True), seen.max(axis=1, keepdims=True), out=left)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise, permutations, product
+from itertools import combinations, pairwise, permutations
 
 import numpy as np
 
 from limen.evaluation.columns import Numeric
 from limen.evaluation.observations import Given
+from limen.evaluation.terms import LevelTerm, PartlySparse, interleaved
 from limen.records import Array
 
 SPLINE_REACH = 2.5  # in normal scores; beyond it the linear and square terms carry on
@@ -22,7 +23,7 @@ MAX_CURVED_MIRRORS = 6
 class Basis:
     """The baseline's terms in groups, each of which gets one ridge."""
 
-    terms: Array
+    terms: Array | PartlySparse
     n_free: int  # the leading terms, which are barely penalised
     groups: list[slice]  # the other columns' linear terms, and each category's levels
     n_plain: int  # all of those; the curves and products follow
@@ -53,7 +54,7 @@ def cubic_splines(scores: Array, out: Array) -> None:
         out[shift:].reshape(-1)[places] = piece
 
 
-def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[tuple[Array, Array]]:
+def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[LevelTerm]:
     """The commonest pairs of levels from two categories, less those that one level already stands for."""
     cells = []
     for first, second in combinations([column.pooled[rows] for column in given.categories], 2):
@@ -62,37 +63,35 @@ def _crossed_cells(given: Given, rows: Array, n_train: int) -> list[tuple[Array,
         own = (counts > 1) & (counts < counts.sum(axis=0)) & (counts < counts.sum(axis=1, keepdims=True))
         cells += [(counts[i, j], first, i, second, j) for i, j in np.argwhere(own)]
     cells.sort(key=lambda cell: -cell[0])
-    return [(first == i, second == j) for _, first, i, second, j in cells[:MAX_CROSSED_CELLS]]
+    return [
+        (np.flatnonzero((first == i) & (second == j)), 1.0)
+        for _, first, i, second, j in cells[:MAX_CROSSED_CELLS]
+    ]
 
 
-def _slopes(given: Given, scores: Sequence[Array], rows: Array, n_train: int) -> list[tuple[Array, Array]]:
-    pairs: list[tuple[Array, Array]] = []
+def _slopes(given: Given, scores: Sequence[Array], rows: Array, n_train: int) -> list[LevelTerm]:
+    terms: list[LevelTerm] = []
     for column in given.categories:
         codes = column.codes[rows]
         for code in range(min(column.n_common, MAX_SHORT_SLOPE_LEVELS)):
-            level = codes == code
-            is_large = code < MAX_SLOPE_LEVELS and level[:n_train].sum() >= ROWS_PER_SLOPE * len(scores)
-            pairs += product([level], scores if is_large else scores[:SHORT_SLOPES])
-    return pairs
+            level = np.flatnonzero(codes == code)
+            is_large = code < MAX_SLOPE_LEVELS and (level < n_train).sum() >= ROWS_PER_SLOPE * len(scores)
+            terms += [(level, z[level]) for z in (scores if is_large else scores[:SHORT_SLOPES])]
+    return terms
 
 
-def _flexible_terms(
+def _curves_and_products(
     given: Given, chosen: Sequence[tuple[Numeric, Array]], rows: Array, n_train: int, lead: int
 ) -> Array:
-    """Curves, products, slopes by level and crossed levels, after `lead` terms left to the caller.
-
-    `chosen` holds columns with their scores, the most relevant first.
-    """
+    """After `lead` terms left to the caller. `chosen` holds columns and scores, the most relevant first."""
     mirrors = [(m, m.normal_scores(rows, n_train)) for m in given.mirrors[:MAX_CURVED_MIRRORS]]
     curved, curved_mirrors = (
         [(z, standardised(column.values[rows], n_train)) for column, z in each if column.n_distinct > 2]
         for each in (chosen, mirrors)
     )
-    scores = [z for _, z in chosen]
-    pairs = list(combinations(scores, 2))
+    pairs = list(combinations([z for _, z in chosen], 2))
     # A product that is linear in a column's own units, such as confidence × length, is not one of scores.
     pairs += [(z, plain) for (z, _), (_, plain) in permutations(curved[:MAX_PLAIN_PAIRED_COLUMNS], 2)]
-    pairs += _slopes(given, scores, rows, n_train) + _crossed_cells(given, rows, n_train)
     curved += curved_mirrors
     width = 8 if n_train < 1000 else 11 if n_train < 10_000 else 15
     terms = np.zeros((lead + len(curved) * (width + 2) + len(pairs), len(rows)))
@@ -117,10 +116,14 @@ def baseline_basis(
     linear = [*scores, *(square(z) for index, z in enumerate(scores) if index not in flexible)]
     edges = np.cumsum([len(free), len(linear), *(column.n_pooled for column in given.categories)]).tolist()
     chosen = [(given.numeric[index], scores[index]) for index in flexible]
-    terms = _flexible_terms(given, chosen, rows, n_train, edges[-1])
-    terms[: edges[1]] = [*free, *linear]
+    dense = _curves_and_products(given, chosen, rows, n_train, edges[1])
+    dense[: edges[1]] = [*free, *linear]
     # Every level has a term, so that one never seen in training gets the average of the others.
-    for column, at in zip(given.categories, edges[1:], strict=False):
-        terms[at + column.pooled[rows], np.arange(len(rows))] = 1
+    levels: list[LevelTerm] = []
+    for column in given.categories:
+        codes = column.pooled[rows]
+        levels += [(np.flatnonzero(codes == code), 1.0) for code in range(column.n_pooled)]
+    by_level = _slopes(given, [z for _, z in chosen], rows, n_train) + _crossed_cells(given, rows, n_train)
+    is_of_level = np.repeat([False, True] * 2, [edges[1], len(levels), len(dense) - edges[1], len(by_level)])
     groups = [slice(start, end) for start, end in pairwise(edges) if end > start]
-    return Basis(terms, len(free), groups, edges[-1])
+    return Basis(interleaved(dense, levels + by_level, is_of_level), len(free), groups, edges[-1])

@@ -9,15 +9,17 @@ from limen.evaluation.adjustment import Adjustment
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
-from limen.evaluation.ridge import gram, losses, mean_of
-from limen.evaluation.shapes import LINES, SQUARES, FurtherShapes, Shape
+from limen.evaluation.ridge import losses, mean_of
+from limen.evaluation.shapes import CURVES, LINES, SQUARES, FurtherShapes, Shape
 from limen.evaluation.significance import Scores, Test, flip_test, log_tails, transfer_test
+from limen.evaluation.terms import gram
 from limen.evaluation.units import Dependence
 from limen.records import Array
 
 SHARES, FURTHER_SHARE = {LINES: 0.68, SQUARES: 0.16}, 0.04  # of the test's level, by kind of shape
 FOUND = 0.004  # a further shape joins the estimate if its tail probability is below this
 MAX_FOUND = 6
+CURVE_HELD = 0.75  # a few waves hold only about so much of a curve that has steps
 # With less than these shares of its variance left, a term may be mere approximation error: it counts for
 # little in the test, and then for nothing in the estimate.
 EXPLAINED, VANISHED = 1e-3, 1e-6
@@ -76,7 +78,8 @@ class Conditional:
             self._unfound_fall(s, after.residual) for i, s in enumerate(self._further) if i not in found
         ]
         units = self._dependence.groupings[-1].count
-        gain, (low, high) = gain_and_interval(fall, unfound, units, adjustment.loss, adjustment.visible)
+        visible = adjustment.visible * (CURVE_HELD if CURVES in kinds else 1)
+        gain, (low, high) = gain_and_interval(fall, unfound, units, adjustment.loss, visible)
         self._note_shapes(kinds, notes)
         return Finding(
             test=test,
@@ -85,7 +88,7 @@ class Conditional:
             interval=(low if test.p_value <= 2 * TAIL else 0.0, high if adjustment.can_bound_gain else 1.0),
             outlook=Outlook(
                 len(np.unique(adjustment.data.cluster)),
-                adjustment.loss * adjustment.visible,
+                adjustment.loss * visible,
                 fall,
                 tuple(unfound),
             ),

@@ -1,8 +1,8 @@
 """A comparison with everything around it, all on the same folds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -18,6 +18,9 @@ from limen.evaluation.shuffles import ShuffleRivals
 from limen.evaluation.trial import Trial
 from limen.records import Array
 from limen.storage import jsonable
+
+T = TypeVar("T")
+STEPS = 5  # how often `examine` calls `on_step`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,12 +57,14 @@ def examine(
     shuffles: Mapping[str, Sequence[Sequence[str]] | None] | None = None,
     probe: Array | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
+    on_step: Callable[[], object] = lambda: None,
 ) -> Examination:
     """`compare` with `identity` among the controls, and the analyses that explain its result.
 
     `identity` names the controls for which token or answer a row is. `groups` names columns to break the gain
     down by. `metrics` maps a name to its candidate columns. `shuffles` maps a name to its draws, each a list
     of columns that replace the candidates, or to None where it does not apply. `probe` is [rows, width].
+    `on_step` is called after each part of the work.
     """
     identity, groups = names_of(identity), names_of(groups)
     controls = (*names_of(controls), *identity)
@@ -71,15 +76,21 @@ def examine(
         states = None if probe is None else probe_states(probe, len(frame), data)
         by_metric = MetricRivals(data, roles.candidates, metrics)
         shuffled = ShuffleRivals(frame, data, shuffles or {})
-        trial = Trial(data, options, notes, by_metric.rivals | shuffled.rivals)
-        rungs, explained = ladder(trial, [name for name in identity if name in data.controls])
+
+        def step(result: T) -> T:
+            on_step()
+            return result
+
+        trial = step(Trial(data, options, notes, by_metric.rivals | shuffled.rivals))
+        per_metric = step(by_metric.results(trial))
+        rungs, explained = step(ladder(trial, [name for name in identity if name in data.controls]))
         return Examination(
+            robustness=step(trial.robustness),
             comparison=trial.comparison(),
             ladder=rungs,
             explained=explained,
-            per_metric=by_metric.results(trial),
-            robustness=trial.robustness,
+            per_metric=per_metric,
             groups={name: by_group(trial, frame[name]) for name in groups},
             shuffles=shuffled.results(trial),
-            probe=None if states is None else probe_gain(trial, states),
+            probe=step(None if states is None else probe_gain(trial, states)),
         )

@@ -116,26 +116,43 @@ class Smoother:
         other_level = (codes[:, :, None] != codes[:, None, :]).astype(float)
         return Block(rows, inputs - inputs.mean(axis=0), other_level, self._cluster[rows])
 
-    def _partition(self, parameters: Array, size: int) -> list[Array]:
-        """Halve the rows along whatever sets them furthest apart, until they fit into blocks."""
-        blocks, pending = [], [np.arange(len(self._cluster))]
+    def _partition(self, parameters: Array, size: int, most: int | None = None) -> list[Array]:
+        """Halve the rows along whatever sets them furthest apart, until they fit into blocks.
+
+        With `most`, only an even sample of so many blocks is formed.
+        """
+        n = len(self._cluster)
+        total = -(-n // size)
+        step = -(-total // (most or total))
+        blocks, pending = [], [(np.arange(n), 0)]  # rows, and the number of their first block
         while pending:
-            rows = pending.pop()
-            if len(rows) <= size:
+            rows, first = pending.pop()
+            n_blocks = -(-len(rows) // size)
+            if -first % step >= n_blocks:
+                continue
+            if n_blocks == 1:
                 blocks.append(rows)
                 continue
-            inputs, codes = self._inputs[:, rows], self._categories[:, rows]
-            mixed = [1 - ((np.bincount(each) / len(rows)) ** 2).sum() for each in codes]
-            widest = (np.exp(parameters[WEIGHTS]) * np.concatenate([inputs.var(axis=1), mixed])).argmax()
-            rows, n_blocks = rows[np.argsort([*inputs, *codes][widest], kind="stable")], -(-len(rows) // size)
-            pending += np.split(rows, [len(rows) * (n_blocks // 2) // n_blocks])
+            sample = rows if n <= MANY_ROWS else rows[:: len(rows) // size]
+            shares = [
+                np.unique(each, return_counts=True)[1] / len(sample) for each in self._categories[:, sample]
+            ]
+            spreads = np.concatenate([self._inputs[:, sample].var(axis=1), [1 - s @ s for s in shares]])
+            widest = [*self._inputs, *self._categories][(np.exp(parameters[WEIGHTS]) * spreads).argmax()]
+            rows = rows[np.argsort(widest[rows], kind="stable")]
+            lower, upper = np.split(rows, [len(rows) * (n_blocks // 2) // n_blocks])
+            pending += [(lower, first + -(-len(upper) // size)), (upper, first)]
         return blocks
 
-    def fit(self, target: Array, weights: Sequence[float]) -> Smoothed:
+    def fit(
+        self, target: Array, weights: Sequence[float], least_evidence: float = -np.inf
+    ) -> Smoothed | None:
         """`weights` is a first guess of how much each input and each category matters."""
         scale = float(target.std()) or 1.0
         target = target / scale
         parameters, evidence = self._tune(target, weights)
+        if evidence <= least_evidence:
+            return None
         fitted, error, noise = self._smooth(target, parameters)
         return Smoothed(fitted * scale, error * scale**2, noise * scale**2, evidence)
 
@@ -145,12 +162,8 @@ class Smoother:
         start = np.array([0, -0.7, -1.2 if has_clusters else LEAST, *np.log(weights)])
         most = [MOST_VARIANCE, MOST_VARIANCE, MOST_VARIANCE if has_clusters else LEAST]
         bounds = [(LEAST, each) for each in most + [MOST_WEIGHT] * len(weights)]
-        partition = self._partition(start, TUNING_BLOCK)
-        blocks = [self.block(rows) for rows in partition[:: -(-len(partition) // MAX_TUNING_BLOCKS)]]
-        unit = (
-            sum(len(block.rows) for block in blocks) / 30
-        )  # in which the optimiser's first step is sensible
-
+        blocks = [self.block(rows) for rows in self._partition(start, TUNING_BLOCK, MAX_TUNING_BLOCKS)]
+        unit = sum(len(block.rows) for block in blocks) / 30  # makes the optimiser's first step sensible
         of_noise = deviance_of_noise(blocks, target)
 
         def objective(parameters: Array) -> tuple[float, Array]:

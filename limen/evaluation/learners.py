@@ -17,7 +17,6 @@ from limen.evaluation.ridge import losses
 from limen.evaluation.splits import Splits
 from limen.records import Array
 
-MAX_TRAINING_ROWS = 100_000
 SMALLEST_PROBABILITY = 1e-3  # trees and neighbours can say 0, whose log loss is infinite
 
 
@@ -88,7 +87,6 @@ def robustness(data: Observations, splits: Splits, bootstrap: Bootstrap, options
     predictions = np.zeros((2, len(data.outcome)))
     with threadpool_limits(1):  # again, as scikit-learn's OpenMP may have loaded only now
         for train, held_out in splits.repeats[0]:
-            train = train[:: -(-len(train) // MAX_TRAINING_ROWS)]
             inputs = _inputs(data.given, candidates, np.concatenate([train, held_out]), len(train))
             for row, features in zip(predictions, (inputs[:, : -len(candidates)], inputs), strict=True):
                 fresh = _estimator(options, data.binary, len(data.outcome))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, vstack
+from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
 from limen.evaluation.clusters import cells
 from limen.evaluation.columns import Category
+from limen.evaluation.terms import Implicit, Terms, times_sparse
 from limen.records import Array
 
-_BATCH = 2**22
 MIN_COMPARED_ROWS = 20
 
 
@@ -20,24 +20,43 @@ class LevelMeans:
     def __init__(self, categories: Sequence[Category], weights: Array) -> None:
         n = len(weights)
         codes = [category.codes for category in categories] or [np.zeros(n, dtype=int)]
-        self._indicators = csr_array(
-            vstack([csr_array((np.ones(n), (each, np.arange(n)))) for each in codes])
-        )
-        self._weighted = self._indicators @ diags_array(weights)
-        normal = self._weighted @ self._indicators.T
+        columns = [csr_array((np.ones(n), each, np.arange(n + 1))) for each in codes]
+        self.indicators = csr_array(hstack(columns))  # [rows, levels]
+        self.weighted = csr_array(self.indicators * weights[:, None])
+        normal = self.weighted.T @ self.indicators
         # Each category's indicators add up to the same constant, which a trace of ridge resolves.
         normal = (normal + diags_array(1e-9 * normal.diagonal() + 1e-300)).tocsc()
-        self._factor = splu(normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        self.factor = splu(normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def removed(self, terms: Array) -> Array:
         """`terms` [terms, rows], less their fit."""
-        result, step = np.empty(terms.shape), max(1, _BATCH // terms.shape[1])
-        for at in range(0, len(terms), step):
-            batch = terms[at : at + step].T
-            result[at : at + step] = (
-                batch - self._indicators.T @ self._factor.solve(self._weighted @ batch)
-            ).T
-        return result
+        means = self.factor.solve(times_sparse(terms, self.weighted).T).T
+        fitted = times_sparse(means, self.indicators.T)
+        return np.subtract(terms, fitted, order="C")
+
+    def within_levels(self, terms: Terms) -> Terms:
+        """Like `removed`, but sparse terms stay sparse."""
+        return _WithinLevels(terms, self) if isinstance(terms, Implicit) else self.removed(terms)
+
+
+class _WithinLevels(Implicit):
+    def __init__(self, terms: Implicit, levels: LevelMeans) -> None:
+        self._terms, self._indicators = terms, levels.indicators
+        self._totals = terms.sums(levels.weighted)
+        self._means = levels.factor.solve(self._totals.T).T
+
+    def __matmul__(self, right: Array) -> Array:
+        return self._terms @ right - self._means @ (self._indicators.T @ right)
+
+    def __rmatmul__(self, left: Array) -> Array:
+        return left @ self._terms - times_sparse(left @ self._means, self._indicators.T)
+
+    def sums(self, by_unit: csr_array) -> Array:
+        return self._terms.sums(by_unit) - times_sparse(self._means, self._indicators.T @ by_unit)
+
+    def gram(self, weights: Array) -> Array:
+        """Under the weights that the means were taken with."""
+        return self._terms.gram(weights) - self._means @ self._totals.T
 
 
 def without_rare_levels(residual: Array, weights: Array, category: Category, cluster: Array) -> Array:

@@ -68,8 +68,9 @@ class MirrorLearner:
                 # A function that the candidate shows faintly may be plain to see in the outcome.
                 hints = [each + np.maximum(of_outcome, 0) / 2 for each in (own, of_targets[index])]
                 likely = [grids[hint.argmax()] for hint in hints]
-                mirror = self._mirror(targets[index], straight[index], likely, columns)
-                if mirror.evidence > EVIDENCE or (own.max() > CERTAIN and visible_share(mirror) > 0.8):
+                least = -np.inf if own.max() > CERTAIN else EVIDENCE
+                mirror = self._mirror(targets[index], straight[index], likely, columns, least)
+                if mirror and (mirror.evidence > EVIDENCE or visible_share(mirror) > 0.8):
                     found[index] = mirror
         return found
 
@@ -79,8 +80,8 @@ class MirrorLearner:
         return [int(index) for index in np.argsort(-clarity)[:MAX_AT_STAKE] if clarity[index] > AT_STAKE]
 
     def _mirror(
-        self, target: Array, straight: Array, likely: Sequence[Grid], columns: Sequence[int]
-    ) -> Smoothed:
+        self, target: Array, straight: Array, likely: Sequence[Grid], columns: Sequence[int], least: float
+    ) -> Smoothed | None:
         first_columns = [column for grid in likely for column in grid.columns]
         first_categories = {category for grid in likely for category in grid.categories}
         chosen = list(dict.fromkeys([*first_columns, *columns]))[:MAX_INPUTS]
@@ -96,11 +97,11 @@ class MirrorLearner:
             return np.bincount(cluster, values) / sizes
 
         if len(sizes) > len(cluster) / 1.5 or means(target)[cluster].var() < OF_CLUSTER * target.var():
-            return Smoother(inputs, codes, cluster).fit(straight, weights)
+            return Smoother(inputs, codes, cluster).fit(straight, weights, least)
         first = np.cumsum(sizes) - sizes
         smoother = Smoother(list(map(means, inputs)), [each[first] for each in codes], cluster[first])
-        mirror = smoother.fit(means(straight), weights)
-        return replace(mirror, fitted=mirror.fitted[cluster])
+        mirror = smoother.fit(means(straight), weights, least)
+        return mirror and replace(mirror, fitted=mirror.fitted[cluster])
 
     def squared_bias(self, mirror: Smoothed, fit: Baseline) -> float:
         """The fall in deviance that the mirror's error could fake, in a candidate that knows nothing.

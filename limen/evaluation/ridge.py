@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.special import expit
 
+from limen.evaluation.terms import Terms, gram, unit_sums
 from limen.records import Array
 
-_CHUNK = 4096
 _GRID = np.linspace(0, 1, 33)
 
 
@@ -51,28 +51,8 @@ def solve(matrix: Array, right: Array) -> Array:
     return _solve(_factor(matrix), right)
 
 
-def gram(terms: Array, weights: Array) -> Array:
-    total = np.zeros((len(terms), len(terms)))
-    root = np.sqrt(weights)
-    for at in range(0, len(root), _CHUNK):
-        block = terms[:, at : at + _CHUNK] * root[at : at + _CHUNK]
-        total += block @ block.T
-    return total
-
-
-def unit_sums(terms: Array, residual: Array, starts: Array) -> Array:
-    """Σ term × residual over each run of rows: [terms, units]."""
-    if len(starts) == len(residual):
-        return terms * residual
-    step = max(1, 2**18 // len(residual))
-    sums = np.empty((len(terms), len(starts)))
-    for at in range(0, len(terms), step):
-        sums[at : at + step] = np.add.reduceat(terms[at : at + step] * residual, starts, axis=1)
-    return sums
-
-
 def fit_ridge(
-    terms: Array, outcome: Array, ridge: Array, binary: bool, start: Array, curvature: Array | None = None
+    terms: Terms, outcome: Array, ridge: Array, binary: bool, start: Array, curvature: Array | None = None
 ) -> Array:
     """Minimise the negative log-likelihood plus ½ Σ ridge × coefficient², by Newton's method.
 
@@ -129,7 +109,7 @@ def choose_ridge(curvatures: Array, scores: Array, weights: Array, residual: Arr
 class Projector:
     """A basis, split into its free terms and the eigenvectors of what the others add to them."""
 
-    def __init__(self, terms: Array, n_free: int, weights: Array, n_spent: int = 0) -> None:
+    def __init__(self, terms: Terms, n_free: int, weights: Array, n_spent: int = 0) -> None:
         """`n_spent` counts degrees of freedom that were removed from terms and targets beforehand."""
         self.weights, self.n_free, self._n_spent = weights, n_free, n_spent
         self.gram = gram(terms, weights)
@@ -143,19 +123,19 @@ class Projector:
         self.curvatures = np.maximum(curvatures, 0)
         self.directions = np.vstack([-overlap @ vectors, vectors])
 
-    def best_ridge(self, terms: Array, residual: Array, starts: Array) -> float:
+    def best_ridge(self, terms: Terms, residual: Array, starts: Array) -> float:
         """For the terms after the free ones, given the residuals of a fit without them."""
         scores = self.directions.T @ unit_sums(terms, residual, starts)
         return choose_ridge(self.curvatures, scores, self.weights, residual)
 
-    def _cost_in_rows(self, terms: Array, targets: Array, starts: Array) -> Array:
+    def _cost_in_rows(self, terms: Terms, targets: Array, starts: Array) -> Array:
         """[directions, targets]: fitting what is constant in a cluster spends all of that cluster's rows."""
         n = len(self.weights)
         if len(starts) == n:
             return np.ones((len(self.curvatures), 1))
         root = np.sqrt(self.weights)
         if self._clustering is None:
-            between = ((self.directions.T @ unit_sums(terms[:, :n], root, starts)) ** 2).sum(axis=1)
+            between = ((self.directions.T @ unit_sums(terms, root, starts)) ** 2).sum(axis=1)
             self._clustering = np.minimum(between / (self.curvatures + 1e-6), np.diff(starts, append=n).max())
         centred = targets[:, :n] - targets[:, :n].mean(axis=1, keepdims=True)
         own = (centred**2).sum(axis=1) + 1e-300
@@ -163,16 +143,16 @@ class Projector:
         correlation = np.clip(pairs / own * n / ((np.diff(starts, append=n) ** 2).sum() - n), 0, 1)
         return 1 + np.outer(self._clustering - 1, correlation)
 
-    def residuals(self, terms: Array, targets: Array, starts: Array) -> Array:
-        """What the basis leaves of each target. Only the leading, weighted rows are fitted.
+    def residuals(self, terms: Terms, targets: Array, starts: Array, fitted: Terms | None = None) -> Array:
+        """What the basis leaves of each target. If only its leading rows have weights, `fitted` holds those.
 
         Each target has a ridge of its own, a third of what generalised cross-validation picks: one that
         the basis explains is removed whole, and one that it does not costs few degrees of freedom.
         `starts` holds each cluster's first row.
         """
-        n = len(self.weights)
+        n, fitted = len(self.weights), terms if fitted is None else fitted
         weighted = targets[:, :n] * self.weights
-        cross = terms[:, :n] @ weighted.T
+        cross = fitted @ weighted.T
         free = _solve(self._free, cross[: self.n_free])
         along = self.directions.T @ cross
         left = np.einsum("ij,ij->i", weighted, targets[:, :n]) - (free * cross[: self.n_free]).sum(axis=0)
@@ -180,7 +160,7 @@ class Projector:
         ridges = 0.03 * (100 * self.weights.sum()) ** _GRID
         inverse = 1 / (self.curvatures + ridges[:, None])
         error = np.maximum(left - (2 * inverse - self.curvatures * inverse**2) @ along**2, 0)
-        spent = (inverse * self.curvatures) @ self._cost_in_rows(terms, targets, starts)
+        spent = (inverse * self.curvatures) @ self._cost_in_rows(fitted, targets, starts)
         spare = np.maximum(n - self.n_free - self._n_spent - 1.4 * spent, 1e-3)
         chosen = ridges[(error / spare**2).argmin(axis=0)] / 3
         coefficients = self.directions @ (along / (self.curvatures[:, None] + chosen))

@@ -66,15 +66,13 @@ class Screen:
 
     def _agreement(self, grids: Sequence[Grid], targets: Array, rows: slice) -> Array:
         """[grids, targets], in standard errors."""
-        targets, group = targets[:, rows], self._group[rows]
-        places = np.arange(len(targets))[:, None] * GROUPS + group
+        targets, group = np.ascontiguousarray(targets[:, rows]), self._group[rows]
         products = np.empty((len(grids), len(targets), GROUPS, GROUPS))
         for grid, out in zip(grids, products, strict=True):
             cell = self._cells(grid, rows)
             count = cell.max() + 1
-            sums = np.bincount(
-                (places * count + cell).ravel(), targets.ravel(), len(targets) * GROUPS * count
-            )
+            place = group * count + cell
+            sums = np.array([np.bincount(place, target, GROUPS * count) for target in targets])
             sums = sums.reshape(len(targets), GROUPS, count)
             np.matmul(sums, sums.transpose(0, 2, 1), out=out)
         across = products[(..., *np.triu_indices(GROUPS, 1))]

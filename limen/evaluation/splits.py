@@ -12,7 +12,9 @@ from limen.records import Array
 
 Split = tuple[Array, Array]  # training rows and held-out rows, each ascending
 MAX_LEFT_OUT_LEVELS = 100
-STEADY_ROWS, STEADY_CLUSTERS = 50_000, 2000  # from here on, the choice of folds hardly matters
+# More training rows than this hardly improve a predictor, if the rarer outcome has its share.
+AMPLE_ROWS, AMPLE_RARER_ROWS = 20_000, 2000
+STEADY_CLUSTERS = 500  # with these and ample rows, the choice of folds hardly matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,30 @@ def grouped_folds(data: Observations, rows: Array, folds: int, repeats: int, see
     return plans
 
 
+def _ample_rows(data: Observations) -> int:
+    rarer = min(data.outcome.mean(), 1 - data.outcome.mean()) if data.binary else 1
+    return max(AMPLE_ROWS, round(AMPLE_RARER_ROWS / rarer))
+
+
 def plan_splits(data: Observations, options: Options, notes: Notes) -> Splits:
+    splits, ample = _whole_splits(data, options, notes), _ample_rows(data)
+    if all(len(train) <= ample for folds in splits.repeats for train, _ in folds):
+        return splits
+    notes.add(
+        f"Each held-out predictor was fitted on {ample:,} of its training rows, spread evenly over the "
+        "clusters. Every row was scored, and p_value and population_gain use them all.",
+        warn=False,
+    )
+
+    def spread(rows: Array) -> Array:
+        return rows if len(rows) <= ample else rows[np.arange(ample) * len(rows) // ample]
+
+    return replace(
+        splits, repeats=[[(spread(train), rest) for train, rest in each] for each in splits.repeats]
+    )
+
+
+def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     everything = np.arange(len(data.outcome))
     scored, pool = everything, everything
     if data.confirmation is not None:
@@ -76,13 +101,13 @@ def plan_splits(data: Observations, options: Options, notes: Notes) -> Splits:
         return Splits(kind, scored, [_leave_levels_out(data, data.leave_out.codes, scored, pool)])
     if data.confirmation is not None:
         return Splits(kind, scored, [[(pool, scored)]])
-    repeats = options.repeats
-    if repeats > 1 and len(scored) >= STEADY_ROWS and len(np.unique(data.cluster)) >= STEADY_CLUSTERS:
-        repeats = 1
-        notes.add("The table is large enough for one round of folds, so they were not repeated.", warn=False)
-    folds = grouped_folds(data, scored, options.folds, repeats, options.seed)
-    if len(folds[0]) < options.folds:
-        notes.add(f"The clusters fill only {len(folds[0])} folds, not {options.folds}.", warn=False)
+    n, ample, count, repeats = len(scored), _ample_rows(data), options.folds, options.repeats
+    if n * (count - 1) > ample * count and len(np.unique(data.cluster)) >= STEADY_CLUSTERS:
+        count, repeats = -(-n // (n - ample)), 1  # the fewest folds that leave ample training rows
+        notes.add(f"The table is large enough for one round of {count} folds.", warn=False)
+    folds = grouped_folds(data, scored, count, repeats, options.seed)
+    if len(folds[0]) < count:
+        notes.add(f"The clusters fill only {len(folds[0])} folds, not {count}.", warn=False)
     return Splits("grouped_folds", scored, folds)
 
 

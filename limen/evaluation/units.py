@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from limen.evaluation.clusters import cells, renumbered
+from limen.evaluation.terms import times_sparse
 from limen.records import Array
 
 MAX_UNITS = 1024
@@ -22,8 +23,7 @@ class Units:
     def sums(self, terms: Array | csr_array, values: Array) -> Array:
         """Σ term × value over each unit's rows: [terms, units]."""
         by_unit = csr_array((values, self.codes, np.arange(len(values) + 1)), (len(values), self.count))
-        sums = terms @ by_unit
-        return sums if isinstance(sums, np.ndarray) else sums.toarray()
+        return (terms @ by_unit).toarray() if isinstance(terms, csr_array) else times_sparse(terms, by_unit)
 
 
 class Dependence:

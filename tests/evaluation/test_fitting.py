@@ -16,8 +16,9 @@ from limen.evaluation.columns import Category, Numeric
 from limen.evaluation.contest import Contest
 from limen.evaluation.level_means import LevelMeans
 from limen.evaluation.predictors import BASELINE, FULL
-from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge, unit_sums
+from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge
 from limen.evaluation.splits import Splits, grouped_folds
+from limen.evaluation.terms import unit_sums
 
 
 def regression(seed=0, rows=300):

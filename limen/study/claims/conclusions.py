@@ -8,7 +8,7 @@ import pandas as pd
 
 from limen.errors import LimenError
 from limen.evaluation import Comparison, adjust, replication
-from limen.progress import with_progress
+from limen.study.claims.examinations import cells_of, examine_all
 from limen.study.claims.grades import Evidence, grade_claims
 from limen.study.design.analysis import Analysis
 from limen.study.record.types import CellRecord, ComparisonRecord, Conclusions, Replication
@@ -18,21 +18,18 @@ def conclude(
     features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[CellRecord]
 ) -> Conclusions:
     examined, not_evaluated = {}, []
-    for index, analysis in enumerate(with_progress(analyses, "evaluation", len(analyses), "comparison")):
-        try:
-            _require_every_cell(analysis, cells)
-            if features.empty:
-                raise LimenError("Its rows were withheld.")
-            examined[index] = analysis.examine(analysis.rows(features))
-        except LimenError as error:
-            not_evaluated.append(_heading(analysis) | {"error": str(error)})
+    for index, outcome in enumerate(examine_all(features, analyses, cells)):
+        if isinstance(outcome, LimenError):
+            not_evaluated.append(_heading(analyses[index]) | {"error": str(outcome)})
+        else:
+            examined[index] = outcome
     adjusted = _adjust({index: each.comparison for index, each in examined.items()}, analyses)
     evidence = []
     for index, examination in examined.items():
         analysis, rows = analyses[index], analyses[index].rows(features)
         result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
         result["layer_profiles"] = _layer_profiles(rows, analysis.design.outcome)
-        complete = [cell for cell in _cells_of(analysis, cells) if cell["status"] == "complete"]
+        complete = [cell for cell in cells_of(analysis, cells) if cell["status"] == "complete"]
         evidence.append(Evidence(result, analysis, rows, complete))
     replications = []
     for question in dict.fromkeys(each.question for each in analyses):
@@ -48,19 +45,9 @@ def conclude(
     }
 
 
-def _require_every_cell(analysis: Analysis, cells: Sequence[CellRecord]) -> None:
-    """Evaluating what is left would answer another question than the one that was asked."""
-    if failed := [cell["name"] for cell in _cells_of(analysis, cells) if cell["status"] == "failed"]:
-        raise LimenError(f"It needs the failed cell {failed[0]}.")
-
-
 def _heading(analysis: Analysis) -> ComparisonRecord:
     names = ("model", "hypothesis", "variant", "role", "statement", "families", "correction")
     return {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
-
-
-def _cells_of(analysis: Analysis, cells: Sequence[CellRecord]) -> list[CellRecord]:
-    return [cell for cell in cells if cell["table"] == analysis.table and cell["family"] in analysis.families]
 
 
 def _adjust(comparisons: dict[int, Comparison], analyses: Sequence[Analysis]) -> dict[int, Comparison]:

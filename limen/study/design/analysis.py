@@ -1,5 +1,6 @@
 """One comparison: a hypothesis on one model's table. It is saved whole, so that anyone can recompute it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -66,7 +67,7 @@ class Analysis:
             "options": Options(**self.options | {"learner": build_learner(self.options["learner"])}),
         }
 
-    def examine(self, rows: pd.DataFrame) -> Examination:
+    def examine(self, rows: pd.DataFrame, on_step: Callable[[], object] = lambda: None) -> Examination:
         return examine(
             rows,
             **{**self.predictors(), "controls": self.design.controls},
@@ -79,6 +80,7 @@ class Analysis:
                 name: self._shuffled(rows, name, draws) for name, draws in self.shuffle_draws.items() if draws
             },
             probe=np.stack(rows[PROBE_COLUMN].to_list()) if self.probe else None,
+            on_step=on_step,
         )
 
     def _shuffled(self, rows: pd.DataFrame, shuffle: str, draws: int) -> list[list[str]] | None:

@@ -1,0 +1,29 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from limen.errors import LimenError
+from limen.study.claims import examinations
+from limen.study.design.analysis import Analysis
+from limen.study.record.results import read_features, read_study_results
+
+RUN = Path(__file__).parents[1] / "stored" / "0.1.0" / "run"
+
+
+@pytest.mark.slow
+def test_side_by_side_equals_one_by_one_and_the_bar_fills(monkeypatch, capsys):
+    results, features = read_study_results(RUN), read_features(RUN)
+    first = Analysis.from_dict(results["analyses"][0])
+    analyses = [replace(first, options=first.options | {"seed": seed}) for seed in range(3)]
+    analyses.insert(1, replace(first, options=first.options | {"folds": 1}))
+
+    def outcomes(cores):
+        monkeypatch.setattr(examinations, "cpu_count", lambda: cores)
+        found = examinations.examine_all(features, analyses, results["cells"])
+        return [str(each) if isinstance(each, LimenError) else each.to_dict() for each in found]
+
+    serial = outcomes(1)
+    assert outcomes(3) == serial
+    assert "folds must be" in serial[1] and serial[0] != serial[2]
+    assert "20/20" in capsys.readouterr().err
