@@ -107,7 +107,7 @@ def gain_and_interval(
 ) -> tuple[float, tuple[float, float]]:
     """The relative gain of the `fitted` terms. The upper end allows for any one shape that was not found.
 
-    `visible` is the share of a real effect that the mirrors have left.
+    `visible` is the share of a real effect that the terms can show.
     """
     lower = fitted.bound(units, upper=False)
     upper = max(fall.bound(units, upper=True) for fall in (fitted, *(fitted + f for f in unfound))) / visible
