@@ -37,6 +37,7 @@ class Example:
     gold: int | None = None
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
     messages: tuple[Message, ...] = ()  # from a column of conversations
+    lines: tuple[Row, ...] = ()  # of a paragraph that runs on from `source`
     origin: Origin | None = None
 
     @property
@@ -181,4 +182,4 @@ def _passages(
             if len(passage) < max(settings.min_characters, 1):
                 counts["passages_too_short"] += 1
             else:
-                yield replace(example, cluster=cluster, responses=((passage, None),))
+                yield replace(example, cluster=cluster, responses=((passage, None),), lines=paragraph.lines)

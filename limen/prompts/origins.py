@@ -26,4 +26,8 @@ def with_origins(
         id(row): Origin(f"{table.unit} {row.number}", raw.cells, used)
         for row, raw in zip(table.rows, untidied.rows, strict=True)
     }
+    for first, lines in {id(each.source): each.lines for each in examples if len(each.lines) > 1}.items():
+        # Paragraphs may open with the same line, as the speeches of a play do.
+        cells = {column: tuple(str(origins[id(line)].cells[column]) for line in lines) for column in used}
+        origins[first] = replace(origins[first], cells=cells)
     return [replace(example, origin=origins[id(example.source)]) for example in examples]

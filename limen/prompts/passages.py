@@ -18,11 +18,12 @@ class Paragraph:
     row: Row  # where it begins
     text: str
     title: str | None  # of its document, where the text has titles
+    lines: tuple[Row, ...] = ()  # all its rows
 
 
 def paragraphs(table: Table, column: str, spec: PassageSpec, counts: Counter[str]) -> list[Paragraph]:
     """In plain text, lines run on until a blank one. In a table, each row is a paragraph."""
-    blocks: list[tuple[Paragraph, list[str]]] = []
+    blocks: list[tuple[Paragraph, list[tuple[Row, str]]]] = []
     title, next_line = None, None
     for row in table.rows:
         text = as_shown(table.text(row, column))
@@ -34,9 +35,12 @@ def paragraphs(table: Table, column: str, spec: PassageSpec, counts: Counter[str
         else:
             if not (table.is_plain_text and spec.split == "paragraph" and row.number == next_line):
                 blocks.append((Paragraph(row, "", title), []))
-            blocks[-1][1].append(text)
+            blocks[-1][1].append((row, text))
             next_line = row.number + 1
-    return [replace(paragraph, text=" ".join(lines)) for paragraph, lines in blocks]
+    return [
+        replace(paragraph, text=" ".join(text for _, text in lines), lines=tuple(row for row, _ in lines))
+        for paragraph, lines in blocks
+    ]
 
 
 def cut(text: str, size: int) -> Iterator[str]:

@@ -92,6 +92,18 @@ def test_swapping_a_file_that_custom_code_reads_is_a_deviation(study, code, argu
     assert deviating(study) == [f"files.{frozen}"]
 
 
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_so_is_swapping_one_outside_the_folder_whose_path_the_code_spells_out(study, is_absolute):
+    weights = study.parent.with_name(f"{study.parent.name}.npy")
+    spelt = weights.as_posix() if is_absolute else f"../{weights.name}"
+    np.save(weights, 1.0)
+    with_code(study, "MEMORY = '/proc/meminfo'\n" + METRIC.format(f"np.load(HERE / {spelt!r})"))
+    register(load_sweep(study))
+    assert deviating(study) == []
+    np.save(weights, 2.0)
+    assert deviating(study) == [f"files.{spelt}"]
+
+
 def test_declared_files_are_frozen_and_a_log_is_not(study):
     log = study.with_name("calls.log")
     log.touch()

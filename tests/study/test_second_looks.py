@@ -85,6 +85,22 @@ def test_a_row_is_not_taken_for_its_mirror_in_the_same_file(lab):
     assert confirmed(lab, family)
 
 
+def test_paragraphs_that_open_with_the_same_line_are_rows_of_their_own(lab):
+    (lab.folder / "play.txt").write_text("\n\n".join(f"NARRATOR:\n{line}" for line in table().said))
+    play = {"path": "play.txt", "passages": {"min_characters": 20}}
+    lab.run(play)
+    assert confirmed(lab, play)
+    assert not confirmed(lab, play | {"passages": {"min_characters": 20, "split": "line"}})
+
+
+def test_exploring_one_family_shows_no_row_that_another_reserves(lab):
+    families = [GIVEN | {"name": "a"}, GIVEN | {"name": "b", "prompt": "{year}"}]
+    explored = lab.run(GIVEN, families=families)
+    assert "same `cluster`" in " ".join(explored.results["notes"])
+    assert set(pd.read_parquet(explored.directory / "features.parquet").family) == {"a", "b"}
+    assert confirmed(lab, GIVEN, families=families)
+
+
 def test_records_that_share_a_line_are_rows_of_their_own(lab):
     lines = [{"rows": table()[start : start + 30].to_dict("records")} for start in (0, 30)]
     (lab.folder / "d.jsonl").write_text("\n".join(map(json.dumps, lines)))
@@ -116,6 +132,30 @@ def test_folders_that_share_a_ledger_share_what_was_explored(lab, tmp_path):
     lab.run(GIVEN, fraction=None, ledger="../l.jsonl")
     lab.folder = tmp_path / "ben"
     assert not confirmed(lab, ASKED, ledger="../l.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("pilot", "path", "is_seen"),
+    [("pilot", "../d.csv", True), (".", "{root}/d.csv", True), ("pilot", "{root}/d.csv", False)],
+)
+def test_folders_of_one_project_meet_at_their_data_file(lab, tmp_path, pilot, path, is_seen):
+    data = {"path": path.format(root=tmp_path)}
+    for name in ("pilot", "main"):
+        (tmp_path / name).mkdir()
+    lab.folder = tmp_path / pilot
+    lab.run(GIVEN | data, fraction=None)
+    lab.folder = tmp_path / "main"
+    assert confirmed(lab, ASKED | data) != is_seen
+    assert (tmp_path / ".limen.explored.json").exists() == is_seen
+
+
+def test_a_lock_with_no_split_says_how_much_had_been_shown(lab):
+    assert "had shown" not in " ".join(lab.register(ASKED, fraction=None)["notes"])
+    lab.run(GIVEN | {"where": {"id": list(range(30))}}, name="scratch", fraction=None)
+    lab.register(GIVEN, fraction=None)
+    assert "shown results on 30 of the tested clusters" in " ".join(
+        lab.standing(GIVEN, fraction=None)["notes"]
+    )
 
 
 def test_a_deviating_run_is_no_first_look_of_its_plan(lab):

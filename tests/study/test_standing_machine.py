@@ -72,6 +72,7 @@ class Researcher:
     def __init__(self, lab, seed):
         self.lab, self.random, self.oracle, self.log = lab, random.Random(seed), Oracle(), []
         self.last_action = self.last_study = None
+        self.root, self.has_folders = lab.folder, seed % 3 == 2  # one for each study, beside the data
         self.files = {name: self.draw() | {"fraction": 0.5} for name in ("one", "two")}
 
     def draw(self):
@@ -82,7 +83,10 @@ class Researcher:
         return settings | {key: drawn[key] for key in self.random.sample(sorted(drawn), 2)}
 
     def arguments(self, study, settings):
-        family = {"path": f"{settings['topic']}-{settings['copy']}", "where": {"part": settings["part"]}}
+        self.lab.folder = self.root / study if self.has_folders else self.root
+        self.lab.folder.mkdir(exist_ok=True)
+        path = os.path.relpath(self.root / f"{settings['topic']}-{settings['copy']}", self.lab.folder)
+        family = {"path": path, "where": {"part": settings["part"]}}
         family |= {"response": "said", "label": "label"} | {k: settings[k] for k in ("prompt", "cluster")}
         keys = {key: settings[key] for key in ("fraction", "ledger")}
         return {"family": family, "name": study, "evaluation": {"seed": settings["seed"]}, **keys}
@@ -114,7 +118,7 @@ class Researcher:
     def run(self, study, settings, plan, fails):
         self.lab.fault = self.random.choice(["cells", "evaluation", "interrupt"]) if fails else None
         self.log.append(self.lab.fault)
-        output, status = self.lab.folder / f"out-{len(self.log)}", None
+        output, status = self.root / f"out-{len(self.log)}", None
         with suppress(KeyboardInterrupt):
             status = self.lab.standing(**self.arguments(study, settings), output_dir=output)["status"]
         for path in output.glob("*features*"):

@@ -1,13 +1,14 @@
 """All that is on record of a study's earlier runs, wherever its `ledger` pointed at the time."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from limen.errors import StorageError
 from limen.study.config.compose import Sweep
 from limen.study.config.files import built_in_folder
-from limen.study.record.explored import read_visits, record_visit
+from limen.study.record.explored import EXPLORED_FILE, read_visits, record_visit
 from limen.study.record.ledger import LEDGER_FILE, read_ledger
 from limen.study.record.lock import every_lock
 from limen.study.record.types import Lock, Opening, Visit
@@ -29,7 +30,8 @@ def ledger_path(sweep: Sweep) -> Path:
 
 def read_history(sweep: Sweep) -> History:
     current = ledger_path(sweep)
-    visits = [(folder, visit) for folder in _note_folders(sweep) for visit in read_visits(folder)]
+    folders = dict.fromkeys([*_own_folders(sweep), *_data_folders(sweep)])
+    visits = [(folder, visit) for folder in folders for visit in read_visits(folder)]
     noted = [((folder / visit["ledger"]).resolve(), visit) for folder, visit in visits if "ledger" in visit]
     ledgers = dict.fromkeys([current, (sweep.folder / LEDGER_FILE).resolve(), *(path for path, _ in noted)])
     openings = {opening["digest"]: opening for path in ledgers for opening in read_ledger(path)}
@@ -45,10 +47,12 @@ def read_history(sweep: Sweep) -> History:
 
 
 def note_shown_rows(sweep: Sweep, rows: set[str], opening: str | None) -> list[str]:
-    """Beside the study and beside its ledger. Returns a warning for each place that cannot be written."""
+    """Beside the study, its ledger and its data. Returns a warning for each place that cannot be written."""
     failures = []
-    # Running a built-in study must not write into the installation.
-    for folder in (each for each in _note_folders(sweep) if each != built_in_folder("studies")):
+    data_folders = (each for each in _data_folders(sweep) if os.access(each, os.W_OK))
+    for folder in dict.fromkeys([*_own_folders(sweep), *data_folders]):
+        if folder == built_in_folder("studies"):  # nothing is written into the installation
+            continue
         try:
             record_visit(folder, rows, _relative(ledger_path(sweep), folder), opening)
         except StorageError as error:
@@ -56,9 +60,20 @@ def note_shown_rows(sweep: Sweep, rows: set[str], opening: str | None) -> list[s
     return failures
 
 
-def _note_folders(sweep: Sweep) -> list[Path]:
-    beside_ledger = (sweep.settings.ledger or sweep.path).parent
-    return list(dict.fromkeys([sweep.folder.resolve(), beside_ledger.resolve()]))
+def _own_folders(sweep: Sweep) -> list[Path]:
+    return [sweep.folder.resolve(), (sweep.settings.ledger or sweep.path).parent.resolve()]
+
+
+def _data_folders(sweep: Sweep) -> Iterator[Path]:
+    """Where studies in different folders of one project meet.
+
+    An absolute path may lead to a collection that strangers share, so no record is begun there.
+    """
+    for spec in (spec for study in sweep.variants.values() for spec in study.families if spec.path):
+        given = Path(str(spec.path)).expanduser()
+        file = sweep.folder / given
+        if file.is_file() and (not given.is_absolute() or file.with_name(EXPLORED_FILE).exists()):
+            yield file.parent.resolve()
 
 
 def _relative(path: Path, folder: Path) -> str:

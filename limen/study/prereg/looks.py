@@ -78,6 +78,10 @@ class RowsOnTrial:
         visits = [each for each in self._history.visits if not each.get("opening")]
         return self._looks(self._openings_before(own[0] if own else None), visits)
 
+    def shown_so_far(self) -> set[str]:
+        """The tested clusters that any run has shown."""
+        return set().union(*map(self._shared, [*self._history.openings, *self._history.visits]))
+
     def _openings_before(self, opening: Opening | None) -> list[Opening]:
         return list(takewhile(lambda each: each is not opening, self._history.openings))
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from limen.errors import DeviationError
+from limen.errors import DataError, DeviationError
 from limen.study.config.compose import Sweep
 from limen.study.design.materials import Materials, gather, with_registered_columns
 from limen.study.design.workload import Workload, make_workload
 from limen.study.prereg.defaults import notes_on_defaults, registered_defaults
 from limen.study.prereg.freeze import freeze, locked_models
+from limen.study.prereg.marks import RowIndex
 from limen.study.record.deviations import describe_deviations, deviations
 from limen.study.record.lock import lock_path, read_lock
 from limen.study.record.types import Deviation, Lock, Plan
@@ -37,13 +38,36 @@ def prepare(sweep: Sweep) -> Prepared:
     lock = read_lock(lock_path(sweep.path))
     materials = gather(sweep, locked_models(lock["plan"]) if lock else {})
     if lock is None:
-        return Prepared(
-            materials, freeze(materials), None, [], make_workload(materials, open_confirmation=False)
-        )
+        return Prepared(materials, freeze(materials), None, [], _exploration(materials))
     materials, notes = _as_registered(materials, lock)
     plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
     workload = replace(workload, notes=(*workload.notes, *notes))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)
+
+
+def _exploration(materials: Materials) -> Workload:
+    """Without any row that is reserved, even where another family puts it in another cluster."""
+    used = {
+        id(family): family
+        for variant in materials.variants
+        for name, family in variant.families.items()
+        if name not in variant.unused_families
+    }
+    closed = materials.reserved
+    if closed and len(used) > 1:
+        index = RowIndex(used.values())
+        closed |= index.clusters_of_rows(index.rows(closed))
+    if closed == materials.reserved:
+        return make_workload(materials, open_confirmation=False)
+    note = (
+        f"{len(closed - materials.reserved):,} exploration clusters are left out, because another family "
+        "reserves their rows. Give families that read the same rows the same `cluster`."
+    )
+    try:
+        workload = make_workload(replace(materials, reserved=closed), open_confirmation=False)
+    except DataError as error:
+        raise DataError(f"{note} {error}") from error
+    return replace(workload, notes=(*workload.notes, note))
 
 
 def _as_registered(materials: Materials, lock: Lock) -> tuple[Materials, list[str]]:

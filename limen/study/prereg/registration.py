@@ -46,7 +46,8 @@ def _new_lock(prepared: Prepared) -> Lock:
     plan = freeze(prepared.materials)
     plan = with_files(plan, files_to_freeze(plan, prepared.materials), sweep.folder)
     plan_digest = digest(plan)
-    looks = RowsOnTrial(workload, plan_digest, read_history(sweep)).before_lock(None)
+    trial = RowsOnTrial(workload, plan_digest, read_history(sweep))
+    looks = trial.before_lock(None)
     check_feasible(sweep, workload)
     return seal_lock(
         {
@@ -59,17 +60,19 @@ def _new_lock(prepared: Prepared) -> Lock:
             "default_roles": default_roles(prepared.materials),
             "earlier_looks": looks.by_plans,
             "explored_clusters": looks.explored,
-            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload)],
+            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload, trial)],
             "plan_digest": plan_digest,
             "plan": plan,
         }
     )
 
 
-def _cautions(sweep: Sweep, workload: Workload) -> list[str]:
+def _cautions(sweep: Sweep, workload: Workload, trial: RowsOnTrial) -> list[str]:
     """Reasons to doubt that the items to be tested are unseen."""
     if not workload.confirmation:
-        return ["No items are reserved, so the lock cannot show that these were unseen."]
+        shown = len(trial.shown_so_far())
+        known = [f"Earlier runs had shown results on {shown:,} of the tested clusters."] if shown else []
+        return ["No items are reserved, so the lock cannot show that these were unseen.", *known]
     ledger = ledger_path(sweep)
     is_blank = ledger.is_file() and not read_ledger(ledger)
     blank = ["The ledger was an empty file at registration, so its lines may be lost."] if is_blank else []
