@@ -16,7 +16,7 @@ from limen.errors import DeviationError
 from limen.study.prereg.registration import register
 from tests.study.quick_runs import Lab
 
-EPISODES, STEPS = int(os.environ.get("LIMEN_TEST_EPISODES", 20)), 16
+EPISODES, STORIES_EACH = int(os.environ.get("LIMEN_TEST_EPISODES", 27)), 3
 PLAN = {
     "topic": ["birds", "moons"],
     "part": [0, 1],
@@ -26,15 +26,18 @@ PLAN = {
     "seed": [0, 7],
 }
 NO_PART_OF_THE_PLAN = {"copy": ["first.csv", "edited.jsonl"], "ledger": [None, "lab/l.jsonl", "other.jsonl"]}
-ACTIONS = {"edit": 5, "register": 2, "replace": 2, "run": 5, "deviate": 2, "explore": 1, "fail": 2}
-# Wholly random steps seldom end in a run that matches its lock.
-LIKELY_NEXT = {
-    "register": "run",
-    "replace": "run",
-    "deviate": "replace",
-    "explore": "edit",
-    "edit": "replace",
-}
+# Between two runs of a study. Wholly random steps would seldom end in a run that matches its lock.
+STORIES = [
+    "register",
+    "edit register",
+    "explore edit replace",
+    "replace explore",
+    "replace override",
+    "replace deviate replace",
+    "replace fail edit replace",
+    "fail replace",
+    "replace edit replace",
+]
 
 
 def write_data(folder):
@@ -71,16 +74,17 @@ class Oracle:
 class Researcher:
     def __init__(self, lab, seed):
         self.lab, self.random, self.oracle, self.log = lab, random.Random(seed), Oracle(), []
-        self.last_action = self.last_study = None
-        self.root, self.has_folders = lab.folder, seed % 3 == 2  # one for each study, beside the data
+        self.root, self.has_folders = lab.folder, seed % 2 == 1  # one for each study, beside the data
         self.files = {name: self.draw() | {"fraction": 0.5} for name in ("one", "two")}
 
     def draw(self):
         return {key: self.random.choice(values) for key, values in (PLAN | NO_PART_OF_THE_PLAN).items()}
 
     def changed(self, settings):
-        drawn = self.draw()
-        return settings | {key: drawn[key] for key in self.random.sample(sorted(drawn), 2)}
+        """In one part of the plan, and perhaps in what is none."""
+        key, other = self.random.choice(list(PLAN)), self.random.choice(list(NO_PART_OF_THE_PLAN))
+        value = self.random.choice([each for each in PLAN[key] if each != settings[key]])
+        return settings | {key: value, other: self.draw()[other]}
 
     def arguments(self, study, settings):
         self.lab.folder = self.root / study if self.has_folders else self.root
@@ -91,18 +95,17 @@ class Researcher:
         keys = {key: settings[key] for key in ("fraction", "ledger")}
         return {"family": family, "name": study, "evaluation": {"seed": settings["seed"]}, **keys}
 
-    def step(self):
-        [action] = self.random.choices(list(ACTIONS), ACTIONS.values())
+    def follow(self, story):
         study = self.random.choice(list(self.files))
-        if self.last_action in LIKELY_NEXT and self.random.random() < 0.6:
-            action, study = LIKELY_NEXT[self.last_action], self.last_study
-        self.last_action, self.last_study = action, study
+        return [self.step(action, study) for action in (*story.split(), "run")]
+
+    def step(self, action, study):
         settings = self.files[study]
-        if action in ("edit", "deviate"):
+        if action in ("edit", "deviate", "override"):
             settings = self.changed(settings)
         if action == "explore":
             study, settings = "scratch", settings | {"fraction": self.random.choice(PLAN["fraction"])}
-        elif action != "deviate" or self.random.random() < 0.7:  # the change stays in the file
+        elif action != "override":  # the change stays in the file
             self.files[study] = settings
         self.log.append((action, study, settings))
         plan = tuple(settings[key] for key in PLAN)
@@ -111,7 +114,7 @@ class Researcher:
                 register(self.lab.sweep(**self.arguments(study, settings)), replace_lock=action == "replace")
             if action == "replace" or study not in self.oracle.locks:
                 self.oracle.lock(study, plan)
-        elif action in ("run", "deviate", "explore", "fail"):
+        elif action in ("run", "deviate", "override", "explore", "fail"):
             return self.run(study, settings, plan, fails=action == "fail")
         return None
 
@@ -141,6 +144,8 @@ def test_a_run_is_confirmatory_exactly_when_locked_before_its_rows_were_shown(
     for seed in range(EPISODES):
         write_data(tmp_path / str(seed))
         researcher = Researcher(Lab(tmp_path / str(seed), model_folders["gpt2"], monkeypatch), seed)
-        outcomes.update(researcher.step() for _ in range(STEPS))
+        # Each story gets its turn to come first, while nothing has been seen.
+        for story in (STORIES[seed % len(STORIES)], *researcher.random.choices(STORIES, k=STORIES_EACH - 1)):
+            outcomes.update(researcher.follow(story))
     print(outcomes)
     assert min(outcomes["confirmatory"], outcomes["second look"]) >= EPISODES / 2
