@@ -22,8 +22,10 @@ from limen.study.record.seals import method_of
 from limen.version import METHOD_VERSION
 from tests.helpers import edit_results, read_results
 
+STORED = Path(__file__).parent / "stored"
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=sorted(run.parent for run in STORED.glob("*/run")), ids=lambda path: path.name)
 def folder(request, tmp_path):
     """A small study on distilgpt2 that was explored, registered and confirmed."""
     return shutil.copytree(request.param, tmp_path / "stored")
@@ -42,9 +44,9 @@ def test_lock_ledger_and_cache_open(folder):
 
 
 @pytest.fixture
-def offline(folder, monkeypatch):
+def offline(monkeypatch):
     """The hub would name the model that the stored run names."""
-    [model] = read_results(folder / "run")["models"]
+    [model] = read_results(STORED / "0.1.0/run")["models"]
     monkeypatch.setattr("limen.study.design.models.resolve_model", lambda *_, **__: ModelIdentity(**model))
 
 
@@ -127,3 +129,17 @@ def test_what_a_release_explored_and_opened_stays_seen(folder, offline):
         assert [look["shared_clusters"] for look in looks.by_plans] == [registered["confirmation_clusters"]]
         assert looks.explored == len(workload.confirmation) - registered["confirmation_clusters"] > 0
         open_run(prepare(load_sweep(folder / "study.yaml")))
+
+
+def test_lock_ledger_and_note_of_format_2_match_and_keep_their_rows_seen(tmp_path, offline):
+    study = shutil.copytree(STORED / "prereg-2", tmp_path / "stored") / "study.yaml"
+    prepared = prepare(load_sweep(study))
+    split = prepared.lock["plan"]["split"]
+    other = load_sweep(study, ["confirmation.fraction=0.9999", "family.prompt=So", "family.cluster=text"])
+    looks = RowsOnTrial(prepare(other).workload, "another plan", read_history(other)).before_lock(None)
+    assert [look["shared_clusters"] for look in looks.by_plans] == [split["confirmation_clusters"]]
+    assert looks.explored == split["exploration_clusters"]
+    standing = open_run(prepared)
+    assert (standing["status"], standing["openings"]) == ("confirmatory", 2)
+    study.with_name("weights.txt").write_text("2")
+    assert [each["field"] for each in prepare(load_sweep(study)).deviations] == ["files.weights.txt"]

@@ -80,7 +80,8 @@ class RowsOnTrial:
 
     def shown_so_far(self) -> set[str]:
         """The tested clusters that any run has shown."""
-        return set().union(*map(self._shared, [*self._history.openings, *self._history.visits]))
+        records: list[Opening | Visit] = [*self._history.openings, *self._history.visits]
+        return set().union(*map(self._shared, records))
 
     def _openings_before(self, opening: Opening | None) -> list[Opening]:
         return list(takewhile(lambda each: each is not opening, self._history.openings))
