@@ -19,7 +19,8 @@ from limen.records import Array
 SHARES, FURTHER_SHARE = {LINES: 0.68, SQUARES: 0.16}, 0.04  # of the test's level, by kind of shape
 FOUND = 0.004  # a further shape joins the estimate if its tail probability is below this
 MAX_FOUND = 6
-CURVE_HELD = 0.75  # a few waves hold only about so much of a curve that has steps
+# A few waves hold only about this share of a curve that has steps. That counts wherever a curve is hinted at.
+CURVE_HELD, HINTED = 0.75, 0.1
 # With less than these shares of its variance left, a term may be mere approximation error: it counts for
 # little in the test, and then for nothing in the estimate.
 EXPLAINED, VANISHED = 1e-3, 1e-6
@@ -78,7 +79,8 @@ class Conditional:
             self._unfound_fall(s, after.residual) for i, s in enumerate(self._further) if i not in found
         ]
         units = self._dependence.groupings[-1].count
-        visible = adjustment.visible * (CURVE_HELD if CURVES in kinds else 1)
+        curves = [tail for tail, shape in zip(tails, self._further, strict=True) if shape.kind == CURVES]
+        visible = adjustment.visible * (CURVE_HELD if min(curves, default=0) < np.log(HINTED) else 1)
         gain, (low, high) = gain_and_interval(fall, unfound, units, adjustment.loss, visible)
         self._note_shapes(kinds, notes)
         return Finding(
