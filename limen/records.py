@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice"]
 Location = Literal["residual", "normed"]
+State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
@@ -132,6 +133,8 @@ class ModelIdentity:
 class Trajectories:
     """Rows of all responses, end to end. Row t holds what predicts response token t.
 
+    With `state` "after", its paths and states are instead those from reading that token.
+
     `paths` are compact coordinates: every distance, angle and norm within a path is that of the real
     states, but each path has a basis of its own.
     """
@@ -155,6 +158,8 @@ class Trajectories:
     precisions: tuple[str, ...] = ()  # likewise their arithmetic: the dtype, and any quantisation or TF32
     answers: tuple[str, ...] = ()  # each text without its reasoning; empty text where that never ended
     is_reasoning: Array | None = None  # [rows] the token is reasoning or one of its marks
+    state: State = "before"
+    readings: Mapping[str, Array] = field(default_factory=dict)  # what else was asked for, [rows, …] each
 
     def __len__(self) -> int:
         return len(self.texts)

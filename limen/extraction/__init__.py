@@ -4,7 +4,7 @@ from limen.extraction.api import Extraction, extract
 from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
 from limen.extraction.extractor import Extractor
 from limen.extraction.models.identity import parameter_count, resolve_model
-from limen.extraction.models.lengths import count_tokens
+from limen.extraction.models.lengths import count_tokens, tokenise
 
 __all__ = [
     "Extraction",
@@ -16,4 +16,5 @@ __all__ = [
     "parameter_count",
     "prune_cache",
     "resolve_model",
+    "tokenise",
 ]

@@ -99,7 +99,7 @@ def extract(
 
     `model` is a hub id, a folder or a loaded model. A prompt is text or a list of messages. Text is
     used as given, unless `chat`, a `system` prompt or `chat_template_kwargs` make it a user's message.
-    `options` are Extractor's: tokenizer, revision, dtype, device, location, keep_states, truncate, …
+    `options` are Extractor's: tokenizer, revision, dtype, device, location, state, keep_states, truncate, …
     """
     questions = _as_list("prompts", prompts)
     answers = [None] * len(questions) if responses is None else _as_list("responses", responses)

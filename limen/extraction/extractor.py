@@ -19,9 +19,9 @@ from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs import review
 from limen.extraction.inputs.messages import as_messages, checked_request
 from limen.extraction.inputs.sequences import Generated, RequestGroup
-from limen.extraction.options import DTYPES, LOCATIONS, effective_decoding
+from limen.extraction.options import DTYPES, LOCATIONS, Wanted, effective_decoding
 from limen.extraction.runner import Runner
-from limen.records import Decoding, Location, Request, Trajectories
+from limen.records import Decoding, Location, Request, State, Trajectories
 from limen.storage import digest
 
 Progress = Callable[[int], object]
@@ -48,6 +48,7 @@ class Extractor:
         device_map: Any = None,
         location: Location = "residual",
         keep_states: bool = False,
+        state: State = "before",
         truncate: bool = False,
         batch_size: int | None = None,
         token_budget: int | None = None,
@@ -56,8 +57,8 @@ class Extractor:
         require_one_of("dtype", dtype, DTYPES)
         require_one_of("location", location, LOCATIONS)
         self._limits = BatchLimits(batch_size, token_budget)
-        self._dtype, self._location, self._keep_states = dtype, location, bool(keep_states)
-        self._truncate = truncate
+        self._dtype, self._location, self._truncate = dtype, location, truncate
+        self._wanted = Wanted(bool(keep_states), state)
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
         self._runner = Runner(
             model, tokenizer, revision, tokenizer_revision, trust_remote_code, dtype, device, device_map
@@ -80,7 +81,7 @@ class Extractor:
         """
         entries = dict(self._entries(requests, decoding, chat, scramble, progress))
         ordered = [entries[index] for index in range(len(requests))]
-        return assemble(ordered, self.identity, self._location, self._keep_states)
+        return assemble(ordered, self.identity, self._location, self._wanted)
 
     def extract_only(
         self,
@@ -120,7 +121,7 @@ class Extractor:
     ) -> dict[int, LimenError]:
         """By index, why `run` would refuse requests, such as for their length. Loads no weights."""
         codec, refused = self._runner.codec(self._truncate), {}
-        for group in _groups(requests, decoding, chat, None):
+        for group in _groups(requests, decoding, chat, None, self._wanted):
             if group.chat:
                 codec.chat.check(group.requests.values())
             for index in group.requests:
@@ -139,15 +140,17 @@ class Extractor:
         progress: Progress | None = None,
         compute: bool = True,
     ) -> Iterator[tuple[int, Entry]]:
-        groups = _groups(requests, decoding, chat, scramble)
+        groups = _groups(requests, decoding, chat, scramble, self._wanted)
         cache_dir = self._cache_dir
         if cache_dir is not None and self._runner.is_altered:
             cache_dir = None
             message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
             warnings.warn(message, LimenWarning, stacklevel=4)
         for group in groups:
-            if group.decoding and scramble is not None:
-                real = self._answer(replace(group, scramble=None), cache_dir, None, compute)
+            if group.decoding and (scramble is not None or self._wanted.reads_last):
+                # The responses are generated first, and then read again.
+                plain = replace(group, scramble=None, wanted=self._wanted.while_generating)
+                real = self._answer(plain, cache_dir, None, compute)
                 generated = {index: Generated.of(entry) for index, entry in real}
                 members = {index: group.requests[index] for index in sorted(generated)}
                 group = replace(group, requests=members, generated=generated)
@@ -165,7 +168,8 @@ class Extractor:
         for key, entry in self._read(store, waiting, compute):
             yield from ((index, entry) for index in waiting.pop(key))
         # Format 1 did not say how an entry was computed, so it serves only the usual way.
-        if waiting and cache_dir and not conditions.keys() & {"arithmetic", "attention"}:
+        is_usual = not (group.wanted.additions or conditions.keys() & {"arithmetic", "attention"})
+        if waiting and cache_dir and is_usual:
             settings |= self._runner.first_release_revisions()
             earlier = EntryStore(cache_dir, self.identity, settings, version=1)
             for key, entry in self._still_valid(self._read(earlier, waiting, compute), group, waiting):
@@ -213,7 +217,7 @@ class Extractor:
                 yield key, checked
 
     def _compute(self, group: RequestGroup, indices: list[int]) -> Any:
-        return self._runner.run(group, indices, self._truncate, self._limits, self._keep_states)
+        return self._runner.run(group, indices, self._truncate, self._limits)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         # No location: an entry holds the last state both before and after the final norm.
@@ -222,15 +226,16 @@ class Extractor:
             "tokenizer_revision": self.identity.tokenizer_revision,
             "runs_own_code": self._runner.runs_own_code,
             "dtype": self._dtype,
-            "keep_states": self._keep_states,
+            "keep_states": group.wanted.keep_states,
             "decoding": group.decoding and asdict(group.decoding),
             "chat": group.chat,
             "scramble": group.scramble,
+            **group.wanted.additions,
         }
 
 
 def _groups(
-    requests: Sequence[Request], decoding: Decoding, chat: bool, scramble: int | None
+    requests: Sequence[Request], decoding: Decoding, chat: bool, scramble: int | None, wanted: Wanted
 ) -> list[RequestGroup]:
     scramble = None if scramble is None else require_whole("scramble", scramble)
     kinds: dict[tuple[bool, bool], dict[int, Request]] = defaultdict(dict)
@@ -238,7 +243,7 @@ def _groups(
         request, is_chat = checked_request(index, given, bool(chat))
         kinds[request.response is None, is_chat][index] = request
     return [
-        RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble)
+        RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble, wanted)
         for (open_ended, is_chat), members in sorted(kinds.items())
     ]
 
@@ -250,7 +255,7 @@ def _stored_key(key: str, entry: Entry) -> str:
 def _request_key(group: RequestGroup, index: int) -> str:
     request = group.requests[index]
     parts: list[Any] = [request.prompt, request.response]
-    if group.scramble is not None:
+    if group.scramble is not None or group.generated:
         real = group.generated.get(index)
         parts += [min(request.fixed_prefix, request.prompt_characters), real and real.tokens]
     if request.chat_template_kwargs or not isinstance(request.prompt, str):

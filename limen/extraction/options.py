@@ -1,14 +1,42 @@
 """Checks of an Extractor's arguments, made before anything is downloaded."""
 
 import math
+from dataclasses import dataclass
 from numbers import Real
+from typing import Any, get_args
 
-from limen.checks import require_whole
+from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError
-from limen.records import Decoding
+from limen.records import Decoding, State
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What an entry holds besides compact paths and baselines."""
+
+    keep_states: bool = False
+    state: State = "before"
+
+    def __post_init__(self) -> None:
+        require_one_of("state", self.state, get_args(State))
+
+    @property
+    def reads_last(self) -> bool:
+        """Whether the model reads a response's last token too, which it otherwise only predicts."""
+        return self.state == "after"
+
+    @property
+    def while_generating(self) -> "Wanted":
+        """Generation ends before the last token is read, so then it only has to give the tokens."""
+        return Wanted() if self.reads_last else self
+
+    @property
+    def additions(self) -> dict[str, Any]:
+        """To the cache's key. The usual entry has none, so its key is what it always was."""
+        return {"state": self.state} if self.state == "after" else {}
 
 
 def effective_decoding(decoding: Decoding) -> Decoding:

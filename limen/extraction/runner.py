@@ -89,7 +89,7 @@ class Runner:
         return TextCodec(model.tokenizer, model.config, self.identity.name, truncate, generation)
 
     def run(
-        self, group: RequestGroup, indices: list[int], truncate: bool, limits: BatchLimits, keep_states: bool
+        self, group: RequestGroup, indices: list[int], truncate: bool, limits: BatchLimits
     ) -> Iterator[dict[int, Entry]]:
         """Each batch's entries, by request index."""
         from limen.extraction.forward import engine, trials
@@ -101,7 +101,7 @@ class Runner:
             self._dtype, lambda bare: trials.check_layout(bare, self.identity)
         ) as model:
             precision = self.precision()
-            for batch in engine.run_sequences(model, self.identity, codec, sequences, limits, keep_states):
+            for batch in engine.run_sequences(model, self.identity, codec, sequences, limits, group.wanted):
                 yield {index: replace(entry, precision=precision) for index, entry in batch.items()}
 
     def _model(self) -> Any:

@@ -9,7 +9,7 @@ from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import FamilyKind
 from limen.records import ModelIdentity
 from limen.signals import BUILT_IN, Signal, built_in
-from limen.signals.confidence import ANSWER_PROBABILITIES
+from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import probe
@@ -22,6 +22,8 @@ def select_signals(settings: FeatureSettings, model: ModelIdentity, folder: Path
     signals += [window(start, end, model.layers) for start, end in settings.windows]
     if settings.span == "reasoning":
         signals.append(ANSWER_PROBABILITIES)
+    if settings.state == "after":
+        signals.append(NEXT_PROBABILITIES)
     if settings.endpoint_norms:
         signals.append(ENDPOINT_NORMS)
     if settings.probe:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from limen.errors import suggest
-from limen.records import Location, Span
+from limen.records import Location, Span, State
 from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric
 from limen.spec import Spec
@@ -21,6 +21,7 @@ class FeatureSettings(Spec):
     custom: tuple[CustomMetric, ...] = ()
     summaries: tuple[Summary, ...] = Field(default=("mean",), min_length=1)
     span: Span = "response"
+    state: State = "before"
     endpoint_norms: bool = False
     probe: bool = False
     probe_depth: Depth = 0.5

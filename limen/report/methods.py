@@ -100,6 +100,8 @@ def _extraction(results: StudyResults) -> list[str]:
         f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
         f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
+    if any(each["features"].get("state") == "after" for each in variants):
+        sentences.append("A token's states were those after reading it, not those that predicted it.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:
         sentences.append(f"Signals were summarised over the tokens of the {_either(spans)}.")
     if results["config"]["split"]["confirmation_clusters"] and not results["registration"]["lock_digest"]:

@@ -60,6 +60,22 @@ ANSWER_PROBABILITIES = Signal(
     role="confidence",
 )
 
+# A state that has read a token predicts the next one, so it must add to that prediction's confidence too.
+NEXT_PROBABILITIES = Signal(
+    name="next_probabilities",
+    metrics=tuple(
+        Metric(
+            f"next_{each.name}", f"once the token is read, {each.describes}", _CALIBRATED, reveals_token=True
+        )
+        for each in TOKEN_PROBABILITIES.metrics
+        if not each.reveals_token
+    ),
+    compute=lambda trace: {name: row for name, row in trace.run.readings.items() if name.startswith("next_")},
+    level="token",
+    needs={"probabilities"},
+    role="confidence",
+)
+
 
 def _confidence_in_options(trace: Trace) -> dict[str, Array]:
     second, first = np.array([np.sort(shares)[-2:] for shares in trace.option_shares]).T

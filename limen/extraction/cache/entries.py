@@ -5,8 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from limen.extraction.options import Wanted
 from limen.metrics import BASELINE_NAMES
 from limen.records import Array, Location, ModelIdentity, Trajectories
+
+# The columns that tell how a token was predicted. All others are about a state.
+OF_PREDICTION = ("token_id", "top1_token_id", "baselines")
+READING = "reading."  # opens the name of a column that only some entries have
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +29,7 @@ class Entry:
     precision: str = ""
 
 
-def empty_rows(count: int, model: ModelIdentity, keep_states: bool) -> dict[str, Array]:
+def empty_rows(count: int, model: ModelIdentity, wanted: Wanted) -> dict[str, Array]:
     points = model.layers + 2
     rows: dict[str, Array] = {
         "token_id": np.zeros(count, np.int32),
@@ -35,21 +40,21 @@ def empty_rows(count: int, model: ModelIdentity, keep_states: bool) -> dict[str,
         "baselines": np.full((count, len(BASELINE_NAMES)), np.nan, np.float32),
         "path": np.zeros((count, points * (points + 1) // 2), np.float32),
     }
-    if keep_states:
+    if wanted.keep_states:
         rows["states"] = np.zeros((count, points, model.width), np.float32)
     return rows
 
 
 def assemble(
-    entries: Sequence[Entry], model: ModelIdentity, location: Location, keep_states: bool
+    entries: Sequence[Entry], model: ModelIdentity, location: Location, wanted: Wanted
 ) -> Trajectories:
-    template = empty_rows(0, model, keep_states)
+    template = empty_rows(0, model, wanted)
 
     def column(name: str) -> Array:
         return np.concatenate([template[name], *(entry.rows[name] for entry in entries)])
 
     states = None
-    if keep_states:
+    if wanted.keep_states:
         points = [*range(model.layers), model.layers + (location == "normed")]
         states = np.concatenate(
             [rows["states"][:, points] for rows in (template, *(e.rows for e in entries))]
@@ -75,6 +80,12 @@ def assemble(
         precisions=tuple(sorted({entry.precision for entry in entries})),
         answers=tuple(entry.answer for entry in entries),
         is_reasoning=column("is_reasoning"),
+        state=wanted.state,
+        readings={
+            name.removeprefix(READING): np.concatenate([entry.rows[name] for entry in entries])
+            for name in (entries[0].rows if entries else ())
+            if name.startswith(READING)
+        },
     )
 
 

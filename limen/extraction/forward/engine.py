@@ -24,6 +24,7 @@ from limen.extraction.forward.trials import cache_is_exact, check_readable
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
 from limen.extraction.models.failures import is_out_of_memory
+from limen.extraction.options import Wanted
 from limen.reasoning import first_stop
 from limen.records import Decoding, ModelIdentity
 
@@ -39,7 +40,7 @@ def run_sequences(
     codec: TextCodec,
     sequences: Sequence[TokenSequence],
     limits: BatchLimits,
-    keep_states: bool,
+    wanted: Wanted,
 ) -> Iterator[dict[int, Entry]]:
     """Each batch's entries, by sequence index."""
     network = Network(model, identity)
@@ -47,7 +48,7 @@ def run_sequences(
     plain = [sequence for sequence in sequences if sequence.most_tokens > packable]
     packed = [sequence for sequence in sequences if sequence.most_tokens <= packable]
     try:
-        yield from _run_batches(network, codec, PackedBatch, packed, limits, keep_states)
+        yield from _run_batches(network, codec, PackedBatch, packed, limits, wanted)
     except AttentionBypassed:  # by a caller's patch, which shows in the first pass
         packable, plain = 0, list(sequences)
     if not packable:
@@ -57,8 +58,8 @@ def run_sequences(
     # LongRoPE would switch a whole batch for the sake of its longest sequence.
     together = [sequence for sequence in plain if sequence.most_tokens <= network.longrope_switch]
     alone = [sequence for sequence in plain if sequence.most_tokens > network.longrope_switch]
-    yield from _run_batches(network, codec, PaddedBatch, together, limits, keep_states)
-    yield from _run_batches(network, codec, PaddedBatch, alone, replace(limits, batch_size=1), keep_states)
+    yield from _run_batches(network, codec, PaddedBatch, together, limits, wanted)
+    yield from _run_batches(network, codec, PaddedBatch, alone, replace(limits, batch_size=1), wanted)
 
 
 def _run_batches(
@@ -67,16 +68,16 @@ def _run_batches(
     layout: type[Batch],
     sequences: Sequence[TokenSequence],
     limits: BatchLimits,
-    keep_states: bool,
+    wanted: Wanted,
 ) -> Iterator[dict[int, Entry]]:
-    room = batch_room(network, limits.token_budget, keep_states)
+    room = batch_room(network, limits.token_budget, wanted.keep_states)
     most = min(limits.batch_size or room.tokens, room.tokens)
     ordered, done = sorted(sequences, key=layout.order), 0
     while done < len(ordered):
         batch = ordered[done : done + most]
         batch = batch[: layout.fitting(batch, room)]
         with network.inference():
-            entries = _attempt(network, codec, layout, batch, keep_states)
+            entries = _attempt(network, codec, layout, batch, wanted)
         if entries is None:
             most = _halve(network, batch)
         else:
@@ -89,11 +90,11 @@ def _attempt(
     codec: TextCodec,
     layout: type[Batch],
     sequences: Sequence[TokenSequence],
-    keep_states: bool,
+    wanted: Wanted,
 ) -> dict[int, Entry] | None:
     """The batch's entries, or None if memory ran out."""
     try:
-        recorder, batch = Recorder(network, sequences, keep_states), layout(network, sequences)
+        recorder, batch = Recorder(network, sequences, wanted), layout(network, sequences)
         if decoding := sequences[0].decoding:
             return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
         _score(network, batch, sequences, recorder)
@@ -141,7 +142,8 @@ def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tup
 
 def _score(network: Network, batch: Batch, sequences: Sequence[TokenSequence], recorder: Recorder) -> None:
     slots = np.arange(recorder.offsets[-1])
-    targets = np.concatenate([sequence.targets for sequence in sequences])
+    # A row beyond the response has no target, so any token serves.
+    targets = np.concatenate([np.resize(each.targets, len(each.positions)) for each in sequences])
     recorder.rows["token_id"][:] = targets
     inputs = [sequence.tokens[position] for sequence in sequences for position in sequence.positions]
     recorder.add_inputs(

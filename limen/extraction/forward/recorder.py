@@ -7,21 +7,30 @@ import torch
 from torch import Tensor
 
 from limen.errors import ModelError
-from limen.extraction.cache.entries import Entry, empty_rows
+from limen.extraction.cache.entries import OF_PREDICTION, READING, Entry, empty_rows
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.reduction import compact_paths, summarise_logits
 from limen.extraction.inputs.sequences import TokenSequence
+from limen.extraction.options import Wanted
+from limen.metrics import BASELINE_NAMES
 from limen.records import Array
 
 
 class Recorder:
-    """Sequence i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have."""
+    """Sequence i owns the slots from `offsets[i]` to `offsets[i + 1]`, one per row that it can have.
 
-    def __init__(self, network: Network, sequences: Sequence[TokenSequence], keep_states: bool) -> None:
+    Where its last token is read it has one more. Each token's state after reading is then in the next slot.
+    """
+
+    def __init__(self, network: Network, sequences: Sequence[TokenSequence], wanted: Wanted) -> None:
         self._network = network
+        self._shift = int(wanted.state == "after")
         sizes = [sequence.most_rows for sequence in sequences]
         self.offsets = np.cumsum([0, *sizes])
-        self.rows = empty_rows(self.offsets[-1], network.identity, keep_states)
+        self.rows = empty_rows(self.offsets[-1], network.identity, wanted)
+        self._is_spare = np.zeros(self.offsets[-1], bool)  # its state belongs to no row
+        if wanted.reads_last:
+            self._is_spare[self.offsets[:-1] if self._shift else self.offsets[1:] - 1] = True
         self._owners = np.repeat(np.arange(len(sequences)), sizes)
         self._counts = np.zeros(len(sequences), np.float32)
         shape = (len(sequences), network.identity.layers + 2, network.identity.width)
@@ -36,7 +45,7 @@ class Recorder:
         self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
         if "states" in self.rows:
             self.rows["states"][slots] = points.cpu().numpy()
-        ordinary = ~self.rows["is_sink"][slots]
+        ordinary = ~(self.rows["is_sink"][slots] | self._is_spare[slots])
         np.add.at(self._counts, self._owners[slots], ordinary)
         owners, local = np.unique(self._owners[slots], return_inverse=True)
         if len(owners) == len(slots) and ordinary.all():
@@ -69,13 +78,21 @@ class Recorder:
                 hit_token_limit=sequence.hit_token_limit,
                 device=self._network.device.type,
                 mean_path=mean_path,
-                rows={
-                    name: rows[start : start + len(sequence.targets)].copy()
-                    for name, rows in self.rows.items()
-                },
+                rows=self._rows_from(start, len(sequence.targets)),
             )
             for sequence, start, mean_path in zip(finished, self.offsets[:-1], mean_paths, strict=True)
         }
+
+    def _rows_from(self, start: int, count: int) -> dict[str, Array]:
+        predicted, states = (slice(first, first + count) for first in (start, start + self._shift))
+        rows = {
+            name: column[predicted if name in OF_PREDICTION else states].copy()
+            for name, column in self.rows.items()
+        }
+        if self._shift:  # the last of the baselines is of the next token itself, which may not exist
+            following = zip(BASELINE_NAMES[:-1], self.rows["baselines"][states].T, strict=False)
+            rows |= {f"{READING}next_{name}": column.copy() for name, column in following}
+        return rows
 
     def _finite(self, values: Tensor, name: str) -> Array:
         host = values.cpu().numpy()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from limen.extraction.cache.entries import Entry
+from limen.extraction.options import Wanted
 from limen.records import Array, Decoding, Request
 from limen.storage import digest
 
@@ -14,7 +15,7 @@ Tokens = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Generated:
-    """What a scrambled run needs of the real response."""
+    """What a second pass needs of a generated response."""
 
     tokens: Tokens
     text: str
@@ -31,6 +32,7 @@ class RequestGroup:
     decoding: Decoding | None  # None scores the requests' own responses
     chat: bool
     scramble: int | None
+    wanted: Wanted
     generated: Mapping[int, Generated] = field(default_factory=dict)
 
 
@@ -52,22 +54,24 @@ class TokenSequence:
 
     @property
     def most_rows(self) -> int:
-        return self.decoding.max_new_tokens if self.decoding else len(self.targets)
+        return self.decoding.max_new_tokens if self.decoding else len(self.positions)
 
     @property
     def most_tokens(self) -> int:
         """The longest that the decoder's input can get."""
         return len(self.tokens) + (self.decoding.max_new_tokens - 1 if self.decoding else 0)
 
-    def answered(self, response: Tokens, text: str, hit_token_limit: bool = False) -> "TokenSequence":
-        """This prompt with a known response to score. The last token is predicted but never read."""
+    def answered(
+        self, response: Tokens, text: str, hit_token_limit: bool = False, *, reads_last: bool = False
+    ) -> "TokenSequence":
+        """This prompt with a known response to score. Reading its last token adds a row with no target."""
         first = len(self.tokens) - 1
         return replace(
             self,
-            tokens=self.tokens + response[:-1],
+            tokens=self.tokens + (response if reads_last else response[:-1]),
             decoding=None,
             targets=response,
-            positions=range(first, first + len(response)),
+            positions=range(first, first + len(response) + reads_last),
             text=text,
             hit_token_limit=hit_token_limit,
         )

@@ -108,12 +108,12 @@ class TextCodec:
         if self._has_encoder:
             opening = self._decoder.generating if group.decoding else self._decoder.scoring
         rows = group.decoding.max_new_tokens if group.decoding else len(response)
-        kept = len(self._opening)
+        reads_last, kept = group.wanted.reads_last, len(self._opening)
         if group.chat:  # it matters only to a cut or a shuffle, and costs a rendering
-            matters = group.scramble is not None or len(prompt) + rows > self._context
+            matters = group.scramble is not None or len(prompt) + rows + reads_last > self._context
             kept = shared_length(self._encode(self.chat.fixed_text(request, 0)), prompt) if matters else 0
         prompt_cut, response_cut = self._excess(
-            index, len(prompt), kept, len(opening), rows, not group.decoding
+            index, len(prompt), kept, len(opening), rows, not group.decoding, reads_last
         )
         prompt = prompt[:kept] + prompt[kept + prompt_cut :]
         last = as_messages(request.prompt)[-1]
@@ -129,12 +129,10 @@ class TextCodec:
         )
         if request.response is not None:
             response = response[: len(response) - response_cut]
-            sequence = sequence.answered(
-                response, self.response_text(sequence, response) if response_cut else request.response
-            )
-        elif group.scramble is not None:
-            real = group.generated[index]
-            sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit)
+            written = self.response_text(sequence, response) if response_cut else request.response
+            sequence = sequence.answered(response, written, reads_last=reads_last)
+        elif real := group.generated.get(index):
+            sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit, reads_last=reads_last)
         else:
             return replace(sequence, decoding=group.decoding)
         if group.scramble is None:
@@ -184,15 +182,16 @@ class TextCodec:
         return prompt, response
 
     def _excess(
-        self, index: int, prompt: int, kept: int, opening: int, rows: int, scoring: bool
+        self, index: int, prompt: int, kept: int, opening: int, rows: int, scoring: bool, reads_last: bool
     ) -> tuple[int, int]:
         """Tokens to cut from the prompt, after its first `kept`, and from the end of the response."""
+        read = rows if reads_last else rows - 1
         if self._has_encoder:
-            decoded = opening + rows - 1
+            decoded = opening + read
             needed = max(prompt, decoded)
             prompt_cut, response_cut = max(prompt - self._context, 0), max(decoded - self._context, 0)
         else:
-            needed = prompt + rows - 1
+            needed = prompt + read
             excess = max(needed - self._context, 0)
             prompt_cut = min(excess, max(prompt - kept - 1, 0))
             response_cut = excess - prompt_cut

@@ -1,4 +1,4 @@
-"""Count tokens without transformers or torch, which take seconds to import."""
+"""Tokenise without transformers or torch, which take seconds to import."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,12 +7,17 @@ from typing import Any
 from limen.extraction.models.identity import resolve_checkpoint
 
 
-def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:
-    """Each text's length, or None if the tokenizer.json that tells it cannot be had or read."""
+def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]] | None:
+    """Each text's tokens, or None if the tokenizer.json that tells them cannot be had or read."""
     tokenizer = _tokenizer(model, **options)
     if tokenizer is None:
         return None
-    return [len(encoding) for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+    return [encoding.ids for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+
+
+def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:
+    tokens = tokenise(model, texts, **options)
+    return None if tokens is None else list(map(len, tokens))
 
 
 def _tokenizer(model: str, **options: Any) -> Any:

@@ -87,6 +87,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
             include={"dtype", "truncate", "device", "device_map", "batch_size", "token_budget"}
         ),
         "location": study.features.location,
+        "state": study.features.state,
         "keep_states": keeps_states(study.features, variant.signals[model.name]),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }

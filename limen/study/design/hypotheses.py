@@ -67,6 +67,11 @@ def make_design(
     catalogue = Catalogue(families, signals, study.features)
     outcome = hypothesis.outcome or catalogue.outcome
     _require_outcome(outcome, catalogue, where)
+    if study.features.state == "after" and catalogue.level == "token" and outcome != "label":
+        raise ConfigError(
+            f"{where} predicts each token's {outcome!r} from states that have read that token, which gives "
+            "it away. Leave features.state out."
+        )
     try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
 
     def resolve(role: str, default: list[str]) -> dict[str, list[str]]:

@@ -16,6 +16,7 @@ from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
 from limen.study.design.analysis import Analysis
 from limen.study.design.answer_lengths import too_long_answers
 from limen.study.design.cells import Cell, make_cells
+from limen.study.design.identical_states import check_sides_differ
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.models import Model
 from limen.study.design.split import without_clusters
@@ -105,6 +106,7 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
         for name in variant.unused_families:
             yield f"No hypothesis uses the family {name!r}; it is not run."
     yield from filter(None, map(too_long_answers, workload.cells))
+    yield from filter(None, map(check_sides_differ, workload.cells))
     yield from filter(None, map(_other_writer, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         yield "Nothing here is sampled, so the seeds give one run, not replications."
