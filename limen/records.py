@@ -14,8 +14,11 @@ Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged
 Location = Literal["residual", "normed"]
 State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
+Axis = Literal["batch", "tokens", "layers", "width"]  # of saved states
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
+AXES: tuple[Axis, ...] = ("tokens", "layers", "width")
+UNSTATED = "unstated"  # the revision or architecture of saved states, where the study gives none
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
 
@@ -68,6 +71,7 @@ class Item:
     fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
     origin: Origin | None = field(default=None, compare=False, repr=False)
     logged: Logged | None = None
+    file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from tests.helpers import read_results
@@ -44,6 +46,18 @@ def test_from_a_log_to_a_report(tmp_path, monkeypatch):
         results["cells"][0]["outcome_mean"] == names["log"].score.mean() == totals["exact_match,first-word"]
     )
     assert results["comparisons"][0]["claim"]["grade"] in (tmp_path / "log-report/report.html").read_text()
+
+
+@pytest.mark.hub
+def test_from_saved_states_to_a_report(tmp_path):
+    follow(blocks(ROOT / "docs/from-saved-states.md", "sh"), tmp_path)
+    assert len((tmp_path / "from-states.yaml").read_text().splitlines()) <= 10
+    saved, own = (pd.read_parquet(tmp_path / name / "features.parquet") for name in ("saved", "own"))
+    saved, own = (rows.sort_values(["cluster", "log_probability_sum"]) for rows in (saved, own))
+    numbers = list(saved.select_dtypes("float"))
+    assert {"tortuosity_mean", "turning_angle_mean@layers0", "entropy_mean", "prompt_length"} < set(numbers)
+    np.testing.assert_allclose(saved[numbers], own[numbers], rtol=1e-3)
+    assert "saved elsewhere" in (tmp_path / "saved/report.html").read_text()
 
 
 @pytest.mark.hub

@@ -22,7 +22,7 @@ TIERS = [
     },
     {"metrics", "tables", "evaluation"},
     {"logs"},
-    {"prompts", "calibration", "extraction", "signals"},
+    {"prompts", "calibration", "extraction", "saved", "signals"},
     {"features"},
     {"study"},
     {"report"},

@@ -53,3 +53,6 @@ class FeatureSettings(Spec):
             "token_rows": self.token_row_shuffles,
             "token_input": self.token_input_shuffles,
         }
+
+    def possible_draws(self, *, has_model: bool) -> dict[str, int]:
+        return self.shuffle_draws if has_model else self.shuffle_draws | {"token_input": 0}

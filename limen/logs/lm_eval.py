@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import entr, softmax
 
 from limen.errors import DataError
 from limen.logs.log import Log, Sample, as_id, choose
@@ -161,6 +160,8 @@ def _picked(
     pairs: list[tuple[str, str]], likelihoods: Any, metric: str, delimiter: str, record: Record
 ) -> dict[str, Any]:
     """The option that the metric takes for the model's answer."""
+    from scipy.special import entr, softmax  # late: a study file is checked without SciPy
+
     count = len(pairs) // 2 if "acc_mutual_info" in record else len(pairs)
     contexts, continuations = map(list, zip(*pairs[:count], strict=True))
     options = [text.removeprefix(delimiter) for text in continuations]

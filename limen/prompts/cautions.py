@@ -43,6 +43,11 @@ def cautions(
         if examples:
             counts[key] = len(examples)
             yield f"{len(examples)} of {len(kept)} rows {what} ({_first(table, examples)}). {fix}."
+    if spec.lacks_responses and not spec.cluster and not kept[0].values:
+        yield (
+            "its rows have no text, so each counts as independent. If several belong to one question, set "
+            "`cluster`, or the test will find gains that are not there."
+        )
     yield from _doubtful_cells(table, spec, [*shots, *kept])
 
 
@@ -72,7 +77,7 @@ def _with_two_labels(examples: Sequence[Example]) -> list[Example]:
     return [
         example
         for example in examples
-        if any(len(labels[*example.values.values(), text]) > 1 for text, _ in example.responses)
+        if any(len(labels[*example.values.values(), text]) > 1 for text, _ in example.responses if text)
     ]
 
 

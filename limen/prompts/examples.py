@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from string import ascii_uppercase
 
@@ -39,6 +39,7 @@ class Example:
     messages: tuple[Message, ...] = ()  # from a column of conversations
     lines: tuple[Row, ...] = ()  # of a paragraph that runs on from `source`
     origin: Origin | None = None
+    file_keys: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def row(self) -> int:
@@ -53,7 +54,8 @@ class Example:
     @cached_property
     def key(self) -> str:
         """Tells rows apart by their carried columns too. Draws use `content`, so a new control moves none."""
-        return digest([self.content, self.columns]) if self.columns else self.content
+        key = digest([self.content, self.columns]) if self.columns else self.content
+        return digest([key, self.file_keys]) if self.file_keys else key
 
 
 def read_examples(
@@ -86,7 +88,8 @@ def content_cluster(*texts: str) -> str:
 def _clustered(example: Example) -> Example:
     """By default, rows that ask the same share a cluster; where nothing is asked, rows that say the same."""
     content = list(example.values.values()) or [text for text, _ in example.responses[:1]] or example.choices
-    return example if example.cluster else replace(example, cluster=content_cluster(*content))
+    has_no_text = not example.values and content == [""]  # then the name of its saved states decides
+    return example if example.cluster or has_no_text else replace(example, cluster=content_cluster(*content))
 
 
 def common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from limen.errors import DataError, LimenWarning
+from limen.errors import ConfigError, DataError, LimenWarning
 from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.cautions import cautions
 from limen.prompts.choices import with_choices_unpacked
 from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
+from limen.prompts.file_keys import RUNNING_MODELS, Sources, with_file_keys
 from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.logged import build_logged_family
@@ -44,15 +45,19 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
     return family
 
 
-def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None) -> Family:
+def build_family(
+    spec: FamilySpec, *, folder: Path, data_dir: Path | None = None, sources: Sources = RUNNING_MODELS
+) -> Family:
     """As `load_family`, for a caller that shows the notes itself."""
     if spec.log is not None:
-        return build_logged_family(spec, folder, data_dir)
+        return build_logged_family(spec, folder, data_dir, sources)
+    if spec.lacks_responses and sources.reads_text:
+        raise ConfigError(f"Family {spec.name!r}, of kind given, needs `response`, the name of a column.")
     kind = KINDS[spec.kind]
     counts: Counter[str] = Counter()
     templates = read_templates(spec, folder, data_dir, counts)
     fields = sorted({field for template in templates for field in template.fields}.union(turn_fields(spec)))
-    table = _read(spec, folder, data_dir, [*fields, *spec.named_columns])
+    table = _read(spec, folder, data_dir, [*fields, *spec.named_columns, *sources.file_columns])
     counts["rows_read"] = len(table)
     if isinstance(spec.messages, str):
         table = with_messages_unpacked(table, spec.messages)
@@ -61,7 +66,9 @@ def build_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None
     filtered = filter_rows(table, spec, counts)
     is_rendered = holds_rendered_prompts(filtered.table, spec, templates)
     table = tidy_text(filtered.table, spec, verbatim_columns(table, spec, fields, is_rendered), counts)
-    examples = with_origins(read_examples(table, spec, fields, counts), table, filtered.table, spec, fields)
+    examples = with_file_keys(read_examples(table, spec, fields, counts), table, sources)
+    telling = fields or (sources.file_columns if spec.lacks_responses else ())
+    examples = with_origins(examples, table, filtered.table, spec, telling)
     if not examples:
         raise DataError(f"{table.name} has no passage to keep. Check the settings under `passages`.")
 

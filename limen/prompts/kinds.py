@@ -21,6 +21,7 @@ class FamilyKind:
     chooses: bool = False  # the model's answer is the likeliest of an item's choices
     has_options: bool = False  # each item comes with the likelihoods of several answers
     is_logged: bool = False  # a harness ran the model, and graded it
+    takes_saved_states: bool = False  # each row is one response, with its outcome
     sides: tuple[str, ...] = ("",)  # a row gives one item for each, and this ends the item's id
     shown_as: str = "scored"  # what a plan calls the texts that follow an item's prompt
 
@@ -38,6 +39,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
         required_keys=("log",),
         optional_keys=("filter", "scorer", "metric"),
         is_logged=True,
+        takes_saved_states=True,
         shown_as="response",
     ),
     # A study file says "logged" for this too: only the log shows which of the two it is.
@@ -48,6 +50,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
         optional_keys=("filter", "scorer", "metric"),
         has_options=True,
         is_logged=True,
+        takes_saved_states=True,
         shown_as="picked",
     ),
     "choice": FamilyKind(
@@ -70,8 +73,9 @@ KINDS: Mapping[Kind, FamilyKind] = {
     "given": FamilyKind(
         task="given_labels",
         telling_keys=("response", "label"),
-        required_keys=("response", "label"),
-        optional_keys=("label_values",),
+        required_keys=("label",),
+        optional_keys=("response", "label_values"),  # only saved states can do without the response
+        takes_saved_states=True,
         outcome="label",
     ),
     "generate": FamilyKind(

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from limen.errors import ConfigError, DataError
 from limen.logs import Log, Sample, open_log
 from limen.prompts.examples import Example, common_parts
+from limen.prompts.file_keys import Sources, with_file_keys
 from limen.prompts.rows import filter_rows
 from limen.prompts.sampling import into_clusters, sample
 from limen.prompts.sources import find_local
@@ -24,7 +25,7 @@ _LOSSES = {
 }
 
 
-def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None) -> Family:
+def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, sources: Sources) -> Family:
     path = find_local(str(spec.log), folder, data_dir, folders=True)
     log = open_log(path, filter=spec.filter, scorer=spec.scorer, metric=spec.metric)
     _require_usable(log, spec)
@@ -32,7 +33,7 @@ def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None) -
     filtered = filter_rows(log.table(), spec, counts)
     rows = []
     for row in filtered.table.rows:
-        if loss := _loss(log.samples[row.number - 1]):
+        if loss := _loss(log.samples[row.number - 1], sources.reads_text):
             counts[loss] += 1
         else:
             rows.append(row)
@@ -43,6 +44,7 @@ def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None) -
         _as_example(example, log.samples[example.row - 1])
         for example in common_parts(filtered.table.with_rows(rows), spec, [])
     ]
+    examples = with_file_keys(examples, filtered.table, sources)
     kept = sample(into_clusters(examples, counts), spec, 1, counts)
     samples = [log.samples[example.row - 1] for example in kept]
     # The lines that every prompt opens with are instructions and examples, which no shuffle should move.
@@ -85,10 +87,10 @@ def _require_usable(log: Log, spec: FamilySpec) -> None:
         )
 
 
-def _loss(logged: Sample) -> str | None:
+def _loss(logged: Sample, is_replayed: bool) -> str | None:
     if logged.status != "scored":
         return f"responses_{logged.status}"
-    if not logged.is_whole:
+    if is_replayed and not logged.is_whole:
         return "responses_not_whole"
     return None if logged.response else "responses_empty"
 
@@ -120,6 +122,7 @@ def _as_item(example: Example, logged: Sample, spec: FamilySpec, fixed_prefix: i
         columns=example.columns,
         messages=messages or (),
         origin=Origin(f"item {logged.item}", example.source.cells, ("prompt",)),
+        file_keys=example.file_keys,
         logged=Logged(
             answer=logged.answer,
             sample=logged.repeat if logged.is_sampled else None,

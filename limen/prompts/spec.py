@@ -122,6 +122,10 @@ class FamilySpec(FileSpec):
         )
 
     @property
+    def lacks_responses(self) -> bool:
+        return self.kind == "given" and not (self.response or self.scores_last_message)
+
+    @property
     def turns(self) -> list[Turn]:
         """The messages that the study file writes, but for `prompt`."""
         system = [Turn(role="system", content=self.system)] if self.system else []
@@ -220,8 +224,7 @@ class FamilySpec(FileSpec):
             return self._keys_fit_log()
         has_own_grader = isinstance(self.grader, CustomGrader)
         for key in kind.required_keys:
-            is_implied = has_own_grader or (key == "response" and self.scores_last_message)
-            if not getattr(self, key) and not is_implied:
+            if not getattr(self, key) and not has_own_grader:
                 raise ValueError(f"a family of kind {self.kind} needs `{key}`, the name of a column")
         for key in _KIND_KEYS:
             if getattr(self, key) and key not in kind.required_keys + kind.optional_keys:

@@ -105,6 +105,7 @@ class ItemWriter:
             columns=example.columns,
             template=self._index,
             origin=example.origin,
+            file_keys=example.file_keys,
         )
         if self._is_conversation:
             item = as_conversation(item, spec, example, template, self._turn_shots, self._prefix)
@@ -112,9 +113,8 @@ class ItemWriter:
             yield item
             return
         for side, (response, label) in zip(KINDS[spec.kind].sides, example.responses, strict=True):
-            yield replace(
-                item, id=item.id + side, response=response if spec.verbatim else gap + response, label=label
-            )
+            text = response if spec.verbatim or not response else gap + response
+            yield replace(item, id=item.id + side, response=text, label=label)
 
 
 def _fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]) -> str:

@@ -44,10 +44,16 @@ def _claim(result: Result, _: str) -> list[Block]:
     if claim["next_grade"]:
         blocks += [Text(f"For the next grade, “{claim['next_grade']}”:"), Bullets(claim["missing"])]
     rows = [
-        ["✓ met" if control["met"] else "✗ missing", f"{number}. {control['name']}", control["evidence"]]
+        [_status(control), f"{number}. {control['name']}", control["evidence"]]
         for number, control in enumerate(claim["controls"], 1)
     ]
     return [*blocks, TableBlock(["status", "control", "evidence"], rows, (1, 2))]
+
+
+def _status(control: Result) -> str:
+    if control["met"]:
+        return "✓ stated" if control.get("basis") == "stated" else "✓ met"
+    return "✗ not run" if control.get("basis") == "not run" else "✗ missing"
 
 
 def _ladder(result: Result, prefix: str) -> list[Block]:

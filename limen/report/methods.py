@@ -75,19 +75,28 @@ def describe_decoding(variant: Settings) -> str:
     )
 
 
+def saved_models(variants: Iterable[Settings]) -> dict[str, str]:
+    """By name, the digest of each model that is saved states."""
+    models = (entry for variant in variants for entry in variant["models"].items())
+    return {name: model["states"] for name, model in models if "states" in model}
+
+
 def _either(values: Iterable[object]) -> str:
     return " or ".join(dict.fromkeys(map(str, values)))
 
 
 def _extraction(results: StudyResults) -> list[str]:
     variants = results["config"]["variants"].values()
-    models = [f"{each['name']} (revision {each['revision'][:12]})" for each in results["models"]]
+    saved = saved_models(variants)
+    models = [
+        f"{m['name']} (revision {m['revision'][:12]})" for m in results["models"] if m["name"] not in saved
+    ]
     families = {
         f"{name} ({count(data['items'], 'item')})": None
         for each in variants
         for name, data in each["data"].items()
     }
-    done = (cell for cell in results["cells"] if cell["status"] == "complete")
+    done = (cell for cell in results["cells"] if cell["status"] == "complete" and "saved" not in cell)
     precisions = [precision for cell in done for precision in cell.get("precisions", ())]
     first = any(each["features"]["include_first_token"] for each in variants)
     sentences = [
@@ -98,8 +107,14 @@ def _extraction(results: StudyResults) -> list[str]:
         "to the last "
         "block's output, read from "
         f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
-        f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
+    sentences = sentences if models else []
+    sentences += [
+        f"The hidden states of {name} on {listing(list(families))} were read from files that had been saved "
+        f"beforehand (digest {digest[:12]}), so the token-input shuffle could not be run."
+        for name, digest in saved.items()
+    ]
+    sentences.append(f"Each sequence's first token was {'included' if first else 'left out'}.")
     if any(each["features"].get("state") == "after" for each in variants):
         sentences.append("A token's states were those after reading it, not those that predicted it.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:

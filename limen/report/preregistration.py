@@ -4,7 +4,7 @@ from typing import Any
 
 from limen.report.document import Block, Bullets, Code, Heading, TableBlock, Text
 from limen.report.formats import count, listing
-from limen.report.methods import describe_decoding
+from limen.report.methods import describe_decoding, saved_models
 from limen.report.sentences import CORRECTIONS, LIMITS
 from limen.study.record.types import Lock, Settings, SplitSummary
 
@@ -102,6 +102,11 @@ def _design(variant: Settings) -> list[Block]:
         f"{evaluation['folds']} folds, {count(evaluation['repeats'], 'repeat')}, "
         f"{evaluation['permutations']:,} "
         f"permutations, seed {evaluation['seed']}; correction by {CORRECTIONS[evaluation['correction']]}.",
+    ]
+    lines += [
+        f"{name} is not run: its states are saved files with the digest {digest}. The precision and location "
+        "above are not checked for it, and it has no shuffle of token input."
+        for name, digest in saved_models([variant]).items()
     ]
     return [
         TableBlock(["model", "architecture", "revision", "tokenizer"], models),

@@ -8,8 +8,10 @@ import pandas as pd
 
 from limen.errors import LimenError
 from limen.evaluation import Comparison, adjust, replication
+from limen.records import UNSTATED
+from limen.study.claims.evidence import Evidence
 from limen.study.claims.examinations import cells_of, examine_all
-from limen.study.claims.grades import Evidence, grade_claims
+from limen.study.claims.grades import grade_claims
 from limen.study.design.analysis import Analysis
 from limen.study.record.types import CellRecord, ComparisonRecord, Conclusions, Replication
 
@@ -66,6 +68,7 @@ def _replication(
     tried = sum(each.question == question for each in analyses)
     questions = len({each.question for each in analyses})
     p_values: dict[str, list[float]] = {}
+    group = [each for each in group if each.architecture != UNSTATED]  # it may be any of the others
     for each in group:
         result = each.result
         p_values.setdefault(each.architecture, []).append(result["p_value"] if result["gain"] > 0 else 1.0)

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import pandas as pd
-
-from limen.records import BASE_REVISION
-from limen.study.design.analysis import Analysis
-from limen.study.record.types import Claim, ComparisonRecord, CompleteCell
+from limen.records import BASE_REVISION, UNSTATED
+from limen.study.claims.evidence import Control, Evidence
+from limen.study.claims.saved_states import as_far_as_files_show, caveat, gaps_in_files
+from limen.study.record.types import Claim
 
 GRADES = (
     "descriptive",
@@ -30,35 +28,9 @@ _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
 
 
-@dataclass(frozen=True)
-class Evidence:
-    result: ComparisonRecord
-    analysis: Analysis
-    rows: pd.DataFrame
-    cells: Sequence[CompleteCell]
-
-    @property
-    def architecture(self) -> str:
-        return self.cells[0]["model_type"]
-
-    def uncontrolled(self, columns: Sequence[str]) -> list[str]:
-        """Those that vary in the analysed rows, and that the baseline predictor was not given."""
-        design = self.analysis.design
-        given = {*design.baselines, *design.controls, *design.identity}
-        return [name for name in columns if name not in given and self.rows[name].nunique() > 1]
-
-
-@dataclass(frozen=True)
-class Control:
-    name: str
-    met: bool
-    evidence: str
-    for_first_grade: bool = True  # the shuffles and a second architecture matter only to later grades
-
-
 def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[Claim]:
     """Claims for one hypothesis on each of its models."""
-    architectures = sorted({each.architecture for each in group})
+    architectures = sorted({each.architecture for each in group} - {UNSTATED})
     checklists = [_controls(each, architectures) for each in group]
     gaps = [
         [_incremental_gaps(each, controls), _specificity_gaps(each)]
@@ -69,17 +41,14 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
     for each, controls, own in zip(group, checklists, gaps, strict=True):
         steps = [*own, _replication_gaps(specific, replication_p, each.result["alpha"]), []]
         level = next((index for index, missing in enumerate(steps) if missing), len(GRADES) - 1)
+        wording = _WORDINGS[level].format(model=each.analysis.model, outcome=each.analysis.design.outcome)
         claims.append(
             {
                 "grade": GRADES[level],
-                "wording": _WORDINGS[level].format(
-                    model=each.analysis.model, outcome=each.analysis.design.outcome
-                ),
+                "wording": f"{wording} {caveat(each, controls)}" if each.saved else wording,
                 "next_grade": GRADES[level + 1] if level + 1 < len(GRADES) else None,
                 "missing": steps[level],
-                "controls": [
-                    {"name": one.name, "met": one.met, "evidence": one.evidence} for one in controls
-                ],
+                "controls": [one.to_dict() for one in controls],
             }
         )
     return claims
@@ -95,6 +64,7 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
         gaps.append(f"The baselines must include {', '.join(missing)}.")
     if missing := run.uncontrolled(design.expected_identity):
         gaps.append(f"The identity of tokens, answers and wordings must be controlled: {', '.join(missing)}.")
+    gaps += gaps_in_files(run)
     needed = [control for control in controls if control.for_first_grade]
     return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
 
@@ -124,7 +94,7 @@ def _shuffle_status(run: Evidence, shuffle: str) -> str:
 def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
     position = "position" if run.analysis.design.level == "token" else "prompt_length"
     statuses = {name: _shuffle_status(run, shuffle) for shuffle, name in _SHUFFLES.items()}
-    return [
+    controls = [
         _revisions(run),
         _location(run),
         _controlled(run, "Response length and token position", ["response_length", position]),
@@ -144,6 +114,7 @@ def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
             for_first_grade=False,
         ),
     ]
+    return as_far_as_files_show(run, controls) if run.saved else controls
 
 
 def _revisions(run: Evidence) -> Control:

@@ -9,6 +9,8 @@ from pydantic import Field, model_validator
 from limen.errors import ConfigError
 from limen.features.settings import FeatureSettings
 from limen.prompts import FamilySpec
+from limen.prompts.templates import Template
+from limen.records import AXES, Axis
 from limen.spec import Spec
 
 MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
@@ -23,6 +25,29 @@ class ModelSpec(Spec):
     tokenizer: str | None = None
     tokenizer_revision: str | None = None
     trust_remote_code: bool = False
+    states: str | None = None  # saved arrays, in place of a model that runs
+    axes: tuple[Axis, ...] = AXES
+    architecture: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _saved_states_need_no_id(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("states") is not None:
+            return {"id": given.get("name") or "saved states", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _keys_fit_source(self) -> Self:
+        if self.states is None:
+            if self.axes != AXES or self.architecture:
+                raise ValueError("`axes` and `architecture` describe saved `states`. Remove them")
+        elif self.tokenizer or self.trust_remote_code:
+            raise ValueError("saved `states` load no model, so remove `tokenizer` and `trust_remote_code`")
+        elif not Template.parse(self.states).fields:
+            raise ValueError('`states` needs a column in braces to name each file, as in "states/{id}.npz"')
+        elif len(set(self.axes)) < len(self.axes) or not {"layers", "width"} <= set(self.axes):
+            raise ValueError("`axes` lists layers and width, and may list tokens and batch, each once")
+        return self
 
 
 class DecodingSettings(Spec):

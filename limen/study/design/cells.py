@@ -9,7 +9,8 @@ from limen.extraction import Extractor
 from limen.features.outcomes import requests_for
 from limen.features.selection import keeps_states
 from limen.prompts.kinds import KINDS
-from limen.records import Decoding, Family, Request, Trajectories
+from limen.records import Axis, Decoding, Family, ModelIdentity, Request, Trajectories
+from limen.saved.trajectories import SavedItem, read_trajectories
 from limen.storage import default_cache_dir
 from limen.study.design.materials import Variant
 from limen.study.design.models import Model
@@ -69,6 +70,21 @@ class CellJob:
 
 
 @dataclass(frozen=True, eq=False)
+class SavedJob(CellJob):
+    """The files are its cache, so no worker has anything to do."""
+
+    identity: ModelIdentity
+    axes: tuple[Axis, ...]
+    items: tuple[SavedItem, ...]
+
+    def count_cached(self) -> int:
+        return self.size
+
+    def read(self) -> list[Trajectories]:
+        return [read_trajectories(self.items, self.axes, self.identity, self.options["keep_states"])]
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
     model: Model
     family: Family
@@ -92,6 +108,12 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
     requests = requests_for(family.items, family.chat_template_kwargs)
+    if saved := model.saved:
+        name = " / ".join(filter(None, [model.name, family.name, label]))
+        files = model.identity, saved.axes, saved.items(family)
+        return [
+            Cell(model, family, None, SavedJob(name, "", options, requests, Decoding(), False, 0, *files))
+        ]
     seeds: list[int | None] = [*sorted(study.seeds)] if samples else [None]
     cells = []
     for seed in seeds:

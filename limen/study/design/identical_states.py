@@ -14,7 +14,7 @@ def check_sides_differ(cell: Cell) -> str | None:
     """Refuses a family in which most responses have the very states of one with another label, or warns."""
     family, kind = cell.family, KINDS[cell.family.kind]
     is_labelled = (kind.outcome, kind.level) == ("label", "response")
-    if not is_labelled or cell.job.options["state"] == "after":
+    if not is_labelled or cell.model.saved or cell.job.options["state"] == "after":
         return None
 
     def text(item: Item) -> str:

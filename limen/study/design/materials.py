@@ -1,17 +1,22 @@
 """Everything a study needs, loaded and checked before any model runs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from limen.errors import ConfigError
 from limen.features.selection import select_signals
 from limen.prompts import build_family
+from limen.prompts.file_keys import Sources
 from limen.records import Family
 from limen.signals import Signal
 from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
 from limen.study.design.models import Model, resolve_models
+from limen.study.design.saved import file_columns, find_states
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
 
 ColumnsByRole = Mapping[str, Sequence[str]]
@@ -50,7 +55,13 @@ class Materials:
 def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
     data_dir = sweep.settings.data_dir
-    loaded = [build_family(spec, folder=sweep.folder, data_dir=data_dir) for spec in specs.values()]
+    studies = sweep.variants.values()
+    sources = Sources(
+        file_columns(studies), any(not model.states for each in studies for model in each.models)
+    )
+    loaded = [
+        build_family(spec, folder=sweep.folder, data_dir=data_dir, sources=sources) for spec in specs.values()
+    ]
     by_spec = dict(zip(specs, merge_identical_prompts(loaded), strict=True))
     resolved: dict[Any, tuple[Model, ...]] = {}
     variants = []
@@ -58,9 +69,16 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
         families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
         hypotheses = complete_hypotheses(study, families)
-        if study.models not in resolved:
-            resolved[study.models] = resolve_models(study.models, sweep.folder, locked_models)
-        models = resolved[study.models]
+        used = [
+            each for name, each in families.items() if any(name in (h.families or ()) for h in hypotheses)
+        ]
+        key = (
+            study.models,
+            (study.features.span, *map(id, used)) if any(m.states for m in study.models) else (),
+        )
+        if key not in resolved:
+            resolved[key] = _models(study, used, sweep.folder, locked_models)
+        models = resolved[key]
         signals = {
             model.name: select_signals(study.features, model.identity, sweep.folder) for model in models
         }
@@ -68,6 +86,19 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
+
+
+def _models(
+    study: Study, families: Sequence[Family], folder: Path, locked: Mapping[str, Any]
+) -> tuple[Model, ...]:
+    running = iter(resolve_models([spec for spec in study.models if not spec.states], folder, locked))
+    models = tuple(
+        Model.of_states(find_states(spec, families, study, folder)) if spec.states else next(running)
+        for spec in study.models
+    )
+    if twins := [name for name, count in Counter(model.name for model in models).items() if count > 1]:
+        raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
+    return models
 
 
 def with_registered_columns(

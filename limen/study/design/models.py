@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from limen.errors import ConfigError, ModelError
+from limen.errors import ModelError
 from limen.extraction import resolve_model
 from limen.records import BASE_REVISION, ModelIdentity
 from limen.study.config.files import group_options
 from limen.study.config.schema import ModelSpec
+from limen.study.design.saved import SavedStates
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Model:
     identity: ModelIdentity
     source: str
     options: Mapping[str, Any]  # how to load exactly this revision
+    saved: SavedStates | None = None  # in place of anything to load
+
+    @classmethod
+    def of_states(cls, saved: SavedStates) -> Self:
+        name = saved.identity.name
+        return cls(name, name, saved.identity, name, {"trust_remote_code": False}, saved)
 
 
 def is_commit(revision: str) -> bool:
@@ -47,8 +54,6 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         identity = _as_locked(_identify(source, options), source, options, locked)
         options["revision"] = _commit_or_none(identity.revision)
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
-        if twins := [model.name for model in models if model.name == name]:
-            raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
         own_revision = identity.revision.partition(BASE_REVISION)[0]
         key = f"folder {own_revision[-12:]}" if is_local and not spec.name else name
         models.append(Model(name, key, identity, source, options))

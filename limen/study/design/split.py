@@ -42,7 +42,8 @@ def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
             question = item.prompt[item.fixed_prefix :].strip()
             is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
             key = (question,) if is_question else (question, item.response, *item.choices)
-            clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
+            if is_question or item.response or item.choices:  # saved states may come without any text
+                clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
     names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
     return [
         replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))

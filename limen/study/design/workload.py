@@ -103,6 +103,8 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
     for family in materials.families:
         yield from family.notes
     for variant in materials.variants:
+        for model in variant.models:
+            yield from model.saved.notes if model.saved else ()
         for name in variant.unused_families:
             yield f"No hypothesis uses the family {name!r}; it is not run."
     yield from filter(None, map(too_long_answers, workload.cells))
@@ -115,7 +117,11 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
 
 def _other_writer(cell: Cell) -> str | None:
     writer, names = cell.family.source.get("logged_model"), (cell.model.name, cell.model.source)
-    if not writer or writer.casefold() in [PurePath(name).name.casefold() for name in names]:
+    if (
+        not writer
+        or cell.model.saved
+        or writer.casefold() in [PurePath(name).name.casefold() for name in names]
+    ):
         return None
     return (
         f"The log of {cell.family.name!r} was written by {writer}, and {cell.model.name} reads it. Unless "
@@ -142,7 +148,7 @@ def _analysis(
         table=table,
         families=list(hypothesis.families or ()),
         design=variant.designs[hypothesis.name, model.name],
-        shuffle_draws=study.features.shuffle_draws,
+        shuffle_draws=study.features.possible_draws(has_model=model.saved is None),
         leave_family_out=hypothesis.split == "leave_family_out",
         confirmation=confirmation,
         probe=study.features.probe,

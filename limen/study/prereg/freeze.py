@@ -48,6 +48,7 @@ def _freeze_variant(variant: Variant) -> Settings:
             "model_type": model.identity.model_type,
             "trust_remote_code": model.options["trust_remote_code"],
         }
+        | ({"states": model.saved.digest, "axes": model.saved.axes} if model.saved else {})
         for model in variant.models
     }
     plan["families"] = {

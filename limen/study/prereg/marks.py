@@ -166,7 +166,8 @@ def _answer(item: Item) -> tuple[str, ...]:
 
 
 def _text_mark(item: Item) -> str:
-    return _mark([item.prompt[item.fixed_prefix :], *_scored(item)])
+    texts = [item.prompt[item.fixed_prefix :], *_scored(item)]
+    return _mark(texts if any(texts) else item.file_keys)
 
 
 def _mark(value: object) -> str:

@@ -21,7 +21,9 @@ def check_feasible(sweep: Sweep, workload: Workload) -> None:
         _check_sides(analysis, workload)
     _check_reach(workload)
     distinct = {
-        (cell.model.name, id(cell.family), cell.job.decoding.max_new_tokens): cell for cell in workload.cells
+        (cell.model.name, id(cell.family), cell.job.decoding.max_new_tokens): cell
+        for cell in workload.cells
+        if not cell.model.saved
     }
     for cell in distinct.values():
         extractor = Extractor(cell.job.model, **cell.job.options)

@@ -83,7 +83,8 @@ def _already_extracted(workload: Workload) -> list[str]:
     """The cache shows when a study with no split has already run the reserved items."""
     cached = 0
     for cell in workload.cells:
-        if reserved := [item for item in cell.family.items if item.cluster in workload.confirmation]:
+        reserved = [item for item in cell.family.items if item.cluster in workload.confirmation]
+        if reserved and not cell.model.saved:
             cached += replace(cell.job, requests=requests_for(reserved), scrambles=0).count_cached()
     note = f"At registration, {cached:,} confirmation responses were already in the cache."
     return [note] if cached else []

@@ -119,6 +119,15 @@ class CellName(TypedDict):
     seed: int | None
 
 
+class SavedRecord(TypedDict):
+    """What a model's saved files gave for one family."""
+
+    digest: str
+    has_logits: bool  # or else the baselines came ready-made
+    from_text: list[str]  # controls for which the prompt's text stands in for its tokens
+    lacking: list[str]  # controls and baselines that could not be had
+
+
 class CompleteCell(CellName, CellCounts):
     status: Literal["complete"]
     kind: str
@@ -131,6 +140,7 @@ class CompleteCell(CellName, CellCounts):
     dtype: str  # as the study asked
     precisions: NotRequired[list[str]]  # as the model ran, with any quantisation or TF32
     outcome_mean: float | None
+    saved: NotRequired[SavedRecord]
 
 
 class FailedCell(CellName):
@@ -164,6 +174,7 @@ class ControlRecord(TypedDict):
     name: str
     met: bool
     evidence: str
+    basis: NotRequired[Literal["stated", "not run"]]
 
 
 class Claim(TypedDict):

@@ -63,7 +63,8 @@ def _unplanned_choices(
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
     features = FeatureSettings.model_validate(variant["features"])
     planned = EvaluationSettings().model_dump() | variant["evaluation"] | hypothesis
-    planned |= {"confirmation split": is_opened, "shuffles": features.shuffle_draws}
+    has_model = "states" not in variant["models"].get(analysis.model, {})
+    planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
     planned["max_levels"] = features.identity_levels
     used = analysis.options | {
         "correction": analysis.correction,

@@ -87,7 +87,7 @@ def _build(
 
 
 def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -> CompleteCell:
-    return {
+    record: CompleteCell = {
         **name,
         "status": "complete",
         "kind": cell.family.kind,
@@ -102,6 +102,9 @@ def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -
         "outcome_mean": built.rows[KINDS[cell.family.kind].outcome].mean(),
         **built.counts,
     }
+    if saved := cell.model.saved:
+        return {**record, "location": "saved", "saved": saved.record(cell.family)}
+    return record
 
 
 def _tidy(features: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,135 @@
+"""One response's file: its arrays, checked against each other and put in LIMEN's order of axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from limen.errors import DataError
+from limen.metrics import BASELINE_NAMES
+from limen.records import Array, Axis
+from limen.saved.arrays import read_arrays
+
+_IDS = ("token_ids", "prompt_ids")
+_LAST_AXES = {"logits": ["vocabulary"]}  # of arrays that have more than a value for each token
+_RANGES = {
+    "entropy": (0, np.inf),
+    "margin": (0, 1),
+    "top1_probability": (0, 1),
+    "log_probability": (-np.inf, 0),
+}
+_ROUNDING = 1e-2
+_FEWEST_LAYERS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class SavedResponse:
+    """Row t holds what predicts token t of the response."""
+
+    digest: str
+    precision: str
+    arrays: Mapping[str, Array]
+
+    @property
+    def states(self) -> Array:
+        return self.arrays["hidden_states"]
+
+    @property
+    def odd_baselines(self) -> set[str]:
+        """Ready-made ones with values that LIMEN's own could not have."""
+        return {
+            name
+            for name, (low, high) in _RANGES.items()
+            if name in self.arrays
+            and not low - _ROUNDING <= self.arrays[name].min() <= self.arrays[name].max() <= high + _ROUNDING
+        }
+
+    @property
+    def layout(self) -> dict[str, object]:
+        """What all files of one model must agree in."""
+        _, layers, width = self.states.shape
+        sizes = {"vocabulary": self.arrays["logits"].shape[1]} if "logits" in self.arrays else {}
+        return {"layers": layers, "width": width, **sizes, "arrays": ", ".join(sorted(self.arrays))}
+
+
+def read_response(path: Path, axes: Sequence[Axis]) -> SavedResponse:
+    file = read_arrays(path, ("hidden_states", "logits", *BASELINE_NAMES, *_IDS))
+    found = f"It has: {', '.join(file.names[:20]) or 'nothing'}."
+    if "hidden_states" not in file.arrays:
+        raise DataError(f"{path} has no array `hidden_states`. {found} Save the states under that name.")
+    lacking = [name for name in BASELINE_NAMES if name not in file.arrays]
+    if "logits" not in file.arrays and lacking:
+        raise DataError(
+            f"{path} has neither `logits` nor the baseline(s) {', '.join(lacking)}. {found} Save the logits, "
+            "or the four arrays that limen.probability_baselines makes of them."
+        )
+    unused = BASELINE_NAMES if "logits" in file.arrays else ()
+    arrays = {
+        name: _ordered(array, name, axes, path) for name, array in file.arrays.items() if name not in unused
+    }
+    _check_shapes(arrays, axes, path)
+    _check_values(arrays, path)
+    return SavedResponse(file.digest, file.dtypes["hidden_states"], arrays)
+
+
+def _ordered(array: Array, name: str, axes: Sequence[Axis], path: Path) -> Array:
+    """The other arrays have the states' axes `batch` and `tokens`, in the same order."""
+    own = ["layers", "width"] if name == "hidden_states" else _LAST_AXES.get(name, [])
+    declared: list[str] = [axis for axis in axes if axis in ("batch", "tokens", *own)]
+    declared += [axis for axis in own if axis not in declared]
+    if name == "prompt_ids":
+        declared = [*(axis for axis in declared if axis == "batch"), "tokens"]
+    if array.ndim != len(declared) or dict(zip(declared, array.shape, strict=True)).get("batch", 1) != 1:
+        raise DataError(
+            f"{path}: `{name}` has the shape {list(array.shape)}, not [{', '.join(declared)}] for one "
+            "response. Save it so, or declare the order of the axes as the model's `axes`."
+        )
+    for absent in {"batch", "tokens"} - set(declared):
+        array, declared = array[None], [absent, *declared]
+    return array.transpose([declared.index(axis) for axis in ("batch", "tokens", *own)])[0]
+
+
+def _check_shapes(arrays: Mapping[str, Array], axes: Sequence[Axis], path: Path) -> None:
+    tokens, layers, _ = arrays["hidden_states"].shape
+    read_as = f"`hidden_states`, read as [{', '.join(axes)}],"
+    for name, array in arrays.items():
+        if not array.size:
+            raise DataError(f"{path}: `{name}` is empty. Save at least one token, or leave the response out.")
+        if name != "prompt_ids" and len(array) != tokens:
+            raise DataError(
+                f"{path}: {read_as} has {tokens} token(s), and `{name}` has {len(array)}. Save a row of each "
+                "for every token of the response, or declare another order as the model's `axes`."
+            )
+    if layers < _FEWEST_LAYERS:
+        raise DataError(
+            f"{path}: {read_as} has {layers} layer(s), and a path needs {_FEWEST_LAYERS}. Save every "
+            "layer, or declare another order as the model's `axes`."
+        )
+
+
+def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
+    if not np.isfinite(arrays["hidden_states"]).all():
+        raise DataError(
+            f"{path}: `hidden_states` has values that are not finite. float16 overflows in many models: save "
+            "float32 or bfloat16, and no padding."
+        )
+    logits = arrays.get("logits")
+    if logits is not None and (logits.shape[1] < 2 or not np.isfinite(logits.max(axis=1)).all()):
+        raise DataError(
+            f"{path}: `logits` has a row that is no distribution over tokens. Save the raw logits."
+        )
+    if (
+        logits is not None
+        and logits.min() >= 0
+        and np.allclose(logits.sum(axis=1, dtype=float), 1, _ROUNDING)
+    ):
+        raise DataError(f"{path}: `logits` holds probabilities. Save their logarithms, or the raw logits.")
+    for name in arrays.keys() & set(_IDS):
+        ids, limit = arrays[name], logits.shape[1] if logits is not None and name == "token_ids" else np.inf
+        if ids.dtype.kind == "f" or ids.min() < 0 or ids.max() >= limit:
+            raise DataError(
+                f"{path}: `{name}` must hold whole numbers within the vocabulary, and no padding."
+            )
+    if unknown := [name for name in BASELINE_NAMES if name in arrays and np.isnan(arrays[name]).any()]:
+        raise DataError(f"{path}: `{unknown[0]}` has NaN. Save a value for every token, and no padding.")

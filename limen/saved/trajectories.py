@@ -1,0 +1,122 @@
+"""Saved responses as trajectories. Each file is reduced to compact paths before the next is opened."""
+
+import tempfile
+import warnings
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from limen.errors import DataError, LimenWarning
+from limen.metrics import BASELINE_NAMES, probability_baselines
+from limen.reasoning import answer_of
+from limen.records import Array, Axis, ModelIdentity, Trajectories
+from limen.saved.response import SavedResponse, read_response
+from limen.saved.survey import SavedFile
+
+_VALUES_AT_A_TIME = 2**20  # bounds the float64 copies
+_UNKNOWN_TOKEN = -1
+
+
+@dataclass(frozen=True)
+class SavedItem:
+    file: SavedFile
+    prompt: str  # the family's texts, which may be empty
+    response: str
+
+
+def read_trajectories(
+    items: Sequence[SavedItem], axes: Sequence[Axis], model: ModelIdentity, keep_states: bool
+) -> Trajectories:
+    offsets = np.cumsum([0, *(item.file.tokens for item in items)])
+    points = model.layers + 1
+    paths = np.empty((offsets[-1], points, min(points, model.width)), np.float32)
+    states = _on_disk((offsets[-1], points, model.width)) if keep_states else None
+    parts, texts, precisions = [], [], set()
+    for item, start, end in zip(items, offsets, offsets[1:], strict=False):
+        response = read_response(item.file.path, axes)
+        if response.digest != item.file.digest:
+            raise DataError(f"{item.file.path.name} changed during the run. Run the study again.")
+        paths[start:end] = np.concatenate([compact_paths(part) for part in _slices(response.states)])
+        if states is not None:
+            states[start:end] = response.states
+        parts.append(_reduced(response, item.prompt))
+        # Where the family has no text, the tokens tell which responses are the same.
+        texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
+        precisions.add(response.precision)
+        del response  # or two files would be in memory while the next is read
+    columns: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return Trajectories(
+        model=model,
+        location="residual",
+        offsets=offsets,
+        texts=tuple(texts),
+        answers=tuple(map(answer_of, texts)),
+        truncated_tokens=np.zeros(len(items), np.int64),
+        hit_token_limit=np.zeros(len(items), bool),
+        baselines={name: columns.pop(name) for name in BASELINE_NAMES},
+        paths=paths,
+        states=states,
+        devices=("saved as",),
+        precisions=tuple(sorted(precisions)),
+        **columns,
+    )
+
+
+def compact_paths(states: Array) -> Array:
+    """[n, layers, width] in as few coordinates as keep every distance, angle and norm within a path.
+
+    Steps are factorised rather than states, so a small step keeps its precision beside a large state.
+    """
+    steps = np.diff(states.astype(np.float64), axis=1, prepend=0)
+    return np.asarray(np.linalg.qr(steps.mT, mode="r")).mT.cumsum(axis=1).astype(np.float32)
+
+
+def _reduced(response: SavedResponse, prompt: str) -> dict[str, Array]:
+    """Without `prompt_ids`, the prompt's characters and its last word stand in for its tokens."""
+    arrays, states = response.arrays, response.states
+    prompt_ids = arrays.get("prompt_ids")
+    if prompt_ids is None:
+        length, last = len(prompt), _UNKNOWN_TOKEN - zlib.crc32("".join(prompt.split()[-1:]).encode())
+    else:
+        length, last = len(prompt_ids), int(prompt_ids[-1])
+    tokens = arrays.get("token_ids", np.full(len(states), _UNKNOWN_TOKEN)).astype(np.int64)
+    is_sink = (np.arange(len(states)) == 0) & (prompt_ids is not None and length == 1)
+    ordinary = states[int(is_sink[0]) :]
+    if len(ordinary):
+        mean_path = compact_paths(ordinary.mean(axis=0, dtype=np.float64)[None])
+    else:
+        mean_path = np.full_like(compact_paths(states), np.nan)
+    return {
+        **_baselines(response),
+        "token_id": tokens,
+        "input_token_id": np.concatenate([[last], tokens[:-1]]),
+        "is_sink": is_sink,
+        "prompt_tokens": np.array([length]),
+        "mean_paths": mean_path,
+    }
+
+
+def _baselines(response: SavedResponse) -> dict[str, Array]:
+    arrays = response.arrays
+    if (logits := arrays.get("logits")) is None:
+        ready = {name: arrays[name].astype(np.float64) for name in BASELINE_NAMES}
+        return ready | {"top1_token_id": np.full(len(response.states), _UNKNOWN_TOKEN)}
+    likeliest, slices = logits.argmax(axis=1), _slices(logits)
+    tokens = np.array_split(arrays.get("token_ids", likeliest), len(slices))
+    with warnings.catch_warnings(action="ignore", category=LimenWarning):  # the survey has said it once
+        parts = list(map(probability_baselines, slices, tokens))
+    computed = {name: np.concatenate([part[name] for part in parts]) for name in BASELINE_NAMES}
+    return computed | {"top1_token_id": likeliest}
+
+
+def _slices(values: Array) -> list[Array]:
+    return np.array_split(values, min(values.size // _VALUES_AT_A_TIME + 1, len(values)))
+
+
+def _on_disk(shape: tuple[int, ...]) -> Array:
+    """Full states, for a probe or a user's metric, go to a temporary file that ends with the array."""
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, np.float32, "w+", shape=shape)
