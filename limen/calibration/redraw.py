@@ -14,7 +14,7 @@ from limen.calibration.truth import Truth, fitted_truth
 from limen.checks import require_whole
 from limen.errors import DataError
 from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.conditional import Conditional
+from limen.evaluation.findings import conditional_test
 from limen.evaluation.guards import Notes, require_enough
 from limen.evaluation.options import Options
 from limen.evaluation.preparation import prepare
@@ -28,14 +28,14 @@ MAX_PLANTED_GAIN = 0.5
 
 def _rejects(truth: Truth, options: Options, level: int, run: int, which: int, size: float) -> bool:
     rng = np.random.default_rng([options.seed, level, run])
-    data = replace(truth.data, outcome=truth.outcome(size * truth.directions[which], rng))
+    data = truth.data.with_outcome(truth.outcome(size * truth.directions[which], rng))
     try:
         require_enough(data.outcome, data.cluster, data.binary, Notes())
     except DataError:
         return False  # `compare` would refuse this draw, and so find nothing
     options = replace(options, seed=int(rng.integers(2**31)))
     with threadpool_limits(1):
-        return Conditional(Adjustment(data, Notes())).test(options).p_value <= options.alpha
+        return conditional_test(Adjustment(data, Notes()), options).p_value <= options.alpha
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,8 @@ def calibrate_table(
     candidates: Iterable[str],
     controls: Iterable[str] = (),
     cluster: str | Iterable[str] | None = None,
+    text: Iterable[str] = (),
+    mass_mean: Iterable[str] = (),
     options: Options = Options(),  # noqa: B008 (frozen)
     runs: int = 200,
     jobs: int = 1,
@@ -104,7 +106,10 @@ def calibrate_table(
     planted in each candidate in turn. Gains are relative.
     """
     require_whole("runs", runs, 1)
-    notes, roles = Notes(), Roles.named(outcome, baselines, candidates, controls, cluster)
+    notes, roles = (
+        Notes(),
+        Roles.named(outcome, baselines, candidates, controls, cluster, text=text, mass_mean=mass_mean),
+    )
     with threadpool_limits(1):
         data = prepare(frame, roles, options, notes)
         redraws = Redraws(fitted_truth(data, options), options, jobs, progress)

@@ -84,7 +84,7 @@ def fitted_truth(data: Observations, options: Options) -> Truth:
     rows = np.arange(len(data.outcome))
     fit = Baseline(data, data.given, rows)
     held_out = cross_fit(data, data.given, plan_splits(data, options, Notes()))[BASELINE].mean(axis=0)
-    lines = Adjustment(data, Notes()).lines
+    lines = Adjustment(data, Notes()).all_lines
     lines = lines[lines.var(axis=1) > 1e-3]
     if not len(lines):
         raise DataError(

@@ -55,6 +55,7 @@ from limen.calibration.samples.ordinary import (
     missing_with_outcome,
     picked_best,
 )
+from limen.calibration.samples.states import probed
 from limen.calibration.samples.table import Sample
 
 
@@ -237,4 +238,30 @@ BOUNDS: dict[str, World] = {
     "null_10000": World("no effect; 10,000 independent rows", partial(correlated, rows=10_000), runs=50),
 }
 
-WORLDS: dict[str, World] = CORE | HARD | OUTSIDE_WORLDS | DRAWN | BOUNDS
+PROBES: dict[str, World] = {
+    **{
+        f"probe_{width}": World(
+            f"states of width {width:,} encode the baselines", partial(probed, width=width)
+        )
+        for width in (576, 4096)
+    },
+    **{
+        f"probe_{name}": World(description, partial(probed, width=200, **settings))
+        for name, description, settings in (
+            ("clustered", "5 rows an item share states and outcome", {"tokens": 5}),
+            ("rare_outcome", "a 7% outcome", {"intercept": -3.0}),
+            ("misfit", "states and outcome follow sign(confidence × length)", {"hidden": "corner"}),
+            ("rare_answers", "states encode the answer, a control with 200 levels", {"hidden": "answers"}),
+            (
+                "crossed",
+                "they encode 20 templates, a second cluster column",
+                {"hidden": "templates", "tokens": 3},
+            ),
+        )
+    },
+    "probe_effect": _real(
+        "0.6 log-odds per SD of one direction in 576", partial(probed, width=576, effect=0.6), 100
+    ),
+}
+
+WORLDS: dict[str, World] = CORE | HARD | OUTSIDE_WORLDS | DRAWN | BOUNDS | PROBES

@@ -1,5 +1,6 @@
 """Outcome and candidates, each with what baselines and controls predict of it removed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from limen.evaluation.clusters import renumbered
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import Notes, listed, without_duplicates
 from limen.evaluation.kernel import Smoothed
+from limen.evaluation.learned import Learned
 from limen.evaluation.level_means import LevelMeans, without_rare_levels
 from limen.evaluation.mirrors import MirrorLearner, visible_share
 from limen.evaluation.observations import Observations
@@ -25,19 +27,25 @@ NOTABLE_DOUBT = 1.0
 
 
 class Adjustment:
-    """Fitted on all of `data`'s rows. `lines` and `squares` are what is left of each candidate."""
+    """Fitted on all of `data`'s rows. `lines` and `squares` are what is left of each numeric candidate.
+
+    A probe's cross-fitted score stands for it here, so that it too gets mirrors.
+    """
 
     def __init__(self, data: Observations, notes: Notes) -> None:
         self.data = data = _with_left_out_levels(data)
-        self.candidates = without_duplicates(data.candidates)
+        self.probes = [column for column in data.candidates if isinstance(column, Learned)]
+        self.candidates = without_duplicates([each for each in data.candidates if each not in self.probes])
         self._learner = MirrorLearner(data)
-        scores = np.array([column.scores for column in self.candidates])
+        columns, k = [*self.candidates, *self.probes], len(self.candidates)
+        scores = np.array([column.scores for column in columns])
         self._choose_columns(scores, notes)
         self._refit()
         of_lines = self._add_mirrors(scores)
-        raw_squares = squares(self.candidates, self.leftover(scores), len(data.outcome))
-        of_squares = self._add_mirrors(raw_squares)
-        self.lines, self.squares = self.leftover(scores), self.leftover(raw_squares)
+        raw_squares = squares(columns, self.leftover(scores), len(data.outcome))
+        of_squares = self._add_mirrors(raw_squares[:k]) if k else {}
+        self.all_lines = self.leftover(scores)
+        self.lines, self.squares = self.all_lines[:k], self.leftover(raw_squares)[:k]
 
         self.noise, self.loss = self._noise_and_loss()
         self.visible = min(map(visible_share, of_lines.values()), default=1.0)
@@ -45,11 +53,16 @@ class Adjustment:
         dispersion = max(self.noise @ self.noise / self.fit.weights.sum(), 1e-300)
         for index, mirror in (*of_lines.items(), *of_squares.items()):
             self.doubt[index] += self._learner.squared_bias(mirror, self.fit) / dispersion
-        self._note_doubt(notes)
+        self.probe_doubt = dict(zip(self.probes, self.doubt[k:], strict=True))
+        self._note_doubt(columns, notes)
 
     def leftover(self, terms: Array) -> Array:
         """What neither the baseline's terms, nor the mirrors, nor any level's mean explains of these."""
         return self._projector.residuals(self._terms, self._means.removed(terms), self.fit.starts)
+
+    def cleared(self, terms: Array) -> Array:
+        """The same by one linear map, which can also be applied to simulated noise."""
+        return self._projector.cleared(self._terms, self._means.removed(terms))
 
     def _choose_columns(self, scores: Array, notes: Notes) -> None:
         """Those that matter for the outcome or for a candidate get curves and products."""
@@ -125,10 +138,8 @@ class Adjustment:
             linear[rows] -= solve(total - own, terms @ fit.residual[rows]) @ terms
         return linear
 
-    def _note_doubt(self, notes: Notes) -> None:
-        if doubted := [
-            c.name for c, doubt in zip(self.candidates, self.doubt, strict=True) if doubt > NOTABLE_DOUBT
-        ]:
+    def _note_doubt(self, columns: Sequence[Numeric], notes: Notes) -> None:
+        if doubted := [c.name for c, doubt in zip(columns, self.doubt, strict=True) if doubt > NOTABLE_DOUBT]:
             notes.add(
                 f"The outcome and the candidate {listed(doubted)} follow a function of baselines and "
                 "controls that these rows are too few to learn exactly. The test allows for that, and so "

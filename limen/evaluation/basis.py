@@ -86,7 +86,11 @@ def _curves_and_products(
     """After `lead` terms left to the caller. `chosen` holds columns and scores, the most relevant first."""
     mirrors = [(m, m.normal_scores(rows, n_train)) for m in given.mirrors[:MAX_CURVED_MIRRORS]]
     curved, curved_mirrors = (
-        [(z, standardised(column.values[rows], n_train)) for column, z in each if column.n_distinct > 2]
+        [
+            (z, standardised(column.plain(rows, n_train), n_train))
+            for column, z in each
+            if column.n_distinct > 2
+        ]
         for each in (chosen, mirrors)
     )
     pairs = list(combinations([z for _, z in chosen], 2))

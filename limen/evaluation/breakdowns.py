@@ -1,4 +1,4 @@
-"""Where a held-out gain comes from: which controls take it away, which metric brings it, in which rows."""
+"""Where a held-out gain comes from: which metric brings it, and in which rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,12 +8,10 @@ import pandas as pd
 
 from limen.errors import ConfigError, suggest
 from limen.evaluation.columns import Numeric, read_labels
-from limen.evaluation.contest import Contest
 from limen.evaluation.observations import Observations
 from limen.evaluation.predictors import BASELINE, FULL
 from limen.evaluation.resampling import Bootstrap
 from limen.evaluation.roles import names_of
-from limen.evaluation.scores import auroc, r2
 from limen.evaluation.trial import Trial
 
 
@@ -49,41 +47,6 @@ class MetricRivals:
             }
             for name in self._names
         ]
-
-
-def _rung(trial: Trial, name: str, contest: Contest, predictor: str) -> dict[str, Any]:
-    outcome, repeats = trial.scored.outcome, contest.predictions[predictor]
-    rung = {"name": name, "loss": float(contest.losses[predictor].mean())}
-    if trial.data.binary:
-        return rung | {"auroc": auroc(outcome, repeats, trial.splits.places)}
-    return rung | {"r2": r2(outcome, repeats.mean(axis=0))}
-
-
-def ladder(trial: Trial, identity: Sequence[str]) -> tuple[list[dict[str, Any]], dict[str, float | None]]:
-    """Four predictors from weakest to strongest, and the shares of the apparent gain that are explained."""
-    data, bootstrap = trial.data, trial.bootstrap
-
-    def without(*names: str) -> Contest:
-        return Contest(data, data.given.without(names), trial.splits)
-
-    top, bottom = trial.contest, without(*data.baselines)
-    rungs = [
-        _rung(trial, "controls", bottom, BASELINE),
-        _rung(trial, "controls+candidates", bottom, FULL),
-        _rung(trial, "controls+baselines", top, BASELINE),
-        _rung(trial, "all", top, FULL),
-    ]
-    bare = without(*data.baselines, *identity) if identity else bottom
-    apparent, final = bare.gain, top.gain
-    after_baselines = without(*identity).gain if identity else final
-    real = bootstrap.interval(bootstrap.means(bare.gains))[0] > 0  # a share of noise would mean nothing
-    return rungs, {
-        "apparent_gain": apparent,
-        "after_baselines": after_baselines,
-        "after_identity": final if identity else None,
-        "share_confidence": 1 - max(after_baselines, 0) / apparent if real else None,
-        "share_identity": (max(after_baselines, 0) - max(final, 0)) / apparent if real and identity else None,
-    }
 
 
 def by_group(trial: Trial, column: pd.Series) -> list[dict[str, Any]]:

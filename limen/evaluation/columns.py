@@ -30,6 +30,10 @@ class Numeric:
     def n_distinct(self) -> int:
         return self._distinct[1]
 
+    def plain(self, rows: Array, n_train: int) -> Array:
+        """The values of `rows`, for a predictor that is fitted on the first `n_train` of them."""
+        return self.values[rows]
+
     def normal_scores(self, rows: Array, n_train: int) -> Array:
         """Standardised normal scores of `rows`, ranked among the first `n_train` alone. Missing is 0."""
         codes, size = self._distinct

@@ -36,6 +36,8 @@ def compare(
     misfit_check: bool = True,
     learner_check: bool = True,
     learner: Any = None,
+    text: Iterable[str] = (),
+    mass_mean: Iterable[str] = (),
 ) -> Comparison:
     """Test whether the columns `candidates` tell anything of `outcome` beyond `baselines` and `controls`.
 
@@ -45,12 +47,18 @@ def compare(
     by template. `leave_out` names a column whose levels are held out one at a time. `confirmation` names a
     boolean column: its false rows are fitted, and only its true rows are scored and tested.
 
+    A candidate or baseline whose cells are vectors is a probe, which is fitted on training rows only: a
+    logistic one, unless `mass_mean` names the column too. `text` names columns of free text, from each of
+    which a baseline is fitted in the same way.
+
     Raises `DataError` for a table that cannot be analysed, and warns with `LimenWarning` of repairs.
     """
     options = Options(
         alpha, min_gain, permutations, seed, folds, repeats, transform, misfit_check, learner_check, learner
     )
-    roles = Roles.named(outcome, baselines, candidates, controls, cluster, leave_out, confirmation)
+    roles = Roles.named(
+        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean
+    )
     notes = Notes()
     with threadpool_limits(1):  # faster on matrices this narrow, and the same digits on any number of cores
         result = Trial(prepare(frame, roles, options, notes), options, notes).comparison()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.learned import Learned
 from limen.evaluation.level_means import LevelMeans
 from limen.evaluation.observations import Given, Observations
 from limen.evaluation.options import Options
@@ -35,10 +36,9 @@ class Contest:
     ) -> None:
         sets = {FULL: data.candidates, **(rivals or {})}
         if data.leave_out is not None:
-            shifted = _without_offsets(
-                {column for each in sets.values() for column in each}, given, data.leave_out
-            )
-            sets = {name: [shifted[column] for column in columns] for name, columns in sets.items()}
+            fixed = {column for each in sets.values() for column in each if not isinstance(column, Learned)}
+            shifted = _without_offsets(fixed, given, data.leave_out)
+            sets = {name: [shifted.get(each, each) for each in columns] for name, columns in sets.items()}
         self.predictions = cross_fit(data, given, splits, [candidate_sets(sets)])
         outcome = data.outcome[splits.scored]
         self.losses = {

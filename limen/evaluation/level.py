@@ -29,7 +29,7 @@ class Rows:
         if self.starts is None:
             return values
         seen = np.isfinite(values)
-        counts = np.add.reduceat(seen.astype(float), self.starts)
+        counts = np.add.reduceat(seen, self.starts, dtype=values.dtype)
         return np.add.reduceat(np.where(seen, values, 0), self.starts) / np.where(counts, counts, np.nan)
 
     def codes(self, codes: Array) -> Array:

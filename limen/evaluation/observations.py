@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.learned import Learned
 from limen.evaluation.level import Rows
 from limen.records import Array
 
@@ -42,6 +43,17 @@ class Observations:
     confirmation: Array | None
     rows: Rows
     excluded: dict[str, int]
+
+    @property
+    def has_learned_columns(self) -> bool:
+        return any(isinstance(column, Learned) for column in (*self.given.numeric, *self.candidates))
+
+    def with_outcome(self, outcome: Array) -> "Observations":
+        def relearned(columns: Sequence[Numeric]) -> tuple[Numeric, ...]:
+            return tuple(each.for_outcome(outcome) if isinstance(each, Learned) else each for each in columns)
+
+        given = replace(self.given, numeric=relearned(self.given.numeric))
+        return replace(self, outcome=outcome, given=given, candidates=relearned(self.candidates))
 
     def only(self, rows: Array) -> "Observations":
         """As if the table held no other rows."""

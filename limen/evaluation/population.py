@@ -85,18 +85,18 @@ class Outlook:
         critical = chdtri(freedom, 0.7 * alpha)
         sizes = np.linspace(0, 1.5 * critical, 8)[:, None]
         main = rng.noncentral_chisquare(freedom, sizes, (len(sizes), SIMULATED_STUDIES))
-        upper = _normal_upper(scale * (main - freedom), 2 * freedom * scale**2, scale)
+        upper = normal_upper(scale * (main - freedom), 2 * freedom * scale**2, scale)
         for shape in self.further:
             variance = max(shape.noise_variance, 2 * shape.noise * scale)
             excess = scale * (main - freedom) + np.sqrt(variance) * rng.standard_normal(SIMULATED_STUDIES)
-            upper = np.maximum(upper, _normal_upper(excess, 2 * freedom * scale**2 + variance, scale))
+            upper = np.maximum(upper, normal_upper(excess, 2 * freedom * scale**2 + variance, scale))
         hardest = np.quantile(np.where(main > critical, 0, upper), SETTLED, axis=1).max()
         needed = max(self.clusters * hardest / (self.loss * min_gain), 1.5 * self.clusters, 20)
         digits = 10 ** max(int(np.log10(needed)) - 1, 0)
         return int(np.ceil(needed / digits) * digits)
 
 
-def _normal_upper(excess: Array, variance: float, scale: float) -> Array:
+def normal_upper(excess: Array, variance: float, scale: float) -> Array:
     """The λ from which `excess` lies 1.96 standard deviations down, if its variance is variance + 4 sλ."""
     z2, excess = ndtri(TAIL) ** 2, np.maximum(excess, 0)
     return excess + 2 * z2 * scale + np.sqrt(z2 * (variance + 4 * scale * excess + 4 * z2 * scale**2))

@@ -18,9 +18,11 @@ from limen.evaluation.columns import (
     transformed,
 )
 from limen.evaluation.guards import Notes
+from limen.evaluation.learned import Learned, fingerprints, holds_vectors, read_vectors, text_views
 from limen.evaluation.level import Rows, at_outcome_level
 from limen.evaluation.observations import Given, Observations
 from limen.evaluation.options import Options
+from limen.evaluation.readers import Reader
 from limen.evaluation.roles import Roles
 from limen.records import Array
 
@@ -32,6 +34,7 @@ class FrameColumns:
     outcome: Array
     numbers: dict[str, Array]  # baselines and numeric controls
     candidates: dict[str, Array]
+    vectors: dict[str, Array]  # of probes; `numbers` or `candidates` holds their fingerprints
     categories: list[str]
     codes: dict[str, Array]  # of categories and groupings, and −1 where missing
     labels: dict[str, tuple[str, ...]]
@@ -48,9 +51,10 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     read = _read(frame, roles, notes)
     complete, excluded = _complete_rows(read, roles.outcome, notes)
     groupings = clusters.outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)
-    predictors = [*read.numbers.values(), *read.candidates.values(), *map(read.codes.get, read.categories)]
+    labelled = [read.codes[name] for name in (*read.categories, *_by_name(roles.text))]
+    predictors = [*read.numbers.values(), *read.candidates.values(), *labelled]
     named = read.codes[groupings[0]] if groupings else None
-    ids, source = clusters.sort_into_clusters(complete, predictors, read.outcome, named, notes)  # type: ignore[arg-type]
+    ids, source = clusters.sort_into_clusters(complete, predictors, read.outcome, named, notes)
 
     crossed = {name: read.codes[name] for name in groupings[1:]}
     left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
@@ -61,6 +65,14 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     guards.require_enough(outcome, ids[rows.first], binary, notes)
 
     numeric, candidates = _numeric_columns(read, rows, roles, Numeric(roles.outcome, outcome), binary, notes)
+    level = None if left_out is None else left_out[rows.first]
+    reader = Reader((), outcome, binary, ids[rows.first], level)
+    numeric, candidates = (
+        [_learned(each, read, rows, roles, reader) for each in role] for role in (numeric, candidates)
+    )
+    for name in _by_name(roles.text):
+        texts = [read.labels[name][code] for code in read.codes[name][rows.first]]
+        numeric.append(Learned.by(name, replace(reader, views=text_views(texts, name))))
     categories, shares = _categories(read, rows, options.max_levels, notes)
     for category in categories if binary else ():
         guards.note_settled_levels(category, outcome, notes)
@@ -74,7 +86,7 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
         cluster=ids[rows.first],
         crossed=tuple(codes[rows.first] for codes in crossed.values()),
         given=Given(tuple(numeric), tuple(categories), tuple(s for each in shares.values() for s in each)),
-        baselines=tuple(name for name in roles.baselines if name in used),
+        baselines=tuple(name for name in (*roles.baselines, *roles.text) if name in used),
         controls=tuple(name for name in roles.controls if name in used),
         candidate_names=tuple(name for name in roles.candidates if name in used),
         candidates=tuple(candidates),
@@ -95,16 +107,30 @@ def _read(frame: pd.DataFrame, roles: Roles, notes: Notes) -> FrameColumns:
     guards.require_columns(frame, roles.columns)
     categories = [name for name in _by_name(roles.controls) if is_category(frame[name])]
     quantities = [name for name in _by_name(roles.controls) if name not in categories]
-    numbers = {name: read_numbers(frame[name], "baseline") for name in _by_name(roles.baselines)}
+    probes = [name for name in (*roles.baselines, *roles.candidates) if holds_vectors(frame[name])]
+    if others := [name for name in roles.mass_mean if name not in probes]:
+        raise DataError(
+            f"mass_mean names {others[0]!r}, which is no candidate or baseline that holds vectors. "
+            "Name the column in both places."
+        )
+    vectors = {name: read_vectors(frame[name]) for name in probes}
+
+    def numbers_of(name: str, role: str) -> Array:
+        return fingerprints(vectors[name]) if name in vectors else read_numbers(frame[name], role)
+
+    numbers = {name: numbers_of(name, "baseline") for name in _by_name(roles.baselines)}
     numbers |= {name: read_numbers(frame[name], "control") for name in quantities}
     guards.note_numbered_categories(quantities, notes)
     labelled = [
-        name for name in (*categories, *_by_name(roles.clusters), roles.leave_out) if name is not None
+        name
+        for name in (*categories, *_by_name([*roles.clusters, *roles.text]), roles.leave_out)
+        if name is not None
     ]
     labels = {name: read_labels(frame[name]) for name in labelled}
     return FrameColumns(
         numbers=numbers,
-        candidates={name: read_numbers(frame[name], "candidate") for name in _by_name(roles.candidates)},
+        candidates={name: numbers_of(name, "candidate") for name in _by_name(roles.candidates)},
+        vectors=vectors,
         outcome=read_flags(frame[roles.outcome], "outcome"),
         categories=categories,
         codes={name: codes for name, (codes, _) in labels.items()},
@@ -122,6 +148,7 @@ def _confirmation_flags(column: pd.Series) -> Array:
 
 def _complete_rows(read: FrameColumns, outcome: str, notes: Notes) -> tuple[Array, dict[str, int]]:
     absent = {name: np.isnan(values) for name, values in ({outcome: read.outcome} | read.numbers).items()}
+    absent |= {name: np.isnan(values) for name, values in read.candidates.items() if name in read.vectors}
     absent |= {name: codes < 0 for name, codes in read.codes.items()}
     keep = np.ones(len(read.outcome), dtype=bool)
     excluded = {}
@@ -177,11 +204,19 @@ def _numeric_columns(
             f"Every baseline ({guards.listed(roles.baselines)}) is constant. Name one that varies."
         )
     for role, members in by_role.items():
-        for column in members:
+        for column in (each for each in members if each.name not in read.vectors):
             guards.refuse_leak(column, role, outcome, binary, notes)
     # Only for the note. Duplicates stay in the baseline, since the ladder may remove either.
     guards.without_duplicates([column for members in by_role.values() for column in members], notes)
     return [*by_role["baseline"], *by_role["control"]], by_role["candidate"]
+
+
+def _learned(column: Numeric, read: FrameColumns, rows: Rows, roles: Roles, reader: Reader) -> Numeric:
+    """A probe in place of its vectors' fingerprints, and any other column as it is."""
+    if column.name not in read.vectors:
+        return column
+    views = list(rows.numbers(read.vectors.pop(column.name)).astype(np.float32, copy=False).swapaxes(0, 1))
+    return Learned.by(column.name, replace(reader, views=views, mass_mean=column.name in roles.mass_mean))
 
 
 def _category(read: FrameColumns, name: str, rows: Rows, max_levels: int) -> Category:

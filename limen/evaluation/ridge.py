@@ -11,6 +11,7 @@ from scipy.special import expit
 from limen.evaluation.terms import Terms, gram, unit_sums
 from limen.records import Array
 
+LIGHTEST_RIDGE, MOST_SPENT = 0.1, 0.25  # the latter is a share of the rows
 _GRID = np.linspace(0, 1, 33)
 
 
@@ -152,9 +153,7 @@ class Projector:
         """
         n, fitted = len(self.weights), terms if fitted is None else fitted
         weighted = targets[:, :n] * self.weights
-        cross = fitted @ weighted.T
-        free = _solve(self._free, cross[: self.n_free])
-        along = self.directions.T @ cross
+        cross, free, along = self._coordinates(fitted, weighted)
         left = np.einsum("ij,ij->i", weighted, targets[:, :n]) - (free * cross[: self.n_free]).sum(axis=0)
         del weighted
         ridges = 0.03 * (100 * self.weights.sum()) ** _GRID
@@ -163,6 +162,21 @@ class Projector:
         spent = (inverse * self.curvatures) @ self._cost_in_rows(fitted, targets, starts)
         spare = np.maximum(n - self.n_free - self._n_spent - 1.4 * spent, 1e-3)
         chosen = ridges[(error / spare**2).argmin(axis=0)] / 3
-        coefficients = self.directions @ (along / (self.curvatures[:, None] + chosen))
+        return targets - self._coefficients(free, along, chosen).T @ terms
+
+    def cleared(self, terms: Terms, targets: Array) -> Array:
+        """Like `residuals`, but one linear map for all targets: as near a projection as the rows afford."""
+        ridges = LIGHTEST_RIDGE * (100 * self.weights.sum()) ** _GRID
+        spent = (self.curvatures / (self.curvatures + ridges[:, None])).sum(axis=1)
+        affordable = ridges[spent <= MOST_SPENT * (len(self.weights) - self._n_spent)]
+        _, free, along = self._coordinates(terms, targets * self.weights)
+        return targets - self._coefficients(free, along, affordable.min(initial=ridges[-1])).T @ terms
+
+    def _coordinates(self, terms: Terms, weighted: Array) -> tuple[Array, Array, Array]:
+        cross = terms @ weighted.T
+        return cross, _solve(self._free, cross[: self.n_free]), self.directions.T @ cross
+
+    def _coefficients(self, free: Array, along: Array, ridge: Array) -> Array:
+        coefficients = self.directions @ (along / (self.curvatures[:, None] + ridge))
         coefficients[: self.n_free] += free
-        return targets - coefficients.T @ terms
+        return coefficients

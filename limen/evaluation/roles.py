@@ -27,6 +27,8 @@ class Roles:
     clusters: tuple[str, ...] = ()
     leave_out: str | None = None
     confirmation: str | None = None
+    text: tuple[str, ...] = ()  # baselines that are read from words
+    mass_mean: tuple[str, ...] = ()  # columns of vectors that are read by their class means
 
     @classmethod
     def named(
@@ -38,6 +40,8 @@ class Roles:
         cluster: Names = None,
         leave_out: str | None = None,
         confirmation: str | None = None,
+        text: Names = (),
+        mass_mean: Names = (),
     ) -> "Roles":
         """From the keywords of `compare`, where a single name may stand for a list."""
         return cls(
@@ -48,6 +52,8 @@ class Roles:
             names_of(cluster),
             leave_out,
             confirmation,
+            names_of(text),
+            names_of(mass_mean),
         )
 
     def __post_init__(self) -> None:
@@ -57,6 +63,7 @@ class Roles:
         taken = {self.outcome: "the outcome"}
         predictors = {
             "a baseline": self.baselines,
+            "a text baseline": self.text,
             "a control": self.controls,
             "a candidate": self.candidates,
         }
@@ -72,4 +79,12 @@ class Roles:
     @property
     def columns(self) -> list[str]:
         splits = [name for name in (self.leave_out, self.confirmation) if name is not None]
-        return [self.outcome, *self.baselines, *self.candidates, *self.controls, *self.clusters, *splits]
+        return [
+            self.outcome,
+            *self.baselines,
+            *self.text,
+            *self.candidates,
+            *self.controls,
+            *self.clusters,
+            *splits,
+        ]

@@ -1,4 +1,4 @@
-"""Do the candidates beat copies of themselves that were measured on shuffled paths?"""
+"""Do the candidates beat copies that were measured on shuffled paths, or fitted to shuffled labels?"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +8,13 @@ import pandas as pd
 
 from limen.evaluation.columns import Numeric, read_numbers
 from limen.evaluation.guards import require_columns
+from limen.evaluation.learned import Learned
 from limen.evaluation.observations import Observations
 from limen.evaluation.predictors import BASELINE, FULL
 from limen.evaluation.trial import Trial
 from limen.records import Array
 
+LABELS = "labels"
 Draws = Sequence[Sequence[str]]  # each a list of columns that replace the candidates
 
 
@@ -20,14 +22,22 @@ class ShuffleRivals:
     def __init__(self, frame: pd.DataFrame, data: Observations, shuffles: Mapping[str, Draws | None]) -> None:
         self._draws: dict[str, list[str]] = {}
         self.rivals: dict[str, Sequence[Numeric]] = {}
-        for name, draws in shuffles.items():
-            read = {f"draw {i} {name}": draw for i, draw in enumerate(_read(frame, data, draws or ()))}
+        by_shuffle = {name: _read(frame, data, draws or ()) for name, draws in shuffles.items()}
+        if any(isinstance(column, Learned) for column in data.candidates):
+            by_shuffle[LABELS] = [_with_labels_shuffled(data)]
+        for name, draws in by_shuffle.items():
+            read = {f"draw {i} {name}": draw for i, draw in enumerate(draws)}
             self._draws[name] = list(read)
             self.rivals |= read
 
     def results(self, trial: Trial) -> dict[str, dict[str, Any]]:
         loss = trial.contest.losses
         return {name: _against(trial, [loss[draw] for draw in draws]) for name, draws in self._draws.items()}
+
+
+def _with_labels_shuffled(data: Observations) -> list[Numeric]:
+    shuffled = np.random.default_rng(0).permutation(data.outcome)
+    return [each.for_outcome(shuffled) if isinstance(each, Learned) else each for each in data.candidates]
 
 
 def _read(frame: pd.DataFrame, data: Observations, draws: Draws) -> list[list[Numeric]]:
@@ -40,9 +50,10 @@ def _read(frame: pd.DataFrame, data: Observations, draws: Draws) -> list[list[Nu
         )
 
     require_columns(frame, [name for draw in draws for name in draw])
+    probes = {column.name: column for column in data.candidates if isinstance(column, Learned)}
     read = [
         [
-            Numeric(name, data.rows.numbers(read_numbers(frame[name], "shuffled column")))
+            probes.get(name) or Numeric(name, data.rows.numbers(read_numbers(frame[name], "shuffled column")))
             for name in sorted(draw, key=str)
         ]
         for draw in draws

@@ -105,6 +105,9 @@ def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     if n * (count - 1) > ample * count and len(np.unique(data.cluster)) >= STEADY_CLUSTERS:
         count, repeats = -(-n // (n - ample)), 1  # the fewest folds that leave ample training rows
         notes.add(f"The table is large enough for one round of {count} folds.", warn=False)
+    if repeats > 1 and data.has_learned_columns:
+        repeats = 1
+        notes.add("Probes and text baselines are fitted in one round of folds.", warn=False)
     folds = grouped_folds(data, scored, count, repeats, options.seed)
     if len(folds[0]) < count:
         notes.add(f"The clusters fill only {len(folds[0])} folds, not {count}.", warn=False)

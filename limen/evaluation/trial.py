@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import entr
 
 from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.conditional import Conditional
 from limen.evaluation.contest import Contest, Rivals
-from limen.evaluation.guards import Notes
+from limen.evaluation.findings import find
+from limen.evaluation.guards import MIN_MINORITY, Notes
+from limen.evaluation.learned import Learned
 from limen.evaluation.learners import require_suitable, robustness
 from limen.evaluation.observations import Observations
 from limen.evaluation.options import Options
@@ -20,6 +21,7 @@ from limen.evaluation.result import Comparison, decide
 from limen.evaluation.scores import paired_scores
 from limen.evaluation.splits import plan_splits
 
+FEW_ERRORS = 0.05  # of the rows with the rarer outcome
 LEARNED_SHARE = 0.5  # about how much of a true gain a flexible learner recovers on held-out rows
 
 
@@ -33,12 +35,40 @@ class Trial:
         self.scored = data.only(self.splits.scored)
         adjustment = Adjustment(self.scored, notes)
         self._mended = adjustment.given
-        self.finding = Conditional(adjustment).finding(options, notes)
         self._rivals = rivals
+        self.finding = find(adjustment, options, notes, self._held_out_gain)
+        if any(isinstance(column, Learned) for column in data.given.numeric):
+            self._settle_if_nothing_is_left()
 
     @cached_property
     def contest(self) -> Contest:
         return Contest(self.data, self.data.given, self.splits, self._rivals)
+
+    @cached_property
+    def _mended_contest(self) -> Contest:
+        """With the mirrors in the baseline predictor. They exist on the scored rows, so those are split."""
+        if not (self._mended.mirrors or self._mended.triples):
+            return self.contest
+        data = replace(self.scored, given=self._mended)
+        return Contest(data, data.given, plan_splits(data, self.options, Notes()).first_repeat())
+
+    def _held_out_gain(self) -> tuple[float, tuple[float, float]]:
+        """Relative, and without what only mends the baseline predictor."""
+        contest = min(self.contest, self._mended_contest, key=lambda each: each.relative_gain)
+        losses = contest.losses
+        return contest.relative_gain, self.bootstrap.relative_interval(losses[BASELINE], losses[FULL])
+
+    def _settle_if_nothing_is_left(self) -> None:
+        """A fitted baseline may decide the outcome, and a share of next to no loss means nothing."""
+        errors = int((self.contest.losses[BASELINE] > np.log(2)).sum())
+        rarer = min(self.scored.outcome.sum(), (1 - self.scored.outcome).sum())
+        if self.data.binary and errors < min(MIN_MINORITY, FEW_ERRORS * rarer):
+            self.notes.add(
+                f"The baselines alone get all held-out rows right but {errors}, so the candidates have "
+                "nothing left to add."
+            )
+            test = replace(self.finding.test, p_value=1.0)
+            self.finding = replace(self.finding, test=test, gain=0.0, interval=(0, 0), plain_upper_bound=1.0)
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -173,18 +203,14 @@ class Trial:
         is_apparent = held_out_p_value <= options.alpha and contest.relative_gain >= options.min_gain
         if not options.misfit_check or not (is_apparent or (self._is_real_and_large and contest.gain > 0)):
             return None
-        again = contest
-        if self._mended.mirrors or self._mended.triples:
-            # The mirrors exist on the scored rows alone, so those are split among themselves.
-            data = replace(self.scored, given=self._mended)
-            again = Contest(data, data.given, plan_splits(data, options, Notes()).first_repeat())
-            if not self._is_real_and_large:
-                self.notes.add(
-                    f"The held-out gain of {contest.relative_gain:.1%} may come from a curve in the "
-                    "baselines that the predictor missed and the candidates follow. With that curve in the "
-                    f"baseline predictor, it is {again.relative_gain:.1%}.",
-                    warn=False,
-                )
+        again = self._mended_contest
+        if again is not contest and not self._is_real_and_large:
+            self.notes.add(
+                f"The held-out gain of {contest.relative_gain:.1%} may come from a curve in the baselines "
+                "that the predictor missed and the candidates follow. With that curve in the baseline "
+                f"predictor, it is {again.relative_gain:.1%}.",
+                warn=False,
+            )
         return {
             "survived": self._is_real_and_large,
             "gain": again.gain,

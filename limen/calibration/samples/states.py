@@ -1,0 +1,55 @@
+"""Tables whose candidate is a column of vectors, shaped like hidden states."""
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy.special import expit
+
+from limen.calibration.samples.table import ROWS, Sample, shared
+from limen.records import Array
+
+FACTORS = 60
+
+
+def _states(rng: Generator, encoded: list[Array], item: Array, width: int) -> Array:
+    """A few strong directions, a long tail and noise, with half of each shared by an item's rows."""
+    factors = np.vstack([*encoded, shared(rng, item, 0.5, FACTORS) * 3 / np.arange(1, FACTORS + 1)[:, None]])
+    own, of_item = (rng.standard_normal((count, width), np.float32) for count in (len(item), item[-1] + 1))
+    mixing = rng.standard_normal((len(factors), width), np.float32)
+    return factors.T.astype(np.float32) @ mixing + own + of_item[item]
+
+
+def probed(
+    rng: Generator,
+    width: int,
+    rows: int = ROWS,
+    tokens: int = 1,
+    effect: float = 0.0,
+    intercept: float = 0.0,
+    hidden: str | None = None,
+) -> Sample:
+    """The states encode confidence, length and s. `hidden` adds something that the outcome follows too."""
+    item = np.arange(rows) // tokens
+    confidence, length, s = rng.standard_normal((3, rows))
+    log_odds = intercept + confidence + 0.3 * length + effect * s + (tokens > 1) * shared(rng, item, 1)[0]
+    encoded, group = [confidence, length, np.tanh(confidence * length), s], np.zeros(rows, dtype=int)
+    if hidden == "corner":
+        encoded.append(np.sign(confidence * length))
+        log_odds += encoded[-1]
+    elif hidden is not None:
+        count = rows // 3 if hidden == "answers" else 20
+        group = rng.integers(0, count, rows)
+        encoded += list(rng.standard_normal((10, count))[:, group])
+        log_odds += 0.8 * (encoded[-1] if hidden == "answers" else rng.standard_normal(count)[group])
+    frame = pd.DataFrame(
+        {"confidence": confidence, "length": length, "item": item, "group": group.astype(str)}
+    )
+    frame["outcome"] = (rng.random(rows) < expit(log_odds)).astype(float)
+    frame["state"] = list(_states(rng, encoded, item, width))
+    roles = {
+        "controls": ["length", "group"] if hidden == "answers" else ["length"],
+        "cluster": ["item", "group"] if hidden == "templates" else "item",
+    }
+    return Sample(
+        frame, {"outcome": "outcome", "baselines": ["confidence"], "candidates": ["state"], **roles}
+    )
