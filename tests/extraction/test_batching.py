@@ -38,7 +38,8 @@ def test_batched_equals_single(architecture, responses):
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
-def test_a_tree_that_takes_several_passes_matches_the_reference(attention, passes):
+def test_a_tree_that_takes_several_passes_matches_the_reference(attention, passes, monkeypatch):
+    monkeypatch.setattr("limen.extraction.forward.packed._CPU_PASS_TOKENS", 400)
     model, tokenizer = pair = tiny_model("llama")
     model.set_attn_implementation(attention)
     stream = random.Random(0)

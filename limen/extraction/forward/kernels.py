@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from limen.extraction.forward.products import SMALLEST_WEIGHT, linear
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
-_HEAD_TILE = 512  # tokens of the vocabulary, per thread
+_HEAD_TILE = 2048  # tokens of the vocabulary, per thread
 _TILE_LOGITS = 2**16
 _LARGEST_REUSED_BYTES = 31 * 2**20
 

@@ -26,7 +26,7 @@ PACKABLE_TYPES = {
     *("gemma", "gemma2", "gemma3_text"),
 }
 # Long enough for matrix products to reach their rate; longer passes only add memory.
-_CPU_PASS_TOKENS = 400
+_CPU_PASS_TOKENS = 800
 _DEVICE_PASS_TOKENS = 2048
 
 

@@ -1,7 +1,7 @@
 """Float32 matrix products on a CPU, by whichever of torch's two libraries is the faster here.
 
 torch's default leaves the widest vector instructions of some processors unused, where oneDNN, which torch
-also ships, is twice as fast. On others the default is the faster.
+also ships, is twice as fast. Where a trial finds the two level, oneDNN still gains on a model's real shapes.
 """
 
 import time
@@ -15,7 +15,7 @@ from torch.nn import functional
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 SMALLEST_WEIGHT = 2**16  # for fewer elements, calling oneDNN costs more than it can save
-# Far from the ratios that occur, near 1 or 2, so that a machine chooses alike and rounds alike in each run.
+# Of the default. Not near 1, so that a machine on which they are level chooses and rounds alike in each run.
 _CLEAR_LEAD = 1.4
 _TRIAL_ROUNDS = 12
 _FEW_ROWS = range(4, 65)
@@ -31,7 +31,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         # Both libraries first rearrange their second operand, which should be the smaller.
         result = onednn_linear(weight, rows.contiguous(), None).T.contiguous()
         return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
-    return (onednn_linear if onednn_is_faster() else functional.linear)(x, weight, bias)
+    return (onednn_linear if onednn_keeps_up() else functional.linear)(x, weight, bias)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -43,7 +43,7 @@ def has_onednn() -> bool:
 
 
 @cache
-def onednn_is_faster() -> bool:
+def onednn_keeps_up() -> bool:
     """By a trial of some hundredths of a second. Each one's best time counts, which a busy machine spares."""
     x, weight = torch.ones(128, 512, device="cpu").float(), torch.ones(1024, 512, device="cpu").float()
     times = [
@@ -51,7 +51,7 @@ def onednn_is_faster() -> bool:
         for _ in range(_TRIAL_ROUNDS)
     ]
     default, onednn = map(min, zip(*times, strict=True))
-    return default > _CLEAR_LEAD * onednn
+    return onednn < _CLEAR_LEAD * default
 
 
 @cache
