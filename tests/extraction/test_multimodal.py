@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+import transformers
+from packaging.version import Version
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForImageTextToText
 
 import limen
@@ -52,6 +54,8 @@ def test_a_saved_wrapper_gives_the_logits_and_states_of_its_text_model(architect
 def test_what_cannot_work_is_refused_before_weights_load(model_type, tmp_path, loads):
     if model_type not in CONFIG_MAPPING:
         pytest.skip("newer than this version of transformers")
+    if model_type == "mllama" and Version(transformers.__version__) < Version("5.27"):
+        pytest.skip("does not run without weights there, so it is refused only once they have loaded")
     AutoConfig.for_model(model_type).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
     with pytest.raises(ModelError, match="is unsupported"):

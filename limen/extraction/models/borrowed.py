@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 import torch
@@ -78,9 +79,8 @@ class BorrowedModel:
         """Whether hooks, patches or switchable adapters decide its output too, which no digest can see."""
         for module in self._model.modules():
             hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
-            patched = "forward" in vars(module) and not hasattr(module, "_hf_hook")
             hooked = any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
-            if patched or hooked or _is_from_peft(module):
+            if _is_patched(module) or hooked or _is_from_peft(module):
                 return True
         return False
 
@@ -109,6 +109,14 @@ class BorrowedModel:
                 parameter.data = data
             for module, training in modes:
                 module.training = training
+
+
+def _is_patched(module: Any) -> bool:
+    """accelerate's device hooks are no patch, nor is a module's own method, which transformers 5.0 leaves."""
+    if "forward" not in vars(module) or hasattr(module, "_hf_hook"):
+        return False
+    own = getattr(type(module), "forward", None)
+    return own is None or module.forward != MethodType(own, module)
 
 
 def _is_from_peft(module: object) -> bool:

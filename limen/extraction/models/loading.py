@@ -26,6 +26,7 @@ logger = logging.getLogger("limen.extraction")
 _last_model: dict[tuple[object, ...], Any] = {}
 # Otherwise, loading a .bin checkpoint asks a service to open a pull request on its repository.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 class StoredModel:
@@ -34,7 +35,7 @@ class StoredModel:
         self._name = checkpoint.identity.name
         self.config = _load_part("AutoConfig", checkpoint.weights, checkpoint.trust_remote_code)
         self._auto = self._auto_class()
-        self.tokenizer = _load_part("AutoTokenizer", checkpoint.tokenizer, checkpoint.trust_remote_code)
+        self.tokenizer = _load_tokenizer(checkpoint.tokenizer, checkpoint.trust_remote_code)
 
     @cached_property
     def generation_config(self) -> Any:
@@ -154,6 +155,16 @@ def _add_adapter(model: Any, adapter: Snapshot) -> None:
             f"The adapter {adapter.name} does not fit its base model: only one of them has {strays[0]}. "
             "Check base_model_name_or_path in its adapter_config.json."
         )
+
+
+def _load_tokenizer(snapshot: Snapshot, trust_remote_code: bool) -> Any:
+    """Early versions of transformers 5 may give a translator a generic one, which knows no languages."""
+    tokenizer = _load_part("AutoTokenizer", snapshot, trust_remote_code)
+    if snapshot.has(_TOKENIZER_CONFIG) and type(tokenizer) is transformers.TokenizersBackend:
+        declared = str(snapshot.read_json(_TOKENIZER_CONFIG).get("tokenizer_class")).removesuffix("Fast")
+        if hasattr(getattr(transformers, declared, None), "set_tgt_lang_special_tokens"):
+            return _load_part(declared, snapshot, trust_remote_code)
+    return tokenizer
 
 
 @lru_cache(maxsize=4)
