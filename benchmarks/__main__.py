@@ -1,9 +1,9 @@
-"""Every speed benchmark: `python -m benchmarks [startup] [evaluation] [extraction]`."""
+"""Every speed benchmark: `python -m benchmarks [startup] [reading] [evaluation] [extraction]`."""
 
 import sys
 from importlib import import_module
 
-SUITES = ("startup", "evaluation", "extraction")
+SUITES = ("startup", "reading", "evaluation", "extraction")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(SUITES):
