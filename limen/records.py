@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice"]
+Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice", "spans"]
 Location = Literal["residual", "normed"]
 State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
+CharacterSpan = tuple[int, int]  # text[start:end]
 Axis = Literal["batch", "tokens", "layers", "width"]  # of saved states
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
@@ -71,6 +72,8 @@ class Item:
     fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
     origin: Origin | None = field(default=None, compare=False, repr=False)
     logged: Logged | None = None
+    spans: tuple[CharacterSpan, ...] | None = None  # spans: the labelled stretches of `response`
+    gap: int = 0  # characters that were put before the file's response, to part it from the prompt
     file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states
 
 
@@ -162,6 +165,7 @@ class Trajectories:
     precisions: tuple[str, ...] = ()  # likewise their arithmetic: the dtype, and any quantisation or TF32
     answers: tuple[str, ...] = ()  # each text without its reasoning; empty text where that never ended
     is_reasoning: Array | None = None  # [rows] the token is reasoning or one of its marks
+    char_offsets: Array | None = None  # [rows, 2] the token's place in its response, only when asked for
     state: State = "before"
     readings: Mapping[str, Array] = field(default_factory=dict)  # what else was asked for, [rows, …] each
 

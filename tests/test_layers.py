@@ -14,6 +14,7 @@ TIERS = [
         "progress",
         "reasoning",
         "records",
+        "spans",
         "spec",
         "storage",
         "terminal",

@@ -58,6 +58,8 @@ def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
             show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
             texts = item.choices or (item.answers if item.response is None else [item.response])
             show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
+            if item.spans is not None:
+                show(f"  spans: {[texts[0][start:end] for start, end in item.spans]}")
 
 
 def _standing(prepared: "Prepared") -> str:

@@ -13,8 +13,10 @@ import numpy as np
 from limen.errors import ConfigError, DataError, LimenWarning, suggest
 from limen.extraction.extractor import Extractor, Progress
 from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages, checked_messages
+from limen.extraction.inputs.offsets import TokenLocator
 from limen.metrics import METRIC_NAMES, trajectory_metrics
-from limen.records import HUGE_STATE_RATIO, Decoding, Message, Request, Trajectories
+from limen.records import HUGE_STATE_RATIO, Array, Decoding, Message, Request, Trajectories
+from limen.spans import checked_spans, in_spans
 from limen.storage import digest
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ _ROWS_AT_A_TIME = 1024  # bounds the float64 copies that the metrics make
 @dataclass(frozen=True, eq=False)
 class Extraction:
     trajectories: Trajectories
+    _locate: TokenLocator | None = None
+    _given: tuple[str, ...] = ()  # the responses that were scored, before any truncation
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -48,10 +52,14 @@ class Extraction:
         rows = self.trajectories
         return f"Extraction({rows.model.name}, {len(rows)} responses, {len(rows.paths)} tokens)"
 
-    def to_frame(self, *, flags: bool = False) -> "pd.DataFrame":
+    def to_frame(
+        self, *, flags: bool = False, text: bool = False, spans: Iterable[Any] | None = None
+    ) -> "pd.DataFrame":
         """A row per response token: where it is, the seven metrics and the four baselines.
 
-        `flags` adds the columns is_huge, is_reasoning and hit_token_limit.
+        `flags` adds the columns is_huge, is_reasoning and hit_token_limit. `text` adds token_text, and its
+        place in the response as char_start and char_end. `spans` has a list of [start, end] for each
+        response, and adds in_span.
         """
         import pandas as pd
 
@@ -73,7 +81,23 @@ class Extraction:
         if flags:
             frame["is_huge"], frame["is_reasoning"] = rows.is_huge, rows.is_reasoning
             frame["hit_token_limit"] = rows.hit_token_limit[rows.prompt_index]
+        if text or spans is not None:
+            assert self._locate, "only limen.extract knows the tokenizer"
+            pieces, offsets = self._locate(rows)
+            if text:
+                frame["token_text"], (frame["char_start"], frame["char_end"]) = pieces, offsets.T
+            if spans is not None:
+                frame["in_span"] = self._in_spans(_as_list("spans", spans), offsets)
         return frame
+
+    def _in_spans(self, spans: list[Any], offsets: Array) -> Array:
+        if len(spans) != len(self):
+            raise DataError(f"spans has {len(spans)} entries for {len(self)} responses. Give each a list.")
+        labels, rows = np.zeros(len(offsets), bool), self.trajectories.offsets
+        for index, text in enumerate(self._given or self.texts):
+            own = slice(rows[index], rows[index + 1])
+            labels[own] = in_spans(offsets[own], text, checked_spans(spans[index], text, f"Response {index}"))
+        return labels
 
 
 def extract(
@@ -134,7 +158,7 @@ def extract(
             "usual size at its layer, which can dominate a mean. to_frame(flags=True) marks them as is_huge."
         )
         warnings.warn(message, LimenWarning, stacklevel=2)
-    return Extraction(trajectories)
+    return Extraction(trajectories, extractor.token_locator(requests), tuple(filter(None, answers)))
 
 
 def _with_system(index: int, prompt: Any, system: str) -> list[Message]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from limen.extraction.cache.store import EntryStore
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs import review
 from limen.extraction.inputs.messages import as_messages, checked_request
+from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
 from limen.extraction.options import DTYPES, LOCATIONS, Wanted, effective_decoding
 from limen.extraction.runner import Runner
@@ -111,6 +112,10 @@ class Extractor:
     ) -> int:
         """How many of the requests `run` would answer from the cache. Changes nothing on disk."""
         return sum(1 for _ in self._entries(requests, decoding, chat, scramble, compute=False))
+
+    def token_locator(self, requests: Sequence[Request]) -> TokenLocator:
+        """From these requests' run to its tokens' texts and offsets. Only a call loads the tokenizer."""
+        return partial(locate_tokens, self._runner.tokenizer_loader(), [each.response for each in requests])
 
     def check_device(self) -> None:
         """Raise now if the model could not be placed as asked."""

@@ -1,15 +1,16 @@
 """One model, stored or already loaded, behind one face. torch is imported only when it has to run."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from limen.errors import ConfigError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs.sequences import RequestGroup
-from limen.extraction.models.identity import resolve_checkpoint
+from limen.extraction.models.identity import Checkpoint, resolve_checkpoint
 from limen.extraction.models.precision import arithmetic_shortcuts, describe_precision
 from limen.records import ModelIdentity
 
@@ -88,6 +89,12 @@ class Runner:
         generation = model.generation_config if self.settings.get("is_encoder_decoder") else None
         return TextCodec(model.tokenizer, model.config, self.identity.name, truncate, generation)
 
+    def tokenizer_loader(self) -> Callable[[], Any]:
+        """For results, which must not keep a loaded model's weights alive."""
+        if self._borrowed:
+            return partial(_itself, self._borrowed.tokenizer)
+        return partial(_load_tokenizer, self._checkpoint)
+
     def run(
         self, group: RequestGroup, indices: list[int], truncate: bool, limits: BatchLimits
     ) -> Iterator[dict[int, Entry]]:
@@ -111,3 +118,13 @@ class Runner:
 
     def _shortcuts(self) -> list[str]:
         return arithmetic_shortcuts(self._borrowed.device if self._borrowed else self._device, self._dtype)
+
+
+def _itself(tokenizer: Any) -> Any:
+    return tokenizer
+
+
+def _load_tokenizer(checkpoint: Checkpoint) -> Any:
+    from limen.extraction.models.loading import StoredModel
+
+    return StoredModel(checkpoint, "cpu", None).tokenizer

@@ -131,6 +131,6 @@ def _default_controls(families: Sequence[Family]) -> list[str]:
         controls.append("subtask")
     if kind.level == "token":
         controls += ["position", "input_token_frequency"]
-    else:
+    if not kind.is_prose:  # there, the token that follows is what the outcome is about
         controls.append("emitted_answer")
     return controls

@@ -11,6 +11,7 @@ from limen.errors import DataError
 from limen.features.identity import answer_name
 from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Item, Request, Trajectories
+from limen.spans import in_spans
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,17 @@ def grade(family: Family, run: Trajectories) -> Graded:
     answers = map(family.read_answer, texts) if family.read_answer else texts
     columns["emitted_answer"] = list(map(answer_name, answers))
     return Graded(every, columns)
+
+
+def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:
+    """For a family whose rows are tokens, a value for each row of the run."""
+    if KINDS[family.kind].is_prose:
+        return {"correct": (run.token_id == run.top1_token_id).astype(float)}
+    assert run.char_offsets is not None
+    by_item = zip(np.split(run.char_offsets, run.offsets[1:-1]), family.items, strict=True)
+    labels = [in_spans(offsets, item.response or "", item.spans or ()) for offsets, item in by_item]
+    # Names and numbers are labelled more often than other words, and states know which token comes next.
+    return {"label": np.concatenate(labels).astype(float), "emitted_answer": run.token_id.astype(str)}
 
 
 def _as_logged(family: Family, run: Trajectories) -> Graded:

@@ -11,7 +11,7 @@ from limen.features.columns import SPAN_LENGTH, subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.layout import Layout
 from limen.features.mishaps import count_mishaps
-from limen.features.outcomes import Graded, grade
+from limen.features.outcomes import Graded, grade, grade_tokens
 from limen.features.selection import applicable
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order, row_order, shuffled_column
@@ -88,7 +88,7 @@ def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layo
         columns[SPAN_LENGTH] = layout.span_lengths[layout.row_item].astype(float)
     if layout.by_token:
         columns["position"] = run.position[tokens].astype(float)
-        columns["correct"] = (run.token_id[tokens] == run.top1_token_id[tokens]).astype(float)
+        columns |= {name: values[tokens] for name, values in grade_tokens(family, run).items()}
     return columns
 
 

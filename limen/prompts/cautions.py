@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from limen.prompts.examples import CONVERSATION_FIELD, OPTIONS_FIELD, Example
 from limen.prompts.lists import list_column, written_list
 from limen.prompts.spec import FamilySpec
+from limen.spans import splits_a_word
 from limen.tables import Table
 from limen.tables.values import Placeholder, as_name
 
@@ -32,6 +33,15 @@ def cautions(
             _with_two_labels(kept),
             "give the same prompt and response different labels, which no model can tell apart",
             "Correct the labels, or add what the rows differ in to the prompt",
+        ),
+        "rows_with_spans_in_words": (
+            [
+                each
+                for each in kept
+                if any(splits_a_word(one, each.responses[0][0]) for one in each.spans or ())
+            ],
+            "have a span that begins or ends inside a word",
+            "Check that offsets count characters from 0, not bytes, and that the end is not included",
         ),
         "rows_with_conflicting_answers": (
             _with_two_answers(kept),

@@ -14,8 +14,9 @@ from limen.prompts.conversations import read_conversations
 from limen.prompts.kinds import KINDS
 from limen.prompts.passages import cut, paragraphs
 from limen.prompts.sections import PassageSpec
+from limen.prompts.span_labels import read_spans
 from limen.prompts.spec import FamilySpec
-from limen.records import Message, Origin, transcript
+from limen.records import CharacterSpan, Message, Origin, transcript
 from limen.storage import digest
 from limen.tables import Row, Table
 from limen.tables.values import ClassNumber, as_name, as_shown
@@ -38,6 +39,7 @@ class Example:
     responses: Sequence[tuple[str, float | None]] = ()  # each with its label
     messages: tuple[Message, ...] = ()  # from a column of conversations
     lines: tuple[Row, ...] = ()  # of a paragraph that runs on from `source`
+    spans: tuple[CharacterSpan, ...] | None = None
     origin: Origin | None = None
     file_keys: Mapping[str, str] = field(default_factory=dict)
 
@@ -49,7 +51,8 @@ class Example:
     @cached_property
     def content(self) -> str:
         """Equal for rows that say the same, wherever they stand in whichever file."""
-        return digest([self.cluster, self.values, self.answers, self.choices, self.gold, self.responses])
+        said = [self.cluster, self.values, self.answers, self.choices, self.gold, self.responses]
+        return digest([*said, self.spans] if self.spans else said)
 
     @cached_property
     def key(self) -> str:
@@ -61,7 +64,7 @@ class Example:
 def read_examples(
     table: Table, spec: FamilySpec, fields: Sequence[str], counts: Counter[str]
 ) -> list[Example]:
-    if KINDS[spec.kind].level == "token":
+    if KINDS[spec.kind].is_prose:
         return list(_passages(table, spec, fields, counts))
     examples = common_parts(
         table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]
@@ -69,7 +72,9 @@ def read_examples(
     if spec.has_message_column:
         conversations = zip(examples, read_conversations(table, spec, counts), strict=True)
         examples = [_with_messages(example, messages, spec) for example, messages in conversations]
-    read = {"generate": _generated, "choice": _chosen, "given": _given, "pairs": _paired}[spec.kind]
+    read = {"generate": _generated, "choice": _chosen, "given": _given, "pairs": _paired, "spans": _spanned}[
+        spec.kind
+    ]
     return [_clustered(example) for example in read(table, spec, examples)]
 
 
@@ -160,6 +165,13 @@ def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[
     for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
         response = as_shown(required(table, row, column)) if column else example.shown
         yield replace(example, responses=((response, label),))
+
+
+def _spanned(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    responses = [as_shown(required(table, row, table.column(str(spec.response)))) for row in table.rows]
+    labelled = zip(examples, responses, read_spans(table, str(spec.spans), responses), strict=True)
+    for example, response, spans in labelled:
+        yield replace(example, responses=((response, None),), spans=spans)
 
 
 def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:

@@ -117,11 +117,11 @@ def _read(spec: FamilySpec, folder: Path, data_dir: Path | None, used: Sequence[
         return read_dataset(spec.dataset)
     structured = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
     is_prose = (
-        KINDS[spec.kind].level == "token"
-        and spec.text is None
-        and format_suffix(spec.file_name) not in structured
+        KINDS[spec.kind].is_prose and spec.text is None and format_suffix(spec.file_name) not in structured
     )
-    return read_file(spec, folder, data_dir, used, "text" if is_prose else None, bool(spec.verbatim))
+    return read_file(
+        spec, folder, data_dir, used, "text" if is_prose else None, bool(spec.verbatim or spec.spans)
+    )
 
 
 def _losses(name: str, counts: Counter[str]) -> tuple[str, ...]:

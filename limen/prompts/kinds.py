@@ -19,9 +19,10 @@ class FamilyKind:
     outcome: Literal["correct", "label"] = "correct"  # the column to predict; a label comes from the file
     generates: bool = False  # the model writes the response, under the study's decoding
     chooses: bool = False  # the model's answer is the likeliest of an item's choices
+    is_prose: bool = False  # its items are passages, and the outcome is whether each token was predicted
     has_options: bool = False  # each item comes with the likelihoods of several answers
     is_logged: bool = False  # a harness ran the model, and graded it
-    takes_saved_states: bool = False  # each row is one response, with its outcome
+    takes_saved_states: bool = False  # each row is one response, with its labels
     sides: tuple[str, ...] = ("",)  # a row gives one item for each, and this ends the item's id
     shown_as: str = "scored"  # what a plan calls the texts that follow an item's prompt
 
@@ -70,6 +71,15 @@ KINDS: Mapping[Kind, FamilyKind] = {
         outcome="label",
         sides=("-good", "-bad"),
     ),
+    "spans": FamilyKind(
+        task="span_labels",
+        telling_keys=("spans",),
+        required_keys=("response", "spans"),
+        optional_keys=(),
+        level="token",
+        outcome="label",
+        takes_saved_states=True,
+    ),
     "given": FamilyKind(
         task="given_labels",
         telling_keys=("response", "label"),
@@ -100,5 +110,6 @@ KINDS: Mapping[Kind, FamilyKind] = {
         required_keys=(),
         optional_keys=("text", "passages"),
         level="token",
+        is_prose=True,
     ),
 }

@@ -91,6 +91,7 @@ class FamilySpec(FileSpec):
     label_values: dict[Annotated[str, BeforeValidator(lambda key: str(to_text(key)))], float] = Field(
         default_factory=dict
     )
+    spans: Text | None = None
     good: Text | None = None
     bad: Text | None = None
     text: Text | None = None
@@ -138,6 +139,7 @@ class FamilySpec(FileSpec):
             self.answer,
             self.response,
             self.label,
+            self.spans,
             self.good,
             self.bad,
             self.text,
@@ -229,6 +231,8 @@ class FamilySpec(FileSpec):
         for key in _KIND_KEYS:
             if getattr(self, key) and key not in kind.required_keys + kind.optional_keys:
                 raise ValueError(f"`{key}` has no meaning in a family of kind {self.kind}. Remove it")
+        if self.spans and self.replace:
+            raise ValueError("`replace` would move the characters that `spans` counts. Remove it")
         if self.prompt and self.templates:
             raise ValueError("give either `prompt` or `templates`, not both")
         if len(set(self.prompt)) < len(self.prompt):
@@ -272,5 +276,6 @@ def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
         return "text"
     raise ValueError(
         "name the columns to use: `answer` (generated answers), `choices` and `answer` (multiple choice), "
-        "`response` and `label` (given responses), `good` and `bad` (pairs), or `text` (running text)"
+        "`response` and `label` (given responses), `response` and `spans` (span labels), `good` and `bad` "
+        "(pairs), or `text` (running text)"
     )

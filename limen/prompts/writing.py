@@ -113,8 +113,13 @@ class ItemWriter:
             yield item
             return
         for side, (response, label) in zip(KINDS[spec.kind].sides, example.responses, strict=True):
-            text = response if spec.verbatim or not response else gap + response
-            yield replace(item, id=item.id + side, response=text, label=label)
+            own = "" if spec.verbatim or not response or response[0].isspace() else gap
+            spans = example.spans and tuple(
+                (start + len(own), end + len(own)) for start, end in example.spans
+            )
+            yield replace(
+                item, id=item.id + side, response=own + response, label=label, spans=spans, gap=len(own)
+            )
 
 
 def _fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]) -> str:

@@ -11,8 +11,11 @@ from limen.metrics import BASELINE_NAMES
 from limen.records import Array, Axis
 from limen.saved.arrays import read_arrays
 
-_IDS = ("token_ids", "prompt_ids")
-_LAST_AXES = {"logits": ["vocabulary"]}  # of arrays that have more than a value for each token
+_IDS = ("token_ids", "prompt_ids", "char_offsets")
+_LAST_AXES = {
+    "logits": ["vocabulary"],
+    "char_offsets": ["start and end"],
+}  # of arrays that have more than a value for each token
 _RANGES = {
     "entropy": (0, np.inf),
     "margin": (0, 1),
@@ -128,8 +131,6 @@ def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
     for name in arrays.keys() & set(_IDS):
         ids, limit = arrays[name], logits.shape[1] if logits is not None and name == "token_ids" else np.inf
         if ids.dtype.kind == "f" or ids.min() < 0 or ids.max() >= limit:
-            raise DataError(
-                f"{path}: `{name}` must hold whole numbers within the vocabulary, and no padding."
-            )
+            raise DataError(f"{path}: `{name}` must hold whole numbers within their range, and no padding.")
     if unknown := [name for name in BASELINE_NAMES if name in arrays and np.isnan(arrays[name]).any()]:
         raise DataError(f"{path}: `{unknown[0]}` has NaN. Save a value for every token, and no padding.")

@@ -25,6 +25,7 @@ class SavedItem:
     file: SavedFile
     prompt: str  # the family's texts, which may be empty
     response: str
+    gap: int | None  # where its tokens must be located: the characters put before the file's response
 
 
 def read_trajectories(
@@ -42,7 +43,7 @@ def read_trajectories(
         paths[start:end] = np.concatenate([compact_paths(part) for part in _slices(response.states)])
         if states is not None:
             states[start:end] = response.states
-        parts.append(_reduced(response, item.prompt))
+        parts.append(_reduced(response, item.prompt) | _char_offsets(response, item))
         # Where the family has no text, the tokens tell which responses are the same.
         texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
         precisions.add(response.precision)
@@ -97,6 +98,19 @@ def _reduced(response: SavedResponse, prompt: str) -> dict[str, Array]:
         "prompt_tokens": np.array([length]),
         "mean_paths": mean_path,
     }
+
+
+def _char_offsets(response: SavedResponse, item: SavedItem) -> dict[str, Array]:
+    if item.gap is None:
+        return {}
+    offsets = response.arrays["char_offsets"].astype(np.int64) + item.gap
+    if offsets.shape[1] != 2 or (np.diff(offsets) < 0).any() or offsets.max() > len(item.response):
+        raise DataError(
+            f"{item.file.path.name}: `char_offsets` must give each token's start and end within the "
+            f"{len(item.response) - item.gap} characters of its response. Count from the response's "
+            "beginning."
+        )
+    return {"char_offsets": offsets}
 
 
 def _baselines(response: SavedResponse) -> dict[str, Array]:

@@ -35,15 +35,16 @@ class Placeholder(str):
 
 
 class Trimmed(str):
-    """Text that its file has with white space around it."""
+    """Text that its file has with white space around it, or with Windows' line endings."""
 
     written: str
 
 
 def trimmed(text: str) -> str:
-    if text == text.strip():
+    plain = text.replace("\r\n", "\n").strip()
+    if text == plain:
         return text
-    cell = Trimmed(text.strip())
+    cell = Trimmed(plain)
     cell.written = text
     return cell
 
@@ -84,7 +85,7 @@ def to_text(value: object) -> str:
     if isinstance(value, Displayed | Unlabelled):
         return value
     if isinstance(value, str):
-        return trimmed(value.replace("\r\n", "\n"))
+        return trimmed(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool):

@@ -1,7 +1,7 @@
 """A cell, the unit of extraction: one model on one family, under one seed if it samples."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ class CellJob:
     decoding: Decoding
     chat: bool
     scrambles: int
+    locates_tokens: bool = field(default=False, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,10 +64,14 @@ class CellJob:
 
     def read(self) -> list[Trajectories]:
         """The real run, then the scrambled ones."""
-        return [
+        real, *scrambled = (
             self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each)
             for each in self._passes
-        ]
+        )
+        if self.locates_tokens:
+            _, offsets = self._extractor.token_locator(self.requests)(real)
+            real = replace(real, char_offsets=offsets)
+        return [real, *scrambled]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +129,14 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         )
         decoding = decoding if generates else Decoding()
         job = CellJob(
-            name, model.source, options, requests, decoding, family.chat, study.features.token_input_shuffles
+            name,
+            model.source,
+            options,
+            requests,
+            decoding,
+            family.chat,
+            study.features.token_input_shuffles,
+            locates_tokens=family.items[0].spans is not None,
         )
         cells.append(Cell(model, family, seed, job))
     return cells

@@ -144,6 +144,10 @@ def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, w
         return None if any(isinstance(grader, CustomGrader) for grader in graders) else True
     if outcome == "log_probability":
         return False
+    if outcome == "label" and items[0].spans is not None:
+        if not any(item.spans for item in items):
+            raise DataError(f"{where} has no span to predict. Check `spans`, and the family's filters.")
+        return True
     values = {item.label if outcome in ("label", "correct") else item.columns[outcome] for item in items}
     values = {value for value in values if not (isinstance(value, float) and math.isnan(value))}
     if text := sorted(value for value in values if isinstance(value, str)):

@@ -35,7 +35,12 @@ class SavedStates:
 
     def items(self, family: Family) -> tuple[SavedItem, ...]:
         files = self.files[family.name]
-        return tuple(SavedItem(files[item.id], item.prompt, item.response or "") for item in family.items)
+        return tuple(
+            SavedItem(
+                files[item.id], item.prompt, item.response or "", None if item.spans is None else item.gap
+            )
+            for item in family.items
+        )
 
     def record(self, family: Family) -> SavedRecord:
         has_prompts = any(item.prompt for item in family.items)
@@ -84,6 +89,12 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
             "`exclude`."
         )
     found = survey(list(owners), spec.axes, name)
+    has_spans = any(family.items[0].spans is not None for family in families)
+    if has_spans and not found.arrays >= {"token_ids", "char_offsets"}:
+        raise DataError(
+            f"To label tokens by `spans`, the files of {name} need `token_ids`, and `char_offsets` with each "
+            "token's start and end in its response. Save both."
+        )
     files: dict[str, dict[str, SavedFile]] = defaultdict(dict)
     for path, (family, item) in owners.items():
         files[family.name][item.id] = found.files[path]

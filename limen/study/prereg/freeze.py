@@ -81,6 +81,7 @@ def _data(family: Family) -> dict[str, Any]:
         "data_digest": digest(
             [(item.cluster, item.answers, item.gold, item.label, item.columns) for item in items]
             + [asdict(item.logged) for item in items if item.logged]
+            + [item.spans for item in items if item.spans is not None]
         ),
     }
 
