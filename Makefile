@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint setup
+.PHONY: demo test quick lint docs setup
 
 demo: setup
 	$(BIN)/limen run quickstart
@@ -16,6 +16,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/python -m tests.signals.manual
 
 setup: .venv/.installed
 

@@ -13,6 +13,8 @@ Array = NDArray[Any]
 Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice", "spans"]
 Location = Literal["residual", "normed"]
 State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
+# What a forward pass can reduce besides paths and baselines.
+Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certainty"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 CharacterSpan = tuple[int, int]  # text[start:end]
 Axis = Literal["batch", "tokens", "layers", "width"]  # of saved states
@@ -22,6 +24,11 @@ AXES: tuple[Axis, ...] = ("tokens", "layers", "width")
 UNSTATED = "unstated"  # the revision or architecture of saved states, where the study gives none
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
+
+
+def layer_at(depth: float, blocks: int) -> int:
+    """The layer nearest to a fraction of the depth. Between two, it is the later."""
+    return int(depth * blocks + 0.5)
 
 
 def transcript(messages: Sequence[Message]) -> str:
@@ -167,7 +174,7 @@ class Trajectories:
     is_reasoning: Array | None = None  # [rows] the token is reasoning or one of its marks
     char_offsets: Array | None = None  # [rows, 2] the token's place in its response, only when asked for
     state: State = "before"
-    readings: Mapping[str, Array] = field(default_factory=dict)  # what else was asked for, [rows, …] each
+    readings: Mapping[str, Array] = field(default_factory=dict)  # what else was asked for, by row or response
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -3,10 +3,10 @@
 from argparse import Namespace
 from dataclasses import astuple
 from pathlib import Path
-from textwrap import indent
+from textwrap import fill, indent
 
 from limen.errors import ConfigError
-from limen.signals import BUILT_IN, built_in
+from limen.signals import BUILT_IN, Signal, built_in
 from limen.storage import write_atomically
 from limen.study.config.files import built_in_folder, built_in_studies, group_options
 from limen.terminal import format_table, show
@@ -24,7 +24,7 @@ def list_built_ins(arguments: Namespace) -> None:
     files = {"studies": built_in_studies()} | {name: group_options(group) for name, group in _GROUPS.items()}
     for section in [arguments.kind] if arguments.kind else [*files, "signals"]:
         if section == "signals":
-            table = _signals()
+            table = "\n\n".join(_describe(built_in(name)) for name in BUILT_IN)
         else:
             first, *rest = ([name, _opening_comment(path)] for name, path in files[section].items())
             table = format_table(first, rest)
@@ -35,13 +35,11 @@ def _opening_comment(path: Path) -> str:
     return path.read_text("utf-8").splitlines()[0].lstrip("# ")
 
 
-def _signals() -> str:
-    rows = [
-        [signal.name, signal.role, *astuple(metric.caveat)]
-        for signal in map(built_in, BUILT_IN)
-        for metric in signal.metrics
-    ]
-    return format_table(["signal", "role", "metric", "describes", "is no evidence of"], rows)
+def _describe(signal: Signal) -> str:
+    rows = [astuple(metric.caveat) for metric in signal.metrics]
+    notes = (fill(f"{title}: {text}", 106, subsequent_indent="  ") for title, text in signal.notes.items())
+    lines = [format_table(["metric", "describes", "is no evidence of"], rows), *notes]
+    return f"{signal.name} ({signal.role})\n" + indent("\n".join(lines), "  ")
 
 
 def init(arguments: Namespace) -> None:

@@ -34,10 +34,7 @@ def _print_costs(work: "Workload") -> None:
     from limen.study.design.cost import estimate_costs
 
     costs = estimate_costs(work.cells)
-    rows = [
-        [cell.job.name, len(cell.family.items), cell.job.size, cost.cached, f"{cost.seconds:.0f}"]
-        for cell, cost in zip(work.cells, costs, strict=True)
-    ]
+    rows = [[cost.name, cost.items, cost.size, cost.cached, f"{cost.seconds:.0f}"] for cost in costs]
     print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
     minutes = sum(cost.seconds for cost in costs) / 60
     show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")

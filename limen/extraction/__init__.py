@@ -3,8 +3,8 @@
 from limen.extraction.api import Extraction, extract
 from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
 from limen.extraction.extractor import Extractor
-from limen.extraction.models.identity import parameter_count, resolve_model
-from limen.extraction.models.lengths import count_tokens, tokenise
+from limen.extraction.models.identity import parameter_count, resolve_model, vocabulary_size
+from limen.extraction.models.lengths import count_tokens, estimate_tokens, tokenise
 
 __all__ = [
     "Extraction",
@@ -12,9 +12,11 @@ __all__ = [
     "cache_summary",
     "check_cache",
     "count_tokens",
+    "estimate_tokens",
     "extract",
     "parameter_count",
     "prune_cache",
     "resolve_model",
     "tokenise",
+    "vocabulary_size",
 ]

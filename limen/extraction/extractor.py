@@ -20,9 +20,10 @@ from limen.extraction.inputs import review
 from limen.extraction.inputs.messages import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
-from limen.extraction.options import DTYPES, LOCATIONS, Wanted, effective_decoding
+from limen.extraction.models.identity import require_attention
+from limen.extraction.options import DTYPES, LOCATIONS, Wanted, checked_wanted, effective_decoding
 from limen.extraction.runner import Runner
-from limen.records import Decoding, Location, Request, State, Trajectories
+from limen.records import Decoding, Location, Reduction, Request, State, Trajectories
 from limen.storage import digest
 
 Progress = Callable[[int], object]
@@ -50,6 +51,8 @@ class Extractor:
         location: Location = "residual",
         keep_states: bool = False,
         state: State = "before",
+        readings: Sequence[Reduction] = (),
+        reading_depth: float = 0.5,
         truncate: bool = False,
         batch_size: int | None = None,
         token_budget: int | None = None,
@@ -59,12 +62,14 @@ class Extractor:
         require_one_of("location", location, LOCATIONS)
         self._limits = BatchLimits(batch_size, token_budget)
         self._dtype, self._location, self._truncate = dtype, location, truncate
-        self._wanted = Wanted(bool(keep_states), state)
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
         self._runner = Runner(
             model, tokenizer, revision, tokenizer_revision, trust_remote_code, dtype, device, device_map
         )
         self.identity = self._runner.identity
+        self._wanted = checked_wanted(keep_states, state, readings, reading_depth, self.identity.layers)
+        if "attention" in self._wanted.readings:
+            require_attention(self.identity.name, self._runner.settings)
 
     def run(
         self,

@@ -1,13 +1,14 @@
 """Checks of an Extractor's arguments, made before anything is downloaded."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
 
 from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError
-from limen.records import Decoding, State
+from limen.records import Decoding, Reduction, State, layer_at
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
@@ -19,14 +20,13 @@ class Wanted:
 
     keep_states: bool = False
     state: State = "before"
-
-    def __post_init__(self) -> None:
-        require_one_of("state", self.state, get_args(State))
+    readings: tuple[Reduction, ...] = ()
+    layer: int | None = None  # of those readings that take one layer
 
     @property
     def reads_last(self) -> bool:
         """Whether the model reads a response's last token too, which it otherwise only predicts."""
-        return self.state == "after"
+        return self.state == "after" or "attention" in self.readings
 
     @property
     def while_generating(self) -> "Wanted":
@@ -36,7 +36,26 @@ class Wanted:
     @property
     def additions(self) -> dict[str, Any]:
         """To the cache's key. The usual entry has none, so its key is what it always was."""
-        return {"state": self.state} if self.state == "after" else {}
+        if self.state == "before" and not self.readings:
+            return {}
+        return {"state": self.state} | (
+            {"readings": self.readings, "layer": self.layer} if self.readings else {}
+        )
+
+
+def checked_wanted(
+    keep_states: bool, state: State, readings: Iterable[Reduction], depth: float, blocks: int
+) -> Wanted:
+    require_one_of("state", state, get_args(State))
+    names = [readings] if isinstance(readings, str) else list(readings)
+    for name in names:
+        require_one_of("reading", name, get_args(Reduction))
+    if not _is_number(depth) or not 0 <= depth <= 1:
+        raise ConfigError(f"reading_depth is {depth!r}. Give a fraction of the model's depth, from 0 to 1.")
+    layer = layer_at(depth, blocks) if {"across_tokens", "last_state"} & set(names) else None
+    return Wanted(
+        bool(keep_states), state, tuple(name for name in get_args(Reduction) if name in names), layer
+    )
 
 
 def effective_decoding(decoding: Decoding) -> Decoding:

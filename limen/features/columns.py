@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from limen.errors import ConfigError, suggest
-from limen.features.selection import applicable
+from limen.features.selection import applicable, why_inapplicable
 from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import KINDS
 from limen.records import Family
@@ -48,6 +48,12 @@ class Catalogue:
             for signal in applicable(signals, kind)
             if signal.role != "comparator" and (self.level == "response" or signal.level == "token")
         ]
+        self._obstacles = {
+            name: reason
+            for signal in signals
+            if (reason := why_inapplicable(signal, kind))
+            for name in (signal.name, *(metric.name for metric in signal.metrics))
+        }
         self._columns: dict[str, list[str]] = {}
         for signal in self._signals:
             for metric in signal.metrics:
@@ -74,7 +80,8 @@ class Catalogue:
         self._columns[name] = columns
 
     def _metrics(self, role: str) -> list[Metric]:
-        return [metric for signal in self._signals if signal.role == role for metric in signal.metrics]
+        chosen = (signal for signal in self._signals if signal.role == role and signal.in_default)
+        return [metric for signal in chosen for metric in signal.metrics]
 
     def _columns_of(self, metrics: Iterable[Metric]) -> list[str]:
         return [column for metric in metrics for column in self._columns[metric.name]]
@@ -112,6 +119,12 @@ class Catalogue:
         resolved = {}
         for name in (each for given in names for each in (default if given == "default" else [given])):
             for member in members.get(name, [name]):
+                if member not in known and member in self._obstacles:
+                    raise ConfigError(
+                        f"{where} names {name!r}, which these families do not give: "
+                        f"{self._obstacles[member]}. Remove the name, or give the hypothesis other "
+                        "`families`."
+                    )
                 if member not in known:
                     raise ConfigError(
                         f"{where} names {name!r}, which these families and features do not give at "

@@ -1,22 +1,37 @@
 """Which signals a study computes for a model, and which of them apply to a kind of family."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from limen.errors import ConfigError
-from limen.features.settings import FeatureSettings
+from limen.features.settings import FeatureSettings, Summary
 from limen.prompts.kinds import FamilyKind
-from limen.records import ModelIdentity
+from limen.records import ModelIdentity, Reduction
 from limen.signals import BUILT_IN, Signal, built_in
 from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import probe
 
+_OF_SAMPLES = {"sample_states"}
+_FOLLOW_UPS = _OF_SAMPLES
+_OF_A_RUNNING_MODEL = {*get_args(Reduction), *_FOLLOW_UPS}
 
-def select_signals(settings: FeatureSettings, model: ModelIdentity, folder: Path) -> tuple[Signal, ...]:
-    """A user's functions are tried on made-up paths here, so a faulty one fails before any model runs."""
+
+def select_signals(
+    settings: FeatureSettings,
+    model: ModelIdentity,
+    folder: Path,
+    named: Collection[str] = (),
+    runs: bool = True,
+) -> tuple[Signal, ...]:
+    """`named` are the names that hypotheses use. A model that never `runs` is saved states.
+
+    A user's functions are tried on made-up paths here, so a faulty one fails before any model runs.
+    """
     always = [name for name in BUILT_IN if built_in(name).role == "confidence" and name not in settings.sets]
     signals = [built_in(name) for name in (*always, *settings.sets)]
     signals += [window(start, end, model.layers) for start, end in settings.windows]
@@ -28,13 +43,42 @@ def select_signals(settings: FeatureSettings, model: ModelIdentity, folder: Path
         signals.append(ENDPOINT_NORMS)
     if settings.probe:
         signals.append(probe(settings.probe_depth, model.layers))
+    signals += [spec.load(folder) for spec in settings.signals]
     has_states = keeps_states(settings, signals)
     signals += [custom_signal(spec, model, folder, has_states) for spec in settings.custom]
     signals = [signal.for_depth(model.layers) for signal in signals]
+    signals += _also_named(named, signals, model.layers)
+    for signal in signals:
+        _require_supported(signal, settings, model, runs)
     counts = Counter(name for signal in signals for name in _names(signal))
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ConfigError(f"features defines {repeated[0]!r} twice. Remove one, or give it another name.")
     return tuple(signals)
+
+
+def _also_named(named: Collection[str], signals: Iterable[Signal], blocks: int) -> list[Signal]:
+    """A built-in signal that a hypothesis names is computed too, but joins no `default`."""
+    taken = {name for signal in signals for name in _names(signal)}
+
+    def is_named(names: set[str]) -> bool:
+        summarised = {f"{name}_{summary}" for name in names for summary in get_args(Summary)}
+        return not (names | summarised).isdisjoint(named) and names.isdisjoint(taken)
+
+    others = (built_in(name).for_depth(blocks) for name in BUILT_IN)
+    return [replace(signal, in_default=False) for signal in others if is_named(_names(signal))]
+
+
+def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelIdentity, runs: bool) -> None:
+    if not runs and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
+        raise ConfigError(
+            f"The signal {signal.name!r} needs a model that runs, and {model.name} is saved states. Leave "
+            "the signal out, or compute it yourself and give it as a column of the family."
+        )
+    if settings.span != "response" and "whole_response" in signal.needs:
+        raise ConfigError(
+            f"The signal {signal.name!r} covers a whole response, so it cannot be limited to the "
+            f"{settings.span}. Leave out either the signal or features.span."
+        )
 
 
 def _names(signal: Signal) -> set[str]:
@@ -46,7 +90,7 @@ def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
     signals = list(signals)
     # The cache has the mean path of a whole response only.
     averages_paths = any(each.path == "response_mean" for each in settings.custom) or any(
-        signal.level == "response" and signal.reads_internals for signal in signals
+        signal.level == "response" and "paths" in signal.needs for signal in signals
     )
     return (
         settings.keep_states
@@ -56,5 +100,30 @@ def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
 
 
 def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:
-    """Only multiple choice has options."""
-    return [signal for signal in signals if kind.has_options or "options" not in signal.needs]
+    return [signal for signal in signals if not why_inapplicable(signal, kind)]
+
+
+def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
+    if "options" in signal.needs and not kind.has_options:
+        return "only multiple choice has options"
+    if not _OF_SAMPLES.isdisjoint(signal.needs) and not kind.generates:
+        return "only answers that the model generates in the study can be sampled again"
+    if kind.level == "token" and signal.level != "token" and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
+        return "it has one value for a whole response"
+    return None
+
+
+def require_used(settings: FeatureSettings, kinds: Collection[FamilyKind]) -> None:
+    """Refuse a signal of the running model that is asked for by name, and that no family can give."""
+    for signal in map(built_in, settings.sets):
+        reasons = [why_inapplicable(signal, kind) for kind in kinds]
+        if all(reasons) and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
+            raise ConfigError(
+                f"No family gives the signal {signal.name!r}: {reasons[0]}. Take it out of `sets`."
+            )
+
+
+def further_needs(signals: Iterable[Signal], kind: FamilyKind) -> tuple[list[str], list[str]]:
+    """What extraction must reduce in its pass over such a family, and what takes further passes."""
+    needs = {need for signal in applicable(signals, kind) for need in signal.needs}
+    return sorted(needs & set(get_args(Reduction))), sorted(needs & _FOLLOW_UPS)

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from limen.errors import suggest
 from limen.records import Location, Span, State
 from limen.signals import BUILT_IN
-from limen.signals.custom import CustomMetric
+from limen.signals.custom import CustomMetric, DeclaredSignal
 from limen.spec import Spec
 
 MAX_SHUFFLES = 1000
@@ -19,9 +19,11 @@ class FeatureSettings(Spec):
     sets: tuple[str, ...] = ("trajectory",)
     windows: tuple[tuple[Depth, Depth], ...] = ()
     custom: tuple[CustomMetric, ...] = ()
+    signals: tuple[DeclaredSignal, ...] = ()
     summaries: tuple[Summary, ...] = Field(default=("mean",), min_length=1)
     span: Span = "response"
     state: State = "before"
+    reading_depth: Depth = 0.5
     endpoint_norms: bool = False
     probe: bool = False
     probe_depth: Depth = 0.5
@@ -42,8 +44,8 @@ class FeatureSettings(Spec):
 
     @model_validator(mode="after")
     def _has_a_metric(self) -> Self:
-        if not (self.sets or self.windows or self.custom):
-            raise ValueError("no metric is left to test; give sets, windows or custom")
+        if not (self.sets or self.windows or self.custom or self.signals):
+            raise ValueError("no metric is left to test; give sets, windows, custom or signals")
         return self
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from limen.errors import ConfigError
 from limen.features.columns import SPAN_LENGTH, subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.layout import Layout
@@ -38,11 +39,11 @@ def cell_table(
 ) -> CellTable:
     kind, graded = KINDS[family.kind], grade(family, run)
     layout = Layout(run, graded.responses, kind.level, settings)
-    trace = Trace(run, graded.option_shares, span=settings.span)
+    trace = Trace(run, graded.option_shares, span=settings.span, reading_depth=settings.reading_depth)
     columns = _descriptive_columns(family, run, graded, layout)
     non_finite = {}
     for signal in applicable(signals, kind):
-        values = signal.compute(trace)
+        values = _computed(signal, trace, len(family.items))
         if signal.role == "comparator":
             columns |= {name: layout.vectors(vectors) for name, vectors in values.items()}
             continue
@@ -63,6 +64,20 @@ def cell_table(
         "non_finite": non_finite,
     }
     return CellTable(pd.DataFrame(columns), counts, tuple(run.texts[index] for index in graded.responses))
+
+
+def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
+    """Checked, since an array of another length could be paired with the wrong rows unnoticed."""
+    values = signal.compute(trace)
+    size = {"token": len(trace.run.token_id), "response": len(trace.run), "item": items}[signal.level]
+    for metric in signal.metrics:
+        found = values.get(metric.name) if isinstance(values, Mapping) else None
+        if not isinstance(found, np.ndarray) or found.shape[:1] != (size,):
+            raise ConfigError(
+                f"The signal {signal.name!r} must give a dict in which {metric.name!r} is an array of {size} "
+                f"values, one for each {signal.level}. Check its `level` and its `compute`."
+            )
+    return values
 
 
 def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layout: Layout) -> dict[str, Any]:

@@ -16,6 +16,13 @@ BUILT_IN = {
     "coe": "geometry",
     "profiles": "geometry",
     "endpoint_norms": "geometry",
+    "lens": "lens",
+    "lens_profile": "lens",
+    "attention_score": "attention",
+    "lookback": "attention",
+    "eigenscore": "samples",
+    "token_curvature": "across_tokens",
+    "effective_rank": "across_tokens",
 }
 
 

@@ -27,6 +27,9 @@ TOKEN_PROBABILITIES = Signal(
     level="token",
     needs={"probabilities"},
     role="confidence",
+    source="in common use",
+    variant="From the raw next-token distribution, before any temperature or filter. Entropy is in nats.",
+    caveat="A choice between wordings lowers them as a doubt about the answer does.",
 )
 
 
@@ -97,4 +100,7 @@ OPTION_PROBABILITIES = Signal(
     level="item",
     needs={"options"},
     role="confidence",
+    source="in common use",
+    variant="Of the options' likelihoods in multiple choice, scaled to sum to one.",
+    caveat="A model's liking for a letter or for short options is in them too.",
 )

@@ -1,4 +1,4 @@
-"""A user's function of one path as a signal: loading it, and finding out what it needs."""
+"""A user's own signals: one that is declared in full, or a function of one path whose needs are found out."""
 
 import inspect
 import warnings
@@ -39,6 +39,26 @@ class CustomMetric(Spec):
     @property
     def call(self) -> dict[str, Any]:
         return {"_target_": self.target, **(self.model_extra or {})}
+
+
+class DeclaredSignal(Spec):
+    """A user's function that returns a `Signal`. Other keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    def load(self, folder: Path) -> Signal:
+        function = load_target(self.model_dump(by_alias=True), folder)
+        try:
+            signal = function()
+        except Exception as error:
+            raise ConfigError(f"The signal {self.target} could not be made: {error}") from error
+        if not isinstance(signal, Signal):
+            raise ConfigError(
+                f"{self.target} must return a limen.signals.Signal. It returned {signal!r:.80}."
+            )
+        return signal
 
 
 def custom_signal(spec: CustomMetric, model: ModelIdentity, folder: Path, has_states: bool) -> Signal:

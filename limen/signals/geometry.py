@@ -9,6 +9,8 @@ from limen.metrics.trajectory import trajectory_metrics
 from limen.records import Array
 from limen.signals.signal import SHUFFLES, Metric, Signal
 
+_OWN = "LIMEN's own"
+
 TRAJECTORY = Signal(
     name="trajectory",
     metrics=(
@@ -24,6 +26,10 @@ TRAJECTORY = Signal(
     level="token",
     needs={"paths"},
     shuffles=SHUFFLES,
+    source=_OWN,
+    variant="Euclidean, on one token's residual stream from the first block's input to the last one's "
+    "output.",
+    caveat="States grow with depth, so the last blocks' steps weigh most in the lengths.",
 )
 
 COE = Signal(
@@ -38,6 +44,12 @@ COE = Signal(
     level="response",
     needs={"paths"},
     shuffles=("layers", "token_input"),
+    source="Chain-of-Embedding: Wang et al., arXiv 2410.13640",
+    variant="As the released code, on a response's mean path. With M_l = ‖d_l‖ / ‖h_L − h₀‖ and A_l = "
+    "∠(h_(l+1), h_l) / ∠(h_L, h₀), CoE-R is mean M − mean A, and CoE-C is |mean(M_l · e^(iA_l))|. "
+    "`features: coe` also takes the last state after the final norm, as that code does.",
+    caveat="The released code also pools the prompt's first token, which ties the score to length. LIMEN "
+    "pools response rows only.",
 )
 
 _LOCATING = "where a function is located"
@@ -51,6 +63,9 @@ PROFILES = Signal(
     level="token",
     needs={"paths"},
     shuffles=SHUFFLES,
+    source=_OWN,
+    variant="`speed_1` … `speed_L` are each block's step, and `angle_1` … `angle_(L−1)` the turn after it.",
+    caveat="Two columns a block need many rows, and differ between models of different depth.",
 )
 
 ENDPOINT_NORMS = Signal(
@@ -64,6 +79,9 @@ ENDPOINT_NORMS = Signal(
     needs={"paths"},
     role="baseline",
     shuffles=("token_rows", "token_input"),
+    source=_OWN,
+    variant="‖h₀‖ and ‖h_L‖. As baselines they ask whether a path's shape adds anything to its size.",
+    caveat="The first norm mostly tells which token was read, and where.",
 )
 
 

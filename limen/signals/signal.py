@@ -4,14 +4,27 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
+from limen.checks import require_one_of
 from limen.records import Array
 from limen.signals.trace import Trace
 
-# Of a trace: the next-token distribution, the likelihoods of an item's options, compact paths, full states.
-Need = Literal["probabilities", "options", "paths", "states"]
+Need = Literal[
+    "probabilities",  # of the next token
+    "options",  # the likelihoods of an item's options
+    "paths",  # in compact coordinates
+    "states",  # in full
+    # Readings that are reduced in the forward pass:
+    "lens",
+    "attention",
+    "across_tokens",
+    "certainty",
+    # Readings that take further passes:
+    "sample_states",
+    "whole_response",  # it cannot be limited to the reasoning or the answer
+]
 Shuffle = Literal["layers", "token_rows", "token_input"]
 SHUFFLES: tuple[Shuffle, ...] = get_args(Shuffle)
-_INTERNALS: set[Need] = {"paths", "states"}
+_INTERNALS: set[Need] = {"paths", "states", "lens", "attention", "across_tokens", "sample_states"}
 
 
 @dataclass(frozen=True)
@@ -61,10 +74,27 @@ class Signal:
     role: Literal["candidate", "baseline", "confidence", "comparator"] = "candidate"
     shuffles: Collection[Shuffle] = ()  # those that can move it
     version: int = 1  # raise it when the values change: a study registered with another then deviates
+    in_default: bool = True  # false where only a hypothesis's naming it has turned it on
+    source: str = ""  # who defined it
+    variant: str = ""  # which of its definitions this is
+    caveat: str = ""  # where it misleads
+
+    def __post_init__(self) -> None:
+        require_one_of("level", self.level, ("token", "response", "item"))
+        for need in self.needs:
+            require_one_of("need", need, get_args(Need))
+        for shuffle in self.shuffles:
+            require_one_of("shuffle", shuffle, SHUFFLES)
 
     @property
     def reads_internals(self) -> bool:
         return not _INTERNALS.isdisjoint(self.needs)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What `limen list` and the manual say of it as a whole."""
+        notes = {"Source": self.source, "Variant": self.variant, "Caveat": self.caveat}
+        return {title: text for title, text in notes.items() if text}
 
     def for_depth(self, blocks: int) -> Self:
         """With each per-layer metric spelled out for a model of this many blocks."""

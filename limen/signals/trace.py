@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from limen.records import Array, Span, Trajectories
+from limen.errors import ConfigError
+from limen.records import Array, Span, Trajectories, layer_at
 
 PathFunction = Callable[[Array], dict[str, Array]]  # paths [..., layers, width] -> {metric: array[...]}
 _VALUES_PER_CHUNK = 2**21
@@ -19,6 +20,25 @@ class Trace:
     option_shares: Sequence[Array] = ()  # by item, its options' likelihoods, scaled to sum to one
     layer_order: Array | None = None  # under the layer shuffle
     span: Span = "response"  # the tokens that a mean path is taken over
+    reading_depth: float = 0.5
+
+    @property
+    def layer(self) -> int:
+        """Where signals of one layer are read."""
+        return layer_at(self.reading_depth, self.run.model.layers)
+
+    def reading(self, name: str) -> Array:
+        """An array that a signal's `needs` have brought, by token or by response."""
+        if name not in self.run.readings:
+            raise ConfigError(
+                f"A signal reads {name!r}, and this run has {', '.join(self.run.readings) or 'no readings'}. "
+                "Check the name, and the signal's `needs`."
+            )
+        return self.run.readings[name]
+
+    def by_layer(self, name: str) -> Array:
+        """A reading [tokens, layers + 1], which the layer shuffle reorders."""
+        return self.reading(name)[:, slice(None) if self.layer_order is None else self.layer_order]
 
     @property
     def states(self) -> Array:

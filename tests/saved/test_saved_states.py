@@ -161,6 +161,7 @@ def test_missing_damaged_and_shifted_files_are_refused(tmp_path):
         ({"family": {"path": "labels.csv", "prompt": "{id}", "answer": "label"}}, "needs a model that runs"),
         ({"features": {"span": "answer"}}, "where reasoning ends"),
         ({"features": {"state": "after"}}, "Leave features.state out"),
+        ({"features": {"sets": ["lens"]}}, "needs a model that runs"),
     ],
 )
 def test_a_study_that_files_cannot_serve_is_refused(tmp_path, keys, message):

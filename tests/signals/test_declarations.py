@@ -1,8 +1,7 @@
 """What a signal declares is true of it, and is all that the rest of LIMEN needs."""
 
-import re
 import sys
-from pathlib import Path
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,14 +11,25 @@ import pytest
 import limen
 from limen.features.caveats import caveats_of
 from limen.features.shuffles import layer_order
-from limen.signals import BUILT_IN, Caveat, Metric, Signal, Trace, built_in
+from limen.signals import BUILT_IN, Metric, Signal, Trace, built_in
 from tests.features.test_table import MODEL, trajectories
 from tests.helpers import write_study
+from tests.signals import manual
+
+
+def made_up_run():
+    """Four responses of ten tokens in all, with every reading."""
+    generator, points = np.random.default_rng(0), MODEL.layers + 1
+    shapes = {"lens_divergence": (10, points), "lookback": (10, MODEL.layers, 2), "token_curvature": 10}
+    shapes |= {"self_attention": (4, MODEL.layers, 2), "effective_rank": 4, "sample_states": (4, 10, 16)}
+    readings = {name: generator.random(shape) for name, shape in shapes.items()}
+    readings["lens_top_token"] = generator.integers(2, size=(10, points))
+    return replace(trajectories([3, 2, 4, 1]), readings=readings)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_signal_gives_what_it_declares(name):
-    signal, run = built_in(name).for_depth(MODEL.layers), trajectories([3, 2, 4, 1])
+    signal, run = built_in(name).for_depth(MODEL.layers), made_up_run()
     shares = [np.array([0.2, 0.8])] * 2
     values = signal.compute(Trace(run, shares))
     assert signal.name == name and set(values) == {metric.name for metric in signal.metrics}
@@ -30,10 +40,15 @@ def test_a_built_in_signal_gives_what_it_declares(name):
     assert moved == ("layers" in signal.shuffles)
 
 
-def test_the_manual_quotes_the_seven_metrics_own_caveats():
-    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text("utf-8")
-    rows = re.findall(r"^\| `(\w+)` \| .* \| (.*) \| (.*) \|$", page, re.MULTILINE)
-    assert [Caveat(*row) for row in rows] == [metric.caveat for metric in built_in("trajectory").metrics]
+def test_the_manual_is_written_from_the_declarations():
+    assert manual.PAGE.read_text("utf-8") == manual.page(), "run `make docs`"
+
+
+def test_the_list_gives_each_signals_source_variant_and_caveat(limen_cli):
+    shown = "".join(limen_cli("list", "signals").out.split())
+    for signal in map(built_in, BUILT_IN):
+        for text in (signal.source, signal.variant, signal.caveat):
+            assert text and "".join(text.split()) in shown, signal.name
 
 
 def test_a_name_gets_a_caveat_only_if_it_is_that_metric_or_one_of_its_summaries():

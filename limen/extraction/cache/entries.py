@@ -1,7 +1,7 @@
 """One response's result as the cache holds it, and its expansion to Trajectories."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from limen.extraction.options import Wanted
 from limen.metrics import BASELINE_NAMES
 from limen.records import Array, Location, ModelIdentity, Trajectories
 
-# The columns that tell how a token was predicted. All others are about a state.
-OF_PREDICTION = ("token_id", "top1_token_id", "baselines")
 READING = "reading."  # opens the name of a column that only some entries have
+# The columns that tell how a token was predicted. All others are about a state.
+OF_PREDICTION = ("token_id", "top1_token_id", "baselines", f"{READING}self_certainty")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Entry:
     rows: Mapping[str, Array]  # the columns of `empty_rows`
     answer: str = ""  # the text without its reasoning
     precision: str = ""
+    whole: Mapping[str, Array] = field(default_factory=dict)  # readings of the response as a whole
 
 
 def empty_rows(count: int, model: ModelIdentity, wanted: Wanted) -> dict[str, Array]:
@@ -85,6 +86,10 @@ def assemble(
             name.removeprefix(READING): np.concatenate([entry.rows[name] for entry in entries])
             for name in (entries[0].rows if entries else ())
             if name.startswith(READING)
+        }
+        | {
+            name: np.stack([entry.whole[name] for entry in entries])
+            for name in (entries[0].whole if entries else ())
         },
     )
 

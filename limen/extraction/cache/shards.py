@@ -19,6 +19,7 @@ ROOT = "trajectories"
 FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 # The header has a checksum of its own, so that a look-up can trust it without reading the arrays.
 SHARD_NAME = re.compile(r"(?P<header>[0-9a-f]{16})-(?P<file>[0-9a-f]{32})\.safetensors")
+_WHOLE = "whole."
 _SIZE_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
 _DETAILS = ("text", "prompt_tokens", "truncated_tokens", "hit_token_limit", "device", "answer", "precision")
@@ -33,6 +34,7 @@ def write_shard(folder: Path, model: ModelIdentity, entries: Mapping[str, Entry]
     arrays = {name: np.concatenate([entry.rows[name] for entry in values]) for name in values[0].rows}
     arrays["lengths"] = np.array([len(entry.rows["token_id"]) for entry in values], np.int32)
     arrays["mean_path"] = np.stack([entry.mean_path for entry in values])
+    arrays |= {_WHOLE + name: np.stack([entry.whole[name] for entry in values]) for name in values[0].whole}
     details = json.dumps([[getattr(entry, name) for name in _DETAILS] for entry in values])
     arrays["details"] = np.frombuffer(details.encode(), np.uint8)
     index = {
@@ -66,15 +68,17 @@ def read_entries(path: Path) -> list[Entry]:
     _verify(path, "file", _checksum(content))
     arrays = load(content)
     details, lengths, means = (arrays.pop(name) for name in ("details", "lengths", "mean_path"))
+    whole = {name.removeprefix(_WHOLE): arrays.pop(name) for name in list(arrays) if name.startswith(_WHOLE)}
     arrays.setdefault("is_reasoning", np.zeros(lengths.sum(), bool))
     return [
         Entry(
             **dict(zip(_DETAILS, detail, strict=False)),
             mean_path=mean,
             rows={name: column[end - length : end] for name, column in arrays.items()},
+            whole={name: column[number] for name, column in whole.items()},
         )
-        for detail, mean, length, end in zip(
-            json.loads(details.tobytes()), means, lengths, np.cumsum(lengths), strict=True
+        for number, (detail, mean, length, end) in enumerate(
+            zip(json.loads(details.tobytes()), means, lengths, np.cumsum(lengths), strict=True)
         )
     ]
 

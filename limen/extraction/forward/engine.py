@@ -13,6 +13,7 @@ from torch import Tensor
 from limen.errors import ModelError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.forward.attention import AttentionBypassed
+from limen.extraction.forward.attention_weights import AttentionReader
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.forward.memory import batch_room
 from limen.extraction.forward.network import Network
@@ -44,7 +45,7 @@ def run_sequences(
 ) -> Iterator[dict[int, Entry]]:
     """Each batch's entries, by sequence index."""
     network = Network(model, identity)
-    packable = longest_packable(network)
+    packable = 0 if "attention" in wanted.readings else longest_packable(network)  # a tree forms no weights
     plain = [sequence for sequence in sequences if sequence.most_tokens > packable]
     packed = [sequence for sequence in sequences if sequence.most_tokens <= packable]
     try:
@@ -70,7 +71,7 @@ def _run_batches(
     limits: BatchLimits,
     wanted: Wanted,
 ) -> Iterator[dict[int, Entry]]:
-    room = batch_room(network, limits.token_budget, wanted.keep_states)
+    room = batch_room(network, limits.token_budget, wanted)
     most = min(limits.batch_size or room.tokens, room.tokens)
     ordered, done = sorted(sequences, key=layout.order), 0
     while done < len(ordered):
@@ -97,7 +98,13 @@ def _attempt(
         recorder, batch = Recorder(network, sequences, wanted), layout(network, sequences)
         if decoding := sequences[0].decoding:
             return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
-        _score(network, batch, sequences, recorder)
+        if "attention" in wanted.readings and isinstance(batch, PaddedBatch):
+            reader = AttentionReader(network, sequences, batch.lines)
+            with reader.watching():
+                _score(network, batch, sequences, recorder)
+            recorder.add_attention(*reader.results())
+        else:
+            _score(network, batch, sequences, recorder)
         return recorder.entries(sequences)
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):

@@ -11,6 +11,7 @@ import torch
 
 from limen.extraction.forward.network import Network
 from limen.extraction.inputs.sequences import TokenSequence
+from limen.extraction.options import Wanted
 
 _CPU_TOKEN_BUDGET = 2048
 _DEVICE_TOKEN_BUDGET = 8192
@@ -29,13 +30,13 @@ class Room:
         return given + self.generated_share * (sequence.most_tokens - len(sequence.tokens))
 
 
-def batch_room(network: Network, token_budget: int | None, keep_states: bool) -> Room:
+def batch_room(network: Network, token_budget: int | None, wanted: Wanted) -> Room:
     if token_budget is not None:
         return Room(token_budget, 1)
     tokens = _CPU_TOKEN_BUDGET if network.device.type == "cpu" else _DEVICE_TOKEN_BUDGET
     if not network.trusts_cache:  # each step reads every token again
         return Room(tokens, 1)
-    keys, rows = _key_bytes(network), _row_bytes(network, keep_states)
+    keys, rows = _key_bytes(network), _row_bytes(network, wanted)
     if network.device.type == "cuda":
         generated = min(_card_bytes(network) / keys, _host_bytes(network) / rows)
     else:
@@ -56,10 +57,11 @@ def _key_bytes(network: Network) -> int:
     return 2 * identity.layers * max(width, 1) * network.dtype.itemsize
 
 
-def _row_bytes(network: Network, keep_states: bool) -> int:
+def _row_bytes(network: Network, wanted: Wanted) -> int:
     """Of one token's results, which are held twice at the end of a batch."""
     points = network.identity.layers + 2
-    return 2 * 4 * (points * (points + 1) // 2 + keep_states * points * network.identity.width)
+    states = wanted.keep_states * points + (wanted.layer is not None)
+    return 2 * 4 * (points * (points + 1) // 2 + states * network.identity.width)
 
 
 def _host_bytes(network: Network) -> float:

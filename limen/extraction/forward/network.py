@@ -44,7 +44,7 @@ class Network:
         self.takes_positions = "position_ids" in arguments
         self.trusts_cache = True  # until a trial shows otherwise
         self.longrope_switch = longrope_switch(model.config.to_dict())
-        self._trunk, self._blocks = self._find_blocks()
+        self.trunk, self.blocks = self._find_blocks()
         self._kernels = cpu_kernels(model)
         self._output_class: Any = None
 
@@ -65,7 +65,7 @@ class Network:
         shape = (*inputs["decoder_input_ids" if self.has_encoder else "input_ids"].shape, self.identity.width)
         index = self.tensor(chosen)
         points = torch.empty(
-            len(chosen), len(self._blocks) + 2, shape[-1], device=self.device, dtype=torch.float32
+            len(chosen), len(self.blocks) + 2, shape[-1], device=self.device, dtype=torch.float32
         )
         layer = 0
         outputs = []
@@ -76,7 +76,7 @@ class Network:
         def keep(states: Any) -> None:
             nonlocal layer
             states = states[0] if isinstance(states, tuple | list) else states
-            if layer > len(self._blocks) or getattr(states, "shape", None) != shape:
+            if layer > len(self.blocks) or getattr(states, "shape", None) != shape:
                 raise self.unsupported("its blocks do not pass one residual stream along, once each")
             points[:, layer] = pick(states)
             layer += 1
@@ -89,12 +89,12 @@ class Network:
             raise _TrunkFinished
 
         with replaced_forwards(self._kernels), ExitStack() as hooks, suppress(_TrunkFinished):
-            hooks.enter_context(self._blocks[0].register_forward_pre_hook(before_blocks, with_kwargs=True))
-            for block in self._blocks:
+            hooks.enter_context(self.blocks[0].register_forward_pre_hook(before_blocks, with_kwargs=True))
+            for block in self.blocks:
                 hooks.enter_context(block.register_forward_hook(lambda _block, _args, output: keep(output)))
-            hooks.enter_context(self._trunk.register_forward_hook(after_trunk))
+            hooks.enter_context(self.trunk.register_forward_hook(after_trunk))
             self.model(**inputs, return_dict=True)
-        if layer != len(self._blocks) + 1 or not outputs or not hasattr(outputs[0], "last_hidden_state"):
+        if layer != len(self.blocks) + 1 or not outputs or not hasattr(outputs[0], "last_hidden_state"):
             raise self.unsupported("its forward pass does not run its blocks in order and then a head")
         output = outputs.pop()
         self._output_class = type(output)
@@ -114,7 +114,7 @@ class Network:
         if self.has_encoder:
             inputs = {"decoder_input_ids": tokens, "encoder_outputs": BaseModelOutput(states)}
         output = self._output_class(last_hidden_state=states)
-        with replaced_forwards({**self._kernels, self._trunk: lambda *_, **__: output}):
+        with replaced_forwards({**self._kernels, self.trunk: lambda *_, **__: output}):
             logits = self.model(**inputs, use_cache=False, return_dict=True).logits
         return logits[0].to(self.device, torch.float32)
 

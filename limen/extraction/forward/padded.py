@@ -29,7 +29,7 @@ class PaddedBatch:
             (sequence.encoder_tokens, sequence.tokens, number if self._generating else None)
             for number, sequence in enumerate(sequences)
         ]
-        distinct, self._lines = _distinct(inputs)
+        distinct, self.lines = _distinct(inputs)
         self._tokens, _ = self._pad([tokens for _, tokens, _ in distinct])
         self._active = np.arange(len(distinct))
         self._cache: Any = None
@@ -59,7 +59,7 @@ class PaddedBatch:
 
     def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
         """Run the tokens. Yields the wanted rows, counted end to end, and their places in a reading."""
-        starts = self._lines * self._tokens.shape[1]
+        starts = self.lines * self._tokens.shape[1]
         flat = np.concatenate(
             [start + np.array(wanted) for start, wanted in zip(starts, positions, strict=True)]
         )

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from limen.errors import ModelError
 from limen.extraction.cache.entries import OF_PREDICTION, READING, Entry, empty_rows
+from limen.extraction.forward.lens import Lens
 from limen.extraction.forward.network import Network
-from limen.extraction.forward.reduction import compact_paths, summarise_logits
+from limen.extraction.forward.reduction import compact_paths, self_certainty, summarise_logits
 from limen.extraction.inputs.sequences import TokenSequence
 from limen.extraction.options import Wanted
 from limen.metrics import BASELINE_NAMES
+from limen.metrics.across_tokens import effective_rank, token_curvatures
 from limen.records import Array
 
 
@@ -23,7 +25,8 @@ class Recorder:
     """
 
     def __init__(self, network: Network, sequences: Sequence[TokenSequence], wanted: Wanted) -> None:
-        self._network = network
+        self._network, self._wanted = network, wanted
+        self._lens = Lens(network) if "lens" in wanted.readings else None
         self._shift = int(wanted.state == "after")
         sizes = [sequence.most_rows for sequence in sequences]
         self.offsets = np.cumsum([0, *sizes])
@@ -31,6 +34,10 @@ class Recorder:
         self._is_spare = np.zeros(self.offsets[-1], bool)  # its state belongs to no row
         if wanted.reads_last:
             self._is_spare[self.offsets[:-1] if self._shift else self.offsets[1:] - 1] = True
+        self._whole: dict[str, Array] = {}  # by sequence
+        self._at_layer = np.zeros(
+            (0 if wanted.layer is None else self.offsets[-1], network.identity.width), np.float32
+        )
         self._owners = np.repeat(np.arange(len(sequences)), sizes)
         self._counts = np.zeros(len(sequences), np.float32)
         shape = (len(sequences), network.identity.layers + 2, network.identity.width)
@@ -45,6 +52,10 @@ class Recorder:
         self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
         if "states" in self.rows:
             self.rows["states"][slots] = points.cpu().numpy()
+        if self._lens:
+            self._add_readings(slots, self._lens.read(points))
+        if self._wanted.layer is not None:
+            self._at_layer[slots] = points[:, self._wanted.layer].cpu().numpy()
         ordinary = ~(self.rows["is_sink"][slots] | self._is_spare[slots])
         np.add.at(self._counts, self._owners[slots], ordinary)
         owners, local = np.unique(self._owners[slots], return_inverse=True)
@@ -65,23 +76,54 @@ class Recorder:
         self.rows["baselines"][slots] = summary.cpu().numpy()
         self.rows["top1_token_id"][slots] = likeliest.cpu().numpy()
         self.rows["token_id"][slots] = tokens.cpu().numpy()
+        if "certainty" in self._wanted.readings:
+            self._add_readings(slots, {"self_certainty": self_certainty(logits)[index]})
+
+    def add_attention(self, self_attention: Tensor, lookback: Tensor) -> None:
+        """Of all sequences, and of all slots."""
+        self._whole["self_attention"] = self_attention.numpy()
+        self._add_readings(np.arange(len(lookback)), {"lookback": lookback})
 
     def entries(self, finished: Sequence[TokenSequence]) -> dict[int, Entry]:
         """`finished` are this batch's sequences, each now with its response."""
         means = compact_paths(self._sums / self._network.tensor(self._counts.clip(1))[:, None, None])
         mean_paths = np.where(self._counts[:, None] > 0, means.cpu().numpy(), np.float32("nan"))
-        return {
-            sequence.index: Entry(
+        entries = {}
+        for number, (sequence, start) in enumerate(zip(finished, self.offsets[:-1], strict=True)):
+            rows = self._rows_from(start, len(sequence.targets))
+            whole = {name: values[number] for name, values in self._whole.items()}
+            if self._wanted.layer is not None:
+                self._reduce_layer(sequence, start + self._shift, rows, whole)
+            entries[sequence.index] = Entry(
                 text=sequence.text,
                 prompt_tokens=sequence.prompt_tokens,
                 truncated_tokens=sequence.truncated_tokens,
                 hit_token_limit=sequence.hit_token_limit,
                 device=self._network.device.type,
-                mean_path=mean_path,
-                rows=self._rows_from(start, len(sequence.targets)),
+                mean_path=mean_paths[number],
+                rows=rows,
+                whole=whole,
             )
-            for sequence, start, mean_path in zip(finished, self.offsets[:-1], mean_paths, strict=True)
-        }
+        return entries
+
+    def _add_readings(self, slots: Array, readings: dict[str, Tensor]) -> None:
+        for name, values in readings.items():
+            host = values.cpu().numpy()
+            if READING + name not in self.rows:
+                self.rows[READING + name] = np.zeros((self.offsets[-1], *host.shape[1:]), host.dtype)
+            self.rows[READING + name][slots] = host
+
+    def _reduce_layer(
+        self, sequence: TokenSequence, first: int, rows: dict[str, Array], whole: dict[str, Array]
+    ) -> None:
+        """Adds to `rows` and `whole` what is wanted of one layer's states, which are not kept."""
+        states, is_ordinary = self._at_layer[first : first + len(sequence.targets)], ~rows["is_sink"]
+        if "across_tokens" in self._wanted.readings:
+            curvatures = rows[f"{READING}token_curvature"] = np.full(len(states), np.nan, np.float32)
+            curvatures[is_ordinary] = token_curvatures(states[is_ordinary])
+            whole["effective_rank"] = np.array(effective_rank(states[is_ordinary]), np.float32)
+        if "last_state" in self._wanted.readings:
+            whole["last_state"] = states[-2 if sequence.was_stopped and len(states) > 1 else -1].copy()
 
     def _rows_from(self, start: int, count: int) -> dict[str, Array]:
         predicted, states = (slice(first, first + count) for first in (start, start + self._shift))

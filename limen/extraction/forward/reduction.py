@@ -1,5 +1,7 @@
 """Reductions that run on the model's device, so that only their small results reach the host."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ def compact_paths(points: Tensor) -> Tensor:
     # Apple's GPUs have no float64.
     factorise = gram_schmidt_coordinates if points.device.type == "mps" else cholesky_coordinates
     parts = []
-    for part in _slices(points):
+    for part in cache_sized(points):
         vectors = part.clone()
         vectors[:, 1:-1] -= part[:, :-2]
         parts.append(factorise(vectors)[:, rows, columns])
@@ -55,7 +57,7 @@ def gram_schmidt_coordinates(vectors: Tensor) -> Tensor:
 def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The likeliest tokens, and [n, 4]: entropy, margin, top probability and its logarithm."""
     tokens, summaries = [], []
-    for part in _slices(logits):
+    for part in cache_sized(logits):
         token = _argmax(part)
         shifted = part - part.gather(1, token)
         weights = shifted.exp()
@@ -68,12 +70,18 @@ def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(tokens), torch.cat(summaries)
 
 
+def self_certainty(logits: Tensor) -> Tensor:
+    """[n] the KL divergence of the distribution from the uniform one, taken under the uniform."""
+    parts = [part.logsumexp(dim=-1) - part.mean(dim=-1) for part in cache_sized(logits)]
+    return torch.cat(parts) - math.log(logits.shape[-1])
+
+
 def _argmax(rows: Tensor) -> Tensor:
     if rows.device.type == "cpu":  # NumPy's is vectorised, and several times faster
         return torch.from_numpy(rows.numpy().argmax(axis=-1, keepdims=True))
     return rows.argmax(dim=-1, keepdim=True)
 
 
-def _slices(values: Tensor) -> tuple[Tensor, ...]:
+def cache_sized(values: Tensor) -> tuple[Tensor, ...]:
     elements = _CPU_ELEMENTS if values.device.type == "cpu" else _DEVICE_ELEMENTS
     return values.split(max(elements // values.shape[1:].numel(), 1))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from limen.extraction.forward.network import Network
+from limen.extraction.forward.network import Network, Reading
 from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
@@ -35,17 +35,23 @@ def check_layout(skeleton: Any, identity: ModelIdentity) -> None:
         list(PaddedBatch(network, [_sequence(network, (5, 6))]).read([[1]]))
 
 
+def trial_reading(network: Network) -> Reading:
+    """Of the second token of two sequences, which part ways after it."""
+    batch = PaddedBatch(network, [_sequence(network, (5, 6, 7, 8)), _sequence(network, (5, 6, 9, 10))])
+    ((_, _, reading),) = batch.read([[1], [1]])
+    return reading
+
+
 def check_readable(network: Network) -> None:
     """Refuse a model that cannot be split into trunk and head, or whose rows would see their answers."""
     try:
-        batch = PaddedBatch(network, [_sequence(network, (5, 6, 7, 8)), _sequence(network, (5, 6, 9, 10))])
-        ((_, _, reading),) = batch.read([[1], [1]])
+        reading = trial_reading(network)
         network.logits(reading.final)
     except torch.OutOfMemoryError:
         raise
     except _FAILURES as error:
         raise network.unsupported(f"a trial of four tokens failed with {error!r}") from error
-    if _differ(network, *reading.points):
+    if differ(network, *reading.points):
         raise network.unsupported("it reads in both directions, so it predicts no next token")
 
 
@@ -58,7 +64,7 @@ def cache_is_exact(network: Network) -> bool:
         )
         list(batch.read([[2], [2]]))
         batch.extend(np.array([0, 1]), np.array([5, 11]))
-        exact = not _differ(network, afresh.points, batch.extend(np.array([1]), np.array([12])).points)
+        exact = not differ(network, afresh.points, batch.extend(np.array([1]), np.array([12])).points)
     except _FAILURES:
         exact = False
     if not exact:
@@ -73,6 +79,6 @@ def _sequence(network: Network, tokens: Tokens, decoding: Decoding | None = None
     return TokenSequence(0, "", tokens, (5, 6) if network.has_encoder else (), len(tokens), 0, decoding)
 
 
-def _differ(network: Network, first: Tensor, second: Tensor) -> bool:
+def differ(network: Network, first: Tensor, second: Tensor) -> bool:
     tolerance = max(2e-4, 4 * torch.finfo(network.dtype).eps)
     return bool((first - second).norm() > tolerance * first.norm())

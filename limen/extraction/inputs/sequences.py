@@ -49,6 +49,7 @@ class TokenSequence:
     positions: Sequence[int] = ()  # where in `tokens` each row's states are
     text: str = ""
     hit_token_limit: bool = False
+    is_generated: bool = False
     needs_logits: bool = True
     in_reasoning: bool = False  # the prompt has opened a block of reasoning
 
@@ -60,6 +61,11 @@ class TokenSequence:
     def most_tokens(self) -> int:
         """The longest that the decoder's input can get."""
         return len(self.tokens) + (self.decoding.max_new_tokens - 1 if self.decoding else 0)
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the response's last token is an end token, or completes a stop string."""
+        return self.is_generated and not self.hit_token_limit
 
     def answered(
         self, response: Tokens, text: str, hit_token_limit: bool = False, *, reads_last: bool = False

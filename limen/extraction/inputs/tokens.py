@@ -124,6 +124,7 @@ class TextCodec:
             encoder_tokens=prompt if self._has_encoder else (),
             prompt_tokens=len(prompt),
             truncated_tokens=prompt_cut + response_cut,
+            is_generated=request.response is None,
             in_reasoning=opens_reasoning(text)
             or (last["role"] == "assistant" and ends_in_reasoning(last["content"])),
         )

@@ -119,6 +119,11 @@ def parameter_count(identity: ModelIdentity) -> int:
     return total + embeddings * _first(decoder, "vocab_size") * width
 
 
+def vocabulary_size(identity: ModelIdentity) -> int:
+    config = _locate_model(identity.name, identity.revision)[1].read_json(CONFIG)
+    return _first(_decoder_config(config), "vocab_size")
+
+
 def longrope_switch(config: Config) -> float:
     """The length beyond which LongRoPE rotates every token, earlier ones too, at other frequencies."""
     decoder = _decoder_config(config)
@@ -127,6 +132,22 @@ def longrope_switch(config: Config) -> float:
     kinds = [rope, *(inner for inner in rope.values() if isinstance(inner, Mapping))]  # one per layer type
     lengths = (decoder.get(key) or kind.get(key) for kind in kinds if "long_factor" in kind)
     return min(filter(None, lengths), default=math.inf)
+
+
+def require_attention(name: str, config: Config) -> None:
+    """Refuse a model whose config shows that some block does not attend over prompt and response."""
+    decoder, reason = _decoder_config(config), None
+    kinds = decoder.get("layer_types") or decoder.get("layers_block_type") or ()
+    if config.get("is_encoder_decoder"):
+        reason = "its prompt and its response are in separate stacks"
+    elif not _first(decoder, "num_attention_heads", "n_head", "n_heads", "num_heads"):
+        reason = "it has no attention heads"
+    elif decoder.get("attn_layer_indices") or any(
+        "attention" not in kind or "linear" in kind for kind in kinds
+    ):
+        reason = "some of its blocks have no attention weights"
+    if reason:
+        raise ModelError(f"The attention of {name} cannot be read: {reason}. Leave those signals out.")
 
 
 def _why_unsupported(config: Config) -> str | None:

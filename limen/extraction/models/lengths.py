@@ -5,6 +5,18 @@ from functools import lru_cache
 from typing import Any
 
 from limen.extraction.models.identity import resolve_checkpoint
+from limen.records import Decoding, Request
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
+    """Roughly how many a pass computes, from characters alone. A fixed prefix is shared, so it is free."""
+    return sum(
+        (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / CHARACTERS_PER_TOKEN
+        + (decoding.max_new_tokens if each.response is None else 0)
+        for each in requests
+    )
 
 
 def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]] | None:

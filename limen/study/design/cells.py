@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from limen.extraction import Extractor
 from limen.features.outcomes import requests_for
-from limen.features.selection import keeps_states
+from limen.features.selection import further_needs, keeps_states
 from limen.prompts.kinds import KINDS
 from limen.records import Axis, Decoding, Family, ModelIdentity, Request, Trajectories
 from limen.saved.trajectories import SavedItem, read_trajectories
 from limen.storage import default_cache_dir
+from limen.study.design.follow_ups import FollowUp, Pass, follow_ups
 from limen.study.design.materials import Variant
 from limen.study.design.models import Model
 
@@ -28,6 +29,7 @@ class CellJob:
     chat: bool
     scrambles: int
     locates_tokens: bool = field(default=False, kw_only=True)
+    further: dict[str, Any] = field(default_factory=dict, kw_only=True)  # follow-ups: by need, its settings
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -46,21 +48,28 @@ class CellJob:
     def _passes(self) -> list[int | None]:
         return [None, *range(self.scrambles)]
 
+    @cached_property
+    def follow_ups(self) -> list[FollowUp]:
+        own = Pass(self.model, self.options, self.requests, self.decoding, self.chat)
+        return list(follow_ups(own, self.further))
+
     @property
     def size(self) -> int:
-        return len(self.requests) * len(self._passes)
+        return len(self.requests) * len(self._passes) + sum(each.size for each in self.follow_ups)
 
     def count_cached(self) -> int:
         count = self._extractor.count_cached
         return sum(
             count(self.requests, self.decoding, chat=self.chat, scramble=each) for each in self._passes
-        )
+        ) + sum(each.count_cached() for each in self.follow_ups)
 
     def fill_cache(self, progress: Callable[[int], Any]) -> None:
         for each in self._passes:
             self._extractor.extract_only(
                 self.requests, self.decoding, chat=self.chat, scramble=each, progress=progress
             )
+        for follow_up in self.follow_ups:
+            follow_up.fill_cache(progress)
 
     def read(self) -> list[Trajectories]:
         """The real run, then the scrambled ones."""
@@ -71,7 +80,8 @@ class CellJob:
         if self.locates_tokens:
             _, offsets = self._extractor.token_locator(self.requests)(real)
             real = replace(real, char_offsets=offsets)
-        return [real, *scrambled]
+        further = {name: values for each in self.follow_ups for name, values in each.read().items()}
+        return [replace(real, readings={**real.readings, **further}), *scrambled]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +112,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     study, label, settings = variant.study, variant.label, variant.study.decoding
     generates = KINDS[family.kind].generates
     samples = generates and settings.temperature > 0
+    readings, needs = further_needs(variant.signals[model.name], KINDS[family.kind])
+    further = dict.fromkeys(needs)
     options = {
         **model.options,
         **study.model_dump(
@@ -109,6 +121,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         ),
         "location": study.features.location,
         "state": study.features.state,
+        "readings": readings,
+        "reading_depth": study.features.reading_depth,
         "keep_states": keeps_states(study.features, variant.signals[model.name]),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
@@ -137,6 +151,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
             family.chat,
             study.features.token_input_shuffles,
             locates_tokens=family.items[0].spans is not None,
+            further=further,
         )
         cells.append(Cell(model, family, seed, job))
     return cells

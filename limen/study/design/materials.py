@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError
-from limen.features.selection import select_signals
+from limen.features.selection import require_used, select_signals
 from limen.prompts import build_family
 from limen.prompts.file_keys import Sources
+from limen.prompts.kinds import KINDS
 from limen.records import Family
 from limen.signals import Signal
 from limen.study.config.compose import Sweep
@@ -79,9 +80,12 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         if key not in resolved:
             resolved[key] = _models(study, used, sweep.folder, locked_models)
         models = resolved[key]
+        named = _named_signals(hypotheses, chosen)
         signals = {
-            model.name: select_signals(study.features, model.identity, sweep.folder) for model in models
+            model.name: select_signals(study.features, model.identity, sweep.folder, named, not model.saved)
+            for model in models
         }
+        require_used(study.features, [KINDS[family.kind] for family in chosen])
         variants.append(_with_designs(Variant(label, study, models, families, hypotheses, signals, {}), {}))
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
@@ -99,6 +103,12 @@ def _models(
     if twins := [name for name, count in Counter(model.name for model in models).items() if count > 1]:
         raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
     return models
+
+
+def _named_signals(hypotheses: Sequence[Hypothesis], families: Sequence[Family]) -> set[str]:
+    """A name means a family's own column, if there is one."""
+    names = {name for each in hypotheses for name in (*each.candidates, *each.baselines, *each.controls)}
+    return names.difference(*(family.items[0].columns for family in families))
 
 
 def with_registered_columns(

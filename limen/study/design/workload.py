@@ -71,7 +71,8 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
             for hypothesis in variant.hypotheses:
                 task = KINDS[variant.families_of(hypothesis)[0].kind].task
                 pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
-                key = (pooled, variant.study.features.model_dump_json())
+                names = tuple(signal.name for signal in variant.signals[model.name])
+                key = (pooled, variant.study.features.model_dump_json(), names)
                 tables.setdefault(key, CellGroup(pooled, variant.signals[model.name], variant.study.features))
                 analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
     workload = Workload(

@@ -1,0 +1,114 @@
+"""Signals as a study turns them on, refuses them and prices them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import limen
+from limen.signals import Metric, Signal
+from limen.study.config.compose import load_sweep
+from limen.study.prereg.prepared import prepare
+from tests.helpers import QUESTIONS, STATEMENTS, write_study
+from tests.tiny_models import save_tiny_model
+
+HERE = "tests.signals.test_in_studies"
+TEXT = {"path": "statements.csv", "text": "text"}
+
+
+def early_entropy(layer=1, level="token"):
+    return Signal(
+        name="early",
+        metrics=(Metric("early_entropy", "an early layer's spread", "an early doubt"),),
+        compute=lambda trace: {"early_entropy": trace.by_layer("lens_entropy")[:, layer]},
+        level=level,
+        needs={"lens"},
+        shuffles={"layers"},
+    )
+
+
+def designs(path):
+    return {each.hypothesis: each.design for each in prepare(load_sweep(path, ())).workload.analyses}
+
+
+def test_naming_a_signal_turns_it_on_for_that_hypothesis_alone(tmp_path, model_folders):
+    hypotheses = [{"name": "a", "candidates": ["prediction_depth", "effective_rank"]}, {"name": "b"}]
+    found = designs(write_study(tmp_path, model_folders["gpt2"], hypotheses=hypotheses))
+    assert list(found["a"].metrics) == ["prediction_depth", "effective_rank"]
+    assert found["a"].foreign_candidates == [] and len(found["b"].metrics) == 7
+
+
+def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
+    family, hypothesis = STATEMENTS | {"columns": ["lens"]}, {"name": "a", "candidates": ["lens"]}
+    path = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
+    pd.read_csv(tmp_path / "statements.csv").assign(lens=range(120)).to_csv(
+        tmp_path / "statements.csv", index=False
+    )
+    assert designs(path)["a"].metrics == {"lens": ["lens"]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"hypotheses": [{"name": "a", "candidates": ["eigenscore"]}]}, "can be sampled again"),
+        ({"features": {"sets": ["eigenscore"]}}, "can be sampled again"),
+        (
+            {"families": [TEXT], "hypotheses": [{"name": "a", "candidates": ["attention_score"]}]},
+            "one value for",
+        ),
+        ({"features": {"sets": ["effective_rank"], "span": "answer"}}, "covers a whole response"),
+        (
+            {"features": {"signals": [{"_target_": "tests.helpers.statements"}]}},
+            "must return a limen.signals",
+        ),
+        (
+            {"features": {"signals": [{"_target_": f"{HERE}.early_entropy", "level": "tokn"}]}},
+            "Unknown level",
+        ),
+    ],
+)
+def test_a_signal_that_cannot_be_had_is_refused_in_the_plan(
+    tmp_path, model_folders, limen_cli, keys, message
+):
+    assert message in limen_cli("plan", write_study(tmp_path, model_folders["gpt2"], **keys)).err
+
+
+def test_attention_of_a_model_that_has_none_is_refused_in_the_plan(tmp_path, limen_cli):
+    model = str(save_tiny_model("mamba", tmp_path / "mamba"))
+    assert (
+        "no attention heads"
+        in limen_cli("plan", write_study(tmp_path, model, features={"sets": ["lookback"]})).err
+    )
+
+
+@pytest.mark.slow
+def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folders, limen_cli):
+    sets = ["lens", "attention_score", "lookback", "eigenscore", "token_curvature", "effective_rank"]
+    own = {"_target_": f"{HERE}.early_entropy", "layer": 4}
+    features = {"sets": sets, "signals": [own], "layer_shuffles": 1}
+    path = write_study(tmp_path, model_folders["llama"], families=[QUESTIONS], features=features, count=60)
+    before = limen_cli("plan", path).out
+    run = limen.run_study(path)
+    table = pd.read_parquet(run.directory / "features.parquet")
+    np.testing.assert_allclose(table.early_entropy_mean, table.entropy_mean, atol=1e-4)
+    assert {"prediction_depth_mean@layers0", "lookback_2_mean@token_input0", "eigenscore"} <= set(table)
+    assert not np.allclose(table.attention_score, table["attention_score@token_input0"])
+    assert run.results["analyses"][0]["design"]["foreign_candidates"] == []
+    assert "an early doubt" in (run.directory / "report.md").read_text("utf-8")
+    assert f"{HERE}.early_entropy" in run.results["config"]["code"]
+    assert limen_cli("verify", run.directory).code == 0
+
+    def counts(plan):
+        return next(line.split()[-4:-1] for line in plan.splitlines() if "samples for their states" in line)
+
+    assert counts(before) == ["60", "600", "0"] and counts(limen_cli("plan", path).out) == [
+        "60",
+        "600",
+        "600",
+    ]
+
+
+def test_values_of_the_wrong_level_are_refused(tmp_path, model_folders):
+    own = {"_target_": f"{HERE}.early_entropy", "level": "response"}
+    features = {"signals": [own], "token_input_shuffles": 0}
+    with pytest.raises(limen.LimenError, match="one for each response"):
+        limen.run_study(write_study(tmp_path, model_folders["gpt2"], features=features, count=30))
