@@ -34,7 +34,17 @@ TIER = {name: number for number, names in enumerate(TIERS) for name in names}
 # Within a package, each part imports only the parts before it.
 PARTS = {
     "study": ["record", "config", "design", "prereg", "claims", "run"],
-    "extraction": ["options", "cache", "models", "inputs", "forward", "runner", "extractor", "api"],
+    "extraction": [
+        "options",
+        "cache",
+        "models",
+        "inputs",
+        "forward",
+        "entailment",
+        "runner",
+        "extractor",
+        "api",
+    ],
 }
 ROOT = Path(limen.__file__).parent
 

@@ -2,6 +2,7 @@
 
 from limen.extraction.api import Extraction, extract
 from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
+from limen.extraction.entailment import Meanings
 from limen.extraction.extractor import Extractor
 from limen.extraction.models.identity import parameter_count, resolve_model, vocabulary_size
 from limen.extraction.models.lengths import count_tokens, estimate_tokens, tokenise
@@ -9,6 +10,7 @@ from limen.extraction.models.lengths import count_tokens, estimate_tokens, token
 __all__ = [
     "Extraction",
     "Extractor",
+    "Meanings",
     "cache_summary",
     "check_cache",
     "count_tokens",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,14 @@ def grade(family: Family, run: Trajectories) -> Graded:
     texts = run.texts if family.sees_reasoning else run.answers
     scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
-    answers = map(family.read_answer, texts) if family.read_answer else texts
-    columns["emitted_answer"] = list(map(answer_name, answers))
+    columns["emitted_answer"] = list(map(partial(name_answer, family), run.texts, run.answers))
     return Graded(every, columns)
+
+
+def name_answer(family: Family, text: str, answer: str) -> str:
+    """The answer that a generated `text` gives. `answer` is that text without its reasoning."""
+    graded = text if family.sees_reasoning else answer
+    return answer_name(family.read_answer(graded) if family.read_answer else graded)
 
 
 def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:

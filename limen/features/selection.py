@@ -10,14 +10,14 @@ from limen.errors import ConfigError
 from limen.features.settings import FeatureSettings, Summary
 from limen.prompts.kinds import FamilyKind
 from limen.records import ModelIdentity, Reduction
-from limen.signals import BUILT_IN, Signal, built_in
+from limen.signals import BUILT_IN, STRONG_BASELINES, Signal, built_in
 from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import probe
 
-_OF_SAMPLES = {"sample_states"}
-_FOLLOW_UPS = _OF_SAMPLES
+_OF_SAMPLES = {"samples", "sample_states", "meanings"}
+_FOLLOW_UPS = {*_OF_SAMPLES, "self_evaluation"}
 _OF_A_RUNNING_MODEL = {*get_args(Reduction), *_FOLLOW_UPS}
 
 
@@ -34,6 +34,9 @@ def select_signals(
     """
     always = [name for name in BUILT_IN if built_in(name).role == "confidence" and name not in settings.sets]
     signals = [built_in(name) for name in (*always, *settings.sets)]
+    if settings.strong_baselines:
+        strong = (built_in(name) for name in STRONG_BASELINES if name not in settings.sets)
+        signals += [signal for signal in strong if runs or _OF_A_RUNNING_MODEL.isdisjoint(signal.needs)]
     signals += [window(start, end, model.layers) for start, end in settings.windows]
     if settings.span == "reasoning":
         signals.append(ANSWER_PROBABILITIES)

@@ -15,6 +15,18 @@ Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
 Depth = Annotated[float, Field(ge=0, le=1)]
 
 
+class EntailmentSpec(Spec):
+    """The model that judges whether two answers mean the same."""
+
+    id: str = Field(min_length=1)
+    revision: str | None = None
+
+
+_ENTAILMENT = EntailmentSpec(
+    id="cross-encoder/nli-deberta-v3-base", revision="6c749ce3425cd33b46d187e45b92bbf96ee12ec7"
+)
+
+
 class FeatureSettings(Spec):
     sets: tuple[str, ...] = ("trajectory",)
     windows: tuple[tuple[Depth, Depth], ...] = ()
@@ -24,6 +36,8 @@ class FeatureSettings(Spec):
     span: Span = "response"
     state: State = "before"
     reading_depth: Depth = 0.5
+    strong_baselines: bool = False
+    entailment: EntailmentSpec = _ENTAILMENT
     endpoint_norms: bool = False
     probe: bool = False
     probe_depth: Depth = 0.5

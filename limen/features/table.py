@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from limen.features.columns import SPAN_LENGTH, subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.layout import Layout
 from limen.features.mishaps import count_mishaps
-from limen.features.outcomes import Graded, grade, grade_tokens
+from limen.features.outcomes import Graded, grade, grade_tokens, name_answer
 from limen.features.selection import applicable
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order, row_order, shuffled_column
@@ -39,7 +40,13 @@ def cell_table(
 ) -> CellTable:
     kind, graded = KINDS[family.kind], grade(family, run)
     layout = Layout(run, graded.responses, kind.level, settings)
-    trace = Trace(run, graded.option_shares, span=settings.span, reading_depth=settings.reading_depth)
+    trace = Trace(
+        run,
+        graded.option_shares,
+        span=settings.span,
+        reading_depth=settings.reading_depth,
+        name_answer=partial(name_answer, family),
+    )
     columns = _descriptive_columns(family, run, graded, layout)
     non_finite = {}
     for signal in applicable(signals, kind):

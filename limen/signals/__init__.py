@@ -5,7 +5,7 @@ from importlib import import_module
 from limen.signals.signal import Caveat, Metric, Signal
 from limen.signals.trace import Trace
 
-__all__ = ["BUILT_IN", "Caveat", "Metric", "Signal", "Trace", "built_in"]
+__all__ = ["BUILT_IN", "STRONG_BASELINES", "Caveat", "Metric", "Signal", "Trace", "built_in"]
 
 # Each signal's name and the module that declares it, under that name in capitals. Modules are imported on
 # first use, so that a study pays only for the libraries that its signals need.
@@ -23,7 +23,13 @@ BUILT_IN = {
     "eigenscore": "samples",
     "token_curvature": "across_tokens",
     "effective_rank": "across_tokens",
+    "self_certainty": "confidence",
+    "consistency": "samples",
+    "semantic_entropy": "samples",
+    "p_true": "confidence",
 }
+# What `features.strong_baselines` turns on, wherever model and family can give it.
+STRONG_BASELINES = ("self_certainty", "consistency", "semantic_entropy", "p_true")
 
 
 def built_in(name: str) -> Signal:

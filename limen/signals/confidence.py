@@ -104,3 +104,29 @@ OPTION_PROBABILITIES = Signal(
     variant="Of the options' likelihoods in multiple choice, scaled to sum to one.",
     caveat="A model's liking for a letter or for short options is in them too.",
 )
+
+SELF_CERTAINTY = Signal(
+    name="self_certainty",
+    metrics=(Metric("self_certainty", "how far the next-token distribution is from uniform", _CALIBRATED),),
+    compute=lambda trace: {"self_certainty": trace.reading("self_certainty")},
+    level="token",
+    needs={"certainty"},
+    role="baseline",
+    source="Kang et al., arXiv 2502.18581",
+    variant="logsumexp(logits) − mean(logits) − ln V, for a vocabulary of V tokens.",
+    caveat="It rests mostly on tokens that are never chosen, and has no value for a model that bans any.",
+)
+
+P_TRUE = Signal(
+    name="p_true",
+    metrics=(Metric("p_true", "how likely the model is to call its response true", _CALIBRATED),),
+    compute=lambda trace: {"p_true": trace.reading("p_true")},
+    level="response",
+    needs={"self_evaluation"},
+    role="baseline",
+    source="Kadavath et al., arXiv 2207.05221",
+    variant="After prompt and answer the model reads “Is that true or false?” and “That is”, as turns if it "
+    "is a chat. The value is the share of “true” in the likelihood of “true” and “false”. The "
+    "semantic-entropy code does not take that share. No other samples are shown.",
+    caveat="Small models answer much the same whatever they are shown, and the question is in English.",
+)

@@ -1,9 +1,61 @@
 """How far further samples of the model's answer differ."""
 
 import numpy as np
+from scipy.special import entr
 
 from limen.metrics.across_tokens import eigenscore
+from limen.records import Array
 from limen.signals.signal import Metric, Signal
+from limen.signals.trace import Trace
+
+_TRUTH = "truth: a model can be wrong every time"
+
+
+def _entropies(groups: Array) -> Array:
+    """[responses, samples] -> the entropy of the shares of each response's groups, in nats."""
+    counts = (np.unique(each, return_counts=True)[1] for each in groups)
+    return np.array([entr(each / each.sum()).sum() for each in counts])
+
+
+def _consistency(trace: Trace) -> dict[str, Array]:
+    texts, answers = trace.reading("sample_texts"), trace.reading("sample_answers")
+    name = np.frompyfunc(trace.name_answer, 2, 1)
+    sampled = np.asarray(name(texts, answers))
+    judged = name(np.array(trace.run.texts, object), np.array(trace.run.answers, object))
+    return {"agreement": (sampled == judged[:, None]).mean(axis=1), "sample_entropy": _entropies(sampled)}
+
+
+CONSISTENCY = Signal(
+    name="consistency",
+    metrics=(
+        Metric("agreement", "the share of samples that give the judged answer", _TRUTH),
+        Metric("sample_entropy", "how spread out the samples' answers are", _TRUTH),
+    ),
+    compute=_consistency,
+    level="response",
+    needs={"samples"},
+    role="baseline",
+    source="after self-consistency: Wang et al., arXiv 2203.11171",
+    variant="10 samples at temperature 1. Two answers are the same if they agree in the part that the "
+    "family's grader reads, as for the control `emitted_answer`. Responses in which it finds no answer "
+    "count as one.",
+    caveat="Two wordings of one answer count as different.",
+)
+
+SEMANTIC_ENTROPY = Signal(
+    name="semantic_entropy",
+    metrics=(Metric("semantic_entropy", "how spread out the samples' meanings are", _TRUTH),),
+    compute=lambda trace: {"semantic_entropy": _entropies(trace.reading("meanings"))},
+    level="response",
+    needs={"meanings"},
+    role="baseline",
+    source="Farquhar et al., Nature 630, 2024",
+    variant="The discrete form, from the shares of groups among the samples of `consistency`. Each answer "
+    "follows its question, and joins the first group whose first answer it entails and is entailed by. The "
+    "judge is `features.entailment`, by default cross-encoder/nli-deberta-v3-base, which is smaller than "
+    "the authors'.",
+    caveat="The groups are only as good as the judge. The default one knows English, and little arithmetic.",
+)
 
 EIGENSCORE = Signal(
     name="eigenscore",

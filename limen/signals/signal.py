@@ -19,7 +19,10 @@ Need = Literal[
     "across_tokens",
     "certainty",
     # Readings that take further passes:
+    "samples",
     "sample_states",
+    "meanings",
+    "self_evaluation",
     "whole_response",  # it cannot be limited to the reasoning or the answer
 ]
 Shuffle = Literal["layers", "token_rows", "token_input"]

@@ -12,6 +12,10 @@ PathFunction = Callable[[Array], dict[str, Array]]  # paths [..., layers, width]
 _VALUES_PER_CHUNK = 2**21
 
 
+def _as_written(_text: str, answer: str) -> str:
+    return answer
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     """One model's run on one family. A shuffled twin is the same signal on a shuffled trace."""
@@ -21,6 +25,8 @@ class Trace:
     layer_order: Array | None = None  # under the layer shuffle
     span: Span = "response"  # the tokens that a mean path is taken over
     reading_depth: float = 0.5
+    # From a response's text and its part outside the reasoning: one name for all that give one answer.
+    name_answer: Callable[[str, str], str] = _as_written
 
     @property
     def layer(self) -> int:

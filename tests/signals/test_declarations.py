@@ -24,6 +24,9 @@ def made_up_run():
     shapes |= {"self_attention": (4, MODEL.layers, 2), "effective_rank": 4, "sample_states": (4, 10, 16)}
     readings = {name: generator.random(shape) for name, shape in shapes.items()}
     readings["lens_top_token"] = generator.integers(2, size=(10, points))
+    readings |= {"self_certainty": generator.random(10), "p_true": generator.random(4)}
+    readings["meanings"] = generator.integers(3, size=(4, 10))
+    readings["sample_texts"] = readings["sample_answers"] = generator.choice(["x", "y"], (4, 10))
     return replace(trajectories([3, 2, 4, 1]), readings=readings)
 
 

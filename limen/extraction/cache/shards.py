@@ -11,7 +11,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from limen.extraction.cache.entries import Entry
-from limen.records import ModelIdentity
+from limen.records import Array, ModelIdentity
 from limen.storage import write_atomically
 
 FORMAT_VERSION = 2
@@ -37,11 +37,15 @@ def write_shard(folder: Path, model: ModelIdentity, entries: Mapping[str, Entry]
     arrays |= {_WHOLE + name: np.stack([entry.whole[name] for entry in values]) for name in values[0].whole}
     details = json.dumps([[getattr(entry, name) for name in _DETAILS] for entry in values])
     arrays["details"] = np.frombuffer(details.encode(), np.uint8)
+    write_arrays(folder, model, list(entries), arrays)
+
+
+def write_arrays(folder: Path, model: ModelIdentity, keys: list[str], arrays: dict[str, Array]) -> None:
     index = {
         "format_version": FORMAT_VERSION,
         "model": model.name,
         "revision": model.revision,
-        "keys": list(entries),
+        "keys": keys,
     }
     content = save(arrays, metadata={"limen": json.dumps(index)})
     header = content[_SIZE_BYTES : _SIZE_BYTES + int.from_bytes(content[:_SIZE_BYTES], "little")]
@@ -62,11 +66,15 @@ def verify_shard(path: Path) -> None:
         _verify(path, "file", hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def read_entries(path: Path) -> list[Entry]:
-    """The shard's entries, in the order of its keys. Version 1 has no reasoning, answer or precision."""
+def read_arrays(path: Path) -> dict[str, Array]:
     content = path.read_bytes()
     _verify(path, "file", _checksum(content))
-    arrays = load(content)
+    return load(content)
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """The shard's entries, in the order of its keys. Version 1 has no reasoning, answer or precision."""
+    arrays = read_arrays(path)
     details, lengths, means = (arrays.pop(name) for name in ("details", "lengths", "mean_path"))
     whole = {name.removeprefix(_WHOLE): arrays.pop(name) for name in list(arrays) if name.startswith(_WHOLE)}
     arrays.setdefault("is_reasoning", np.zeros(lengths.sum(), bool))

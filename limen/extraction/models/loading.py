@@ -123,14 +123,33 @@ class StoredModel:
                 output_loading_info=True,
                 **settings,
             )
-        if missing := sorted(report["missing_keys"]):
-            raise ModelError(
-                f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
-                f"{missing[0]}, which would be random. Choose a complete language model."
-            )
+        _require_whole(snapshot, report)
         if adapter and adapter != snapshot:  # one in the model's own folder has been loaded with it
             _add_adapter(model, adapter)
         return model.eval()
+
+
+def load_classifier(snapshot: Snapshot, device: str) -> tuple[Any, Any]:
+    """A model that classifies texts, and its tokenizer."""
+    logger.info("Loading weights of %s", printable(snapshot.name))
+    with _loading(snapshot, "weights"):
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            **snapshot.pretrained_arguments,
+            dtype=torch.float32,
+            device_map={"": choose_device(device)},
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    _require_whole(snapshot, report)
+    return model.eval(), _load_part("AutoTokenizer", snapshot, False)
+
+
+def _require_whole(snapshot: Snapshot, report: Any) -> None:
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(
+            f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
+            f"{missing[0]}, which would be random. Choose a complete model."
+        )
 
 
 def release_model() -> None:

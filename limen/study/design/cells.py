@@ -113,7 +113,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     generates = KINDS[family.kind].generates
     samples = generates and settings.temperature > 0
     readings, needs = further_needs(variant.signals[model.name], KINDS[family.kind])
-    further = dict.fromkeys(needs)
+    further = {need: variant.entailment if need == "meanings" else None for need in needs}
     options = {
         **model.options,
         **study.model_dump(

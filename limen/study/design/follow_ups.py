@@ -6,8 +6,12 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from scipy.special import softmax
 
-from limen.extraction import Extractor, estimate_tokens
+from limen.errors import ModelError
+from limen.extraction import Extractor, Meanings, estimate_tokens
+from limen.features.questions import question_of, truth_questions
+from limen.reasoning import answer_of
 from limen.records import Array, Decoding, Request, Trajectories
 
 Progress = Callable[[int], Any]
@@ -43,6 +47,10 @@ class Pass:
 
     def fill_cache(self, progress: Progress) -> None:
         self._extractor.extract_only(self.requests, self.decoding, chat=self.chat, progress=progress)
+
+    @property
+    def is_cached(self) -> bool:
+        return self.count_cached() == len(self.requests)
 
     def read(self) -> Trajectories:
         return self._extractor.run(self.requests, self.decoding, chat=self.chat)
@@ -95,14 +103,97 @@ class Samples:
         return {name: np.stack([each[name] for each in kept], axis=1) for name in kept[0]}
 
 
+@dataclass(frozen=True)
+class SampleMeanings:
+    is_per_seed: ClassVar[bool] = False
+    samples: Samples
+    questions: list[str]
+    judge: Meanings
+    name: str = "entailment between samples"
+
+    @property
+    def size(self) -> int:
+        return len(self.questions)
+
+    def operations(self, parameters: int) -> float:
+        """As if all samples differed, and none entailed another."""
+        judge, decoding = self.judge.identity, self.samples.passes[0].decoding
+        tokens = 2 * estimate_tokens([Request(question) for question in self.questions], decoding)
+        return 2 * 12 * judge.layers * judge.width**2 * tokens * SAMPLES * (SAMPLES - 1) / 2
+
+    def count_cached(self) -> int:
+        is_sampled = all(each.is_cached for each in self.samples.passes)
+        return self.judge.count_cached(self._texts) if is_sampled else 0
+
+    def fill_cache(self, progress: Progress) -> None:
+        self.judge.group(self._texts, progress)
+
+    def read(self) -> dict[str, Array]:
+        return {"meanings": self.judge.group(self._texts)}
+
+    @cached_property
+    def _texts(self) -> list[list[str]]:
+        sampled = zip(self.questions, self.samples.read()["sample_answers"], strict=True)
+        return [[f"{question} {each.strip()}" for each in answers] for question, answers in sampled]
+
+
+@dataclass(frozen=True)
+class SelfEvaluation:
+    is_per_seed: ClassVar[bool] = True
+    own: Pass
+    name: str = "true or false"
+
+    @property
+    def size(self) -> int:
+        return 2 * len(self.own.requests)
+
+    def operations(self, parameters: int) -> float:
+        """The two verdicts share all but their last token."""
+        questions = truth_questions([Request("")], [""], chat=False)[:1] * len(self.own.requests)
+        return 2 * parameters * (self.own.tokens + estimate_tokens(questions, Decoding()))
+
+    def count_cached(self) -> int:
+        return self._asking.count_cached() if self.own.is_cached else 0
+
+    def fill_cache(self, progress: Progress) -> None:
+        try:
+            self._asking.fill_cache(progress)
+        except ModelError as error:
+            raise ModelError(f"For p_true, each response is followed by a question. {error}") from error
+
+    def read(self) -> dict[str, Array]:
+        run = self._asking.read()
+        scores = np.add.reduceat(run.baselines["log_probability"], run.offsets[:-1])
+        return {"p_true": softmax(scores.reshape(-1, 2), axis=1)[:, 0]}
+
+    @cached_property
+    def _asking(self) -> Pass:
+        own, given = self.own, [request.response for request in self.own.requests]
+        answers = own.read().answers if None in given else [answer_of(each or "") for each in given]
+        return replace(own.with_options(**_PLAIN), requests=truth_questions(own.requests, answers, own.chat))
+
+
 def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
     """Those that the signals' `needs` call for, each after any that it builds on."""
+    if "samples" in needs or "meanings" in needs:
+        samples = Samples("samples", _sampling(own.with_options(**_PLAIN), temperature=1.0), _texts)
+        yield samples
+        if judge := needs.get("meanings"):
+            options = {name: own.options[name] for name in ("device", "truncate", "cache_dir")}
+            questions = list(map(question_of, own.requests))
+            yield SampleMeanings(samples, questions, Meanings(judge["id"], judge["revision"], **options))
+    if "self_evaluation" in needs:
+        yield SelfEvaluation(own)
     if "sample_states" in needs:
         reading = own.with_options(keep_states=False, readings=["last_state"])
         passes = _sampling(reading, **_FOR_STATES)
         yield Samples(
             "samples for their states", passes, lambda run: {"sample_states": run.readings["last_state"]}
         )
+
+
+def _texts(run: Trajectories) -> dict[str, Array]:
+    return {"sample_texts": np.array(run.texts, object), "sample_answers": np.array(run.answers, object)}
 
 
 def _sampling(own: Pass, **settings: Any) -> list[Pass]:

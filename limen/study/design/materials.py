@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError
-from limen.features.selection import require_used, select_signals
+from limen.features.selection import further_needs, require_used, select_signals
 from limen.prompts import build_family
 from limen.prompts.file_keys import Sources
 from limen.prompts.kinds import KINDS
@@ -16,7 +16,7 @@ from limen.signals import Signal
 from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
-from limen.study.design.models import Model, resolve_models
+from limen.study.design.models import Model, resolve_entailment, resolve_models
 from limen.study.design.saved import file_columns, find_states
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
 
@@ -32,6 +32,7 @@ class Variant:
     hypotheses: tuple[Hypothesis, ...]
     signals: dict[str, tuple[Signal, ...]]  # by model
     designs: dict[tuple[str, str], Design]  # by hypothesis and model
+    entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
 
     def families_of(self, hypothesis: Hypothesis) -> list[Family]:
         return [self.families[name] for name in hypothesis.families or ()]
@@ -86,7 +87,12 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
             for model in models
         }
         require_used(study.features, [KINDS[family.kind] for family in chosen])
-        variants.append(_with_designs(Variant(label, study, models, families, hypotheses, signals, {}), {}))
+        variant = Variant(label, study, models, families, hypotheses, signals, {})
+        if any(
+            "meanings" in further_needs(own, KINDS[each.kind])[1] for own in signals.values() for each in used
+        ):
+            variant = replace(variant, entailment=resolve_entailment(study.features.entailment, sweep.folder))
+        variants.append(_with_designs(variant, {}))
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)

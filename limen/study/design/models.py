@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from limen.errors import ModelError
-from limen.extraction import resolve_model
+from limen.extraction import Meanings, resolve_model
+from limen.features.settings import EntailmentSpec
 from limen.records import BASE_REVISION, ModelIdentity
 from limen.study.config.files import group_options
 from limen.study.config.schema import ModelSpec
@@ -58,6 +59,11 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         key = f"folder {own_revision[-12:]}" if is_local and not spec.name else name
         models.append(Model(name, key, identity, source, options))
     return tuple(models)
+
+
+def resolve_entailment(spec: EntailmentSpec, folder: Path) -> dict[str, str]:
+    source = _locate(spec.id, folder)
+    return {"id": source, "revision": Meanings(source, spec.revision).identity.revision}
 
 
 def _locate(name: str, folder: Path) -> str:

@@ -40,6 +40,9 @@ def _freeze_variant(variant: Variant) -> Settings:
     signals = [signal for each in variant.signals.values() for signal in each]
     if revised := {signal.name: signal.version for signal in signals if signal.version > 1}:
         plan["signal_versions"] = revised
+    plan["features"].pop("entailment", None)  # as for the models, its contents count and not its place
+    if variant.entailment:
+        plan["entailment_revision"] = variant.entailment["revision"]
     plan["seeds"] = sorted(plan["seeds"])
     plan["models"] = {
         model.key: {
