@@ -181,7 +181,11 @@ HARD: dict[str, World] = {
         50,
     ),
     "effect_by_family": _real("±0.3 log-odds per SD by family; 4,000 rows", effect_by_family, 50),
-    "one_in_100": _real("one real candidate (0.45) in 100", partial(effect, shape=linear(0.45), count=100)),
+    "one_in_100": _real(
+        "one real candidate (0.45) in 100",
+        partial(effect, shape=linear(0.45), count=100),
+        gain=true_relative_gain(0.45),
+    ),
     "many_baselines": _real(
         "0.6 log-odds per SD; 16 baselines, 200 rows",
         partial(effect, shape=linear(0.6), rows=200, useless_baselines=14),

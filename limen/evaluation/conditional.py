@@ -18,7 +18,7 @@ from limen.records import Array
 
 SHARES, FURTHER_SHARE = {LINES: 0.68, SQUARES: 0.16}, 0.04  # of the test's level, by kind of shape
 FOUND = 0.004  # a further shape joins the estimate if its tail probability is below this
-MAX_FOUND = 6
+MAX_FOUND, ROWS_PER_TERM = 6, 10
 # A few waves hold only about this share of a curve that has steps. That counts wherever a curve is hinted at.
 CURVE_HELD, HINTED = 0.75, 0.1
 # With less than these shares of its variance left, a term may be mere approximation error: it counts for
@@ -74,7 +74,10 @@ class Conditional:
         before, after = self._refit(adjustment.lines[:0]), self._with_shapes(found)
         test = max([self.test(options), *self._transfer_tests(found, options)], key=lambda t: t.p_value)
 
-        fall = self._fall(after.terms, before.residual, max(before.deviance - after.deviance, 0))
+        # With few rows a term, noise lowers the deviance by more than its χ² says. Scores stay true.
+        is_crowded = ROWS_PER_TERM * len(self._plain.terms) > self._fit.n_train
+        size = None if is_crowded else max(before.deviance - after.deviance, 0)
+        fall = self._fall(after.terms, before.residual, size)
         unfound = [
             self._unfound_fall(s, after.residual) for i, s in enumerate(self._further) if i not in found
         ]
@@ -152,13 +155,21 @@ class Conditional:
             return []
         by_row = self._plain.terms * self._adjustment.noise
         if found:
-            # Without the shared line, which would make a term that sets two levels apart count against it.
             further = self._whitened(np.vstack([self._further[index].dense for index in found]))
-            by_row = np.vstack([by_row, further * self._plain.residual])
+            by_row = np.vstack([by_row, further * self._beyond_own_slopes(left_out.codes)])
         return [
             transfer_test(by_row, left_out.codes, units.codes, options)
             for units in self._dependence.groupings
         ]
+
+    def _beyond_own_slopes(self, level: Array) -> Array:
+        """Residuals once each level has its own lines and squares: a slope that differs is no transfer."""
+        residual = self._plain.residual.copy()
+        for code in np.unique(level):
+            terms, weights = self._plain.terms[:, level == code], self._fit.weights[level == code]
+            slopes = np.linalg.lstsq(gram(terms, weights), terms @ residual[level == code])[0]
+            residual[level == code] -= weights * (slopes @ terms)
+        return residual
 
     def _fall(self, white: Array | csr_array, residual: Array, size: float | None = None) -> Fall:
         # The coarsest grouping has the fewest units, and so the least certain variance.

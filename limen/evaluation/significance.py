@@ -11,6 +11,8 @@ from limen.evaluation.options import Options
 from limen.evaluation.resampling import flipped_sums, p_value
 from limen.records import Array
 
+OPPOSED = 1.645  # standard errors, from which a level's effect points against the other levels'
+
 
 class Statistics:
     """Two statistics of one shape's scores, as one approximate tail probability.
@@ -97,16 +99,29 @@ def transfer_test(scores: Array, level: Array, units: Array, options: Options) -
 
     The statistic adds the products of scores from rows that share neither level nor unit. A draw keeps one
     side of each product and flips the other, so an effect that each level has for itself is part of the null.
+    Where some level points against the others, effects differ in sign, and whole levels are flipped too.
     """
     n_levels, n_units = level.max() + 1, units.max() + 1
     totals = np.array([np.bincount(level, row, n_levels) for row in scores])
-    sums = np.empty((n_levels, n_units))
+    sums, is_opposed = np.empty((n_levels, n_units)), False
     for code in range(n_levels):
         inside = level == code
         same_unit = np.array([np.bincount(units[inside], row[inside], n_units) for row in scores])
         products = np.einsum("tr,tr->r", scores, totals[:, [code]] - same_unit[:, units])
         sums[code] = np.bincount(units, products * ~inside, n_units)
+        along_others = np.bincount(units[inside], (totals.sum(axis=1) - totals[:, code]) @ scores[:, inside])
+        is_opposed |= along_others.sum() < -OPPOSED * np.linalg.norm(along_others)
     rng = np.random.default_rng([options.seed, 4])
     batches = flipped_sums(sums, options.permutations, options.seed)
     null = np.concatenate([2 * (draws * rng.choice((-1, 1), draws.shape)).sum(axis=0) for draws in batches])
-    return Test(p_value(float(sums.sum()), null), float(sums.sum()), null)
+    test = Test(p_value(float(sums.sum()), null), float(sums.sum()), null)
+    return max(test, _level_flip_test(totals, options), key=lambda each: each.p_value) if is_opposed else test
+
+
+def _level_flip_test(totals: Array, options: Options) -> Test:
+    """From each level's summed scores [terms, levels]."""
+    products = totals.T @ totals
+    np.fill_diagonal(products, 0)
+    batches = flipped_sums(np.eye(len(products)), options.permutations, options.seed)
+    null = np.concatenate([np.einsum("ld,ld->d", signs, products @ signs) for signs in batches])
+    return Test(p_value(float(products.sum()), null), float(products.sum()), null)

@@ -100,3 +100,17 @@ def test_an_effect_transfers_although_its_size_differs_by_family(make_frame, qui
     frame["y"] = np.random.default_rng(1).random(3000) < expit(frame["confidence"] + effect)
     result = compare(frame, **quick, leave_out="family")
     assert result.verdict == "useful" and any("products with baselines" in note for note in result.notes)
+
+
+def test_a_majority_of_families_is_no_transfer_while_others_point_against_it(make_frame, quick):
+    frame, family = make_frame(1600), np.arange(1600) % 8
+    effect = np.where(family < 6, 1, -1) * (frame["signal"] - 0.7 * frame["confidence"])
+    frame = frame.assign(family=family, y=np.random.default_rng(1).random(1600) < expit(effect))
+    assert compare(frame, **quick, leave_out="family").p_value > 0.1
+
+
+def test_a_product_with_a_baseline_transfers(make_frame, quick):
+    frame = make_frame(1500)
+    effect = frame["confidence"] * (frame["signal"] - 0.7 * frame["confidence"])
+    frame["y"] = np.random.default_rng(1).random(1500) < expit(effect)
+    assert compare(frame, **quick, leave_out="family").verdict == "useful"
