@@ -53,7 +53,6 @@ class Adjustment:
         dispersion = max(self.noise @ self.noise / self.fit.weights.sum(), 1e-300)
         for index, mirror in (*of_lines.items(), *of_squares.items()):
             self.doubt[index] += self._learner.squared_bias(mirror, self.fit) / dispersion
-        self.probe_doubt = dict(zip(self.probes, self.doubt[k:], strict=True))
         self._note_doubt(columns, notes)
 
     def leftover(self, terms: Array) -> Array:

@@ -39,6 +39,7 @@ class Form:
 
     observed: float
     matrix: Array
+    bias: float  # how much a mirror's error may add to it
 
     @property
     def mean(self) -> float:
@@ -48,13 +49,17 @@ class Form:
     def variance(self) -> float:
         return max(2 * float((self.matrix**2).sum() - (np.diag(self.matrix) ** 2).sum()), 1e-300)
 
-    def draws(self, signs: Array) -> Array:
-        return np.einsum("ud,ud->d", signs, self.matrix @ signs)
+    def standardised(self, values: Array | float) -> Array:
+        return (values - self.mean - self.bias) / np.sqrt(self.variance + 2 * self.bias**2)
+
+    def draws(self, signs: Array, luck: Array) -> Array:
+        """`luck` is a χ² with one degree of freedom for each draw."""
+        return np.einsum("ud,ud->d", signs, self.matrix @ signs) + self.bias * luck
 
 
 class ProbeTest:
     def __init__(self, adjustment: Adjustment, probe: Learned) -> None:
-        self._adjustment, self._doubt = adjustment, adjustment.probe_doubt[probe]
+        self._adjustment, index = adjustment, len(adjustment.candidates) + adjustment.probes.index(probe)
         data, weights = adjustment.data, adjustment.fit.weights
         self._dispersion = float(adjustment.noise @ adjustment.noise / weights.sum())
         self._groupings = [Units(codes, UNITS) for codes in (data.cluster, *data.crossed)]
@@ -63,14 +68,18 @@ class ProbeTest:
         self._forms: list[list[Form]] = [[] for _ in self._groupings]
         self._leading: list[Array] = []  # of each layer, for the transfer test
         self._falls: list[float] = []
+        line = adjustment.all_lines[index] / np.sqrt(weights @ adjustment.all_lines[index] ** 2 + 1e-300)
         ridges = (MASS_MEAN_RIDGE,) if probe.reader.mass_mean else RIDGES
         for view in probe.reader.views:
             directions, sizes = self._directions(view)
             shrinkage = (1 / (sizes + np.array([BOUNDING_RIDGE, *ridges])[:, None])).astype(np.float32)
             # The strongest direction counts in full under every ridge.
             shrinkage /= (shrinkage * sizes).max(axis=1, keepdims=True) + 1e-30
+            # The doubt lies along the probe's own score, which each ridge weighs differently.
+            along = ((weights * line).astype(np.float32) @ directions) ** 2
+            biases = adjustment.doubt[index] * self._dispersion * (shrinkage @ along)
             for residuals, forms in zip(self._residuals, self._forms, strict=True):
-                bounding, *tested = self._quadratic_forms(directions, shrinkage, residuals)
+                bounding, *tested = self._quadratic_forms(directions, shrinkage, residuals, biases)
                 forms += tested
                 self._falls.append(self._largest_fall(bounding, float(shrinkage[0] @ sizes)))
             if data.leave_out is not None:
@@ -108,7 +117,9 @@ class ProbeTest:
                 for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
                     yield (1 if size % 2 else -1), rows
 
-    def _quadratic_forms(self, directions: Array, shrinkage: Array, residuals: Array) -> list[Form]:
+    def _quadratic_forms(
+        self, directions: Array, shrinkage: Array, residuals: Array, biases: Array
+    ) -> list[Form]:
         within = np.zeros((len(shrinkage), *residuals.shape), np.float32)
         for sign, rows in self._shared_groups():
             part, own = directions[rows], residuals[rows]
@@ -120,7 +131,10 @@ class ProbeTest:
             (scores.T * each) @ scores - residuals.T @ own
             for each, own in zip(shrinkage, within, strict=True)
         ]
-        return [Form(float(matrix[0, 0]), matrix[1:, 1:]) for matrix in matrices]
+        return [
+            Form(float(matrix[0, 0]), matrix[1:, 1:], bias)
+            for matrix, bias in zip(matrices, biases, strict=True)
+        ]
 
     def _largest_fall(self, form: Form, dimensions: float) -> float:
         """An upper bound on the fall in deviance that the best direction would bring, if it were known."""
@@ -155,7 +169,7 @@ class ProbeTest:
         """The most outstanding layer and ridge, ranked among the same in each draw."""
         rng, null = np.random.default_rng([options.seed, 5]), []
         for signs in flipped_sums(np.eye(len(forms[0].matrix)), options.permutations, options.seed):
-            bias = self._doubt * self._dispersion * rng.standard_normal(signs.shape[1]) ** 2
-            null.append(np.max([(f.draws(signs) + bias - f.mean) / f.variance**0.5 for f in forms], axis=0))
-        observed = max((form.observed - form.mean) / form.variance**0.5 for form in forms)
+            luck = rng.standard_normal(signs.shape[1]) ** 2
+            null.append(np.max([form.standardised(form.draws(signs, luck)) for form in forms], axis=0))
+        observed = max(float(form.standardised(form.observed)) for form in forms)
         return Test(p_value(observed, np.concatenate(null)), observed, np.concatenate(null))

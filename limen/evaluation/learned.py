@@ -31,6 +31,13 @@ class Learned(Numeric):
     def normal_scores(self, rows: Array, n_train: int) -> Array:
         return Numeric(self.name, self.plain(rows, n_train)).normal_scores(np.arange(len(rows)), n_train)
 
+    @property
+    def fewest_errors(self) -> int:
+        """Of a binary outcome, by the best threshold on the cross-fitted scores."""
+        _, place = np.unique(self.values, return_inverse=True)
+        ones, zeros = np.bincount(place, self.reader.outcome), np.bincount(place, 1 - self.reader.outcome)
+        return int(zeros.sum() + min(np.cumsum(ones - zeros).min(), 0))
+
     def only(self, rows: Array) -> "Learned":
         return Learned.by(self.name, self.reader.only(rows))
 

@@ -37,8 +37,8 @@ class Trial:
         self._mended = adjustment.given
         self._rivals = rivals
         self.finding = find(adjustment, options, notes, self._held_out_gain)
-        if any(isinstance(column, Learned) for column in data.given.numeric):
-            self._settle_if_nothing_is_left()
+        if fitted := [column for column in self.scored.given.numeric if isinstance(column, Learned)]:
+            self._settle_if_nothing_is_left(fitted)
 
     @cached_property
     def contest(self) -> Contest:
@@ -58,9 +58,10 @@ class Trial:
         losses = contest.losses
         return contest.relative_gain, self.bootstrap.relative_interval(losses[BASELINE], losses[FULL])
 
-    def _settle_if_nothing_is_left(self) -> None:
+    def _settle_if_nothing_is_left(self, fitted: list[Learned]) -> None:
         """A fitted baseline may decide the outcome, and a share of next to no loss means nothing."""
-        errors = int((self.contest.losses[BASELINE] > np.log(2)).sum())
+        together = int((self.contest.losses[BASELINE] > np.log(2)).sum())
+        errors = min(together, *(column.fewest_errors for column in fitted))
         rarer = min(self.scored.outcome.sum(), (1 - self.scored.outcome).sum())
         if self.data.binary and errors < min(MIN_MINORITY, FEW_ERRORS * rarer):
             self.notes.add(

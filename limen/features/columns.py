@@ -58,7 +58,7 @@ class Catalogue:
         for signal in self._signals:
             for metric in signal.metrics:
                 summarised = [f"{metric.name}_{summary}" for summary in summaries_of(metric, settings)]
-                is_summarised = (signal.level, self.level) == ("token", "response")
+                is_summarised = (signal.level, self.level) == ("token", "response") and not signal.fitted
                 self._define(metric.name, summarised if is_summarised else [metric.name], "A metric")
         own = [set(family.items[0].columns) for family in families]
         for name in sorted(set.union(*own)):
@@ -104,6 +104,11 @@ class Catalogue:
         return self._columns_of(
             each for signal in self._signals if signal.reads_internals for each in signal.metrics
         )
+
+    def by_signal(self, columns: Sequence[str]) -> list[tuple[Signal, list[str]]]:
+        """The signals that give any of these columns, each with its own."""
+        owned = ((signal, self._columns_of(signal.metrics)) for signal in self._signals)
+        return [(signal, used) for signal, own in owned if (used := [n for n in columns if n in own])]
 
     def default_baselines(self, outcome: str) -> list[str]:
         return [*self.confidence(outcome), *self._columns_of(self._metrics("baseline"))]

@@ -1,6 +1,7 @@
 """From a signal's values to table rows: a row per response, or per token for running text."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,3 +67,17 @@ class Layout:
         if self.by_token:
             return list(values[self.tokens].astype(np.float32))
         return list(response_means(values, self._offsets, self._is_kept)[self.responses].astype(np.float32))
+
+    def inputs(self, signal: Signal, values: Array) -> list[Any]:
+        """What a fitted signal reads, for each table row. Of a response's tokens, the last one counts."""
+        if signal.level != "token":
+            chosen = list(self.analysed(signal, values)[self.row_item])
+        else:
+            tokens = self.tokens
+            if not self.by_token:
+                tokens = np.full(len(self.responses), -1)
+                np.maximum.at(tokens, self.token_item, self.tokens)
+            chosen = [values[token] if token >= 0 else None for token in tokens]
+        if signal.fitted == "text":
+            return chosen
+        return [None if each is None else list(np.atleast_2d(each).astype(np.float32)) for each in chosen]

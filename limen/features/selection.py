@@ -14,7 +14,7 @@ from limen.signals import BUILT_IN, STRONG_BASELINES, Signal, built_in
 from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
-from limen.signals.probes import probe
+from limen.signals.probes import PROBES, at_depths, yardstick
 
 _OF_SAMPLES = {"samples", "sample_states", "meanings"}
 _FOLLOW_UPS = {*_OF_SAMPLES, "self_evaluation"}
@@ -45,12 +45,16 @@ def select_signals(
     if settings.endpoint_norms:
         signals.append(ENDPOINT_NORMS)
     if settings.probe:
-        signals.append(probe(settings.probe_depth, model.layers))
+        signals.append(yardstick(settings.probe_depth, model.layers))
     signals += [spec.load(folder) for spec in settings.signals]
     has_states = keeps_states(settings, signals)
     signals += [custom_signal(spec, model, folder, has_states) for spec in settings.custom]
     signals = [signal.for_depth(model.layers) for signal in signals]
     signals += _also_named(named, signals, model.layers)
+    signals = [
+        at_depths(each, settings.probe_depths, model.layers) if each.fitted and each.name in PROBES else each
+        for each in signals
+    ]
     for signal in signals:
         _require_supported(signal, settings, model, runs)
     counts = Counter(name for signal in signals for name in _names(signal))
@@ -109,6 +113,8 @@ def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:
 def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
     if "options" in signal.needs and not kind.has_options:
         return "only multiple choice has options"
+    if "peers" in signal.needs and not kind.has_model_answer:
+        return "only a model's own answer can differ from those of other models"
     if not _OF_SAMPLES.isdisjoint(signal.needs) and not kind.generates:
         return "only answers that the model generates in the study can be sampled again"
     if kind.level == "token" and signal.level != "token" and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):

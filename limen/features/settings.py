@@ -41,6 +41,7 @@ class FeatureSettings(Spec):
     endpoint_norms: bool = False
     probe: bool = False
     probe_depth: Depth = 0.5
+    probe_depths: tuple[Depth, ...] = Field(default=(0.25, 0.5, 0.75, 1.0), min_length=1)
     keep_states: bool = False
     location: Location = "residual"
     include_first_token: bool = False

@@ -40,17 +40,26 @@ def cell_table(
 ) -> CellTable:
     kind, graded = KINDS[family.kind], grade(family, run)
     layout = Layout(run, graded.responses, kind.level, settings)
+    responses = tuple(run.texts[index] for index in graded.responses)
+    questions = (item.prompt[item.fixed_prefix :] for item in family.items)
+    texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
     trace = Trace(
         run,
         graded.option_shares,
         span=settings.span,
         reading_depth=settings.reading_depth,
         name_answer=partial(name_answer, family),
+        texts=texts,
     )
     columns = _descriptive_columns(family, run, graded, layout)
     non_finite = {}
     for signal in applicable(signals, kind):
+        if "peers" in signal.needs:
+            continue
         values = _computed(signal, trace, len(family.items))
+        if signal.fitted:
+            columns |= {name: layout.inputs(signal, each) for name, each in values.items()}
+            continue
         if signal.role == "comparator":
             columns |= {name: layout.vectors(vectors) for name, vectors in values.items()}
             continue
@@ -70,7 +79,7 @@ def cell_table(
         **count_mishaps(family, run, graded, layout.tokens),
         "non_finite": non_finite,
     }
-    return CellTable(pd.DataFrame(columns), counts, tuple(run.texts[index] for index in graded.responses))
+    return CellTable(pd.DataFrame(columns), counts, responses)
 
 
 def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:

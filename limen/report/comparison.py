@@ -10,7 +10,7 @@ Result = dict[str, Any]
 _RUNGS = {
     "controls": "controls",
     "controls+candidates": "controls + metrics",
-    "controls+baselines": "controls + confidence",
+    "controls+baselines": "controls + baselines",
     "all": "all three",
 }
 _SCORES = {
@@ -32,7 +32,7 @@ def comparison_blocks(result: Result, number: int) -> list[Block]:
     if result.get("statement"):
         blocks.append(Text(f"Hypothesis: {result['statement']}"))
     blocks.append(Text(sentences.verdict(result)))
-    for part in (_claim, _ladder, _tests, _shuffles, _breakdowns, _quality, _profiles, _data):
+    for part in (_claim, _ladder, _steps, _tests, _shuffles, _breakdowns, _quality, _profiles, _data):
         blocks += part(result, str(number))
     return blocks
 
@@ -89,6 +89,30 @@ def _ladder(result: Result, prefix: str) -> list[Block]:
     ]
 
 
+def _steps(result: Result, _: str) -> list[Block]:
+    if not (steps := result.get("steps")):
+        return []
+    key, score = score_name(result)
+    rows = [
+        [
+            "nothing" if step["name"] == "alone" else f"+ {step['name'].replace('_', ' ')}",
+            *(formats.number(step[side][key], ".3f") for side in ("baseline", "full")),
+            formats.gain(step["gain"], step["interval"]),
+        ]
+        for step in steps
+    ]
+    header = [
+        "the baseline predictor knows",
+        f"its {score}",
+        "with the candidates",
+        "held-out gain [95% interval]",
+    ]
+    return [
+        Text("Each row adds to the one above, and shows what the candidates still gain."),
+        TableBlock(header, rows),
+    ]
+
+
 def _tests(result: Result, prefix: str) -> list[Block]:
     plots = [
         Figure(
@@ -136,12 +160,12 @@ def _shuffles(result: Result, prefix: str) -> list[Block]:
         for name, each in shuffles.items()
     ]
     return [
-        Heading(3, "True order against the shuffled baselines"),
+        Heading(3, "Against the shuffled baselines"),
         Text(
-            f"In true order the gain is {formats.gain(result['gain'])}. It beats a shuffle when its "
+            f"Unshuffled, the gain is {formats.gain(result['gain'])}. It beats a shuffle when its "
             "lead's interval lies above zero."
         ),
-        TableBlock(["shuffled", "status", "draws", "gain when shuffled", "true order's lead"], rows),
+        TableBlock(["shuffled", "status", "draws", "gain when shuffled", "lead over it"], rows),
     ]
 
 

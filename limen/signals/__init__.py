@@ -27,9 +27,20 @@ BUILT_IN = {
     "consistency": "samples",
     "semantic_entropy": "samples",
     "p_true": "confidence",
+    "probe": "probes",
+    "mass_mean_probe": "probes",
+    "text_alone": "outside",
+    "item_difficulty": "outside",
 }
 # What `features.strong_baselines` turns on, wherever model and family can give it.
-STRONG_BASELINES = ("self_certainty", "consistency", "semantic_entropy", "p_true")
+STRONG_BASELINES = (
+    "self_certainty",
+    "consistency",
+    "semantic_entropy",
+    "p_true",
+    "text_alone",
+    "item_difficulty",
+)
 
 
 def built_in(name: str) -> Signal:

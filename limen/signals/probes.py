@@ -1,17 +1,54 @@
 """Full states, for a predictor that the evaluation fits on training rows."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from limen.signals.signal import Metric, Signal
 
 PROBE_COLUMN = "probe_state"
+_NO_EVIDENCE = "the model's own use of that direction"
 
 
-def probe(depth: float, blocks: int) -> Signal:
-    """The state at this fraction of a model's depth."""
-    return Signal(
-        name="probe",
-        metrics=(
-            Metric(PROBE_COLUMN, "what a linear readout of one layer finds", "the model's own use of it"),
+def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
+    """The probe, offered the states at these fractions of a model's depth."""
+    layers = sorted({round(depth * blocks) for depth in depths})
+    return replace(signal, compute=lambda trace: {signal.name: trace.states[:, layers]})
+
+
+PROBE = Signal(
+    name="probe",
+    metrics=(Metric("probe", "what a logistic readout of one layer finds at the last token", _NO_EVIDENCE),),
+    compute=lambda trace: {"probe": trace.states},
+    level="token",
+    needs={"states"},
+    fitted="logistic",
+    source="after Azaria and Mitchell, arXiv 2304.13734",
+    variant="Logistic regression, where they use a small network. Training rows choose layer, "
+    "scaling and penalty.",
+    caveat="It can read the words themselves, or how hard the item is. Try it against `text_alone` "
+    "and `item_difficulty`.",
+)
+MASS_MEAN_PROBE = replace(
+    PROBE,
+    name="mass_mean_probe",
+    metrics=(
+        Metric(
+            "mass_mean_probe", "where the last token's state lies between the classes' means", _NO_EVIDENCE
         ),
+    ),
+    compute=lambda trace: {"mass_mean_probe": trace.states},
+    fitted="mass_mean",
+    source="Marks and Tegmark, arXiv 2310.06824",
+    variant="Centring, layer and sign come from training rows, where their code centres each whole set.",
+)
+PROBES = (PROBE.name, MASS_MEAN_PROBE.name)
+
+
+def yardstick(depth: float, blocks: int) -> Signal:
+    """The state at this fraction of a model's depth, for a probe that is shown and not tested."""
+    return Signal(
+        name="yardstick",
+        metrics=(Metric(PROBE_COLUMN, "what a linear readout of one layer finds", _NO_EVIDENCE),),
         compute=lambda trace: {PROBE_COLUMN: trace.states[:, round(depth * blocks)]},
         level="token",
         needs={"states"},

@@ -13,6 +13,8 @@ Need = Literal[
     "options",  # the likelihoods of an item's options
     "paths",  # in compact coordinates
     "states",  # in full
+    "text",  # the words of question and response
+    "peers",  # the other models' outcomes
     # Readings that are reduced in the forward pass:
     "lens",
     "attention",
@@ -76,6 +78,8 @@ class Signal:
     # beat. A comparator gives a vector, for a predictor that is fitted on training rows only.
     role: Literal["candidate", "baseline", "confidence", "comparator"] = "candidate"
     shuffles: Collection[Shuffle] = ()  # those that can move it
+    # If it gives vectors or words and not numbers: what the evaluation fits to them, on training rows.
+    fitted: Literal["logistic", "mass_mean", "text"] | None = None
     version: int = 1  # raise it when the values change: a study registered with another then deviates
     in_default: bool = True  # false where only a hypothesis's naming it has turned it on
     source: str = ""  # who defined it

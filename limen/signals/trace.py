@@ -1,7 +1,7 @@
 """What a signal is computed from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Trace:
 
     run: Trajectories
     option_shares: Sequence[Array] = ()  # by item, its options' likelihoods, scaled to sum to one
+    texts: Sequence[str] = field(default=(), kw_only=True)  # by item, its question and its response
     layer_order: Array | None = None  # under the layer shuffle
     span: Span = "response"  # the tokens that a mean path is taken over
     reading_depth: float = 0.5

@@ -30,7 +30,9 @@ def made_up_run():
     return replace(trajectories([3, 2, 4, 1]), readings=readings)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [name for name in BUILT_IN if not (built_in(name).fitted or "peers" in built_in(name).needs)]
+)
 def test_a_built_in_signal_gives_what_it_declares(name):
     signal, run = built_in(name).for_depth(MODEL.layers), made_up_run()
     shares = [np.array([0.2, 0.8])] * 2

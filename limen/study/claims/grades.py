@@ -14,17 +14,18 @@ GRADES = (
     "specific to layer and token order",
     "replicated across architectures",
 )
+_BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where the order of layers is not at issue
 _WORDINGS = (
-    "These metrics describe the paths in {model}. The run supports no claim that they predict “{outcome}” "
-    "beyond the baselines.",
-    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model of "
-    "confidence and controls.",
-    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond this baseline model, and "
-    "by more than they do with layers or tokens shuffled.",
-    "These metrics improve held-out prediction of “{outcome}” beyond this baseline model, and by more than "
-    "they do with layers or tokens shuffled, in {model} and in at least one other architecture.",
+    "These metrics describe {model}. The run supports no claim that they predict “{outcome}” beyond the "
+    "baselines.",
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond {baselines}.",
+    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond {baselines}, and by more "
+    "than they do with {shuffled} shuffled.",
+    "These metrics improve held-out prediction of “{outcome}” beyond {baselines}, and by more than they do "
+    "with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
-_SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input"}
+_SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input", "labels": "label"}
+_SHUFFLED = {"layers": "layers", "token_rows": "tokens", "token_input": "tokens", "labels": "labels"}
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
 
 
@@ -41,17 +42,32 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
     for each, controls, own in zip(group, checklists, gaps, strict=True):
         steps = [*own, _replication_gaps(specific, replication_p, each.result["alpha"]), []]
         level = next((index for index, missing in enumerate(steps) if missing), len(GRADES) - 1)
-        wording = _WORDINGS[level].format(model=each.analysis.model, outcome=each.analysis.design.outcome)
+        wording, grades = _wording(each, level), list(GRADES)
+        if "layers" not in each.analysis.design.shuffles:
+            grades[2] = _BEYOND_SHUFFLES
         claims.append(
             {
-                "grade": GRADES[level],
+                "grade": grades[level],
                 "wording": f"{wording} {caveat(each, controls)}" if each.saved else wording,
-                "next_grade": GRADES[level + 1] if level + 1 < len(GRADES) else None,
+                "next_grade": grades[level + 1] if level + 1 < len(GRADES) else None,
                 "missing": steps[level],
                 "controls": [one.to_dict() for one in controls],
             }
         )
     return claims
+
+
+def _wording(run: Evidence, level: int) -> str:
+    design, used = run.analysis.design, set(run.result["baselines"])
+    beaten = [
+        name.replace("_", " ") for name, columns in design.stronger.items() if used.intersection(columns)
+    ]
+    return _WORDINGS[level].format(
+        model=run.analysis.model,
+        outcome=design.outcome,
+        baselines=f"{', '.join(['confidence', *beaten])} and the controls",
+        shuffled=" or ".join(dict.fromkeys(_SHUFFLED[name] for name in design.shuffles)),
+    )
 
 
 def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
@@ -70,13 +86,18 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
 
 
 def _specificity_gaps(run: Evidence) -> list[str]:
-    gaps = []
-    for shuffle, name in _SHUFFLES.items():
-        status = _shuffle_status(run, shuffle)
-        # No row shuffle can move a response's mean, so that one alone may be waived.
-        if status != "beaten" and (shuffle, status) != ("token_rows", "not applicable"):
-            gaps.append(f"True order must beat the {name} shuffle, which is {status}.")
-    return gaps
+    statuses = _shuffle_statuses(run)
+    # No row shuffle can move a response's mean, so that one alone may be waived.
+    needed = {
+        name: status for name, status in statuses.items() if (name, status) != ("token-row", "not applicable")
+    }
+    if not needed:
+        return ["No shuffle applies to these candidates, so none can be beaten."]
+    return [
+        f"The candidates must beat the {name} shuffle, which is {status}."
+        for name, status in needed.items()
+        if status != "beaten"
+    ]
 
 
 def _replication_gaps(specific: set[str], p_value: float | None, alpha: float) -> list[str]:
@@ -87,25 +108,35 @@ def _replication_gaps(specific: set[str], p_value: float | None, alpha: float) -
     return []
 
 
-def _shuffle_status(run: Evidence, shuffle: str) -> str:
-    return str(run.result["shuffles"].get(shuffle, {"status": "not run"})["status"])
+def _shuffle_statuses(run: Evidence) -> dict[str, str]:
+    """Of the shuffles that apply to the candidates."""
+    results = run.result["shuffles"]
+    return {
+        _SHUFFLES[name]: results[name]["status"] if name in results else "not run"
+        for name in run.analysis.design.shuffles
+    }
+
+
+def _shuffles(run: Evidence) -> Control:
+    statuses = _shuffle_statuses(run)
+    evidence = "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()) or "none applies"
+    return Control(
+        "Shuffled layers and token order" if "layer" in statuses else "Shuffled baselines",
+        bool(statuses) and "not run" not in statuses.values() and statuses.get("layer") != "not applicable",
+        f"{evidence.capitalize()}.",
+        for_first_grade=False,
+    )
 
 
 def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
     position = "position" if run.analysis.design.level == "token" else "prompt_length"
-    statuses = {name: _shuffle_status(run, shuffle) for shuffle, name in _SHUFFLES.items()}
     controls = [
         _revisions(run),
         _location(run),
         _controlled(run, "Response length and token position", ["response_length", position]),
         _controlled(run, "Prompt family", ["family"]),
         _seeds(run),
-        Control(
-            "Shuffled layers and token order",
-            "not run" not in statuses.values() and statuses["layer"] != "not applicable",
-            "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()).capitalize() + ".",
-            for_first_grade=False,
-        ),
+        _shuffles(run),
         _held_out(run),
         Control(
             "More than one architecture",

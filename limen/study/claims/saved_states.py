@@ -27,7 +27,7 @@ def as_far_as_files_show(run: Evidence, controls: Sequence[Control]) -> list[Con
         _lengths(run, lengths),
         family,
         seeds if all(_is_logged(cell["kind"]) for cell in run.cells) else _seeds(seeds),
-        replace(shuffles, evidence=f"{shuffles.evidence} The last needs the model.", basis="not run"),
+        _shuffles(run, shuffles),
         held_out,
         _architectures(run, architectures),
     ]
@@ -73,6 +73,14 @@ def _lengths(run: Evidence, control: Control) -> Control:
     if _any_lists(run, "from_text", "prompt_length"):
         return _stated(control, "Without `prompt_ids`, the prompt's characters and last word stand in.")
     return control
+
+
+def _shuffles(run: Evidence, control: Control) -> Control:
+    if "token_input" not in run.analysis.design.shuffles:
+        return control
+    return replace(
+        control, evidence=f"{control.evidence} Scrambling the input needs the model.", basis="not run"
+    )
 
 
 def _seeds(control: Control) -> Control:

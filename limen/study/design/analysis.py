@@ -58,9 +58,11 @@ class Analysis:
 
     def predictors(self) -> dict[str, Any]:
         """The arguments that `compare` and `calibrate_table` share."""
+        fitted = self.design.fitted
         return {
             "outcome": self.design.outcome,
-            "baselines": self.design.baselines,
+            "baselines": [name for name in self.design.baselines if fitted.get(name) != "text"],
+            **{kind: [name for name in fitted if fitted[name] == kind] for kind in ("text", "mass_mean")},
             "candidates": self.candidates,
             "controls": [*self.design.controls, *self.design.identity],
             "cluster": "cluster",
@@ -76,6 +78,7 @@ class Analysis:
             confirmation="confirmation" if self.confirmation else None,
             groups=["family", "seed"] if rows["seed"].notna().any() else ["family"],
             metrics=self.design.metrics,
+            stronger=self.design.stronger,
             shuffles={
                 name: self._shuffled(rows, name, draws) for name, draws in self.shuffle_draws.items() if draws
             },

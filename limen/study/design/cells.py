@@ -133,6 +133,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         return [
             Cell(model, family, None, SavedJob(name, "", options, requests, Decoding(), False, 0, *files))
         ]
+    is_scrambled = any("token_input" in design.shuffles for design in variant.designs.values())
+    scrambles = study.features.token_input_shuffles if is_scrambled else 0
     seeds: list[int | None] = [*sorted(study.seeds)] if samples else [None]
     cells = []
     for seed in seeds:
@@ -149,7 +151,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
             requests,
             decoding,
             family.chat,
-            study.features.token_input_shuffles,
+            scrambles,
             locates_tokens=family.items[0].spans is not None,
             further=further,
         )

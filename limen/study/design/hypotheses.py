@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from limen.errors import ConfigError, DataError, suggest
+from limen.evaluation.shuffles import LABELS
 from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import CustomGrader
 from limen.records import Family
 from limen.signals import Signal
+from limen.signals.signal import SHUFFLES
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.learner import try_learner
 
@@ -27,6 +29,10 @@ class Design:
     expected_baselines: list[str]
     expected_identity: list[str]
     foreign_candidates: list[str]  # those that are not read from inside the model
+    # The first release's results have none of the following.
+    fitted: dict[str, str] = field(default_factory=dict)  # what is fitted to each column of vectors or words
+    stronger: dict[str, list[str]] = field(default_factory=dict)  # the baselines beyond confidence, by name
+    shuffles: list[str] = field(default_factory=lambda: list(SHUFFLES))  # those that apply to the candidates
 
 
 def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
@@ -90,6 +96,8 @@ def make_design(
             f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
         )
     _require_fair_predictors([*_flat(metrics), *baselines, *controls], outcome, catalogue, where)
+    tried = [signal for signal, _ in catalogue.by_signal(_flat(metrics))]
+    _require_numbers(catalogue, _flat(metrics), controls, where)
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -102,7 +110,31 @@ def make_design(
             name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
         ],
         foreign_candidates=[name for name in _flat(metrics) if name not in catalogue.internal_columns()],
+        fitted={
+            column: signal.fitted
+            for signal, columns in catalogue.by_signal([*_flat(metrics), *baselines])
+            for column in columns
+            if signal.fitted
+        },
+        stronger=_stronger(catalogue, baselines),
+        shuffles=[name for name in SHUFFLES if any(name in signal.shuffles for signal in tried)]
+        + ([LABELS] if any(signal.fitted for signal in tried) else []),
     )
+
+
+def _stronger(catalogue: Catalogue, baselines: list[str]) -> dict[str, list[str]]:
+    groups = {
+        signal.name: own for signal, own in catalogue.by_signal(baselines) if signal.role != "confidence"
+    }
+    own_columns = [name for name in baselines if name in catalogue.own_columns]
+    return groups | ({"own columns": own_columns} if own_columns else {})
+
+
+def _require_numbers(catalogue: Catalogue, candidates: list[str], controls: list[str], where: str) -> None:
+    misplaced = [signal for signal, _ in catalogue.by_signal(controls) if signal.fitted]
+    misplaced += [signal for signal, _ in catalogue.by_signal(candidates) if signal.fitted == "text"]
+    if misplaced:
+        raise ConfigError(f"{where} cannot use {misplaced[0].name} in that role. Name it under `baselines`.")
 
 
 def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:

@@ -1,7 +1,7 @@
 """Everything a study needs, loaded and checked before any model runs."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,8 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
             model.name: select_signals(study.features, model.identity, sweep.folder, named, not model.saved)
             for model in models
         }
+        if len(models) == 1:
+            signals = {name: _without_peers(own, named) for name, own in signals.items()}
         require_used(study.features, [KINDS[family.kind] for family in chosen])
         variant = Variant(label, study, models, families, hypotheses, signals, {})
         if any(
@@ -96,6 +98,13 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
+
+
+def _without_peers(signals: Sequence[Signal], named: Collection[str]) -> tuple[Signal, ...]:
+    for signal in signals:
+        if "peers" in signal.needs and signal.name in named:
+            raise ConfigError(f"{signal.name} comes from other models, and the study has one. Add a model.")
+    return tuple(signal for signal in signals if "peers" not in signal.needs)
 
 
 def _models(

@@ -50,6 +50,11 @@ class Workload:
     def tested_clusters(self) -> frozenset[str]:
         return self.confirmation or frozenset(item.cluster for each in self.families for item in each.items)
 
+    def peers(self, table: int) -> list[int]:
+        """The tables of the other models that are asked what this one's model is."""
+        question = next(each.question for each in self.analyses if each.table == table)
+        return [each.table for each in self.analyses if each.question == question and each.table != table]
+
     def clusters(self, analysis: Analysis) -> set[str]:
         """Those that the analysis is tested on."""
         cells = [cell for cell in self.tables[analysis.table].cells if cell.family.name in analysis.families]

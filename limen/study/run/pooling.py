@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import StorageError
+from limen.features.difficulty import error_rate_of
 from limen.features.identity import with_identity_controls, without_answer_text
+from limen.features.selection import applicable
 from limen.features.table import CellTable, cell_table
 from limen.progress import with_progress
 from limen.prompts.kinds import KINDS
 from limen.records import Trajectories
+from limen.signals.outside import ITEM_DIFFICULTY
 from limen.study.design.cells import Cell, CellJob
 from limen.study.design.workload import CellGroup, Workload
 from limen.study.record.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
@@ -51,14 +54,26 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
                 (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
             )
     frames, notes = [], []
-    for number, of_cells in parts.items():
-        rows, pooling_notes = with_identity_controls(pd.concat(of_cells, ignore_index=True))
+    tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
+    for number in tables:
+        rows, pooling_notes = with_identity_controls(_with_difficulty(tables, number, workload))
         notes += [f"{workload.tables[number].cells[0].model.name}: {note}" for note in pooling_notes]
         rows = rows if examples_per_cell else without_answer_text(rows)
         frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     shown = [each for chosen in examples.values() for each in chosen]
     return Pooled(_tidy(features), records, shown, list(dict.fromkeys(notes)))
+
+
+def _with_difficulty(tables: dict[int, pd.DataFrame], number: int, workload: Workload) -> pd.DataFrame:
+    rows, group = tables[number], workload.tables[number]
+    if not any(
+        "peers" in each.needs for each in applicable(group.signals, KINDS[group.cells[0].family.kind])
+    ):
+        return rows
+    # A peer that failed leaves it missing: the others alone would be another baseline than the planned one.
+    peers = [tables.get(peer, rows.iloc[:0]) for peer in workload.peers(number)]
+    return rows.assign(**{ITEM_DIFFICULTY.name: error_rate_of(peers, rows, ["family", "item"], "correct")})
 
 
 def _build(

@@ -1,0 +1,98 @@
+"""Probes, the text baseline and item difficulty in a study."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import limen
+from limen.errors import ConfigError
+from limen.features.difficulty import error_rate_of
+from tests.helpers import QUESTIONS, STATEMENTS, statements, write_study
+
+pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+
+
+@pytest.mark.slow
+def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, model_folders, limen_cli):
+    frame, model = statements(240), model_folders["gpt2"]
+    # Of one length and all different, or confidence and length would decide a random model's last state.
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (240, 12))
+    words = np.resize(["fox", "owl"], 240)
+    frame["text"] = [f"{word} {''.join(rest)}." for word, rest in zip(words, letters, strict=True)]
+    read = limen.extract(model, [""] * 240, responses=list(frame.text), keep_states=True).trajectories
+    layers = [round(read.model.layers / 2), read.model.layers]
+    last = read.states[read.offsets[1:] - 1][:, layers]
+    frame["label"] = (
+        last[:, 0, 0] + np.random.default_rng(1).normal(0, last[:, 0, 0].std() / 2, 240)
+        > last[:, 0, 0].mean()
+    )
+    frame["has_fox"] = frame.text.str.contains("fox").astype(int)
+    strict = {"candidates": ["mass_mean_probe"], "baselines": ["default", "text_alone"], "outcome": "has_fox"}
+    study = write_study(
+        tmp_path,
+        model,
+        families=[STATEMENTS | {"columns": ["has_fox"]}],
+        hypotheses=[{"name": "plain", "candidates": ["probe"]}, {"name": "strict", **strict}],
+        features={"probe_depths": [0.5, 1]},
+    )
+    frame.to_csv(tmp_path / "statements.csv", index=False)
+    run = limen.run_study(study)
+
+    plain, strict = run.comparisons
+    assert (plain["verdict"], plain["claim"]["grade"]) == ("useful", "stronger than its shuffles")
+    assert (
+        "beyond confidence and the controls, and by more than they do with labels"
+        in plain["claim"]["wording"]
+    )
+    assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"
+    assert "| + text alone |" in (run.directory / "report.md").read_text("utf-8")
+    assert limen_cli("verify", run.directory).code == 0
+
+    saved = pd.read_parquet(run.directory / "features.parquet")
+    assert not [name for name in saved if "@token_input" in name]  # nothing tested needs that second pass
+    assert np.allclose([np.stack(each) for each in saved.probe], last, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_difficulty_is_the_other_models_error_rate(tmp_path, model_folders):
+    hypothesis = {"name": "h", "candidates": ["tortuosity"], "baselines": ["default", "item_difficulty"]}
+    models = [model_folders["gpt2"], model_folders["llama"]]
+    run = limen.run_study(write_study(tmp_path, models, families=[QUESTIONS], hypotheses=[hypothesis]))
+    first, second = (
+        rows.set_index("item")
+        for _, rows in pd.read_parquet(run.directory / "features.parquet").groupby("table")
+    )
+    assert first.item_difficulty.equals(1 - second.correct) and second.item_difficulty.equals(
+        1 - first.correct
+    )
+    assert run.comparisons[0]["steps"][-1]["columns"] == ["item_difficulty"]
+
+
+def test_peers_count_alike_and_one_that_lacks_an_item_leaves_it_missing():
+    rows = pd.DataFrame({"item": ["a", "b", "c"]})
+    sampled = pd.DataFrame({"item": list("aaaabc"), "correct": [1, 1, 1, 0, 0, 1]})
+    greedy = pd.DataFrame({"item": list("ba"), "correct": [1, 0]})
+    assert error_rate_of([sampled, greedy], rows, ["item"], "correct") == pytest.approx(
+        [0.625, 0.5, np.nan], nan_ok=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("roles", "message"),
+    [
+        ({"baselines": ["item_difficulty"]}, "the study has one"),
+        ({"candidates": ["text_alone"]}, "Name it under `baselines`"),
+        ({"controls": ["probe"]}, "Name it under `baselines`"),
+    ],
+)
+def test_a_misplaced_signal_is_refused_before_any_model_runs(tmp_path, model_folders, roles, message):
+    with pytest.raises(ConfigError, match=message):
+        limen.run_study(write_study(tmp_path, model_folders["gpt2"], hypotheses=[{"name": "h", **roles}]))
+
+
+@pytest.mark.slow
+def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
+    family, hypothesis = STATEMENTS | {"columns": ["probe"]}, {"name": "h", "candidates": ["probe"]}
+    study = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
+    statements().rename(columns={"score": "probe"}).to_csv(tmp_path / "statements.csv", index=False)
+    assert limen.run_study(study).results["analyses"][0]["design"]["foreign_candidates"] == ["probe"]
