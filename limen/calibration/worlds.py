@@ -250,7 +250,7 @@ PROBES: dict[str, World] = {
         for width in (576, 4096)
     },
     **{
-        f"probe_{name}": World(description, partial(probed, width=200, **settings))
+        f"probe_{name}": World(description, partial(probed, width=200, **settings), runs=100)
         for name, description, settings in (
             ("clustered", "5 rows an item share states and outcome", {"tokens": 5}),
             ("rare_outcome", "a 7% outcome", {"intercept": -3.0}),
@@ -264,7 +264,7 @@ PROBES: dict[str, World] = {
         )
     },
     "probe_effect": _real(
-        "0.6 log-odds per SD of one direction in 576", partial(probed, width=576, effect=0.6), 100
+        "0.6 log-odds per SD of one direction in 576", partial(probed, width=576, effect=0.6), 50
     ),
 }
 

@@ -169,7 +169,7 @@ class ProbeTest:
         """The most outstanding layer and ridge, ranked among the same in each draw."""
         rng, null = np.random.default_rng([options.seed, 5]), []
         for signs in flipped_sums(np.eye(len(forms[0].matrix)), options.permutations, options.seed):
-            luck = rng.standard_normal(signs.shape[1]) ** 2
+            luck = rng.standard_normal(signs.shape[1:]) ** 2
             null.append(np.max([form.standardised(form.draws(signs, luck)) for form in forms], axis=0))
         observed = max(float(form.standardised(form.observed)) for form in forms)
         return Test(p_value(observed, np.concatenate(null)), observed, np.concatenate(null))

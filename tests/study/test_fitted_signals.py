@@ -50,7 +50,8 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
 
     saved = pd.read_parquet(run.directory / "features.parquet")
     assert not [name for name in saved if "@token_input" in name]  # nothing tested needs that second pass
-    assert np.allclose([np.stack(each) for each in saved.probe], last, atol=1e-4)
+    in_file_order = saved.set_index(saved.text_alone.str.strip()).probe[frame.text]
+    assert np.allclose([np.stack(each) for each in in_file_order], last, atol=1e-4)
 
 
 @pytest.mark.slow
