@@ -17,7 +17,7 @@ from limen.report import sentences
 from limen.report.main_table import main_table
 from limen.storage import to_json
 from limen.study.record.results import table_results
-from limen.tables import Table, read_table
+from limen.tables import Row, Table, read_table
 from limen.tables.joins import holder, joined_rows
 from limen.terminal import print_table, show
 
@@ -103,7 +103,7 @@ def _used(arguments: Namespace) -> list[str]:
 
 
 def _log_table(log: Log, arguments: Namespace) -> Table:
-    """Among the baselines, `default` becomes all that the log says of the model's confidence."""
+    """Among the baselines, `default` becomes all the log's confidence. The score goes by its own name too."""
     if "default" in arguments.baselines:
         if not log.probability_columns:
             raise DataError(
@@ -112,7 +112,13 @@ def _log_table(log: Log, arguments: Namespace) -> Table:
             )
         own = [name for name in log.probability_columns if name not in _used(arguments)]
         arguments.baselines = [*own, *(name for name in arguments.baselines if name != "default")]
-    return replace(log.table(), notes=log.notes)
+    table = replace(log.table(), notes=log.notes)
+    if arguments.outcome not in table.columns and arguments.outcome in map(
+        log.chosen.get, ("metric", "scorer")
+    ):
+        rows = [Row(row.number, {**row.cells, arguments.outcome: row["score"]}) for row in table.rows]
+        return table.with_rows(rows, more_columns=[arguments.outcome])
+    return table
 
 
 def _typed(tables: list[Table], keys: list[str], arguments: Namespace) -> pd.DataFrame:

@@ -143,7 +143,7 @@ def test_compare_joins_scores_to_a_logs_own_probabilities(tmp_path, limen_cli):
         log[["item", "mine"]].astype(float).rename(columns={"item": "doc_id"}).sample(frac=1, random_state=0)
     )
     mine.to_csv(tmp_path / "mine.csv", index=False, sep=";", decimal=",")
-    flags = "--outcome score --baselines default --candidates mine --on item=doc_id --permutations 199 --json"
+    flags = "--outcome acc --baselines default --candidates mine --on item=doc_id --permutations 199 --json"
     done = limen_cli("compare", tmp_path / "log.jsonl", "--join", tmp_path / "mine.csv", *flags.split())
     baselines = ["log_probability_sum", "choice_probability", "choice_margin", "choice_entropy"]
     log["item"] = log["item"].astype(str)
