@@ -57,7 +57,7 @@ class Logged:
     answer: str  # as the harness took it from the response; empty where it did not say
     sample: int | None  # which of the item's samples this is; None where decoding was greedy
     option_scores: tuple[float, ...] = ()  # in multiple choice, what the options were ranked by
-    log_probability: float | None = None  # of the picked option
+    log_probability: float | None = None  # of the response, where the log has it
 
 
 @dataclass(frozen=True)

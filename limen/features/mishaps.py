@@ -20,7 +20,8 @@ _WARNINGS = {
     "huge_states": f"{{count:,}} of {{tokens:,}} tokens have a state over {HUGE_STATE_RATIO} times the usual "
     "size at its layer, which can dominate a mean. Check that no result rests on them.",
     "unlike_the_log": "{count:,} of {responses:,} responses have another likelihood than in their log, so "
-    "these are not the states that gave them. Check the model, its revision, its dtype and `truncate`.",
+    "these may not be the states that gave them. Check the model, its dtype, its chat template and "
+    "`truncate`. Text that was sampled can also be split into other tokens when it is read again.",
 }
 
 
@@ -42,7 +43,7 @@ def _count_unlike_the_log(family: Family, run: Trajectories) -> int:
     if np.isnan(logged).all():
         return 0
     found = np.add.reduceat(run.baselines["log_probability"], run.offsets[:-1])
-    return int((~np.isclose(found, logged, **_HALF_PRECISION)).sum())
+    return int((~np.isnan(logged) & ~np.isclose(found, logged, **_HALF_PRECISION)).sum())
 
 
 def _begins_an_answer(response: str, item: Item) -> bool:

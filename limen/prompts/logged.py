@@ -127,7 +127,7 @@ def _as_item(example: Example, logged: Sample, spec: FamilySpec, fixed_prefix: i
             answer=logged.answer,
             sample=logged.repeat if logged.is_sampled else None,
             option_scores=logged.option_scores,
-            log_probability=logged.probabilities["log_probability_sum"] if logged.option_scores else None,
+            log_probability=logged.probabilities.get("log_probability_sum"),
         ),
     )
 

@@ -107,6 +107,7 @@ def _extraction(results: StudyResults) -> list[str]:
         "to the last "
         "block's output, read from "
         f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
+        f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
     sentences = sentences if models else []
     sentences += [
@@ -114,7 +115,6 @@ def _extraction(results: StudyResults) -> list[str]:
         f"beforehand (digest {digest[:12]}), so the token-input shuffle could not be run."
         for name, digest in saved.items()
     ]
-    sentences.append(f"Each sequence's first token was {'included' if first else 'left out'}.")
     if any(each["features"].get("state") == "after" for each in variants):
         sentences.append("A token's states were those after reading it, not those that predicted it.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:

@@ -130,6 +130,7 @@ def test_epochs_are_seeds_and_another_writer_is_named(tmp_path, model_folders):
     [comparison] = results["comparisons"]
     assert (comparison["n_rows"], comparison["n_clusters"]) == (119, 60)
     assert comparison["claim"]["controls"][4]["evidence"] == "Sampled with 2 seeds."
+    assert results["cells"][0]["unlike_the_log"] == 119
     assert any("written by model, and tiny-gpt2 reads it" in note for note in results["notes"])
 
 

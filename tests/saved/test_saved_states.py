@@ -224,6 +224,7 @@ def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
 @pytest.mark.slow
 def test_a_lock_freezes_the_files_and_not_their_place(tmp_path, limen_cli):
     study = write(tmp_path, count=120, confirmation={"fraction": 0.5})
+    assert "far / labels" in limen_cli("plan", study).out
     explored = limen.run_study(study, [f"output_dir={tmp_path}/explored"]).results["cells"][0]["responses"]
     assert 40 < explored < 80 and limen_cli("register", study).code == 0
     (tmp_path / "states").rename(tmp_path / "moved")
