@@ -11,7 +11,7 @@ from typing import Any
 from backports.zstd import ZstdError, zipfile
 
 from limen.errors import DataError
-from limen.logs.log import Log, Sample, as_id, choose
+from limen.logs.log import Log, LoggedSample, as_id, choose
 from limen.records import Message
 from limen.tables.limits import MAX_UNPACKED_BYTES, check_size
 
@@ -113,7 +113,7 @@ def _is_sampled(log: Record) -> bool:
     return not (is_greedy or settings.get("temperature") == 0)
 
 
-def _sample(record: Record, score: float, answer: Any, is_sampled: bool) -> Sample:
+def _sample(record: Record, score: float, answer: Any, is_sampled: bool) -> LoggedSample:
     choice = next(iter((record.get("output") or {}).get("choices") or ()), None)
     given = record["input"]
     given = [{"role": "user", "content": given}] if isinstance(given, str) else given
@@ -123,7 +123,7 @@ def _sample(record: Record, score: float, answer: Any, is_sampled: bool) -> Samp
     own = [n for n, one in enumerate(history) if one["role"] == "assistant" and _text(one) == response]
     history = history[: own[-1]] if own else history
     target = record.get("target") or ""
-    return Sample(
+    return LoggedSample(
         item=as_id(record["id"]),
         repeat=int(record["epoch"]),
         question=[list(map(_text, given)), sorted(record.get("choices") or ())],
@@ -203,7 +203,7 @@ def _probabilities(tokens: Sequence[Record]) -> dict[str, float]:
     return values | {"response_length": len(tokens)}
 
 
-def _remarks(log: Record, samples: Sequence[Sample]) -> Iterator[str]:
+def _remarks(log: Record, samples: Sequence[LoggedSample]) -> Iterator[str]:
     if (status := log.get("status", "started")) != "success":
         yield f"The run did not finish (its status is {status!r}), so samples may be missing."
     if any(

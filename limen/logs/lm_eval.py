@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from limen.errors import DataError
-from limen.logs.log import Log, Sample, as_id, choose
+from limen.logs.log import Log, LoggedSample, as_id, choose
 from limen.records import Message
 
 Record = Mapping[str, Any]
@@ -31,7 +31,7 @@ def read_lm_eval(records: Sequence[Record], path: Path, filter: object, metric: 
     filter = choose("filter", filter, by_filter, name, hint)
     records = by_filter[filter]
     metric = choose("metric", metric, _metrics(records, metric, name), name)
-    samples: list[Sample] = []
+    samples: list[LoggedSample] = []
     for record in records:
         try:
             samples += _samples(record, metric, task.get("target_delimiter", " "))
@@ -103,7 +103,7 @@ def _as_score(value: Any) -> float | None:
         return None
 
 
-def _samples(record: Record, metric: str, delimiter: str) -> Iterator[Sample]:
+def _samples(record: Record, metric: str, delimiter: str) -> Iterator[LoggedSample]:
     requests = [_in_order(request) for request in _in_order(record["arguments"])]
     common = {
         "item": as_id(record["doc_id"]),
@@ -120,7 +120,7 @@ def _samples(record: Record, metric: str, delimiter: str) -> Iterator[Sample]:
         settings, answer = rest[0], record["filtered_resps"][0]
         # lm-eval scores a document once, however often it repeats the request.
         for repeat, response in enumerate(record["resps"][0], 1):
-            yield Sample(
+            yield LoggedSample(
                 **common,
                 repeat=repeat,
                 prompt=_prompt(context),
@@ -134,7 +134,7 @@ def _samples(record: Record, metric: str, delimiter: str) -> Iterator[Sample]:
         pairs = [(_text(each[0]), _text(each[1])) if rest else ("", _text(each[0])) for each in requests]
         likelihoods = np.array([float(each[0][0] if rest else each[0]) for each in record["resps"]])
         picked = _picked(pairs, likelihoods, metric, delimiter, record)
-        yield Sample(**common | picked, repeat=1, score=score, is_whole=len(rest) < 2)
+        yield LoggedSample(**common | picked, repeat=1, score=score, is_whole=len(rest) < 2)
 
 
 def _in_order(arguments: Any) -> list[Any]:
@@ -198,7 +198,7 @@ def _picked(
     }
 
 
-def _remarks(samples: Sequence[Sample], metric: str) -> Iterator[str]:
+def _remarks(samples: Sequence[LoggedSample], metric: str) -> Iterator[str]:
     if not metric:
         yield "None of its metrics gives a score to a single document."
     if (repeats := max(sample.repeat for sample in samples)) > 1:

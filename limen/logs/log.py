@@ -13,7 +13,7 @@ from limen.tables.nested import table_from_records
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoggedSample:
     """One response to one item."""
 
     item: int | str
@@ -66,7 +66,7 @@ class Log:
     harness: str
     model: str  # empty where the log does not say
     chosen: Mapping[str, str]  # which `filter`, `scorer` and `metric` the scores are of
-    samples: tuple[Sample, ...]
+    samples: tuple[LoggedSample, ...]
     remarks: tuple[str, ...] = ()
     scores_given_text: bool = False  # the harness supplied the response, and only asked how likely it is
 
@@ -86,7 +86,7 @@ class Log:
 
     def table(self) -> Table:
         """Row n is sample n, counted from 1. Its cells are trimmed, so a model is never given these."""
-        return table_from_records(enumerate(map(Sample.record, self.samples), 1), self.name, "sample")
+        return table_from_records(enumerate(map(LoggedSample.record, self.samples), 1), self.name, "sample")
 
 
 def as_id(value: Any) -> int | str:

@@ -7,7 +7,7 @@ from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 
 from limen.errors import ConfigError, DataError
-from limen.logs import Log, Sample, open_log
+from limen.logs import Log, LoggedSample, open_log
 from limen.prompts.examples import Example, common_parts
 from limen.prompts.file_keys import Sources, with_file_keys
 from limen.prompts.rows import filter_rows
@@ -87,7 +87,7 @@ def _require_usable(log: Log, spec: FamilySpec) -> None:
         )
 
 
-def _loss(logged: Sample, is_replayed: bool) -> str | None:
+def _loss(logged: LoggedSample, is_replayed: bool) -> str | None:
     if logged.status != "scored":
         return f"responses_{logged.status}"
     if is_replayed and not logged.is_whole:
@@ -95,7 +95,7 @@ def _loss(logged: Sample, is_replayed: bool) -> str | None:
     return None if logged.response else "responses_empty"
 
 
-def _as_example(example: Example, logged: Sample) -> Example:
+def _as_example(example: Example, logged: LoggedSample) -> Example:
     """Repeats of an item share its cluster, and so do its responses in other logs of the task."""
     return replace(
         example,
@@ -104,7 +104,7 @@ def _as_example(example: Example, logged: Sample) -> Example:
     )
 
 
-def _as_item(example: Example, logged: Sample, spec: FamilySpec, fixed_prefix: int) -> Item:
+def _as_item(example: Example, logged: LoggedSample, spec: FamilySpec, fixed_prefix: int) -> Item:
     if isinstance(logged.prompt, str):
         prompt, messages = logged.prompt, None
     elif spec.chat:
@@ -132,7 +132,7 @@ def _as_item(example: Example, logged: Sample, spec: FamilySpec, fixed_prefix: i
     )
 
 
-def _notes(samples: Sequence[Sample], losses: str, total: int) -> Iterator[str]:
+def _notes(samples: Sequence[LoggedSample], losses: str, total: int) -> Iterator[str]:
     if losses:
         yield f"of {total:,} responses, it leaves out {losses}."
     if errors := sum(bool(each.error) for each in samples):
