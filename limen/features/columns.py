@@ -110,6 +110,16 @@ class Catalogue:
         owned = ((signal, self._columns_of(signal.metrics)) for signal in self._signals)
         return [(signal, used) for signal, own in owned if (used := [n for n in columns if n in own])]
 
+    def name_of(self, signal: Signal, columns: Sequence[str]) -> str:
+        """For these of its columns: the signal's name if they are all, or else those of the parts."""
+        if set(columns) == set(self._columns_of(signal.metrics)):
+            return signal.name
+        parts = []
+        for metric in signal.metrics:
+            used = [column for column in self._columns[metric.name] if column in columns]
+            parts += [metric.name] if used == self._columns[metric.name] else used
+        return ", ".join(parts)
+
     def default_baselines(self, outcome: str) -> list[str]:
         return [*self.confidence(outcome), *self._columns_of(self._metrics("baseline"))]
 

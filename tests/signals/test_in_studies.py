@@ -112,3 +112,19 @@ def test_values_of_the_wrong_level_are_refused(tmp_path, model_folders):
     features = {"signals": [own], "token_input_shuffles": 0}
     with pytest.raises(limen.LimenError, match="one for each response"):
         limen.run_study(write_study(tmp_path, model_folders["gpt2"], features=features, count=30))
+
+
+@pytest.mark.parametrize(
+    ("baseline", "name"),
+    [
+        ("consistency", "consistency"),
+        ("agreement", "agreement"),
+        ("self_certainty", "self_certainty"),
+        ("self_certainty_max", "self_certainty_max"),
+    ],
+)
+def test_a_stronger_baseline_is_named_for_no_more_than_was_used(tmp_path, model_folders, baseline, name):
+    keys = {"families": [QUESTIONS], "features": {"summaries": ["mean", "max"]}}
+    hypotheses = [{"name": "a", "baselines": ["default", baseline]}]
+    found = designs(write_study(tmp_path, model_folders["gpt2"], hypotheses=hypotheses, **keys))
+    assert list(found["a"].stronger) == [name]

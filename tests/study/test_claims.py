@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from limen.records import UNSTATED
 from limen.study.claims.conclusions import conclude
 from limen.study.claims.grades import GRADES
 from limen.study.design.analysis import Analysis
@@ -41,6 +42,7 @@ def model(number=0, *, effect=1.5, survives_scrambling=False, seeds=(None,), cel
             "response_length": generator.integers(1, 9, size).astype(float),
             "prompt_length": 5.0,
             "input_token": generator.choice(["7", "8"], size),
+            "agreement": generator.random(size),
             "metric": signal,
             "metric@layers0": noise,
             "metric@token_input0": signal + 0.01 * noise if survives_scrambling else noise,
@@ -122,3 +124,35 @@ def test_one_model(settings, grade, missing):
 )
 def test_replication_needs_the_same_finding_on_another_architecture(second, grades):
     assert [claim["grade"] for claim in claims(model(0), model(1, **second))] == grades
+
+
+@pytest.mark.slow
+def test_a_model_of_no_stated_architecture_neither_gives_nor_gets_a_replication():
+    unstated = model(1, cell={"model_type": UNSTATED})
+    found = claims(model(0), unstated, model(2, survives_scrambling=True))
+    assert [claim["grade"] for claim in found] == [SPECIFIC, SPECIFIC, INCREMENTAL]
+    found = claims(model(0), unstated, model(2))
+    assert [claim["grade"] for claim in found] == [REPLICATED, SPECIFIC, REPLICATED]
+
+
+def test_one_architecture_in_two_spellings_is_one():
+    found = claims(model(0, cell={"model_type": "gpt_neox"}), model(1, cell={"model_type": "GPT-NeoX"}))
+    assert [claim["grade"] for claim in found] == [SPECIFIC, SPECIFIC]
+
+
+@pytest.mark.parametrize(
+    ("shuffles", "shuffled"),
+    [(["layers"], "layers"), (["layers", "token_rows"], "layers"), (["token_input"], "tokens")],
+)
+def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten(shuffles, shuffled):
+    [claim] = claims(model(design={"shuffles": shuffles}))
+    assert claim["grade"] == "stronger than its shuffles"
+    assert claim["wording"].endswith(f"than they do with {shuffled} shuffled.")
+    assert claim["controls"][5]["name"] == "Shuffled baselines"
+
+
+def test_a_replication_names_only_the_baselines_that_both_models_beat():
+    design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
+    strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))
+    assert "beyond confidence and the controls, and" in strict and "agreement" not in lenient
+    assert strict.endswith("other architecture. In m0 they also go beyond agreement.")

@@ -1,5 +1,6 @@
 """From the feature table to corrected comparisons and graded claims. It needs no model."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ def conclude(
         else:
             examined[index] = outcome
     adjusted = _adjust({index: each.comparison for index, each in examined.items()}, analyses)
-    evidence = []
+    evidence, cells = [], _with_one_spelling(cells)
     for index, examination in examined.items():
         analysis, rows = analyses[index], analyses[index].rows(features)
         result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
@@ -45,6 +46,19 @@ def conclude(
         "not_evaluated": not_evaluated,
         "replications": replications,
     }
+
+
+def _with_one_spelling(cells: Sequence[CellRecord]) -> list[CellRecord]:
+    """A user states the architecture of saved states, and GPT-2 is no other than gpt2."""
+    spellings: dict[str, str] = {}
+
+    def first_spelling(name: str) -> str:
+        return spellings.setdefault(re.sub(r"[\W_]", "", name.casefold()), name)
+
+    return [
+        {**cell, "model_type": first_spelling(cell["model_type"])} if cell["status"] == "complete" else cell
+        for cell in cells
+    ]
 
 
 def _heading(analysis: Analysis) -> ComparisonRecord:

@@ -1,7 +1,7 @@
 """The claim grader: the eight controls, checked against what a run did, and the wording they earn."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from limen.records import BASE_REVISION, UNSTATED
 from limen.study.claims.evidence import Control, Evidence
@@ -14,7 +14,8 @@ GRADES = (
     "specific to layer and token order",
     "replicated across architectures",
 )
-_BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where the order of layers is not at issue
+_REPLICATED = len(GRADES) - 1
+_BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where either order goes untried
 _WORDINGS = (
     "These metrics describe {model}. The run supports no claim that they predict “{outcome}” beyond the "
     "baselines.",
@@ -37,19 +38,21 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
         [_incremental_gaps(each, controls), _specificity_gaps(each)]
         for each, controls in zip(group, checklists, strict=True)
     ]
-    specific = {each.architecture for each, own in zip(group, gaps, strict=True) if not any(own)}
+    specific = [each for each, own in zip(group, gaps, strict=True) if not any(own)]
     claims: list[Claim] = []
     for each, controls, own in zip(group, checklists, gaps, strict=True):
-        steps = [*own, _replication_gaps(specific, replication_p, each.result["alpha"]), []]
-        level = next((index for index, missing in enumerate(steps) if missing), len(GRADES) - 1)
-        wording, grades = _wording(each, level), list(GRADES)
-        if "layers" not in each.analysis.design.shuffles:
+        others = [one for one in specific if one.architecture not in (each.architecture, UNSTATED)]
+        steps = [*own, _replication_gaps(each, others, replication_p), []]
+        level = next(index for index, missing in enumerate(steps) if missing or index == _REPLICATED)
+        grades = list(GRADES)
+        if not _tries_both_orders(each):
             grades[2] = _BEYOND_SHUFFLES
+        wording = _replicated_wording(each, others) if level == _REPLICATED else _wording(level, each)
         claims.append(
             {
                 "grade": grades[level],
                 "wording": f"{wording} {caveat(each, controls)}" if each.saved else wording,
-                "next_grade": grades[level + 1] if level + 1 < len(GRADES) else None,
+                "next_grade": grades[level + 1] if level < _REPLICATED else None,
                 "missing": steps[level],
                 "controls": [one.to_dict() for one in controls],
             }
@@ -57,17 +60,48 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
     return claims
 
 
-def _wording(run: Evidence, level: int) -> str:
-    design, used = run.analysis.design, set(run.result["baselines"])
-    beaten = [
-        name.replace("_", " ") for name, columns in design.stronger.items() if used.intersection(columns)
-    ]
+def _tries_both_orders(run: Evidence) -> bool:
+    return {"layers", "token_input"} <= set(run.analysis.design.shuffles)
+
+
+def _wording(level: int, *runs: Evidence) -> str:
+    """Of the first run. It names only the baselines and shuffles that all of them beat."""
+    shuffles = _shared(map(_shuffles_beaten, runs))
     return _WORDINGS[level].format(
-        model=run.analysis.model,
-        outcome=design.outcome,
-        baselines=f"{', '.join(['confidence', *beaten])} and the controls",
-        shuffled=" or ".join(dict.fromkeys(_SHUFFLED[name] for name in design.shuffles)),
+        model=runs[0].analysis.model,
+        outcome=runs[0].analysis.design.outcome,
+        baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls",
+        shuffled=" or ".join(shuffles),
     )
+
+
+def _replicated_wording(run: Evidence, others: Sequence[Evidence]) -> str:
+    def shared_with(other: Evidence) -> list[str]:
+        return _shared(map(_baselines_beaten, (run, other)))
+
+    partner = max(others, key=lambda other: (len(shared_with(other)), not other.saved))
+    sentences = [_wording(_REPLICATED, run, partner)]
+    if further := [name for name in _baselines_beaten(run) if name not in shared_with(partner)]:
+        sentences.append(f"In {run.analysis.model} they also go beyond {', '.join(further)}.")
+    if partner.saved:
+        sentences.append(f"The other architecture, that of {partner.analysis.model}, is the user's word.")
+    return " ".join(sentences)
+
+
+def _shared(lists: Iterable[list[str]]) -> list[str]:
+    first, *rest = lists
+    return [name for name in dict.fromkeys(first) if all(name in each for each in rest)]
+
+
+def _baselines_beaten(run: Evidence) -> list[str]:
+    """Those beyond confidence."""
+    stronger, used = run.analysis.design.stronger, set(run.result["baselines"])
+    return [name.replace("_", " ") for name, columns in stronger.items() if used.intersection(columns)]
+
+
+def _shuffles_beaten(run: Evidence) -> list[str]:
+    statuses = _shuffle_statuses(run)
+    return [_SHUFFLED[name] for name in run.analysis.design.shuffles if statuses[_SHUFFLES[name]] == "beaten"]
 
 
 def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
@@ -100,10 +134,13 @@ def _specificity_gaps(run: Evidence) -> list[str]:
     ]
 
 
-def _replication_gaps(specific: set[str], p_value: float | None, alpha: float) -> list[str]:
-    if len(specific) < 2:
+def _replication_gaps(run: Evidence, others: Sequence[Evidence], p_value: float | None) -> list[str]:
+    """`others` are the models of other architectures that have the grade before."""
+    if run.architecture == UNSTATED:
+        return ["The model needs an `architecture`, to tell it from the others."]
+    if not others:
         return ["The same hypothesis must earn this grade on a second architecture."]
-    if p_value is None or p_value > alpha:
+    if p_value is None or p_value > run.result["alpha"]:
         return ["Replication must hold after correcting for every model and hypothesis tried."]
     return []
 
@@ -121,7 +158,7 @@ def _shuffles(run: Evidence) -> Control:
     statuses = _shuffle_statuses(run)
     evidence = "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()) or "none applies"
     return Control(
-        "Shuffled layers and token order" if "layer" in statuses else "Shuffled baselines",
+        "Shuffled layers and token order" if _tries_both_orders(run) else "Shuffled baselines",
         bool(statuses) and "not run" not in statuses.values() and statuses.get("layer") != "not applicable",
         f"{evidence.capitalize()}.",
         for_first_grade=False,

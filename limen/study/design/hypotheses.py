@@ -124,7 +124,9 @@ def make_design(
 
 def _stronger(catalogue: Catalogue, baselines: list[str]) -> dict[str, list[str]]:
     groups = {
-        signal.name: own for signal, own in catalogue.by_signal(baselines) if signal.role != "confidence"
+        catalogue.name_of(signal, own): own
+        for signal, own in catalogue.by_signal(baselines)
+        if signal.role != "confidence"
     }
     own_columns = [name for name in baselines if name in catalogue.own_columns]
     return groups | ({"own columns": own_columns} if own_columns else {})
