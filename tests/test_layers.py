@@ -21,6 +21,7 @@ TIERS = [
         "truth",
         "version",
     },
+    {"display"},
     {"metrics", "tables", "evaluation"},
     {"logs"},
     {"prompts", "calibration", "extraction", "saved", "signals"},

@@ -13,7 +13,7 @@ __all__ = ["render_preregistration", "render_report"]
 
 def render_report(results: Results, folder: Path) -> Path:
     """Write the report in both forms, with its exports, and return the HTML file."""
-    from limen.report.document import Figure, to_html, to_markdown
+    from limen.display.document import Figure, to_html, to_markdown
     from limen.report.methods import methods_paragraph
     from limen.report.overview import report_blocks
 
@@ -32,7 +32,7 @@ def render_report(results: Results, folder: Path) -> Path:
 
 
 def render_preregistration(lock: Lock, path: Path) -> Path:
-    from limen.report.document import to_markdown
+    from limen.display.document import to_markdown
     from limen.report.preregistration import preregistration_blocks
 
     write_atomically(path, to_markdown(preregistration_blocks(_printable_throughout(lock))))

@@ -2,9 +2,9 @@
 
 from dataclasses import astuple
 
+from limen.display import formats
+from limen.display.document import Block, Bullets, Code, Heading, TableBlock, Text
 from limen.features.caveats import caveats_of
-from limen.report import formats
-from limen.report.document import Block, Bullets, Code, Heading, TableBlock, Text
 from limen.report.main_table import question_label
 from limen.report.methods import methods_paragraph
 from limen.signals import BUILT_IN, Caveat, built_in

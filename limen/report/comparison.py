@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from limen.report import figures, formats, sentences
-from limen.report.document import Block, Bullets, Figure, Heading, TableBlock, Text
+from limen.display import figures, formats
+from limen.display.document import Block, Bullets, Figure, Heading, TableBlock, Text
+from limen.report import sentences
 from limen.report.main_table import question_label, score_name
 
 Result = dict[str, Any]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from limen.report import formats
-from limen.report.estimate import estimate, has_population_gain
+from limen.display import formats
+from limen.display.gains import estimate, has_population_gain
 from limen.study.record.types import Results
 from limen.tables import to_safe_csv
 

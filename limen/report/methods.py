@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from limen.display.formats import count, listing
+from limen.display.gains import has_population_gain
 from limen.prompts.kinds import KINDS
-from limen.report.estimate import has_population_gain
-from limen.report.formats import count, listing
 from limen.report.sentences import CORRECTIONS, standing
 from limen.study.record.types import Results, Settings, StudyResults
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from limen.report import appendix, figures, sentences
+from limen.display import figures
+from limen.display.document import Badges, Block, Bullets, Figure, Heading, TableBlock, Text
+from limen.display.gains import estimate, has_population_gain
+from limen.report import appendix, sentences
 from limen.report.comparison import comparison_blocks
-from limen.report.document import Badges, Block, Bullets, Figure, Heading, TableBlock, Text
-from limen.report.estimate import estimate, has_population_gain
 from limen.report.main_table import main_table, n_label_columns, question_label
 from limen.study.record.deviations import brief
 from limen.study.record.types import Results, Standing, StudyResults

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from limen.report.document import Block, Bullets, Code, Heading, TableBlock, Text
-from limen.report.formats import count, listing
+from limen.display.document import Block, Bullets, Code, Heading, TableBlock, Text
+from limen.display.formats import count, listing
 from limen.report.methods import describe_decoding, saved_models
 from limen.report.sentences import CORRECTIONS, LIMITS
 from limen.study.record.types import Lock, Settings, SplitSummary

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from limen.report.estimate import estimate, has_population_gain
-from limen.report.formats import count, listing, number
+from limen.display.formats import count, listing, number
+from limen.display.gains import estimate, has_population_gain
 from limen.study.record.types import Results, StudyResults
 
 CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}

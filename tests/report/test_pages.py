@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import limen
-from limen.report.document import Bullets, Heading, TableBlock, Text, to_markdown
+from limen.display.document import Bullets, Heading, TableBlock, Text, to_markdown
 from tests.helpers import QUESTIONS, write_study
 
 MARKUP = (

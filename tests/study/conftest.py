@@ -5,4 +5,4 @@ import pytest
 def without_plots(monkeypatch):
     """Plots take most of a tiny run's time, and tests/report draws them for real."""
     for name in ("forest", "ladder", "null_distribution", "curves", "profile"):
-        monkeypatch.setattr(f"limen.report.figures.{name}", lambda *_, **__: "<svg/>")
+        monkeypatch.setattr(f"limen.display.figures.{name}", lambda *_, **__: "<svg/>")

@@ -71,7 +71,7 @@ def to_markdown(blocks: Sequence[Block]) -> str:
 
 def _environment(*, autoescape: bool) -> Environment:
     environment = Environment(
-        loader=PackageLoader("limen.report"),
+        loader=PackageLoader("limen.display"),
         autoescape=autoescape,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,1 @@
+"""Comparisons, as plain data, to words, plots and pages. Reports and notebooks share it."""
