@@ -9,15 +9,19 @@ from limen.version import __version__
 if TYPE_CHECKING:
     from limen.evaluation import compare
     from limen.extraction import extract
+    from limen.groups import compare_groups
     from limen.logs import read_log
     from limen.metrics import probability_baselines, trajectory_metrics
+    from limen.tables.arrays import attach_arrays
     from limen.workflow import run_study, write_report
 
 __all__ = [
     "LimenError",
     "LimenWarning",
     "__version__",
+    "attach_arrays",
     "compare",
+    "compare_groups",
     "extract",
     "probability_baselines",
     "read_log",
@@ -28,7 +32,9 @@ __all__ = [
 
 # Imported on first use, so that `limen --help` is instant and `compare` never loads torch.
 _HOMES = {
+    "attach_arrays": "limen.tables.arrays",
     "compare": "limen.evaluation",
+    "compare_groups": "limen.groups",
     "extract": "limen.extraction",
     "probability_baselines": "limen.metrics",
     "read_log": "limen.logs",

@@ -60,6 +60,23 @@ def test_from_saved_states_to_a_report(tmp_path):
     assert "saved elsewhere" in (tmp_path / "saved/report.html").read_text()
 
 
+@pytest.mark.slow
+def test_a_table_of_many_models(tmp_path, monkeypatch, limen_cli):
+    page, names = ROOT / "docs/many-models.md", {}
+    table, plain, harder = blocks(page, "sh")
+    follow([table], tmp_path)
+    monkeypatch.chdir(tmp_path)
+    before = json.loads(limen_cli(*plain.replace("\\", "").split()[1:], "--json").out)
+    assert limen_cli(*harder.replace("\\", "").split()[1:]).code == 0
+    with pytest.warns(match="made elsewhere"):
+        exec(blocks(page, "python")[0], names)
+    after = pd.read_csv("by-model/table.csv")
+    assert before["n_useful"] == before["n_groups"] == 3
+    assert all(after.population_gain < [each["population_gain"] for each in before["comparisons"]])
+    assert all(after.population_gain > 0)
+    np.testing.assert_allclose(names["result"].to_frame().gain, after.gain)
+
+
 @pytest.mark.hub
 def test_the_tutorial(tmp_path):
     follow(blocks(ROOT / "docs/tutorial.md", "sh"), tmp_path)

@@ -28,7 +28,7 @@ TIERS = [
     {"features"},
     {"study"},
     {"report"},
-    {"workflow"},
+    {"groups", "workflow"},
     {"cli"},
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}

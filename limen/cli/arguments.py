@@ -67,17 +67,20 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
 
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "table",
-        nargs="?",
+        "tables",
+        nargs="*",
         type=Path,
         metavar="TABLE",
-        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or a log of lm-eval or Inspect",
+        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or a log of lm-eval or Inspect. Several are "
+        "compared one by one, with one corrected answer",
     )
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
         ("baselines", True, "columns of ordinary confidence"),
         ("candidates", True, "the columns on trial"),
         ("controls", False, "length, position, family and the like"),
+        ("text", False, "columns of free text, from each of which a baseline is fitted"),
+        ("mass-mean", False, "columns of vectors to read along the difference of the classes' means"),
     ):
         parser.add_argument(
             f"--{name}", nargs="+", action="extend", default=[], required=required, metavar="C", help=summary
@@ -88,6 +91,19 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("--leave-out", metavar="C", help="hold out each of its values in turn")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument("--output-dir", type=Path, metavar="DIR", help="also write results.json and a report")
+    many = parser.add_argument_group("many models or tasks")
+    many.add_argument(
+        "--by", nargs="+", action="extend", default=[], metavar="C", help="one comparison for each group"
+    )
+    many.add_argument("--correction", choices=["holm", "bh"], help="over the groups; default: holm")
+    many.add_argument(
+        "--difficulty",
+        metavar="C",
+        help="the column of items; the other models' error rate becomes a baseline",
+    )
+    many.add_argument(
+        "--model", metavar="C", help="the column of models; default: the TABLEs, or the one --by"
+    )
     test = parser.add_argument_group("the test")
     for name in ("alpha", "min-gain"):
         test.add_argument(f"--{name}", type=float, metavar="X")
@@ -95,7 +111,21 @@ def _compare(parser: ArgumentParser) -> None:
         test.add_argument(f"--{name}", type=int, metavar="N")
     test.add_argument("--transform", choices=["none", "log", "rank"], help="of a continuous outcome")
     joining = parser.add_argument_group("columns from another file")
-    joining.add_argument("--join", type=Path, metavar="FILE", help="a table with one row for each of TABLE's")
+    joining.add_argument(
+        "--attach",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "FILE.npy"),
+        help="a column of scores or vectors, matched by row order; a file for each TABLE",
+    )
+    joining.add_argument(
+        "--join",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="for each TABLE, a table with a row for each of its rows",
+    )
     joining.add_argument(
         "--on", nargs="+", metavar="C[=C]", help="what rows are matched by, as in item=doc_id; default: item"
     )

@@ -177,6 +177,21 @@ def test_a_join_loses_and_multiplies_no_row(tmp_path, limen_cli, change, flags, 
     assert message in found
 
 
+def test_attached_arrays_keep_their_place_past_an_unscored_row(tmp_path, limen_cli):
+    write_epochs(tmp_path / "log.json")
+    log, noise = limen.read_log(tmp_path / "log.json"), np.random.default_rng(0).normal(size=(2, 120))
+    log = log.assign(mine=log.score.fillna(0) + noise[0], base=noise[1], item=log["item"].astype(str))
+    flags = "--outcome score --baselines base --candidates mine --permutations 99 --repeats 1 --json"
+    attached = []
+    for name in ("mine", "base"):
+        np.save(tmp_path / name, log[name])
+        attached += ["--attach", name, tmp_path / f"{name}.npy"]
+    found = json.loads(limen_cli("compare", tmp_path / "log.json", *attached, *flags.split()).out)
+    roles = {"outcome": "score", "baselines": ["base"], "candidates": ["mine"], "cluster": "item"}
+    expected = limen.compare(log, **roles, permutations=99, repeats=1)
+    assert (found["n_rows"], found["gain"]) == (119, pytest.approx(expected.gain))
+
+
 def test_a_log_whose_own_keys_are_named_is_still_a_plain_table(tmp_path, limen_cli):
     write_choices(tmp_path / "log.jsonl", np.zeros((60, 2)))
     rows = pd.read_json(tmp_path / "log.jsonl", lines=True).assign(

@@ -1,0 +1,49 @@
+"""What `limen compare` prints and writes for many groups."""
+
+import re
+from pathlib import Path
+from textwrap import fill
+
+from limen.display import formats
+from limen.groups import GroupedComparison
+from limen.groups.rows import name_of
+from limen.report import sentences
+from limen.report.main_table import main_table
+from limen.storage import write_atomically
+from limen.study.record.results import table_results
+from limen.study.record.rundir import claim_run_dir
+from limen.tables import to_safe_csv
+from limen.terminal import print_table, show
+
+
+def show_groups(result: GroupedComparison) -> None:
+    comparisons = result.to_dict()["comparisons"]
+    results = table_results(comparisons[0], "groups")
+    results["comparisons"] = comparisons
+    header, rows = main_table(results)
+    header[0], place = ", ".join(result.by), header.index("p")
+    header[place : place + 1] = ["absolute", "adjusted p"]
+    for row, comparison in zip(rows, comparisons, strict=True):
+        row.insert(place, formats.gain(comparison["gain"]))
+    print_table(header, rows)
+    legend = f"{sentences.table_legend(results)} Absolute is the latter in nats, or in squared error."
+    show(f"\n{fill(legend, 100)}\n\n{fill(result.answer, 100)}")
+
+
+def write_group_reports(result: GroupedComparison, root: Path) -> Path:
+    """A folder with a report for each group. Returns the table that lists them."""
+    from limen.workflow import write_report
+
+    with claim_run_dir(root) as folder:
+        reports = {}
+        for number, (group, each) in enumerate(result.results.items(), 1):
+            name = name_of(group, result.by)
+            own = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", name)])[:60]
+            reports[group] = write_report(each, folder / own, name=name).report.relative_to(folder).as_posix()
+        rows = [
+            {"group": name_of(group, result.by), **cells}
+            | {"report": reports.get(group), "error": result.not_evaluated.get(group)}
+            for group, cells in result.to_frame().to_dict("index").items()
+        ]
+        write_atomically(folder / "table.csv", to_safe_csv(rows))
+    return folder / "table.csv"
