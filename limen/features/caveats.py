@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from limen.features.settings import Summary
 from limen.signals import Caveat, Signal
+from limen.signals.signal import Summary
 
 
 def caveats_of(names: Iterable[str], signals: Iterable[Signal]) -> list[Caveat]:

@@ -42,12 +42,7 @@ class Catalogue:
         self.controls = _default_controls(families)
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
-        # A response's value repeated on each of its tokens would count as many observations.
-        self._signals = [
-            signal
-            for signal in applicable(signals, kind)
-            if signal.role != "comparator" and (self.level == "response" or signal.level == "token")
-        ]
+        self._signals = [signal for signal in applicable(signals, kind) if signal.role != "comparator"]
         self._obstacles = {
             name: reason
             for signal in signals

@@ -1,13 +1,13 @@
 """Which signals a study computes for a model, and which of them apply to a kind of family."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from limen.errors import ConfigError
-from limen.features.settings import FeatureSettings, Summary
+from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import FamilyKind
 from limen.records import ModelIdentity, Reduction
 from limen.signals import BUILT_IN, STRONG_BASELINES, Signal, built_in
@@ -15,6 +15,7 @@ from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import PROBES, at_depths, yardstick
+from limen.signals.signal import Summary
 
 _OF_SAMPLES = {"samples", "sample_states", "meanings"}
 _FOLLOW_UPS = {*_OF_SAMPLES, "self_evaluation"}
@@ -52,8 +53,7 @@ def select_signals(
     signals = [signal.for_depth(model.layers) for signal in signals]
     signals += _also_named(named, signals, model.layers)
     signals = [
-        at_depths(each, settings.probe_depths, model.layers) if each.fitted and each.name in PROBES else each
-        for each in signals
+        at_depths(each, settings.probe_depths, model.layers) if _is_probe(each) else each for each in signals
     ]
     for signal in signals:
         _require_supported(signal, settings, model, runs)
@@ -61,6 +61,10 @@ def select_signals(
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ConfigError(f"features defines {repeated[0]!r} twice. Remove one, or give it another name.")
     return tuple(signals)
+
+
+def _is_probe(signal: Signal) -> bool:
+    return signal.name in PROBES and not signal.target
 
 
 def _also_named(named: Collection[str], signals: Iterable[Signal], blocks: int) -> list[Signal]:
@@ -117,19 +121,28 @@ def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
         return "only a model's own answer can differ from those of other models"
     if not _OF_SAMPLES.isdisjoint(signal.needs) and not kind.generates:
         return "only answers that the model generates in the study can be sampled again"
-    if kind.level == "token" and signal.level != "token" and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
+    # Repeated on each of a response's tokens, it would count as many observations.
+    if kind.level == "token" and signal.level != "token":
         return "it has one value for a whole response"
     return None
 
 
-def require_used(settings: FeatureSettings, kinds: Collection[FamilyKind]) -> None:
-    """Refuse a signal of the running model that is asked for by name, and that no family can give."""
-    for signal in map(built_in, settings.sets):
+def is_asked_for(signal: Signal, settings: FeatureSettings, named: Collection[str] = ()) -> bool:
+    """By name, and not as one of those that a preset turns on where they apply."""
+    return bool(signal.target) or signal.name in settings.sets or not _names(signal).isdisjoint(named)
+
+
+def check_used(
+    signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]
+) -> Iterator[str]:
+    """Refuses a signal that is asked for and that no family gives. One of paths gets a note instead."""
+    for signal in signals:
         reasons = [why_inapplicable(signal, kind) for kind in kinds]
-        if all(reasons) and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
-            raise ConfigError(
-                f"No family gives the signal {signal.name!r}: {reasons[0]}. Take it out of `sets`."
-            )
+        if all(reasons) and is_asked_for(signal, settings):
+            problem = f"No family gives the signal {signal.name!r}: {reasons[0]}."
+            if not set(signal.needs) & {"paths", "states"}:  # the first release let those pass
+                raise ConfigError(f"{problem} Take it out of `features`.")
+            yield f"{problem} It is left out."
 
 
 def further_needs(signals: Iterable[Signal], kind: FamilyKind) -> tuple[list[str], list[str]]:

@@ -1,6 +1,6 @@
 """The `features` section of a study."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,10 +8,10 @@ from limen.errors import suggest
 from limen.records import Location, Span, State
 from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric, DeclaredSignal
+from limen.signals.signal import Summary
 from limen.spec import Spec
 
 MAX_SHUFFLES = 1000
-Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
 Depth = Annotated[float, Field(ge=0, le=1)]
 
 

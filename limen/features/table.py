@@ -93,7 +93,7 @@ def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
                 f"The signal {signal.name!r} must give a dict in which {metric.name!r} is an array of {size} "
                 f"values, one for each {signal.level}. Check its `level` and its `compute`."
             )
-    return values
+    return {metric.name: values[metric.name] for metric in signal.metrics}
 
 
 def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layout: Layout) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -58,7 +59,12 @@ class DeclaredSignal(Spec):
             raise ConfigError(
                 f"{self.target} must return a limen.signals.Signal. It returned {signal!r:.80}."
             )
-        return signal
+        if signal.role == "comparator" or "peers" in signal.needs:
+            raise ConfigError(
+                f"{self.target}: the role comparator and the need peers serve LIMEN's own signals only. For "
+                "vectors, set `fitted`; for other models' outcomes, use item_difficulty."
+            )
+        return replace(signal, target=self.target)
 
 
 def custom_signal(spec: CustomMetric, model: ModelIdentity, folder: Path, has_states: bool) -> Signal:
@@ -85,6 +91,7 @@ def custom_signal(spec: CustomMetric, model: ModelIdentity, folder: Path, has_st
         level="token" if by_token else "response",
         needs={"states" if has_states else "paths"},
         shuffles=SHUFFLES if by_token else ("layers", "token_input"),
+        target=spec.target,
     )
 
 

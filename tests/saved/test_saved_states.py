@@ -236,3 +236,14 @@ def test_a_lock_freezes_the_files_and_not_their_place(tmp_path, limen_cli):
     contents = one.read_bytes(), other.read_bytes()
     other.write_bytes(contents[0]), one.write_bytes(contents[1])
     assert "far.states" in limen_cli("run", study).err
+
+
+@pytest.mark.parametrize("change", [dict, without("token_ids")])
+def test_the_text_baseline_needs_the_words_of_the_response(tmp_path, change):
+    study = write(tmp_path, change, features={"strong_baselines": True})
+    assert "text_alone" not in pooled(study).features
+    edit_study(study, hypotheses=[{"name": "h", "baselines": ["default", "text_alone"]}])
+    with pytest.raises(ConfigError, match="Give the family 'labels' its `response`"):
+        pooled(study)
+    edit_study(study, families=[FAMILY | {"response": "id"}])
+    assert sorted(pooled(study).features.text_alone.str.strip())[:2] == ["000", "001"]

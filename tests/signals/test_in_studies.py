@@ -1,13 +1,18 @@
 """Signals as a study turns them on, refuses them and prices them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import limen
-from limen.signals import Metric, Signal
+from limen.features.selection import select_signals
+from limen.features.settings import FeatureSettings
+from limen.signals import Metric, Signal, built_in
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.prepared import prepare
+from tests.features.test_table import MODEL, table, trajectories
 from tests.helpers import QUESTIONS, STATEMENTS, write_study
 from tests.tiny_models import save_tiny_model
 
@@ -24,6 +29,18 @@ def early_entropy(layer=1, level="token"):
         needs={"lens"},
         shuffles={"layers"},
     )
+
+
+def changed(**keys):
+    return replace(early_entropy(), **keys)
+
+
+def own_probe():
+    return replace(built_in("probe"), compute=lambda trace: {"probe": "mine"})
+
+
+def own(**keys):
+    return {"features": {"signals": [{"_target_": f"{HERE}.changed", **keys}]}}
 
 
 def designs(path):
@@ -64,6 +81,16 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
             {"features": {"signals": [{"_target_": f"{HERE}.early_entropy", "level": "tokn"}]}},
             "Unknown level",
         ),
+        (own(role="candiate"), "Unknown role"),
+        (own(role="comparator"), "LIMEN's own"),
+        (own(needs=["peers"]), "LIMEN's own"),
+        (own(fitted="logit", shuffles=[]), "Unknown fitted"),
+        (own(fitted="logistic"), "shuffled labels"),
+        (own(level="response", shuffles=["token_rows"]), "no token rows"),
+        (own(metrics=["early"]), "tuple of Metric"),
+        (own(level="response") | {"families": [TEXT]}, "one value for"),
+        ({"features": {"sets": ["trajectory", "item_difficulty"]}}, "the study has one"),
+        ({"features": {"sets": ["trajectory", "text_alone"]}, "families": [TEXT]}, "one value for"),
     ],
 )
 def test_a_signal_that_cannot_be_had_is_refused_in_the_plan(
@@ -83,15 +110,15 @@ def test_attention_of_a_model_that_has_none_is_refused_in_the_plan(tmp_path, lim
 @pytest.mark.slow
 def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folders, limen_cli):
     sets = ["lens", "attention_score", "lookback", "eigenscore", "token_curvature", "effective_rank"]
-    own = {"_target_": f"{HERE}.early_entropy", "layer": 4}
-    features = {"sets": sets, "signals": [own], "layer_shuffles": 1}
+    mine = {"_target_": f"{HERE}.early_entropy", "layer": 4}
+    features = {"sets": sets, "signals": [mine], "layer_shuffles": 1}
     path = write_study(tmp_path, model_folders["llama"], families=[QUESTIONS], features=features, count=60)
     before = limen_cli("plan", path).out
     run = limen.run_study(path)
-    table = pd.read_parquet(run.directory / "features.parquet")
-    np.testing.assert_allclose(table.early_entropy_mean, table.entropy_mean, atol=1e-4)
-    assert {"prediction_depth_mean@layers0", "lookback_2_mean@token_input0", "eigenscore"} <= set(table)
-    assert not np.allclose(table.attention_score, table["attention_score@token_input0"])
+    rows = pd.read_parquet(run.directory / "features.parquet")
+    np.testing.assert_allclose(rows.early_entropy_mean, rows.entropy_mean, atol=1e-4)
+    assert {"prediction_depth_mean@layers0", "lookback_2_mean@token_input0", "eigenscore"} <= set(rows)
+    assert not np.allclose(rows.attention_score, rows["attention_score@token_input0"])
     assert run.results["analyses"][0]["design"]["foreign_candidates"] == []
     assert "an early doubt" in (run.directory / "report.md").read_text("utf-8")
     assert f"{HERE}.early_entropy" in run.results["config"]["code"]
@@ -108,8 +135,8 @@ def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folder
 
 
 def test_values_of_the_wrong_level_are_refused(tmp_path, model_folders):
-    own = {"_target_": f"{HERE}.early_entropy", "level": "response"}
-    features = {"signals": [own], "token_input_shuffles": 0}
+    mine = {"_target_": f"{HERE}.early_entropy", "level": "response"}
+    features = {"signals": [mine], "token_input_shuffles": 0}
     with pytest.raises(limen.LimenError, match="one for each response"):
         limen.run_study(write_study(tmp_path, model_folders["gpt2"], features=features, count=30))
 
@@ -128,3 +155,25 @@ def test_a_stronger_baseline_is_named_for_no_more_than_was_used(tmp_path, model_
     hypotheses = [{"name": "a", "baselines": ["default", baseline]}]
     found = designs(write_study(tmp_path, model_folders["gpt2"], hypotheses=hypotheses, **keys))
     assert list(found["a"].stronger) == [name]
+
+
+def test_difficulty_is_refused_where_no_model_answers(tmp_path, model_folders, limen_cli):
+    models, features = [model_folders["gpt2"], model_folders["llama"]], {"sets": ["coe", "item_difficulty"]}
+    assert "own answer" in limen_cli("plan", write_study(tmp_path, models, features=features)).err
+
+
+def test_a_path_signal_that_no_family_gives_is_noted(tmp_path, model_folders):
+    features = {"sets": ["trajectory", "coe"]}
+    path = write_study(tmp_path, model_folders["gpt2"], families=[TEXT], features=features)
+    assert "No family gives the signal 'coe'" in " ".join(prepare(load_sweep(path, ())).workload.notes)
+
+
+def test_a_users_signal_named_probe_keeps_its_own_values(tmp_path):
+    settings = FeatureSettings(signals=[{"_target_": f"{HERE}.own_probe"}])
+    [probe] = (each for each in select_signals(settings, MODEL, tmp_path, ["probe"]) if each.name == "probe")
+    assert probe.compute(None) == {"probe": "mine"}
+
+
+def test_a_token_row_holds_nothing_of_its_whole_response():
+    rows = table("text", trajectories([3, 2]), sets=["trajectory", "coe", "text_alone"]).rows
+    assert len(rows) == 5 and not {"text_alone", "coe_r"} & set(rows)

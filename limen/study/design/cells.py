@@ -81,7 +81,7 @@ class CellJob:
             _, offsets = self._extractor.token_locator(self.requests)(real)
             real = replace(real, char_offsets=offsets)
         further = {name: values for each in self.follow_ups for name, values in each.read().items()}
-        return [replace(real, readings={**real.readings, **further}), *scrambled]
+        return [replace(run, readings={**run.readings, **further}) for run in (real, *scrambled)]
 
 
 @dataclass(frozen=True, eq=False)

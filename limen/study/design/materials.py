@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError
-from limen.features.selection import further_needs, require_used, select_signals
+from limen.features.selection import check_used, further_needs, is_asked_for, select_signals
 from limen.prompts import build_family
 from limen.prompts.file_keys import Sources
 from limen.prompts.kinds import KINDS
 from limen.records import Family
 from limen.signals import Signal
+from limen.signals.signal import Need
 from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
@@ -33,6 +35,7 @@ class Variant:
     signals: dict[str, tuple[Signal, ...]]  # by model
     designs: dict[tuple[str, str], Design]  # by hypothesis and model
     entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
+    notes: tuple[str, ...] = ()
 
     def families_of(self, hypothesis: Hypothesis) -> list[Family]:
         return [self.families[name] for name in hypothesis.families or ()]
@@ -82,14 +85,9 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
             resolved[key] = _models(study, used, sweep.folder, locked_models)
         models = resolved[key]
         named = _named_signals(hypotheses, chosen)
-        signals = {
-            model.name: select_signals(study.features, model.identity, sweep.folder, named, not model.saved)
-            for model in models
-        }
-        if len(models) == 1:
-            signals = {name: _without_peers(own, named) for name, own in signals.items()}
-        require_used(study.features, [KINDS[family.kind] for family in chosen])
-        variant = Variant(label, study, models, families, hypotheses, signals, {})
+        signals = {model.name: _signals(study, model, used, named, sweep.folder) for model in models}
+        notes = check_used(chain(*signals.values()), study.features, [KINDS[family.kind] for family in used])
+        variant = Variant(label, study, models, families, hypotheses, signals, {}, notes=tuple(notes))
         if any(
             "meanings" in further_needs(own, KINDS[each.kind])[1] for own in signals.values() for each in used
         ):
@@ -100,11 +98,22 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     return Materials(sweep, tuple(variants), reserved)
 
 
-def _without_peers(signals: Sequence[Signal], named: Collection[str]) -> tuple[Signal, ...]:
-    for signal in signals:
-        if "peers" in signal.needs and signal.name in named:
-            raise ConfigError(f"{signal.name} comes from other models, and the study has one. Add a model.")
-    return tuple(signal for signal in signals if "peers" not in signal.needs)
+def _signals(
+    study: Study, model: Model, families: Sequence[Family], named: Collection[str], folder: Path
+) -> tuple[Signal, ...]:
+    """Without those of the preset that this study cannot give."""
+    lacking: dict[Need, str] = {}
+    if len(study.models) == 1:
+        lacking["peers"] = "comes from other models, and the study has one. Add a model."
+    if model.saved and (bare := [f.name for f in families if not any(item.response for item in f.items)]):
+        lacking["text"] = (
+            f"reads words, and saved states have none. Give the family {bare[0]!r} its `response`."
+        )
+    signals = select_signals(study.features, model.identity, folder, named, not model.saved)
+    for signal, need in product(signals, lacking):
+        if need in signal.needs and is_asked_for(signal, study.features, named):
+            raise ConfigError(f"{signal.name} {lacking[need]}")
+    return tuple(signal for signal in signals if lacking.keys().isdisjoint(signal.needs))
 
 
 def _models(

@@ -109,6 +109,7 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
     for family in materials.families:
         yield from family.notes
     for variant in materials.variants:
+        yield from variant.notes
         for model in variant.models:
             yield from model.saved.notes if model.saved else ()
         for name in variant.unused_families:
