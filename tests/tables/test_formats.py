@@ -9,6 +9,7 @@ import lzma
 import math
 import zipfile
 
+import chardet
 import pandas as pd
 import pytest
 from openpyxl import Workbook
@@ -66,6 +67,7 @@ SAVED = {
     "cr.csv": CSV.replace("\n", "\r"),
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-no-bom.csv": CSV.encode("utf-16-le"),
+    "utf32-no-bom.csv": CSV.encode("utf-32-le"),
     "windows.csv": CSV.encode("cp1252"),
     "quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "european.csv": delimited(";", ","),
@@ -185,6 +187,13 @@ def test_prose_full_of_commas_and_line_breaks_does_not_hide_the_delimiter(tmp_pa
 
 def test_a_stray_nul_does_not_change_the_encoding(tmp_path):
     assert read_table(save(tmp_path, CSV.replace("twice", "twice\0"))).texts("text")[0] == "Café, “open”"
+
+
+@pytest.mark.parametrize("name", ["utf16-no-bom.csv", "windows.csv"])
+def test_the_older_chardet_that_lm_eval_installs_is_enough(tmp_path, monkeypatch, name):
+    detect = chardet.detect
+    monkeypatch.setattr(chardet, "detect", lambda data: detect(data))
+    assert_is_the_table(read_table(save(tmp_path, SAVED[name])))
 
 
 def test_a_declared_encoding(tmp_path):
