@@ -1,12 +1,12 @@
 """The columns that a feature table will have, known before any model runs."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from limen.errors import ConfigError, suggest
 from limen.features.selection import applicable, why_inapplicable
 from limen.features.settings import FeatureSettings
-from limen.prompts.kinds import KINDS
+from limen.prompts.kinds import KINDS, FamilyKind
 from limen.records import Family
 from limen.signals import Metric, Signal
 from limen.signals.probes import PROBE_COLUMN
@@ -35,11 +35,16 @@ class Catalogue:
     """Turns the names in a hypothesis into columns, for families of one task."""
 
     def __init__(
-        self, families: Sequence[Family], signals: Sequence[Signal], settings: FeatureSettings
+        self,
+        kind: FamilyKind,
+        own: Sequence[set[str]],
+        controls: Sequence[str],
+        signals: Sequence[Signal],
+        settings: FeatureSettings,
     ) -> None:
-        kind = KINDS[families[0].kind]
+        """`own` has the columns that each family carries."""
         self.level, self.outcome = kind.level, kind.outcome
-        self.controls = _default_controls(families)
+        self.controls = list(controls)
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
         self._signals = [signal for signal in applicable(signals, kind) if signal.role != "comparator"]
@@ -55,13 +60,27 @@ class Catalogue:
                 summarised = [f"{metric.name}_{summary}" for summary in summaries_of(metric, settings)]
                 is_summarised = (signal.level, self.level) == ("token", "response") and not signal.fitted
                 self._define(metric.name, summarised if is_summarised else [metric.name], "A metric")
-        own = [set(family.items[0].columns) for family in families]
         for name in sorted(set.union(*own)):
             self._define(name, [name], "A column of a family")
         for name in set.union(*own) - set.intersection(*own):
             del self._columns[name]
         self.own_columns = sorted(set.intersection(*own))
         self._columns |= {name: [name] for name in self.controls}
+
+    @classmethod
+    def of(cls, families: Sequence[Family], signals: Sequence[Signal], settings: FeatureSettings) -> Self:
+        kind = KINDS[families[0].kind]
+        controls = default_controls(
+            kind,
+            has_templates=any(item.template for family in families for item in family.items),
+            has_subtasks=any(map(subtask_columns, families)),
+        )
+        return cls(kind, [set(family.items[0].columns) for family in families], controls, signals, settings)
+
+    @property
+    def known(self) -> dict[str, list[str]]:
+        """The columns of each metric, and each column by its own name."""
+        return {column: [column] for columns in self._columns.values() for column in columns} | self._columns
 
     def _define(self, name: str, columns: list[str], what: str) -> None:
         taken = {
@@ -124,9 +143,7 @@ class Catalogue:
     def resolve(self, names: Sequence[str], default: Sequence[str], where: str) -> dict[str, list[str]]:
         """Columns by metric. A name is `default`, a signal, a metric, or one summary of a metric."""
         members = {signal.name: [metric.name for metric in signal.metrics] for signal in self._signals}
-        single = {column: [column] for columns in self._columns.values() for column in columns}
-        known = single | self._columns
-        resolved = {}
+        known, resolved = self.known, {}
         for name in (each for given in names for each in (default if given == "default" else [given])):
             for member in members.get(name, [name]):
                 if member not in known and member in self._obstacles:
@@ -145,12 +162,11 @@ class Catalogue:
         return resolved
 
 
-def _default_controls(families: Sequence[Family]) -> list[str]:
-    kind = KINDS[families[0].kind]
+def default_controls(kind: FamilyKind, *, has_templates: bool, has_subtasks: bool) -> list[str]:
     controls = ["response_length", "prompt_length", "family", "input_token"]
-    if any(item.template for family in families for item in family.items):
+    if has_templates:
         controls.append("template")
-    if any(subtask_columns(family) for family in families):
+    if has_subtasks:
         controls.append("subtask")
     if kind.level == "token":
         controls += ["position", "input_token_frequency"]

@@ -1,7 +1,7 @@
 """Which signals a study computes for a model, and which of them apply to a kind of family."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -28,10 +28,12 @@ def select_signals(
     folder: Path,
     named: Collection[str] = (),
     runs: bool = True,
+    own: Sequence[Signal] | None = None,
 ) -> tuple[Signal, ...]:
     """`named` are the names that hypotheses use. A model that never `runs` is saved states.
 
     A user's functions are tried on made-up paths here, so a faulty one fails before any model runs.
+    `own` takes their place, and none of the user's code is then imported.
     """
     always = [name for name in BUILT_IN if built_in(name).role == "confidence" and name not in settings.sets]
     signals = [built_in(name) for name in (*always, *settings.sets)]
@@ -47,9 +49,7 @@ def select_signals(
         signals.append(ENDPOINT_NORMS)
     if settings.probe:
         signals.append(yardstick(settings.probe_depth, model.layers))
-    signals += [spec.load(folder) for spec in settings.signals]
-    has_states = keeps_states(settings, signals)
-    signals += [custom_signal(spec, model, folder, has_states) for spec in settings.custom]
+    signals += _load_own(settings, model, folder, signals) if own is None else own
     signals = [signal.for_depth(model.layers) for signal in signals]
     signals += _also_named(named, signals, model.layers)
     signals = [
@@ -61,6 +61,14 @@ def select_signals(
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ConfigError(f"features defines {repeated[0]!r} twice. Remove one, or give it another name.")
     return tuple(signals)
+
+
+def _load_own(
+    settings: FeatureSettings, model: ModelIdentity, folder: Path, others: Sequence[Signal]
+) -> list[Signal]:
+    declared = [spec.load(folder) for spec in settings.signals]
+    has_states = keeps_states(settings, [*others, *declared])
+    return declared + [custom_signal(spec, model, folder, has_states) for spec in settings.custom]
 
 
 def _is_probe(signal: Signal) -> bool:

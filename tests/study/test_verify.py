@@ -2,16 +2,19 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import limen
 from limen.cli import main
+from limen.signals import Metric, Signal
 from limen.storage import file_digest, jsonable
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
 from limen.study.record.results import read_features, write_features
-from tests.helpers import edit_results, write_study
+from limen.study.run.conformity import plan_problems
+from tests.helpers import STATEMENTS, edit_results, read_results, write_study
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +56,10 @@ def test_a_run_verifies_without_its_model_whatever_its_sentences_say(folder, lim
         (lambda r: r["comparisons"][0]["claim"]["controls"][7].update(met=True), "controls.7.met"),
         (lambda r: r["registration"].update(lock_digest="0"), "confirmatory"),
         (lambda r: r["analyses"][0]["options"].update(alpha=0.9), "planned alpha"),
+        (lambda r: r["cells"][0].update(model_type="llama"), "planned model_type"),
+        (lambda r: r["cells"][0].update(revision="a" * 40), "planned revision"),
+        (lambda r: r["cells"][0].update(location="normed"), "planned location"),
+        (lambda r: r["models"][0].update(model_type="llama"), "planned model_type"),
         (lambda r: r.update(method_version=99), "different versions of the method"),
     ],
 )
@@ -71,6 +78,10 @@ def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message)
         (lambda a: a["design"]["baselines"].pop(), "baselines"),
         (lambda a: a.update(confirmation=False), "confirmation split"),
         (lambda a: a["shuffle_draws"].update(layers=0), "shuffles"),
+        (lambda a: a["design"].update(shuffles=["layers"]), "shuffles"),
+        (lambda a: a["design"].update(expected_baselines=[]), "expected baselines"),
+        (lambda a: a["design"].update(expected_identity=[]), "expected identity"),
+        (lambda a: a["design"].update(stronger={"p_true": ["margin_mean"]}), "stronger baselines"),
     ],
 )
 def test_another_analysis_fails_though_its_numbers_follow(folder, limen_cli, change, choice):
@@ -96,3 +107,72 @@ def test_edited_features_fail(folder, limen_cli):
 def test_results_that_were_not_sealed_again_get_no_report(folder, limen_cli):
     edit_results(folder, lambda r: r.update(question="Another?"), reseal=False)
     assert "edited" in limen_cli("verify", folder).out and limen_cli("report", folder).code == 2
+
+
+def first_step(path):
+    return {"step": np.linalg.norm(path[1] - path[0])}
+
+
+def peak():
+    return Signal(
+        name="peak",
+        metrics=(Metric("size", "a state's size", "effort", summaries=("max",)),),
+        compute=lambda trace: trace.of_token_paths(
+            lambda paths: {"size": np.linalg.norm(paths[:, 1], axis=1)}
+        ),
+        level="token",
+        needs={"paths"},
+        shuffles={"layers"},
+    )
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory, model_folders):
+    """A run with candidates and baselines of every origin."""
+    hypotheses = [
+        {"name": "own", "candidates": ["peak", "step_mean"], "baselines": ["default", "score"]},
+        {"name": "outside", "candidates": ["log_probability", "score"], "baselines": ["entropy"]},
+        {"name": "fitted", "candidates": ["mass_mean_probe"], "baselines": ["default", "self_certainty"]},
+    ]
+    features = {
+        key: [{"_target_": f"{__name__}.{name}"}]
+        for key, name in (("custom", "first_step"), ("signals", "peak"))
+    }
+    study = write_study(
+        tmp_path_factory.mktemp("varied"),
+        model_folders["gpt2"],
+        count=60,
+        families=[STATEMENTS | {"columns": ["score"]}],
+        hypotheses=hypotheses,
+        features=features | {"layer_shuffles": 1, "token_row_shuffles": 0, "token_input_shuffles": 0},
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("limen.report.render_report", lambda *_: None)
+        return limen.run_study(study).directory
+
+
+@pytest.mark.slow
+def test_an_honest_run_of_every_kind_of_signal_verifies_without_the_users_code(
+    varied, limen_cli, monkeypatch
+):
+    monkeypatch.delattr("limen.signals.custom.load_target")
+    outcome = limen_cli("verify", varied)
+    assert outcome.code == 0, outcome.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("index", "change", "choice"),
+    [
+        (0, lambda a: a["design"]["metrics"].update(size=["size_mean"]), "candidates"),
+        (0, lambda a: a["design"].update(shuffles=["layers"]), "shuffles"),
+        (0, lambda a: a["own_signals"][0].update(target="other.signal"), "signals"),
+        (1, lambda a: a["design"].update(foreign_candidates=[]), "foreign candidates"),
+        (2, lambda a: a["design"].update(fitted={"mass_mean_probe": "logistic"}), "fits"),
+    ],
+)
+def test_what_a_grade_rests_on_is_worked_out_again(varied, index, change, choice):
+    results = read_results(varied)
+    change(results["analyses"][index])
+    [problem] = plan_problems(results, read_features(varied), varied)
+    assert problem.endswith(f"did not use the planned {choice}.")

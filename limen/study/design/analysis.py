@@ -1,7 +1,7 @@
 """One comparison: a hypothesis on one model's table. It is saved whole, so that anyone can recompute it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ class Analysis:
     probe: bool
     correction: str
     options: dict[str, Any]
+    own_signals: list[dict[str, Any]] = field(default_factory=list)  # what the user's signals declare
 
     def to_dict(self) -> AnalysisRecord:
         return asdict(self)

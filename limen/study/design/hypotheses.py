@@ -70,7 +70,7 @@ def make_design(
 ) -> Design:
     """`registered` has, by role, the names in a lock. There `default` stands for no more than those."""
     where = f"Hypothesis {hypothesis.name!r}"
-    catalogue = Catalogue(families, signals, study.features)
+    catalogue = Catalogue.of(families, signals, study.features)
     outcome = hypothesis.outcome or catalogue.outcome
     _require_outcome(outcome, catalogue, where)
     if study.features.state == "after" and catalogue.level == "token" and outcome != "label":
@@ -96,8 +96,19 @@ def make_design(
             f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
         )
     _require_fair_predictors([*_flat(metrics), *baselines, *controls], outcome, catalogue, where)
-    tried = [signal for signal, _ in catalogue.by_signal(_flat(metrics))]
     _require_numbers(catalogue, _flat(metrics), controls, where)
+    return design_of(catalogue, outcome, metrics, baselines, controls)
+
+
+def design_of(
+    catalogue: Catalogue,
+    outcome: str,
+    metrics: dict[str, list[str]],
+    baselines: list[str],
+    controls: list[str],
+) -> Design:
+    """These columns, with what follows from their signals' declarations."""
+    tried = [signal for signal, _ in catalogue.by_signal(_flat(metrics))]
     return Design(
         level=catalogue.level,
         outcome=outcome,

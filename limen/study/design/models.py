@@ -15,6 +15,8 @@ from limen.study.config.files import group_options
 from limen.study.config.schema import ModelSpec
 from limen.study.design.saved import SavedStates
 
+FOLDER_KEY = "folder "  # how a lock's name for an unnamed folder begins
+
 
 @dataclass(frozen=True)
 class Model:
@@ -56,7 +58,7 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         options["revision"] = _commit_or_none(identity.revision)
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
         own_revision = identity.revision.partition(BASE_REVISION)[0]
-        key = f"folder {own_revision[-12:]}" if is_local and not spec.name else name
+        key = f"{FOLDER_KEY}{own_revision[-12:]}" if is_local and not spec.name else name
         models.append(Model(name, key, identity, source, options))
     return tuple(models)
 

@@ -11,6 +11,7 @@ from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import KINDS
 from limen.records import Family
 from limen.signals import Signal
+from limen.signals.declarations import declaration_of
 from limen.storage import digest
 from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
 from limen.study.design.analysis import Analysis
@@ -163,6 +164,7 @@ def _analysis(
         options=study.evaluation.model_dump(exclude={"correction"})
         | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS)
         | {"max_levels": study.features.identity_levels},
+        own_signals=[declaration_of(signal) for signal in variant.signals[model.name] if signal.target],
     )
 
 

@@ -1,21 +1,27 @@
 """Whether a saved run did what its plan says. This holds whichever method evaluated it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from limen.features.settings import FeatureSettings
 from limen.storage import digest
+from limen.study.claims.examinations import cells_of
 from limen.study.config.schema import EvaluationSettings
 from limen.study.design.analysis import Analysis
+from limen.study.design.models import FOLDER_KEY
 from limen.study.design.split import is_reserved
 from limen.study.prereg.freeze import reserved_fraction
 from limen.study.record.deviations import deviations
 from limen.study.record.lock import read_lock
 from limen.study.record.rundir import FEATURES_FILE, LOCK_FILE
+from limen.study.record.seals import method_of
 from limen.study.record.types import ComparisonRecord, Plan, Settings, StudyResults
+from limen.study.run.planned_columns import planned_catalogue, unplanned_assumptions, unplanned_columns
+from limen.version import METHOD_VERSION
 
 
 def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -> Iterator[str]:
@@ -27,9 +33,11 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
     yield from _count_problems(plan, analyses)
     is_opened = bool(standing["lock_digest"] and plan["split"]["confirmation_clusters"])
     for analysis in analyses:
-        variant = plan["variants"][analysis.variant]
-        for choice in _unplanned_choices(analysis, variant, analysis.rows(features), is_opened):
+        variant, rows = plan["variants"][analysis.variant], analysis.rows(features)
+        unplanned = _unplanned_choices(analysis, variant, rows, is_opened)
+        for choice in dict.fromkeys([*unplanned, *_unplanned_evidence(analysis, variant, rows, results)]):
             yield f"{analysis.name} did not use the planned {choice}."
+    yield from _model_problems(results)
     fraction = reserved_fraction(plan)
     reserved = [is_reserved(cluster, fraction) for cluster in features["cluster"]]
     if features["confirmation"].tolist() != reserved or (any(reserved) and not is_opened):
@@ -41,6 +49,16 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
             yield f"The run is labelled confirmatory, but {LOCK_FILE} does not hold its plan."
         if standing["earlier_looks"] or standing["second_look"]:
             yield "The run is labelled confirmatory, but it is a second look."
+
+
+def _model_problems(results: StudyResults) -> Iterator[str]:
+    """The report's list of models, against the plan."""
+    keys = ("revision", "tokenizer_revision", "model_type")
+    variants = results["config"]["variants"].values()
+    planned = {tuple(map(model.get, keys)) for variant in variants for model in variant["models"].values()}
+    for model in results["models"]:
+        if tuple(map(model.get, keys)) not in planned:
+            yield f"{model['name']} is not listed with the planned model_type and revisions."
 
 
 def _count_problems(plan: Plan, analyses: Sequence[Analysis]) -> Iterator[str]:
@@ -65,9 +83,10 @@ def _unplanned_choices(
     planned = EvaluationSettings().model_dump() | variant["evaluation"] | hypothesis
     has_model = "states" not in variant["models"].get(analysis.model, {})
     planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
-    planned["max_levels"] = features.identity_levels
+    planned |= {"max_levels": features.identity_levels, "probe": features.probe}
     used = analysis.options | {
         "correction": analysis.correction,
+        "probe": analysis.probe,
         "role": analysis.role,
         "outcome": design.outcome,
         "families": analysis.families,
@@ -77,21 +96,40 @@ def _unplanned_choices(
         "shuffles": analysis.shuffle_draws,
     }
     unplanned = [choice for choice in used if used[choice] != planned[choice]]
-    suffixes = ["", *(f"_{summary}" for summary in features.summaries)]
-    candidates = [name + suffix for name in hypothesis["candidates"] for suffix in suffixes]
-    if not _uses_all_it_can(analysis.candidates, candidates, rows):
-        unplanned.append("candidates")
-    if not _uses_all_it_can(design.baselines, hypothesis["baselines"], rows):
-        unplanned.append("baselines")
-    if (rows["model"] != analysis.model).any():
-        unplanned.append("model")
-    return unplanned
+    return [*unplanned, "model"] if (rows["model"] != analysis.model).any() else unplanned
 
 
-def _uses_all_it_can(used: Sequence[str], planned: Sequence[str], rows: pd.DataFrame) -> bool:
-    """A plan lists the columns of all its models, and a shallow model lacks some of a deep one's."""
-    available = {column for column in planned if column in rows and rows[column].notna().any()}
-    return available <= set(used) <= set(planned)
+def _unplanned_evidence(
+    analysis: Analysis, variant: Settings, rows: pd.DataFrame, results: StudyResults
+) -> Iterator[str]:
+    """What its grade rests on, besides the numbers."""
+    cells = [cell for cell in cells_of(analysis, results["cells"]) if cell["status"] == "complete"]
+    for cell in cells:
+        yield from _unplanned_model(cell, analysis.model, variant["models"])
+        is_saved = "states" in variant["models"].get(analysis.model, {})
+        if cell["location"] != ("saved" if is_saved else variant["features"]["location"]):
+            yield "location"
+        if cell["kind"] != variant["data"][cell["family"]]["kind"]:
+            yield "kind of family"
+    if cells and not rows.empty:
+        catalogue = planned_catalogue(analysis, variant, rows, cells[0])
+        wrong = list(unplanned_columns(analysis, variant, rows, catalogue))
+        yield from wrong
+        if not wrong and method_of(results) == METHOD_VERSION:  # other methods assume other things
+            yield from unplanned_assumptions(analysis, variant, rows, catalogue)
+
+
+def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> list[str]:
+    """How a cell differs from its model in the plan, which knows an unnamed folder by its contents."""
+
+    def differences(planned: Settings) -> list[str]:
+        keys = [key for key in ("revision", "tokenizer_revision", "model_type") if found[key] != planned[key]]
+        # The first release's locks give a folder another digest than its cells do.
+        keys = [key for key in keys if not all(each[key].startswith("sha256:") for each in (found, planned))]
+        return keys if found.get("saved", {}).get("digest") == planned.get("states") else [*keys, "states"]
+
+    folders = [model for key, model in models.items() if key.startswith(FOLDER_KEY)]
+    return min(map(differences, [models[name]] if name in models else folders), key=len, default=["model"])
 
 
 def _comparison_problems(results: StudyResults, analyses: Sequence[Analysis]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from limen.errors import ConfigError
 from limen.storage import file_digest, is_unedited, jsonable
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
@@ -51,7 +52,7 @@ def verify_run(folder: Path) -> Verification:
         problems += plan_problems(results, features, folder)
         if method == METHOD_VERSION:
             problems += _recomputation_problems(results, features)
-    except (KeyError, TypeError, IndexError, ValidationError) as error:
+    except (KeyError, TypeError, IndexError, ConfigError, ValidationError) as error:
         problems.append(f"The run's files lack something that LIMEN writes: {error!r}.")
     return Verification(problems, method, results["provenance"]["limen"])
 
