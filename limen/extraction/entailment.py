@@ -3,14 +3,18 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from limen.errors import ModelError
+from limen.errors import LimenError, ModelError
 from limen.extraction.cache.store import ArrayStore
 from limen.extraction.models.snapshots import CONFIG, locate
 from limen.records import Array, ModelIdentity
 from limen.storage import digest
+
+if TYPE_CHECKING:
+    from limen.extraction.forward.inference import InferenceModel
 
 Entails = Callable[[list[tuple[str, str]]], Sequence[bool]]  # of each (premise, hypothesis)
 _QUESTIONS_AT_A_TIME = 32
@@ -43,6 +47,22 @@ class Meanings:
         folder = None if cache_dir is None else Path(cache_dir).expanduser()
         self._store = ArrayStore(folder, self.identity, {"meanings": pinned, "truncate": truncate})
 
+    def _judge(self) -> "InferenceModel":
+        from limen.extraction.forward.inference import InferenceModel
+
+        return InferenceModel(self._snapshot, self._label, self._device, self._truncate)
+
+    def refusals(self, questions: Sequence[str]) -> dict[int, LimenError]:
+        """By index, the questions that are too long whatever their answers. Loads no weights."""
+        judge = self._judge()
+        refused: dict[int, LimenError] = {}
+        for index, question in enumerate(questions):
+            try:
+                judge.encode([(question, question)])
+            except ModelError as error:
+                refused[index] = error
+        return refused
+
     def count_cached(self, texts: Sequence[Sequence[str]]) -> int:
         keys = list(map(_key, texts))
         found = dict(self._store.read(keys, repair=False))
@@ -55,10 +75,8 @@ class Meanings:
         missing = [(key, answers) for key, answers in zip(keys, texts, strict=True) if key not in found]
         progress(len(keys) - len(missing))
         if missing:
-            from limen.extraction.forward.inference import InferenceModel
-
             self._store.prepare()
-            model = InferenceModel(self._snapshot, self._label, self._device, self._truncate)
+            model = self._judge()
             try:
                 for start in range(0, len(missing), _QUESTIONS_AT_A_TIME):
                     names, answers = zip(*missing[start : start + _QUESTIONS_AT_A_TIME], strict=True)

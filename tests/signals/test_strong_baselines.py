@@ -229,3 +229,23 @@ def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, mo
     assert "matches its lock" in limen_cli("plan", path).out
     save_judge(tmp_path / "moved", seed=1)
     assert "entailment_revision" in limen_cli("plan", path).out
+
+
+@pytest.mark.parametrize(
+    ("family", "baseline", "message"),
+    [
+        (STATEMENTS | {"prompt": "~" * 985}, "p_true", "followed by a question"),
+        (QUESTIONS | {"max_new_tokens": 975}, "p_true", "followed by a question"),
+        (QUESTIONS | {"prompt": "~" * 130 + "{text}"}, "semantic_entropy", "another features.entailment"),
+    ],
+)
+def test_a_plan_whose_further_passes_cannot_run_is_not_registered(
+    tmp_path, model_folders, limen_cli, family, baseline, message
+):
+    save_judge(tmp_path / "judge")
+    features = {"sets": ["trajectory", baseline], "entailment": {"id": "judge"}}
+    path = write_study(tmp_path, model_folders["gpt2"], families=[family], features=features, count=40)
+    refused = limen_cli("register", path)
+    assert refused.code == 2 and message in refused.err and not list(tmp_path.glob("*.lock.json"))
+    assert limen_cli("register", path, "truncate=true").code == 0
+    assert limen_cli("register", path, "features.sets=[trajectory]", "--replace").code == 0

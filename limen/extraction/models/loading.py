@@ -129,8 +129,13 @@ class StoredModel:
         return model.eval()
 
 
-def load_classifier(snapshot: Snapshot, device: str) -> tuple[Any, Any]:
-    """A model that classifies texts, and its tokenizer."""
+def load_classifier_inputs(snapshot: Snapshot) -> tuple[Any, Any]:
+    """A classifier's tokenizer and config, without its weights."""
+    return _load_part("AutoTokenizer", snapshot, False), _load_part("AutoConfig", snapshot, False)
+
+
+def load_classifier(snapshot: Snapshot, device: str) -> Any:
+    """A model that classifies texts."""
     logger.info("Loading weights of %s", printable(snapshot.name))
     with _loading(snapshot, "weights"):
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -141,7 +146,7 @@ def load_classifier(snapshot: Snapshot, device: str) -> tuple[Any, Any]:
             output_loading_info=True,
         )
     _require_whole(snapshot, report)
-    return model.eval(), _load_part("AutoTokenizer", snapshot, False)
+    return model.eval()
 
 
 def _require_whole(snapshot: Snapshot, report: Any) -> None:

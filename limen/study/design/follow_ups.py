@@ -8,16 +8,18 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
-from limen.errors import ModelError
+from limen.errors import LimenError, ModelError
 from limen.extraction import Extractor, Meanings, estimate_tokens
 from limen.features.questions import question_of, truth_questions
 from limen.reasoning import answer_of
 from limen.records import Array, Decoding, Request, Trajectories
 
 Progress = Callable[[int], Any]
+Refusals = dict[int, LimenError]  # by the index of a request
 SAMPLES = 10
 _FIRST_SEED = 2**40  # far from any study's, or one sample would be the judged response itself
 _FOR_STATES = {"temperature": 0.5, "top_k": 10, "top_p": 0.99}
+_ASKS = "For p_true, each response is followed by a question."
 _PLAIN = {"keep_states": False, "state": "before", "readings": []}
 
 
@@ -41,6 +43,9 @@ class Pass:
 
     def with_options(self, **options: Any) -> Self:
         return replace(self, options=self.options | options)
+
+    def refusals(self) -> Refusals:
+        return self._extractor.refusals(self.requests, self.decoding, chat=self.chat)
 
     def count_cached(self) -> int:
         return self._extractor.count_cached(self.requests, self.decoding, chat=self.chat)
@@ -69,6 +74,9 @@ class FollowUp(Protocol):
     def operations(self, parameters: int) -> float:
         """A rough count for all of it, where the cell's model has this many parameters."""
 
+    def refusals(self) -> Refusals:
+        """Of the cell's requests, as far as can be told with no weights."""
+
     def count_cached(self) -> int: ...
 
     def fill_cache(self, progress: Progress) -> None: ...
@@ -90,6 +98,9 @@ class Samples:
 
     def operations(self, parameters: int) -> float:
         return 2 * parameters * sum(each.tokens for each in self.passes)
+
+    def refusals(self) -> Refusals:
+        return self.passes[0].refusals()
 
     def count_cached(self) -> int:
         return sum(each.count_cached() for each in self.passes)
@@ -120,6 +131,9 @@ class SampleMeanings:
         judge, decoding = self.judge.identity, self.samples.passes[0].decoding
         tokens = 2 * estimate_tokens([Request(question) for question in self.questions], decoding)
         return 2 * 12 * judge.layers * judge.width**2 * tokens * SAMPLES * (SAMPLES - 1) / 2
+
+    def refusals(self) -> Refusals:
+        return self.judge.refusals(self.questions)
 
     def count_cached(self) -> int:
         is_sampled = all(each.is_cached for each in self.samples.passes)
@@ -152,6 +166,19 @@ class SelfEvaluation:
         questions = truth_questions([Request("")], [""], chat=False)[:1] * len(self.own.requests)
         return 2 * parameters * (self.own.tokens + estimate_tokens(questions, Decoding()))
 
+    def refusals(self) -> Refusals:
+        """A response that is still to be written counts at its longest."""
+        own = self.own.with_options(**_PLAIN)
+        if own.requests[0].response is not None:
+            asking = replace(own, requests=self._asking.requests[1::2])
+        else:
+            questions = truth_questions(own.requests, ["."] * len(own.requests), own.chat)[1::2]
+            room = Decoding(own.decoding.max_new_tokens + len(questions[0].response or ""))
+            asking = replace(
+                own, requests=[replace(each, response=None) for each in questions], decoding=room
+            )
+        return {index: ModelError(f"{_ASKS} {error}") for index, error in asking.refusals().items()}
+
     def count_cached(self) -> int:
         return self._asking.count_cached() if self.own.is_cached else 0
 
@@ -159,7 +186,7 @@ class SelfEvaluation:
         try:
             self._asking.fill_cache(progress)
         except ModelError as error:
-            raise ModelError(f"For p_true, each response is followed by a question. {error}") from error
+            raise ModelError(f"{_ASKS} {error}") from error
 
     def read(self) -> dict[str, Array]:
         run = self._asking.read()

@@ -10,6 +10,7 @@ from limen.evaluation.guards import MIN_CLUSTERS, MIN_ROWS, Notes, require_enoug
 from limen.extraction import Extractor
 from limen.features.outcomes import requests_for
 from limen.records import Item
+from limen.storage import digest
 from limen.study.config.compose import Sweep
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell
@@ -20,16 +21,18 @@ def check_feasible(sweep: Sweep, workload: Workload) -> None:
     for analysis in workload.analyses:
         _check_sides(analysis, workload)
     _check_reach(workload)
-    distinct = {
-        (cell.model.name, id(cell.family), cell.job.decoding.max_new_tokens): cell
-        for cell in workload.cells
-        if not cell.model.saved
-    }
+    distinct = {_inputs_of(cell): cell for cell in workload.cells if not cell.model.saved}
     for cell in distinct.values():
         extractor = Extractor(cell.job.model, **cell.job.options)
         if not sweep.launcher.is_remote:
             _check_device(extractor)
         _check_inputs(cell, extractor)
+
+
+def _inputs_of(cell: Cell) -> str:
+    """Equal for cells that differ only in how they sample."""
+    job = cell.job
+    return digest([cell.model.name, id(cell.family), job.decoding.max_new_tokens, job.options, job.further])
 
 
 def _check_sides(analysis: Analysis, workload: Workload) -> None:
@@ -93,6 +96,8 @@ def _check_device(extractor: Extractor) -> None:
 def _check_inputs(cell: Cell, extractor: Extractor) -> None:
     job, family = cell.job, cell.family
     refusals = extractor.refusals(job.requests, job.decoding, chat=job.chat)
+    for follow_up in job.follow_ups:
+        refusals = refusals or follow_up.refusals()
     if refusals:
         items = [item for item in family.items for _ in requests_for([item])]
         index, error = min(refusals.items())
