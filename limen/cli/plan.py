@@ -50,7 +50,9 @@ def _print_comparisons(work: "Workload") -> None:
 
 def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
     for family in {cell.family.name: cell.family for cell in work.cells}.values():
-        if item := next((item for item in family.items if item.cluster not in reserved), None):
+        items = [item for item in family.items if item.cluster not in reserved]
+        # A response with spans shows whether their offsets are right.
+        if item := max(items, key=lambda item: bool(item.spans), default=None):
             show(f"\nA prompt of {family.name}:")
             show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
             texts = item.choices or (item.answers if item.response is None else [item.response])

@@ -129,3 +129,9 @@ def test_saved_states_bring_their_own_offsets(tmp_path):
         "Count from the response's beginning"
         in save(char_offsets=[[0, 1], [1, 2], [2, 99]]).cells[0]["error"]
     )
+
+
+def test_the_plan_shows_a_response_that_has_a_span(tmp_path, model_folders, limen_cli):
+    study, rows = write_digits(tmp_path, model_folders["gpt2"])
+    (tmp_path / "rows.json").write_text(json.dumps([row | {"wrong": []} for row in rows[:-1]] + rows[-1:]))
+    assert "spans: ['39']" in limen_cli("plan", study).out
