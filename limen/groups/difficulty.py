@@ -12,6 +12,7 @@ from limen.evaluation.guards import MIN_ROWS
 from limen.features.difficulty import error_rate_of
 from limen.groups.rows import Group, text_of
 from limen.records import Array
+from limen.tables.joins import as_id
 
 DIFFICULTY = "item_difficulty"
 
@@ -21,7 +22,7 @@ def difficulty_from_others(
 ) -> dict[Group, Array]:
     """No row of a model enters that model's difficulties. `model` is its place among a group's values."""
     rows = {
-        group: pd.DataFrame({"item": text_of(own[item]), "outcome": read_flags(own[outcome], "outcome")})
+        group: pd.DataFrame({"item": _ids(own[item]), "outcome": read_flags(own[outcome], "outcome")})
         for group, own in groups.items()
     }
     places = _places_of_tasks(pd.DataFrame(list(groups)), model)
@@ -45,6 +46,10 @@ def difficulty_from_others(
             "an outcome from all. Name a column that is the same for an item in every model."
         )
     return difficulty
+
+
+def _ids(column: pd.Series) -> pd.Series:
+    return text_of(column).map(as_id, na_action="ignore").astype(object)
 
 
 def _places_of_tasks(groups: pd.DataFrame, model: int) -> list[int]:

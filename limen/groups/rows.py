@@ -51,7 +51,7 @@ def _split(frame: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> di
 
 
 def text_of(column: pd.Series) -> pd.Series:
-    """Labels that are the same in every table, though a blank has turned one table's 1 into 1.0."""
+    """With whole numbers written as such, though a blank has turned one table's 1 into 1.0."""
     codes, levels = read_labels(column.convert_dtypes() if column.dtype.kind == "f" else column)
     return pd.Series(np.array([*levels, None], object)[codes], dtype=object)
 

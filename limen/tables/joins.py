@@ -48,9 +48,13 @@ def joined_rows(table: Table, needed: Sequence[Row], other: Table, keys: Sequenc
     return other.with_rows([by_key[key] for key in wanted])
 
 
+def as_id(text: str) -> str:
+    """pandas writes the ids 1 and 2 as 1.0 and 2.0 once their column has had a blank."""
+    return re.sub(r"^(\d+)[.,]0$", r"\1", as_name(text))
+
+
 def _key(table: Table, row: Row, columns: Sequence[str]) -> Key:
-    # pandas writes the ids 1 and 2 as 1.0 and 2.0 once their column has had a blank.
-    return tuple(re.sub(r"^(\d+)[.,]0$", r"\1", as_name(table.text(row, column))) for column in columns)
+    return tuple(as_id(table.text(row, column)) for column in columns)
 
 
 def holder(name: str, tables: Sequence[Table], keys: Collection[str]) -> Table:

@@ -65,7 +65,7 @@ def test_difficulty_keeps_tasks_apart_and_never_holds_a_models_own_rows():
     def rows(*right, items=(1, 2)):
         return pd.DataFrame({"item": items, "right": right})
 
-    tasks = {("a", "x"): rows(1, 0), ("a", "y"): rows(0, 0), ("b", "x"): rows(1, 1)}
+    tasks = {("a", "x"): rows(1, 0), ("a", "y"): rows(0, 0), ("b", "x"): rows(1, 1, items=("1.0", "2,0"))}
     tasks["b", "y"] = rows(0, 1, 1, items=(1.0, 1.0, np.nan))
     found = difficulty_from_others(tasks, model=0, item="item", outcome="right")
     np.testing.assert_equal(
