@@ -93,14 +93,20 @@ def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
     if counts[1] > 2 * counts[usual] + 10:
         usual = 1
     if header not in (None, True):
-        # Without a header, a sparse first line may be data. Only a lone first cell can be a title.
-        return next(i for i, (_, cells) in enumerate(filled) if any(cells[1:]) or usual == 1)
+        return 0 if usual == 1 else _first_of_data([cells for _, cells in filled])
     for index, (_, cells) in enumerate(filled):
         unnamed_index = not cells[0] and (usual > 2 or len(cells) == 2)  # as pandas and R write it
         is_comment = cells[0].startswith("# ") and len(cells) != len(filled[-1][1])
         if _count(cells) + unnamed_index >= usual and not is_comment:
             return index
     return 0
+
+
+def _first_of_data(rows: Sequence[list[str]]) -> int:
+    """Without a header, only a lone first cell can be a title, and only if no later row has its shape."""
+    full = next(index for index, cells in enumerate(rows) if any(cells[1:]))
+    lone = {len(cells) for cells in rows[full:] if not any(cells[1:])}
+    return next((index for index, cells in enumerate(rows[:full]) if len(cells) in lone), full)
 
 
 def _line_that_names(used: Collection[str], lines: Sequence[Line]) -> int:

@@ -169,6 +169,18 @@ def test_files_without_a_header(tmp_path):
         read_table(path).texts("id")
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("cat,\ndog,\nfox,1\nowl,\nelk,0\n", ["cat", "dog", "fox", "owl", "elk"]),
+        ("Animals\ncat,\nfox,1\nowl,\n", ["cat", "fox", "owl"]),
+        ("Animals,\nfox,1\nelk,0\n", ["fox", "elk"]),
+    ],
+)
+def test_without_a_header_a_first_row_like_later_ones_is_no_title(tmp_path, text, words):
+    assert read_table(save(tmp_path, text), header=["word", "note"]).texts("word") == words
+
+
 def test_header_on_a_given_line(tmp_path):
     assert_is_the_table(read_table(save(tmp_path, "a,b,c,d\n" + CSV), header=2))
 
