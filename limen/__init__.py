@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from limen.logs import read_log
     from limen.metrics import probability_baselines, trajectory_metrics
     from limen.tables.arrays import attach_arrays
-    from limen.workflow import run_study, write_report
+    from limen.workflow import read_run, run_study, write_report
 
 __all__ = [
     "LimenError",
@@ -25,6 +25,7 @@ __all__ = [
     "extract",
     "probability_baselines",
     "read_log",
+    "read_run",
     "run_study",
     "trajectory_metrics",
     "write_report",
@@ -38,6 +39,7 @@ _HOMES = {
     "extract": "limen.extraction",
     "probability_baselines": "limen.metrics",
     "read_log": "limen.logs",
+    "read_run": "limen.workflow",
     "run_study": "limen.workflow",
     "trajectory_metrics": "limen.metrics",
     "write_report": "limen.workflow",

@@ -1,29 +1,39 @@
 """Whole jobs, from a study or a comparison to a folder with results and a report."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from limen.errors import LimenError, LimenWarning
+from limen.display.views import Views, in_brief
+from limen.errors import LimenError, LimenWarning, StorageError
+from limen.records import Array
+from limen.storage import is_unedited
 from limen.study.config.compose import Sweep, load_sweep
-from limen.study.record.results import table_results, write_results
+from limen.study.record.results import read_results, table_results, write_results
 from limen.study.record.rundir import claim_run_dir, default_run_dir
 from limen.study.record.types import ComparisonRecord, StudyResults, TableResults
+from limen.terminal import one_line
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from limen.display.document import Block
     from limen.evaluation import Comparison, Examination
 
 SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
 
 
-@dataclass(frozen=True)
-class Run(Generic[SavedResults]):
+@dataclass(frozen=True, repr=False)
+class Run(Views, Generic[SavedResults]):
     """A finished run: its folder, and the contents of its results.json."""
 
     directory: Path
-    results: SavedResults = field(repr=False)
+    results: SavedResults
+    _predictions: Mapping[str, Array] | None = field(default=None, compare=False)  # of a table
 
     @property
     def status(self) -> str:
@@ -36,6 +46,50 @@ class Run(Generic[SavedResults]):
     @property
     def report(self) -> Path:
         return self.directory / "report.html"
+
+    @cached_property
+    def predictions(self) -> "pd.DataFrame":
+        """Each row's held-out predictions. A study's are fitted again from its features, on first use."""
+        import pandas as pd
+
+        from limen.study.run.predictions import held_out_predictions
+
+        if self.results["kind"] == "study":
+            return held_out_predictions(self.results, self.directory)
+        if self._predictions is None:
+            raise StorageError(
+                f"{self.directory} holds a comparison of a table, but not its rows. "
+                "Take the predictions from the result of limen.compare."
+            )
+        return pd.DataFrame(self._predictions)
+
+    def _records(self) -> tuple[Sequence[ComparisonRecord], Sequence[ComparisonRecord]]:
+        return self.comparisons, self.results["not_evaluated"] if self.results["kind"] == "study" else []
+
+    def _screen(self) -> "list[Block]":
+        from limen.display.document import Text, printable_throughout
+        from limen.report.overview import summary_blocks
+
+        where = Text(one_line(f"Report: {self.report}"), "note")
+        return [*summary_blocks(printable_throughout(self.results)), where]
+
+    def __repr__(self) -> str:
+        verdicts = Counter(each.get("verdict", "not evaluated") for part in self._records() for each in part)
+        found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        if verdicts.total() == len(self.comparisons) == 1:
+            found = in_brief(self.comparisons[0])
+        return one_line(f"Run({self.results['study']}: {found}; in {self.directory})")
+
+
+def read_run(directory: str | Path) -> Run[Any]:
+    """Open the folder of an earlier run."""
+    results: Any = read_results(Path(directory))
+    if not is_unedited(results):
+        raise StorageError(
+            f"The results in {directory} were edited after the run, so they are not shown. "
+            "Restore results.json, or run the study again."
+        )
+    return Run(Path(directory), results)
 
 
 def run_study(
@@ -72,7 +126,9 @@ def write_report(
 ) -> Run[TableResults]:
     """Save what `compare` returned as results.json, with the same report that a study gets."""
     with claim_run_dir(Path(output_dir)) as folder:
-        return _finish(table_results(result.to_dict(), name), folder)
+        run = _finish(table_results(result.to_dict(), name), folder)
+    comparison = getattr(result, "comparison", result)
+    return replace(run, _predictions=getattr(comparison, "predictions", None))
 
 
 def _finish(results: SavedResults, folder: Path) -> Run[SavedResults]:

@@ -2,10 +2,19 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from textwrap import fill, indent
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from limen.display import figures
+from limen.terminal import format_table, printable
+
+TEXT_WIDTH = 100
+_LABEL_WIDTH = 15
 
 
 @dataclass(frozen=True)
@@ -15,14 +24,25 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Text:
-    text: str
-    style: str = "plain"  # or lead, note, alert
+class Contents:
+    """Links to the page's headings of level 2."""
 
 
 @dataclass(frozen=True)
-class Badges:
-    pairs: Sequence[tuple[str, str]]
+class Text:
+    text: str
+    style: str = "plain"  # or lead, note, alert; in a fact, also strong or quote
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    lines: Sequence[Text]
+
+
+@dataclass(frozen=True)
+class Facts:
+    facts: Sequence[Fact]
 
 
 @dataclass(frozen=True)
@@ -46,27 +66,112 @@ class Code:
 class Figure:
     name: str
     caption: str
-    svg: str
-    wide: bool = False
+    draw: figures.Draw
+    height: float  # inches
+    text: str = ""  # what stands for it in a terminal
 
-    @property
-    def file(self) -> str:
-        return f"figures/{self.name}.svg"
+    @cached_property
+    def svg(self) -> str:
+        return figures.to_svg(self.draw, self.height)
 
     @property
     def data_uri(self) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
 
-Block = Heading | Text | Badges | Bullets | TableBlock | Code | list[Figure]
+@dataclass(frozen=True)
+class Figures:
+    figures: Sequence[Figure]
+    prefix: str = ""  # keeps the files of one section from those of another
+
+    def file(self, figure: Figure) -> str:
+        return f"figures/{self.prefix}{figure.name}.svg"
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Side by side where there is room."""
+
+    left: Facts
+    right: Figures
+
+    @property
+    def blocks(self) -> Sequence["Block"]:
+        return self.left, self.right
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Closed on a screen until it is asked for, and open in print."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block = Heading | Contents | Text | Facts | Bullets | TableBlock | Code | Figures | Beside | Fold
+
+
+def flattened(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield from flattened(block.blocks) if isinstance(block, Beside | Fold) else [block]
+
+
+def printable_throughout(record: Any) -> Any:
+    """Done once on the way in, so that no page, table or figure has to think of it."""
+    if isinstance(record, Mapping):
+        return {printable(key): printable_throughout(value) for key, value in record.items()}
+    if isinstance(record, list | tuple):
+        return list(map(printable_throughout, record))
+    return printable(record) if isinstance(record, str) else record
 
 
 def to_html(title: str, blocks: Sequence[Block]) -> str:
-    return _environment(autoescape=True).get_template("page.html").render(title=title, blocks=blocks)
+    sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
+    page = _environment(autoescape=True).get_template("page.html")
+    return page.render(title=title, blocks=blocks, sections=sections)
+
+
+def to_fragment(blocks: Sequence[Block]) -> str:
+    """HTML for a notebook, whose styles reach nothing outside it."""
+    return _environment(autoescape=True).get_template("blocks.html").render(blocks=blocks, sections=[])
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
-    return _environment(autoescape=False).get_template("page.md").render(blocks=blocks).rstrip() + "\n"
+    page = _environment(autoescape=False).get_template("page.md").render(blocks=blocks)
+    return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(filter(None, map(_as_text, flattened(blocks))))
+
+
+def _as_text(block: Block) -> str:
+    match block:
+        case Heading() | Text():
+            return _filled(block.text)
+        case Facts():
+            return "\n".join(map(_fact_as_text, block.facts))
+        case Bullets():
+            return "\n".join(_filled(line, "- ", 2) for line in block.lines)
+        case TableBlock():
+            return format_table(block.header, block.rows)
+        case Figures():
+            return indent("\n".join(figure.text for figure in block.figures), " " * _LABEL_WIDTH)
+    return ""
+
+
+def _fact_as_text(fact: Fact) -> str:
+    labels = [f"{fact.label}  ", *[""] * len(fact.lines[1:])]
+    return "\n".join(
+        _filled(line.text, label, _LABEL_WIDTH) for line, label in zip(fact.lines, labels, strict=True)
+    )
+
+
+def _filled(text: str, label: str = "", margin: int = 0) -> str:
+    options: Any = {"break_long_words": False, "break_on_hyphens": False}
+    return fill(
+        text, TEXT_WIDTH, initial_indent=label.ljust(margin), subsequent_indent=" " * margin, **options
+    )
 
 
 def _environment(*, autoescape: bool) -> Environment:

@@ -1,32 +1,59 @@
-"""Numbers as a reader wants them."""
+"""Numbers as a reader wants them, never with an exponent."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 MISSING = "–"
+Interval = Sequence[float | None]
+_LOWEST_P = 0.001
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
     return MISSING if value is None else format(value, spec)
 
 
-def gain(value: float | None, interval: Sequence[float | None] | None = None) -> str:
-    # A continuous outcome's squared error can be on any scale.
-    largest = max((abs(each) for each in (value, *(interval or ())) if each is not None), default=0)
-    spec = "+.4f" if largest == 0 or 1e-4 <= largest < 1e3 else "+.2e"
-    bounds = f" [{number(interval[0], spec)}, {number(interval[1], spec)}]" if interval else ""
-    return number(value, spec) + bounds
+def decimals(scale: float | None) -> int:
+    """Enough for four digits of `scale`, since a continuous outcome's errors can be of any size."""
+    return max(0, 3 - math.floor(math.log10(abs(scale)))) if scale else 4
 
 
-def share(value: float | None, interval: Sequence[float | None]) -> str:
-    return f"{number(value, '.2%')} [{number(interval[0], '.2%')}, {number(interval[1], '.2%')}]"
+def gain(value: float | None, interval: Interval = (), places: int | None = None) -> str:
+    """A difference in a score's own units."""
+    if places is None:
+        places = max(4, decimals(max((abs(each) for each in (value, *interval) if each), default=0)) - 2)
+    return _bracketed(lambda each: number(each, f"+z.{places}f"), value, interval)
+
+
+def percent(value: float | None, interval: Interval = ()) -> str:
+    return _bracketed(lambda each: number(each, "z.1%" if abs(each or 0) >= 0.1 else "z.2%"), value, interval)
+
+
+def _bracketed(show: Callable[[float | None], str], value: float | None, interval: Interval) -> str:
+    return show(value) + (f" [{show(interval[0])}, {show(interval[1])}]" if interval else "")
 
 
 def p_value(value: float | None) -> str:
-    return number(value, ".2g" if value is not None and value < 0.1 else ".2f")
+    if value is not None and value < _LOWEST_P:
+        return f"< {_LOWEST_P}"
+    return number(value, ".3f" if value is not None and value < 0.1 else ".2f")
 
 
-def listing(names: Sequence[object]) -> str:
+def p_statement(value: float) -> str:
+    return f"p {p_value(value)}" if value < _LOWEST_P else f"p = {p_value(value)}"
+
+
+def extent(values: Iterable[float | None], show: Callable[[float], str]) -> str:
+    """The one value, or the lowest and the highest."""
+    known = sorted(value for value in values if value is not None)
+    return (" to " if known and known[0] < 0 else "–").join(
+        dict.fromkeys(map(show, known[:1] + known[-1:]))
+    ) or MISSING
+
+
+def listing(names: Sequence[object], most: int | None = None) -> str:
     words = [str(name) for name in names]
+    if most and len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
 
 

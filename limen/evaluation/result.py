@@ -1,17 +1,26 @@
 """The result of a comparison, and the rule that turns its numbers into a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
+from limen.display.views import Views, in_brief
 from limen.evaluation.population import Outlook
 from limen.records import Array
 from limen.storage import jsonable
 from limen.version import METHOD_VERSION
 
 HISTOGRAM_BINS = 40
+_UNSAVED = (
+    "statistic",
+    "null_distribution",
+    "held_out_null_distribution",
+    "predictions",
+    "outlook",
+    "n_hypotheses",
+)
 
 
 def decide(*, is_real: bool, is_large: bool, is_bounded: bool, helps_held_out: Callable[[], bool]) -> str:
@@ -23,8 +32,8 @@ def decide(*, is_real: bool, is_large: bool, is_bounded: bool, helps_held_out: C
     return "detectable" if is_real else "inconclusive"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Views):
     """What the candidates add to baselines and controls. Intervals and bounds are never adjusted."""
 
     outcome: str
@@ -35,6 +44,7 @@ class Comparison:
     split: str
     n_rows: int  # that were scored
     n_clusters: int
+    outcome_mean: float  # of the scored rows, after any transform
     excluded: dict[str, int]
     notes: tuple[str, ...]
     population_gain: float  # the estimated relative gain with unlimited data
@@ -55,13 +65,14 @@ class Comparison:
         dict[str, Any] | None
     )  # the held-out gain again, with mirrors; only where there is a gain to explain
     other_shapes: dict[str, Any] | None  # the search beyond lines and squares; only where those add little
-    scores: dict[str, Any] = field(repr=False)
-    curves: dict[str, Any] = field(repr=False)
-    statistic: float = field(repr=False)  # of the conditional test
-    null_distribution: Array = field(repr=False)
-    held_out_null_distribution: Array = field(repr=False)  # of `gain`
-    outlook: Outlook = field(repr=False)
-    n_hypotheses: int = field(default=1, repr=False)  # over which the p-values were adjusted
+    scores: dict[str, Any]
+    curves: dict[str, Any]
+    statistic: float  # of the conditional test
+    null_distribution: Array
+    held_out_null_distribution: Array  # of `gain`
+    predictions: dict[str, Array]  # held-out, in the order of the frame's rows; NaN where one was not scored
+    outlook: Outlook
+    n_hypotheses: int = 1  # over which the p-values were adjusted
     method_version: int = METHOD_VERSION
     verdict: str = field(init=False)
 
@@ -85,14 +96,19 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data, with the null distributions as histograms."""
-        inner = ("statistic", "null_distribution", "held_out_null_distribution", "outlook", "n_hypotheses")
-        record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in inner}
+        record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _UNSAVED}
         record["clusters_needed"] = self.clusters_needed
         record["nulls"] = {
             "conditional": _histogram(self.null_distribution, self.statistic),
             "held_out": _histogram(self.held_out_null_distribution, self.gain),
         }
         return jsonable(record)
+
+    def _records(self) -> tuple[Sequence[dict[str, Any]], Sequence[dict[str, Any]]]:
+        return [self.to_dict()], []
+
+    def __repr__(self) -> str:
+        return f"Comparison({in_brief(self.to_dict())})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Comparison) and self.to_dict() == other.to_dict()

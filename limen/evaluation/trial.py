@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, expit
 
 from limen.evaluation.adjustment import Adjustment
 from limen.evaluation.contest import Contest, Rivals
@@ -20,6 +20,7 @@ from limen.evaluation.resampling import Bootstrap, smallest_p_value
 from limen.evaluation.result import Comparison, decide
 from limen.evaluation.scores import paired_scores
 from limen.evaluation.splits import plan_splits
+from limen.records import Array
 
 FEW_ERRORS = 0.05  # of the rows with the rarer outcome
 LEARNED_SHARE = 0.5  # about how much of a true gain a flexible learner recovers on held-out rows
@@ -109,6 +110,7 @@ class Trial:
             split=self.splits.kind,
             n_rows=len(before),
             n_clusters=n_clusters,
+            outcome_mean=float(self.scored.outcome.mean()),
             excluded=data.excluded,
             population_gain=finding.gain,
             population_interval=interval,
@@ -131,9 +133,25 @@ class Trial:
             statistic=finding.test.statistic,
             null_distribution=finding.test.null,
             held_out_null_distribution=held_out_null,
+            predictions=self._predictions(),
             outlook=finding.outlook,
             notes=tuple(self.notes.sentences),  # last, as the steps above add to them
         )
+
+    def _predictions(self) -> dict[str, Array]:
+        """For each row of the frame. Rows that were averaged share their values."""
+        data, contest, rows = self.data, self.contest, self.data.rows
+        scored = {"observed": self.scored.outcome}
+        for side, name in ((BASELINE, "baseline_prediction"), (FULL, "full_prediction")):
+            linear = contest.predictions[side].mean(axis=0)
+            scored[name] = expit(linear) if data.binary else linear
+        scored["row_gain"] = contest.gains
+        sizes = 1 if rows.starts is None else np.diff(rows.starts, append=len(rows.source))
+        in_table = np.full((len(scored), len(data.outcome)), np.nan)
+        in_table[:, self.splits.scored] = list(scored.values())
+        in_frame = np.full((len(scored), len(rows.source) + sum(data.excluded.values())), np.nan)
+        in_frame[:, rows.source] = in_table.repeat(sizes, axis=1)
+        return dict(zip(scored, in_frame, strict=True))
 
     @property
     def _is_real_and_large(self) -> bool:

@@ -1,28 +1,26 @@
 """Saved results to pages. Nothing here fits a model."""
 
 from pathlib import Path
-from typing import Any
 
 from limen.report.main_table import main_table_csv, main_table_latex
 from limen.storage import write_atomically
 from limen.study.record.types import Lock, Results
-from limen.terminal import printable
 
 __all__ = ["render_preregistration", "render_report"]
 
 
 def render_report(results: Results, folder: Path) -> Path:
     """Write the report in both forms, with its exports, and return the HTML file."""
-    from limen.display.document import Figure, to_html, to_markdown
+    from limen.display.document import Figures, flattened, printable_throughout, to_html, to_markdown
     from limen.report.methods import methods_paragraph
     from limen.report.overview import report_blocks
 
-    results = _printable_throughout(results)
+    results = printable_throughout(results)
     blocks = report_blocks(results)
-    for block in blocks:
-        for figure in block if isinstance(block, list) else [block]:
-            if isinstance(figure, Figure):
-                write_atomically(folder / figure.file, figure.svg)
+    for block in flattened(blocks):
+        if isinstance(block, Figures):
+            for figure in block.figures:
+                write_atomically(folder / block.file(figure), figure.svg)
     write_atomically(folder / "table.csv", main_table_csv(results))
     write_atomically(folder / "table.tex", main_table_latex(results))
     write_atomically(folder / "methods.txt", methods_paragraph(results) + "\n")
@@ -32,17 +30,8 @@ def render_report(results: Results, folder: Path) -> Path:
 
 
 def render_preregistration(lock: Lock, path: Path) -> Path:
-    from limen.display.document import to_markdown
+    from limen.display.document import printable_throughout, to_markdown
     from limen.report.preregistration import preregistration_blocks
 
-    write_atomically(path, to_markdown(preregistration_blocks(_printable_throughout(lock))))
+    write_atomically(path, to_markdown(preregistration_blocks(printable_throughout(lock))))
     return path
-
-
-def _printable_throughout(record: Any) -> Any:
-    """Done once on the way in, so that no page, table or figure has to think of it."""
-    if isinstance(record, dict):
-        return {printable(key): _printable_throughout(value) for key, value in record.items()}
-    if isinstance(record, list):
-        return list(map(_printable_throughout, record))
-    return printable(record) if isinstance(record, str) else record

@@ -3,9 +3,9 @@
 from dataclasses import astuple
 
 from limen.display import formats
-from limen.display.document import Block, Bullets, Code, Heading, TableBlock, Text
+from limen.display.document import Block, Bullets, Code, Fold, Heading, TableBlock, Text
+from limen.display.names import question_label
 from limen.features.caveats import caveats_of
-from limen.report.main_table import question_label
 from limen.report.methods import methods_paragraph
 from limen.signals import BUILT_IN, Caveat, built_in
 from limen.signals.geometry import window
@@ -32,7 +32,11 @@ def replication(results: StudyResults) -> list[Block]:
     return [Heading(2, "Replication"), TableBlock(header, rows, (0, 1)), Text(note, "note")] if rows else []
 
 
-def cells(results: StudyResults) -> list[Block]:
+def data(results: StudyResults) -> list[Block]:
+    return [Heading(2, "Data"), *_examples(results), _cells(results), _metrics(results)]
+
+
+def _cells(results: StudyResults) -> Fold:
     counts = ["responses", "tokens", "first tokens left out", "inputs truncated", "hit the token limit"]
     rows = {}
     for cell in results["cells"]:
@@ -51,19 +55,16 @@ def cells(results: StudyResults) -> list[Block]:
                 undefined or "0",
             ]
         rows[tuple(row)] = row
-    header = ["cell", "mean outcome", *counts, "non-finite values"]
+    header = ["model / family", "mean outcome", *counts, "non-finite values"]
     sources = [
         f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in source.items() if value)
         for name, source in results["sources"].items()
     ]
-    return [
-        Heading(2, "Cells and counts"),
-        TableBlock(header, list(rows.values()), (0, len(header) - 1)),
-        Bullets(sources),
-    ]
+    table = TableBlock(header, list(rows.values()), (0, len(header) - 1))
+    return Fold("Counts for each model and family", [table, Bullets(sources)])
 
 
-def examples(results: StudyResults) -> list[Block]:
+def _examples(results: StudyResults) -> list[Block]:
     blocks: list[Block] = []
     for model in dict.fromkeys(each["model"] for each in results["examples"]):
         rows = [
@@ -85,17 +86,14 @@ def examples(results: StudyResults) -> list[Block]:
         "High and low scores in equal numbers, without their few-shot examples. report.examples=0 "
         "leaves them out."
     )
-    return [Heading(2, "Graded examples"), Text(note, "note"), *blocks] if blocks else []
+    return [Fold("Graded examples", [Text(note, "note"), *blocks])] if blocks else []
 
 
-def metrics(results: StudyResults) -> list[Block]:
+def _metrics(results: StudyResults) -> Fold:
     caveats = [Caveat(**each) for each in results["caveats"]] if "caveats" in results else _built_in(results)
-    table = TableBlock(["metric", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
-    return [
-        Heading(2, "The metrics"),
-        Text("A trajectory runs through the layers: not through time, nor from token to token."),
-        table,
-    ]
+    table = TableBlock(["signal", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
+    note = "A trajectory runs through the layers: not through time, nor from token to token."
+    return Fold("What the signals describe", [Text(note, "note"), table])
 
 
 def _built_in(results: StudyResults) -> list[Caveat]:
@@ -122,11 +120,11 @@ def provenance(results: Results) -> list[Block]:
     if results["kind"] == "study":
         rows += _study_provenance(results)
     rows.append(["results digest", results["digest"]])
-    blocks: list[Block] = [Heading(2, "Methods"), Text(methods_paragraph(results)), Heading(2, "Provenance")]
-    blocks.append(TableBlock(["item", "value"], rows, (0, 1)))
+    blocks: list[Block] = [TableBlock(["item", "value"], rows, (0, 1))]
     if results["kind"] == "study":
         blocks += [Text("To reproduce it, from the study's folder:"), Code(results["provenance"]["command"])]
-    return blocks
+    methods = Fold("A methods paragraph", [Text(methods_paragraph(results))])
+    return [Heading(2, "Methods and provenance"), methods, Fold("Versions, digests and command", blocks)]
 
 
 def _study_provenance(results: StudyResults) -> list[list[str]]:

@@ -1,93 +1,78 @@
-"""The report's first screen, and the order of what follows."""
+"""A run's first screen, and the order of what follows it in the report."""
 
-from typing import Any
-
-from limen.display import figures
-from limen.display.document import Badges, Block, Bullets, Figure, Heading, TableBlock, Text
-from limen.display.gains import estimate, has_population_gain
+from limen.display.document import (
+    Block,
+    Bullets,
+    Contents,
+    Heading,
+    TableBlock,
+    Text,
+    printable_throughout,
+    to_text,
+)
+from limen.display.facts import fact
+from limen.display.formats import count
+from limen.display.names import by_question
+from limen.display.screen import first_screen
 from limen.report import appendix, sentences
-from limen.report.comparison import comparison_blocks
-from limen.report.main_table import main_table, n_label_columns, question_label
+from limen.report.hypothesis import hypothesis_blocks
 from limen.study.record.deviations import brief
-from limen.study.record.types import Results, Standing, StudyResults
+from limen.study.record.types import Results, StudyResults
+
+_OF_A_TABLE = (
+    "Exploratory. LIMEN did not produce this table, so it cannot check how it was made or grade a claim."
+)
+_STANDINGS = {
+    "exploratory": "Such a result is only a lead. To confirm it, register the plan and run it on new items.",
+    "confirmatory": "A run is confirmatory if it follows a plan that was fixed beforehand, in a lock file.",
+}
+
+
+def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Block]:
+    if results["kind"] == "table":
+        return first_screen(results["comparisons"], more=[fact("Evidence", _OF_A_TABLE)])
+    blocks: list[Block] = []
+    if missing := results["not_evaluated"]:
+        planned = count(len(results["analyses"]), "comparison")
+        blocks.append(Text(f"This run is incomplete: it lacks {len(missing)} of {planned}.", "alert"))
+        blocks += [Bullets(sentences.problems(results))] if with_problems else []
+    note = _STANDINGS[results["registration"]["status"]]
+    if warnings := results["notes"]:
+        note += f" The report lists {count(len(warnings), 'warning')} about the data."
+    standing = fact("Evidence", sentences.standing(results), note)
+    return [*blocks, *first_screen(results["comparisons"], missing, [standing])]
+
+
+def terminal_summary(results: Results) -> str:
+    """The headline comes last, where it stays in view."""
+    blocks = summary_blocks(printable_throughout(results), with_problems=False)
+    return to_text(
+        sorted(blocks, key=lambda block: isinstance(block, Text) and block.style in ("alert", "lead"))
+    )
 
 
 def report_blocks(results: Results) -> list[Block]:
-    comparisons = results["comparisons"]
     blocks: list[Block] = [
         Text(f"LIMEN report · {results['study']}", "note"),
         Heading(1, results["question"]),
+        *summary_blocks(results),
+        Contents(),
+        Text(sentences.LIMITS, "note"),
     ]
-    if results["kind"] == "study" and results["status"] != "complete":
-        planned = len(results["analyses"])
-        alert = f"This run is incomplete: {planned - len(comparisons)} of {planned} comparisons are missing."
-        blocks += [
-            Text(f"{alert} The correction still counts them.", "alert"),
-            Bullets(sentences.problems(results)),
-        ]
-    blocks += [Text(sentences.headline(results), "lead"), _badges(results)]
-    if comparisons:
-        header, rows = main_table(results)
-        blocks += [[_forest(comparisons)], TableBlock(header, rows, range(n_label_columns(header)))]
-        blocks.append(Text(sentences.table_legend(results), "note"))
     if results["kind"] == "study":
-        blocks += [Text(sentences.standing(results)), *_deviations(results), *map(Text, results["notes"])]
-    else:
-        blocks.append(
-            Text("LIMEN did not produce this table, so it cannot check the eight controls or grade a claim.")
-        )
-    blocks.append(Text(sentences.LIMITS, "note"))
-    for number, comparison in enumerate(comparisons, 1):
-        blocks += comparison_blocks(comparison, number)
+        blocks += _warnings(results)
+    for number, group in enumerate(by_question(results["comparisons"]), 1):
+        blocks += hypothesis_blocks(group, number)
     if results["kind"] == "study":
-        blocks += [*appendix.replication(results), *appendix.cells(results), *appendix.examples(results)]
-        blocks += appendix.metrics(results)
+        blocks += [*appendix.replication(results), *appendix.data(results)]
     return [*blocks, *appendix.provenance(results)]
 
 
-def _badges(results: Results) -> Badges:
-    claims = [each["claim"] for each in results["comparisons"] if "claim" in each]
-    grades = [claim["grade"] for claim in claims]
-    pairs = [
-        (
-            "Claim grade",
-            grade if len(set(grades)) == 1 else f"{grade} ({grades.count(grade)} of {len(grades)})",
-        )
-        for grade in dict.fromkeys(grades)
-    ]
-    standing = _standing(results["registration"]) if results["kind"] == "study" else "exploratory"
-    return Badges([*pairs, ("Evidence", standing), ("Run", results["status"])])
-
-
-def _standing(standing: Standing) -> str:
-    if standing["second_look"]:
-        return f"{standing['status']}, second look"
-    if standing["status"] == "confirmatory" and not standing["reserved_clusters"]:
-        return "confirmatory, no items reserved"
-    return standing["status"]
-
-
-def _forest(comparisons: list[dict[str, Any]]) -> Figure:
-    labels = [(each["model"].rpartition("/")[2], question_label(each)) for each in comparisons]
-    several = len({question for _, question in labels}) > 1
-    estimates = [estimate(each) for each in comparisons]
-    svg = figures.forest(
-        [f"{model}\n{question}" if several else model for model, question in labels],
-        [100 * gain for gain, _ in estimates],
-        [[end and 100 * end for end in interval] for _, interval in estimates],
-        f"{'estimated' if has_population_gain(comparisons) else 'held-out'} gain, % of baseline loss",
-        thresholds=[100 * each["min_gain"] for each in comparisons],
-        width=5.4,
-    )
-    caption = "Gain over baselines and controls, with unadjusted 95% intervals."
-    if any(gain < 0 for gain, _ in estimates):
-        caption += " Just below zero means no help, not harm."
-    return Figure("gains", caption, svg, wide=True)
-
-
-def _deviations(results: StudyResults) -> list[Block]:
+def _warnings(results: StudyResults) -> list[Block]:
     rows = [
         [each["field"], brief(each["registered"]), brief(each["now"])]
         for each in results["registration"]["deviations"]
     ]
-    return [TableBlock(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []
+    blocks: list[Block] = [Bullets(results["notes"])] if results["notes"] else []
+    blocks += [TableBlock(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []
+    return [Heading(2, "Warnings"), *blocks] if blocks else []

@@ -56,8 +56,8 @@ def test_compare_on_a_spreadsheets_csv_equals_the_function(frame, tmp_path, lime
     assert read_results(tmp_path / "cli")["comparisons"][0]["gain"] == pytest.approx(expected.gain)
     for report in (tmp_path / "cli/report.html", limen.write_report(expected, tmp_path / "python").report):
         assert (
-            "add a real gain" in report.read_text()
-            and f"{expected.population_gain:.2%}" in report.read_text()
+            "the gain is real" in report.read_text()
+            and f"{expected.population_gain:.1%}" in report.read_text()
         )
 
 

@@ -6,8 +6,10 @@ import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from sklearn.metrics import log_loss
 
 import limen
 from limen.display.document import Bullets, Heading, TableBlock, Text, to_markdown
@@ -22,12 +24,13 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.sources, self.texts = set(), [], []
+        self.tags, self.sources, self.links, self.ids, self.texts = set(), [], [], [], []
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        for name, found in (("src", self.sources), ("href", self.links), ("id", self.ids)):
+            found += [value for key, value in attributes if key == name]
 
     def handle_data(self, data):
         self.texts.append(data)
@@ -50,12 +53,31 @@ def run(tmp_path_factory, model_folders):
 
 def test_html_is_self_contained_and_shows_text_as_text(run):
     page = Page(run.report.read_text())
-    assert not page.tags & {"script", "link", "a", "iframe"} and MARKUP in page.texts
+    assert not page.tags & {"script", "link", "iframe"} and MARKUP in page.texts
     assert any(text.startswith(MARKUP + " ") for text in page.texts)
-    assert len(page.sources) == 11 and all(source.startswith("data:image/svg+xml") for source in page.sources)
+    assert len(page.links) >= 3 and page.links == [f"#{name}" for name in page.ids]
+    assert len(page.sources) == 10 and all(source.startswith("data:image/svg+xml") for source in page.sources)
     for source in page.sources:
         svg = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
         assert not [element for element in svg.iter() if element.tag.endswith("script")]
+
+
+def test_a_notebooks_view_shows_text_as_text_and_styles_nothing_else(run):
+    html = run._repr_html_()
+    page = Page(html)
+    assert not page.tags & {"script", "a", "body"} and any(MARKUP in text for text in page.texts)
+    rules = re.findall(r"([^{}]+)\{[^{}]*\}", html[html.index(">") + 1 : html.index("</style>")])
+    assert len(rules) > 20 and all(part.split()[0] == ".limen" for rule in rules for part in rule.split(","))
+    assert run.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_studys_predictions_give_its_gain_and_join_its_features(run):
+    [result], rows = run.comparisons, limen.read_run(run.directory).predictions
+    features = pd.read_parquet(run.directory / "features.parquet").loc[rows.index]
+    assert len(rows) == result["n_rows"] and rows.observed.equals(features.correct.astype(float))
+    assert list(rows.item) == list(features.item)
+    before, after = (log_loss(rows.observed, rows[f"{side}_prediction"]) for side in ("baseline", "full"))
+    assert before - after == pytest.approx(result["gain"])
 
 
 def test_markdown_twin_says_the_same(run):
@@ -68,7 +90,7 @@ def test_markdown_twin_says_the_same(run):
     [result] = run.comparisons
     for text in (
         result["claim"]["wording"],
-        f"{result['gain']:+.4f}",
+        f"{result['scores']['auroc']['full']:.3f}",
         "universal invariant",
         "reasoning effort",
     ):

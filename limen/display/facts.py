@@ -1,0 +1,146 @@
+"""One hypothesis, on one model or several, told so that each term is explained where it first appears."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from limen.display import verdicts
+from limen.display.document import Fact, Text
+from limen.display.formats import extent, listing, percent
+from limen.display.gains import (
+    ALONE,
+    CONFIDENCE,
+    CONTROLS,
+    IDENTITY,
+    has_population_gain,
+    outcome_mean,
+    score_alone,
+    shared_steps,
+    steps,
+)
+from limen.display.names import Record, is_accuracy, is_of_study, model_names, score_name, signal_names
+from limen.display.table import P_MEANS
+
+Group = Sequence[Record]
+MOST_SENTENCES = 3
+_EXPLAINED = {
+    CONFIDENCE: "confidence (the model's own probabilities)",
+    IDENTITY: "identity (which token or answer it is)",
+    "text alone": "the words of the text",
+}
+_CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
+_FIRST_METHOD = "These verdicts are those of the method's first version, whose rules differ from today's."
+
+
+def fact(label: str, text: str, note: str = "") -> Fact:
+    return Fact(label, [Text(text), *([Text(note, "note")] if note else [])])
+
+
+def evidence(group: Group) -> list[Fact]:
+    return [fact("Data", _data(group)), _signal(group), fact("Baseline", _baseline(group)), _gain(group)]
+
+
+def conclusion(group: Group) -> list[Fact]:
+    if len(group) == 1:
+        found, details, cautions = [verdicts.ruling(group[0])], verdicts.grounds(group[0]), [P_MEANS + "."]
+    else:
+        found, details, cautions = verdicts.rulings_by_model(group), verdicts.shared_grounds(group), []
+    cautions += [_CONFIDENCE_CAUTION] if any(each["verdict"] == "useful" for each in group) else []
+    cautions += [] if has_population_gain(group) else [_FIRST_METHOD]
+    cautions += dict.fromkeys(note for each in group for note in each["notes"] if "leak" in note)
+    lines = [*(Text(each, "strong") for each in found), *fact("", details, " ".join(cautions)).lines]
+    return [Fact("Verdict", lines), *([claims(group)] if is_of_study(group[0]) else [])]
+
+
+def claims(comparisons: Group, label: str = "You may write") -> Fact:
+    """The grader's own sentences."""
+    shown = sorted(comparisons, key=verdicts.supports_claim, reverse=True)[:MOST_SENTENCES]
+    lines = [Text(each["claim"]["wording"], "quote") for each in shown]
+    held_back = (each for each in comparisons if verdicts.finding(each) != each["verdict"])
+    if gaps := dict.fromkeys(gap for each in held_back for gap in each["claim"]["missing"]):
+        lines.append(Text(f"What a claim lacks: {' '.join(gaps)}"))
+    grades = listing(list(dict.fromkeys(f"“{each['claim']['grade']}”" for each in shown)))
+    note = f"Claim grade, which says how far the checks went: {grades}."
+    if more := len(comparisons) - len(shown):
+        note += f" The report's table of claims has {more:,} more."
+    return Fact(label, [*lines, Text(note, "note")])
+
+
+def _score(value: float) -> str:
+    return f"{value:z.2f}"
+
+
+def _data(group: Group) -> str:
+    first = group[0]
+    rows, items = (extent((each[key] for each in group), "{:,}".format) for key in ("n_rows", "n_clusters"))
+    size = f"{rows} {first.get('level', 'row')}s"
+    size += f" from {items} independent items" if rows != items else ", each taken as an independent item"
+    size += ", reserved for confirmation" if first["split"] == "confirmation" else ""
+    if is_of_study(first):
+        size = f"{listing(model_names(group), most=5)} on {listing(first['families'], most=5)}: {size}"
+    rates = [outcome_mean(each) for each in group]
+    if first["outcome_type"] != "binary" or not all(rates):
+        return f"{size}."
+    rate = extent(rates, lambda each: f"{each:.0%}" if 0.05 < each < 0.95 else f"{each:.1%}")
+    return f"{size}. " + (
+        f"Accuracy is {rate}." if is_accuracy(first) else f"{rate} have “{first['outcome']}” = 1."
+    )
+
+
+def _signal(group: Group) -> Fact:
+    names, (key, score) = signal_names(group[0]), score_name(group[0])
+    definition = "the share of the outcome's variance that is predicted; 0 is guessing"
+    if key == "auroc":
+        pair = (
+            "a right answer is ranked above a wrong one"
+            if is_accuracy(group[0])
+            else "a 1 is ranked above a 0"
+        )
+        definition = f"how often {pair}; 0.5 is guessing"
+    text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
+    if any(score_alone(each) is not None for each in group):
+        text += f" Alone, its {score} is {extent(map(score_alone, group), _score)}."
+    return fact("Signal", text, f"{score} is {definition}, 1 is perfect.")
+
+
+def _baseline(group: Group) -> str:
+    key, score = score_name(group[0])
+    without, added = (
+        extent((e["scores"][key][side] for e in group), _score) for side in ("baseline", "full")
+    )
+    parts, controls, of_controls = [], [], ""
+    for joined, row in shared_steps(group).items():
+        name = next(step.name for step in row if step)
+        if name == CONTROLS:
+            scores = extent((step.score_without for step in row if step), _score)
+            controls, of_controls = (
+                [joined],
+                f" ({scores} from just {'those controls' if ' ' in joined else joined})",
+            )
+        elif name != ALONE:
+            parts.append(_EXPLAINED.get(joined, joined))
+    source = listing(parts + controls) if parts and "steps" in group[0] else verdicts.known(group[0])
+    return f"A prediction from {source}. Its {score} is {without}{of_controls}, and {added} with the signal."
+
+
+def _gain(group: Group) -> Fact:
+    paths = [steps(each) for each in group]
+    text = f"{extent((path[-1].gain for path in paths), percent)} beyond the baseline."
+    if all(path[1:] for path in paths):
+        start = "for the signal alone" if paths[0][0].name == ALONE else f"after {paths[0][0].joined}"
+        text = f"{extent((path[0].gain for path in paths), percent)} {start}, and {text}"
+    causes = {_main_cause(each) for each in group}
+    if len(causes) == 1 and (cause := causes.pop()):
+        text += f" Most of the apparent gain is explained by {cause}."
+    note = (
+        "Gain is the share of a prediction's error that the signal removes, on items held out from fitting."
+    )
+    return fact("Gain", text, note)
+
+
+def _main_cause(comparison: Record) -> str | None:
+    """The step that takes over half of an apparent gain. Half of noise would mean nothing."""
+    path = steps(comparison)
+    if not path[0].interval or (path[0].interval[0] or 0) <= 0 or path[-1].gain >= path[0].gain / 2:
+        return None
+    drop, cause = max((max(old.gain, 0) - max(new.gain, 0), new.joined) for old, new in pairwise(path))
+    return cause if drop > path[0].gain / 2 else None

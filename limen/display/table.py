@@ -1,0 +1,89 @@
+"""Comparisons as rows: for reading, and as numbers."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from limen.display import formats
+from limen.display.gains import estimate, has_population_gain, score_alone
+from limen.display.names import Record, is_of_study, model_names, question_label, score_name
+
+P_MEANS = "p is the chance of evidence this strong if the signal added nothing"
+_HEADING = ("hypothesis", "variant", "role", "model")
+_NUMBERS = (
+    *("outcome", "n_rows", "n_clusters", "gain", "relative_gain", "upper_bound", "p_value"),
+    *("held_out_p_value", "adjusted_p_value", "adjusted_held_out_p_value", "verdict"),
+)
+
+
+def readable_table(
+    comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()
+) -> tuple[list[str], list[list[str]]]:
+    planned = [*comparisons, *not_evaluated]
+    of_study = all(map(is_of_study, comparisons))
+    score = " or ".join(sorted({score_name(each)[1] for each in comparisons})) or "AUROC"
+    columns = {
+        "hypothesis": [question_label(each) for each in planned],
+        "model" if of_study else "table": model_names(planned),
+        f"{score} alone": [formats.number(score_alone(each)) for each in comparisons],
+        **{
+            f"{side} {score}": [formats.number(e["scores"][score_name(e)[0]][side]) for e in comparisons]
+            for side in ("baseline", "full")
+        },
+        "gain [95% interval]": [formats.percent(*estimate(each)) for each in comparisons],
+        "held-out gain": [formats.percent(each["relative_gain"]) for each in comparisons],
+        "p": [formats.p_value(each["adjusted_p_value"]) for each in comparisons],
+        "verdict": [each.get("verdict", "not evaluated") for each in planned],
+    }
+    if len(set(columns["hypothesis"])) <= 1:
+        del columns["hypothesis"]
+    if all(score_alone(each) is None for each in comparisons):
+        del columns[f"{score} alone"]
+    if not _shows_held_out_gain(comparisons):
+        del columns["held-out gain"]
+    return list(columns), [list(row) for row in zip_longest(*columns.values(), fillvalue=formats.MISSING)]
+
+
+def _shows_held_out_gain(comparisons: Sequence[Record]) -> bool:
+    """A study shows it step by step instead."""
+    return has_population_gain(comparisons) and not all(map(is_of_study, comparisons))
+
+
+def n_label_columns(header: Sequence[str]) -> int:
+    """Those before the numbers."""
+    return 2 if header[0] == "hypothesis" else 1
+
+
+def legend(comparisons: Sequence[Record], n_tests: int = 1) -> str:
+    sentences = [
+        "Baseline is the prediction without the signal, and full the one with it.",
+        P_MEANS + (f", adjusted for making {n_tests:,} comparisons." if n_tests > 1 else "."),
+        "Gain is the final estimate of the share of the baseline's error that the signal removes"
+        + (
+            ", and held-out gain the share removed on unseen rows."
+            if _shows_held_out_gain(comparisons)
+            else "."
+        ),
+    ]
+    return " ".join(sentences)
+
+
+def numeric_rows(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()) -> list[dict[str, Any]]:
+    missing = [
+        {name: each[name] for name in _HEADING} | {"verdict": "not evaluated"} for each in not_evaluated
+    ]
+    return [*map(_numbers, comparisons), *missing]
+
+
+def _numbers(comparison: Record) -> dict[str, Any]:
+    key = score_name(comparison)[0]
+    row = {name: comparison[name] for name in (*_HEADING, *_NUMBERS) if name in comparison}
+    row["gain_low"], row["gain_high"] = comparison["interval"]
+    row |= {f"{side}_{key}": comparison["scores"][key][side] for side in ("baseline", "full")}
+    if is_of_study(comparison):
+        row["claim"] = comparison["claim"]["grade"]
+    if has_population_gain([comparison]):
+        row["population_gain"], (row["population_low"], row["population_high"]) = estimate(comparison)
+    if (alone := score_alone(comparison)) is not None:
+        row[f"alone_{key}"] = alone
+    return row

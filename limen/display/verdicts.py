@@ -1,0 +1,162 @@
+"""What comparisons found, in plain sentences."""
+
+from collections.abc import Callable, Sequence
+
+from limen.display.formats import extent, listing, p_statement, percent
+from limen.display.gains import CONFIDENCE, CONTROLS, IDENTITY, estimate, has_population_gain, steps
+from limen.display.names import (
+    Record,
+    baselines_name,
+    by_question,
+    controls_name,
+    is_accuracy,
+    is_of_study,
+    is_primary,
+    model_names,
+    signal_names,
+)
+
+_UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
+_MEANINGS = {
+    "useful": "the gain is real, and large enough to matter",
+    _UNSUPPORTED: "the signal beats this baseline, but the run falls short of what a claim needs",
+    "detectable": "the gain is real, though not clearly large enough to matter",
+    "negligible": "any gain is too small to matter",
+    "inconclusive": "there is no clear gain, but the data cannot rule one out",
+}
+# The first version of the method could not tell a small gain from a curve that the baseline predictor missed.
+_FIRST_MEANINGS = _MEANINGS | {
+    "detectable": "the fit improves, but perhaps only through a curve in what was already known"
+}
+# From the strongest finding down: a sentence for it, and a clause for when another comes first.
+_FINDINGS = {
+    "useful": ("{signal} helps predict {outcome}, beyond {known}", "it helps"),
+    _UNSUPPORTED: (
+        "{signal} seems to help predict {outcome}, but the run falls short of what that claim needs",
+        "it seems to help, but no claim follows",
+    ),
+    "detectable": (
+        "{signal} adds something in predicting {outcome}, beyond {known}, but not clearly enough to matter",
+        "it adds something, but not clearly enough to matter",
+    ),
+    "negligible": (
+        "{signal} adds too little to matter in predicting {outcome}, beyond {known}",
+        "it adds too little to matter",
+    ),
+    "inconclusive": (
+        "the data cannot settle whether {signal} helps predict {outcome}, beyond {known}",
+        "the data cannot settle it",
+    ),
+}
+
+
+def supports_claim(comparison: Record) -> bool:
+    return is_of_study(comparison) and comparison["claim"]["grade"] != "descriptive"
+
+
+def finding(comparison: Record) -> str:
+    """The verdict, unless that says more than the claim grade allows."""
+    if comparison["verdict"] == "useful" and is_of_study(comparison) and not supports_claim(comparison):
+        return _UNSUPPORTED
+    return comparison["verdict"]
+
+
+def headline(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()) -> str:
+    """The answer of the primary hypotheses. A secondary one never stands in for them."""
+    if not comparisons:
+        return "No comparison could be evaluated, so there is no verdict."
+    planned = [*comparisons, *not_evaluated]
+    planned = list(filter(is_primary, planned)) or planned
+    judged = [each for each in planned if "verdict" in each]
+    if not judged:
+        return "The primary hypothesis could not be evaluated, so the question has no answer."
+    groups = {
+        name: group for name in _FINDINGS if (group := [each for each in judged if finding(each) == name])
+    }
+    (strongest, first), *others = groups.items()
+    sentence = _FINDINGS[strongest][0].format(
+        signal=_common(first, _signal, "the signal"),
+        outcome=_common(first, _outcome, "the outcome"),
+        known=_common(first, known, "what was already known"),
+    )
+    if len(planned) == 1:
+        return f"{sentence[0].upper()}{sentence[1:]}."
+    noun = "model" if len(by_question(planned)) == 1 and is_of_study(first[0]) else "primary comparison"
+    word = "On" if noun == "model" else "In"
+    share = f"{len(first)} of {len(planned)}"
+    if len(first) == len(planned):
+        share = "both" if len(first) == 2 else f"all {len(first)}"
+    rest = [(len(group), _FINDINGS[name][1]) for name, group in others]
+    rest += [(missing, "there is no result")] if (missing := len(planned) - len(judged)) else []
+    sentences = [f"{word} {share} {noun}s, {sentence}."]
+    for size, clause in rest:
+        which = size if rest[1:] else "the other" if size == 1 else f"the other {size}"
+        sentences.append(f"{word} {which}, {clause}.")
+    return " ".join(sentences)
+
+
+def _common(group: Sequence[Record], phrase: Callable[[Record], str], otherwise: str) -> str:
+    phrases = set(map(phrase, group))
+    return phrases.pop() if len(phrases) == 1 else otherwise
+
+
+def _signal(comparison: Record) -> str:
+    first, *others = signal_names(comparison)
+    return f"the set of {len(others) + 1} signals" if others else f"the signal “{first}”"
+
+
+def _outcome(comparison: Record) -> str:
+    return "which answers are right" if is_accuracy(comparison) else f"“{comparison['outcome']}”"
+
+
+def known(comparison: Record) -> str:
+    """What the baseline predictor had."""
+    parts = [baselines_name(comparison["baselines"])] if comparison["baselines"] else []
+    if is_of_study(comparison) and "steps" in comparison:
+        parts = [
+            "the model's confidence" if step.name == CONFIDENCE else step.joined
+            for step in steps(comparison)[1:]
+            if step.name not in (CONTROLS, IDENTITY)
+        ]
+    parts += [controls_name(comparison["controls"])] if comparison["controls"] else []
+    return listing(parts) if parts else "guessing"
+
+
+def verdict(comparison: Record) -> str:
+    return f"{ruling(comparison)} {grounds(comparison)}"
+
+
+def ruling(comparison: Record, where: str = "") -> str:
+    meanings = _MEANINGS if has_population_gain([comparison]) else _FIRST_MEANINGS
+    return f"{comparison['verdict'].capitalize()}{where}: {meanings[finding(comparison)]}."
+
+
+def rulings_by_model(group: Sequence[Record]) -> list[str]:
+    """One sentence for each finding that occurs."""
+    names = model_names(group)
+    places = ([index for index, each in enumerate(group) if finding(each) == name] for name in _FINDINGS)
+    return [ruling(group[own[0]], f" on {listing([names[i] for i in own], most=4)}") for own in places if own]
+
+
+def grounds(comparison: Record) -> str:
+    """The numbers that a verdict rests on."""
+    gain, (low, high) = estimate(comparison)
+    bound = "" if has_population_gain([comparison]) else f"; upper bound {percent(comparison['upper_bound'])}"
+    return (
+        f"The final estimate is {percent(gain)} (95% interval {percent(low)} to {percent(high)}{bound}; "
+        f"{p_statement(comparison['adjusted_p_value'])}). {shared_grounds([comparison])}"
+    )
+
+
+def shared_grounds(group: Sequence[Record]) -> str:
+    levels = " or ".join(dict.fromkeys(f"{100 * each['min_gain']:g}%" for each in group))
+    sentences = [f"The smallest gain that matters was set at {levels}."]
+    if any((each["other_shapes"] or {}).get("found") and each["verdict"] != "useful" for each in group):
+        sentences.append("A curve or a combination of the signal may gain more than the estimate.")
+    if unsettled := [each for each in group if each["clusters_needed"]]:
+        needed, has = (
+            extent((each[key] for each in unsettled), "{:,}".format)
+            for key in ("clusters_needed", "n_clusters")
+        )
+        sentences.append(f"About {needed} independent items would settle it; this has {has}.")
+    return " ".join(sentences)

@@ -1,0 +1,211 @@
+"""The report's section on one hypothesis, with its models side by side. Parts without data are skipped."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from limen.display import formats, plots, verdicts
+from limen.display.document import Block, Bullets, Figures, Fold, Heading, TableBlock, Text
+from limen.display.gains import ALONE, relative, steps
+from limen.display.names import Record, is_of_study, model_names, question_label, score_name
+from limen.display.screen import answer
+
+Group = Sequence[Record]
+_SCORES = {
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "auroc": "AUROC",
+    "average_precision": "average precision",
+    "calibration_error": "calibration error",
+    "prediction_rejection_ratio": "prediction-rejection ratio",
+    "squared_error": "squared error",
+    "r2": "R²",
+    "mae": "mean absolute error",
+}
+
+
+def hypothesis_blocks(group: Group, number: int) -> list[Block]:
+    """The first hypothesis has its answer on the first screen."""
+    label, prefix = question_label(group[0]), f"{number}-"
+    blocks: list[Block] = [Heading(2, f"Hypothesis: {label}" if label else "Details")]
+    blocks += [Text(group[0]["statement"])] if group[0].get("statement") else []
+    blocks += answer(group, prefix) if number > 1 else []
+    blocks += _claims(group) if is_of_study(group[0]) else []
+    folds = {
+        "What each control rests on": _control_evidence(group),
+        "The gain, step by step": _steps(group),
+        "Against shuffled copies": _shuffles(group),
+        "By signal, family and seed": _breakdowns(group, prefix),
+        "Scores and curves": _quality(group, prefix),
+        "Tests and other predictors": _tests(group, prefix),
+        "Speed and angle by layer": _profiles(group, prefix),
+        "Rows, columns and repairs": _data(group),
+    }
+    return [*blocks, *(Fold(title, inside) for title, inside in folds.items() if inside)]
+
+
+def _table(
+    group: Group, header: Sequence[str], rows_of: Callable[[Record], Iterable[Sequence[object]]], *prose: int
+) -> list[Block]:
+    """Every model's rows, under a column that names it if there are several."""
+    rows = [
+        [name, *row] for name, each in zip(model_names(group), group, strict=True) for row in rows_of(each)
+    ]
+    if len(group) == 1:
+        return [TableBlock(header, [row[1:] for row in rows], prose)] if rows else []
+    return [TableBlock(["model", *header], rows, [0, *(column + 1 for column in prose)])] if rows else []
+
+
+def _claims(group: Group) -> list[Block]:
+    def claim(each: Record) -> list[list[str]]:
+        own = each["claim"]
+        needs = f"“{own['next_grade']}”: {' '.join(own['missing'])}" if own["next_grade"] else formats.MISSING
+        return [[own["grade"], own["wording"], needs]]
+
+    rows = [
+        [
+            f"{number}. {' or '.join(dict.fromkeys(control['name'] for control in controls))}",
+            *map(_status, group, controls),
+        ]
+        for number, controls in enumerate(zip(*(each["claim"]["controls"] for each in group), strict=True), 1)
+    ]
+    return [
+        Heading(3, "Claims"),
+        *_table(group, ["claim grade", "you may write", "the next grade needs"], claim, 0, 1, 2),
+        Heading(3, "The eight controls"),
+        TableBlock(["control", *model_names(group)], rows, (0,)),
+    ]
+
+
+def _status(comparison: Record, control: Record) -> str:
+    """The grader counts the shuffles as met once they have run, but a tick would read as passing them."""
+    statuses = {each["status"] for each in comparison["shuffles"].values()}
+    if control["name"].startswith("Shuffled"):
+        if "not beaten" in statuses:
+            return "✗ not beaten"
+        if control["met"] and "beaten" not in statuses:
+            return "– not applicable"
+    if control["met"]:
+        return "✓ stated" if control.get("basis") == "stated" else "✓ met"
+    return "✗ not run" if control.get("basis") == "not run" else "✗ missing"
+
+
+def _control_evidence(group: Group) -> list[Block]:
+    def rows(each: Record) -> list[list[str]]:
+        return (
+            [[one["name"], one["evidence"]] for one in each["claim"]["controls"]] if "claim" in each else []
+        )
+
+    return _table(group, ["control", "evidence"], rows, 0, 1)
+
+
+def _steps(group: Group) -> list[Block]:
+    def rows(each: Record) -> list[list[str]]:
+        return [
+            [
+                step.joined if step.name == ALONE else f"+ {step.joined}",
+                *map(formats.number, (step.score_without, step.score_with)),
+                formats.percent(step.gain, step.interval),
+            ]
+            for step in steps(each)
+        ]
+
+    header = [
+        "the predictor knows",
+        f"its {score_name(group[0])[1]}",
+        "with the signal",
+        "gain [95% interval]",
+    ]
+    note = "Each row adds to the one above. Its gain is a share of the error that its own predictor has left."
+    several = zip(model_names(group), group, strict=True) if group[1:] else ()
+    lines = [f"{name}. {verdicts.verdict(each)}" for name, each in several]
+    return [Text(note, "note"), *_table(group, header, rows, 0), *([Bullets(lines)] if lines else [])]
+
+
+def _shuffles(group: Group) -> list[Block]:
+    def rows(each: Record) -> list[list[object]]:
+        return [
+            [
+                name.replace("_", " "),
+                one["status"],
+                one["draws"],
+                formats.percent(*relative(each, one["gain"], None)),
+                formats.percent(*relative(each, one["difference"], one["interval"])),
+            ]
+            for name, one in each.get("shuffles", {}).items()
+        ]
+
+    header = ["shuffled", "status", "draws", "the copy's gain", "the signal's lead [95% interval]"]
+    note = (
+        "A copy of the signal is measured with layers, tokens or labels in random order. The signal beats it "
+        "if it gains on held-out rows, and the interval of its lead lies above zero."
+    )
+    return [Text(note, "note"), *table] if (table := _table(group, header, rows)) else []
+
+
+def _breakdowns(group: Group, prefix: str) -> list[Block]:
+    caution = (
+        "Held-out gains, as shares of the baseline's mean error on all rows. They are not corrected for "
+        "their number, so confirm any that stands out on new items."
+    )
+    return [Text(caution, "note"), Figures(found, prefix)] if (found := plots.breakdowns(group)) else []
+
+
+def _quality(group: Group, prefix: str) -> list[Block]:
+    def rows(each: Record) -> Iterable[list[str]]:
+        for name, score in each["scores"].items():
+            places = formats.decimals(score["baseline"]) if name in ("squared_error", "mae") else 3
+            sides = (formats.number(score[side], f".{places}f") for side in ("baseline", "full"))
+            yield [
+                _SCORES.get(name, name),
+                *sides,
+                formats.gain(score["difference"], score["interval"], places),
+            ]
+
+    header = ["held-out score", "without the signal", "with it", "difference [95% interval]"]
+    curves = plots.curves(group)
+    return [*_table(group, header, rows), *([Figures(curves, prefix)] if curves else [])]
+
+
+def _tests(group: Group, prefix: str) -> list[Block]:
+    def rows(each: Record) -> Iterable[list[str]]:
+        def row(name: str, part: Record) -> list[str]:
+            gain = formats.percent(part["relative_gain"], part.get("relative_interval", ()))
+            return [name, gain, formats.p_value(part["held_out_p_value"])]
+
+        yield ["the verdict's test", formats.MISSING, formats.p_value(each["p_value"])]
+        yield row("the held-out gain", each)
+        if misfit := each["misfit"]:
+            yield row("the same, once the baseline has what its own columns predict of the signal", misfit)
+        if robust := each.get("robustness"):
+            yield row(f"another learner: {robust['learner']}", robust)
+        if probe := each.get("probe"):
+            gain = formats.percent(*relative(each, probe["gain"], probe["interval"]))
+            yield ["for comparison, a linear probe on full states", gain, formats.MISSING]
+
+    header = ["check", "held-out gain [95% interval]", "unadjusted p"]
+    return [*_table(group, header, rows, 0), Figures(plots.nulls(group), prefix)]
+
+
+def _profiles(group: Group, prefix: str) -> list[Block]:
+    caution = "Nothing is controlled here: a gap between the lines may be confidence, length or identity."
+    return [Text(caution, "note"), Figures(found, prefix)] if (found := plots.profiles(group)) else []
+
+
+def _data(group: Group) -> list[Block]:
+    def lines(each: Record) -> list[str]:
+        left_out = [f"{rows:,} ({reason})" for reason, rows in each["excluded"].items() if rows]
+        return [
+            f"{formats.count(each['n_rows'], 'row')} in {formats.count(each['n_clusters'], 'cluster')} "
+            f"(independent items) were scored. Rows left out: {formats.listing(left_out)}.",
+            f"Candidates (the signal): {formats.listing(each['candidates'])}.",
+            *(f"{role.capitalize()}: {formats.listing(each[role])}." for role in ("baselines", "controls")),
+            *each["notes"],
+        ]
+
+    models: dict[str, list[str]] = {}
+    for name, each in zip(model_names(group), group, strict=True):
+        for line in dict.fromkeys(lines(each)):
+            models.setdefault(line, []).append(name)
+    shown = [
+        line if len(on) == len(group) else f"{formats.listing(on)}: {line}" for line, on in models.items()
+    ]
+    return [Bullets(shown)]

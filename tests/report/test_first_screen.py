@@ -1,0 +1,158 @@
+"""What the first screen says, on results whose truth is known or was set by hand."""
+
+import copy
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from limen.display import formats
+from limen.display.document import Figures, Fold, flattened, to_markdown, to_text
+from limen.display.verdicts import headline
+from limen.evaluation import Options, examine
+from limen.report.overview import report_blocks, terminal_summary
+from limen.study.record.results import read_results, table_results
+
+ROOT = Path(__file__).parents[2]
+STORED = read_results(ROOT / "tests/stored/0.1.0/run")
+EXPONENT = re.compile(r"\de[-+]\d")
+
+
+@pytest.fixture(autouse=True)
+def without_plots(monkeypatch):
+    monkeypatch.setattr("limen.display.figures.to_svg", lambda *_: "<svg/>")
+
+
+def judged(verdict, grade="descriptive", **keys):
+    comparison = copy.deepcopy(STORED["comparisons"][0]) | {"verdict": verdict, **keys}
+    comparison["claim"] |= {"grade": grade, "wording": f"The {grade} sentence.", "missing": ["Seeds differ."]}
+    return comparison
+
+
+def failed(**keys):
+    return {
+        "hypothesis": "answer_correctness",
+        "variant": "",
+        "role": "primary",
+        "model": "m",
+        "error": "x",
+    } | keys
+
+
+def study(*comparisons, missing=()):
+    analyses = STORED["analyses"] * (len(comparisons) + len(missing))
+    return STORED | {"comparisons": list(comparisons), "not_evaluated": list(missing), "analyses": analyses}
+
+
+def said(results):
+    return " ".join(terminal_summary(results).split())
+
+
+def test_a_signal_that_only_follows_length_is_shown_as_that():
+    generator = np.random.default_rng(0)
+    length, entropy, noise = generator.normal(size=(3, 900))
+    correct = generator.random(900) < expit(3 * length + 1)
+    frame = pd.DataFrame(
+        {"length": length, "entropy": entropy, "mine": length + noise / 2, "correct": correct}
+    )
+    roles = {"outcome": "correct", "baselines": ["entropy"], "candidates": ["mine"], "controls": ["length"]}
+    found = examine(frame, **roles, options=Options(permutations=199, repeats=1)).to_dict()
+    text = said(table_results(found, "t"))
+
+    alone, of_length = (
+        float(re.search(each, text)[1])
+        for each in (r"Alone, its AUROC is (\S+)\. ", r"\((\S+) from just length")
+    )
+    assert alone == pytest.approx(roc_auc_score(correct, frame.mine), abs=0.015)
+    assert of_length == pytest.approx(roc_auc_score(correct, length), abs=0.015)
+    assert f"Accuracy is {correct.mean():.0%}" in text and "explained by length" in text
+    rows = dict(re.findall(r"(signal alone|after \w+|final estimate) (-?[\d.]+)%", text))
+    assert list(rows) == ["signal alone", "after length", "after entropy", "final estimate"]
+    assert float(rows["signal alone"]) > 25 and abs(float(rows["after length"])) < 2
+
+
+def test_a_secondary_hypothesis_never_makes_the_headline():
+    lucky = judged("useful", "incremental on this model", role="secondary", hypothesis="other")
+    assert "too little to matter" in headline([lucky, judged("negligible")])
+    assert headline([lucky], [failed()]).startswith("The primary hypothesis could not be evaluated")
+    text = said(study(lucky, judged("negligible")))
+    assert "The descriptive sentence." in text and "incremental" not in text
+
+
+def test_the_headline_says_no_more_than_the_grade():
+    assert "helps predict" in headline([judged("useful", "incremental on this model")])
+    text = said(study(judged("useful")))
+    assert "seems to help" in text and "Seeds differ." in text
+    assert "helps predict" not in text and "the gain is real" not in text
+
+
+def test_the_headline_counts_every_planned_model():
+    models = [judged("negligible", model="a"), judged("useful", "incremental on this model", model="b")]
+    text = headline(models, [failed()])
+    assert text.startswith("On 1 of 3 models, the set of 7 signals helps predict")
+    assert text.endswith("On 1, it adds too little to matter. On 1, there is no result.")
+    assert re.search(r" m( –)+ not evaluated", said(study(*models, missing=[failed()])))
+
+
+def test_a_claim_of_a_later_primary_hypothesis_is_on_the_first_screen():
+    later = judged("useful", "incremental on this model", hypothesis="later")
+    assert "Of later The incremental on this model sentence." in said(study(judged("negligible"), later))
+
+
+def test_a_run_without_any_result_says_why():
+    page = to_markdown(report_blocks(study(missing=[failed(error="The disk was full.")])))
+    assert all(text in page for text in ("lacks 1 of 1", "The disk was full.", "there is no verdict"))
+
+
+@pytest.mark.parametrize(
+    ("layers", "token_input", "mark"),
+    [
+        ("beaten", "beaten", "✓ met"),
+        ("beaten", "not beaten", "✗ not beaten"),
+        ("not applicable",) * 2 + ("– not applicable",),
+    ],
+)
+def test_only_a_beaten_shuffle_gets_a_tick(layers, token_input, mark):
+    comparison = judged("useful")
+    assert comparison["claim"]["controls"][5]["met"]
+    comparison["shuffles"]["layers"]["status"] = layers
+    comparison["shuffles"]["token_input"]["status"] = token_input
+    assert f"| 6. Shuffled layers and token order | {mark} |" in to_markdown(report_blocks(study(comparison)))
+
+
+def test_models_share_figures_and_all_but_one_is_folded_away():
+    def figures(blocks):
+        return [
+            each.name for block in flattened(blocks) if isinstance(block, Figures) for each in block.figures
+        ]
+
+    one, three = (
+        report_blocks(study(*(judged("negligible", model=name) for name in names))) for names in ("a", "abc")
+    )
+    assert figures(one) == figures(three) and len(figures(one)) > 5
+    assert figures([block for block in three if not isinstance(block, Fold)]) == ["gains"]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent for path in ROOT.glob("reports/*/results.json")), ids=lambda path: path.name
+)
+def test_published_results_read_without_exponents_or_nats(folder):
+    results = read_results(folder)
+    text = to_text(report_blocks(results))
+    assert not EXPONENT.search(text) and not re.search(r"\bnats\b", text)
+    assert ("method's first version" in " ".join(text.split())) == (results.get("method_version", 1) == 1)
+
+
+def test_numbers_of_any_size_have_no_exponent():
+    assert [formats.percent(each) for each in (3.89e-05, -1e-9, 0.0123, 0.5)] == [
+        "0.00%",
+        "0.00%",
+        "1.23%",
+        "50.0%",
+    ]
+    assert [formats.p_value(each) for each in (1e-7, 0.0504, 0.5)] == ["< 0.001", "0.050", "0.50"]
+    assert [formats.gain(each) for each in (3.89e-05, 2.5e7)] == ["+0.000039", "+25000000.0000"]
