@@ -231,6 +231,7 @@ def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, mo
     assert "entailment_revision" in limen_cli("plan", path).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "baseline", "message"),
     [

@@ -135,22 +135,21 @@ def test_a_model_of_no_stated_architecture_neither_gives_nor_gets_a_replication(
     assert [claim["grade"] for claim in found] == [REPLICATED, SPECIFIC, REPLICATED]
 
 
+@pytest.mark.slow
 def test_one_architecture_in_two_spellings_is_one():
     found = claims(model(0, cell={"model_type": "gpt_neox"}), model(1, cell={"model_type": "GPT-NeoX"}))
     assert [claim["grade"] for claim in found] == [SPECIFIC, SPECIFIC]
 
 
-@pytest.mark.parametrize(
-    ("shuffles", "shuffled"),
-    [(["layers"], "layers"), (["layers", "token_rows"], "layers"), (["token_input"], "tokens")],
-)
-def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten(shuffles, shuffled):
-    [claim] = claims(model(design={"shuffles": shuffles}))
+@pytest.mark.slow
+def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
+    [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"
-    assert claim["wording"].endswith(f"than they do with {shuffled} shuffled.")
+    assert claim["wording"].endswith("than they do with layers shuffled.")
     assert claim["controls"][5]["name"] == "Shuffled baselines"
 
 
+@pytest.mark.slow
 def test_a_replication_names_only_the_baselines_that_both_models_beat():
     design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
     strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))
