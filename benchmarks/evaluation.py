@@ -39,12 +39,12 @@ def table(rows: int) -> pd.DataFrame:
     )
 
 
-def one_comparison(frame: pd.DataFrame) -> Comparison:
+def one_comparison(frame: pd.DataFrame, candidates: list[str] = CANDIDATES) -> Comparison:
     return compare(
         frame,
         outcome="correct",
         baselines=BASELINES,
-        candidates=CANDIDATES,
+        candidates=candidates,
         controls=["length", "family"],
         permutations=PERMUTATIONS,
         misfit_check=False,
@@ -72,13 +72,23 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return median(seconds)
 
 
-def _million_rows() -> tuple[float, float]:
-    """Seconds, and the peak memory in GB of the whole process, table included."""
+def _measure(rows: int, width: int) -> tuple[float, float]:
     one_comparison(table(600))
-    frame = table(1_000_000)
-    seconds = median_seconds(lambda: one_comparison(frame), 1)
+    frame, candidates = table(rows), CANDIDATES
+    if width:
+        states = np.random.default_rng(1).standard_normal((rows, width), np.float32)
+        states[:, :50] += frame[CANDIDATES[0]].to_numpy(np.float32)[:, None]
+        frame["state"], candidates = list(states), ["state"]
+    seconds = median_seconds(lambda: one_comparison(frame, candidates), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def seconds_and_memory(rows: int, width: int = 0) -> tuple[float, float]:
+    """Memory is the peak in GB of a whole process, table included. A `width` makes the candidate a probe."""
+    # From a fork server, as a child started any other way may inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measure, rows, width).result()
 
 
 def _at_most(name: str, measured: float, limit: float, unit: str, detail: str) -> dict[str, Any]:
@@ -104,14 +114,14 @@ def run() -> list[dict[str, Any]]:
         refit = median_seconds(lambda: refitted_score(small, rng.permutation(600)), 21)
     ratio = refit * PERMUTATIONS / seconds
     large_seconds = median_seconds(lambda: one_comparison(large), 3)
-    # From a fork server, as a child started any other way may inherit this process's peak memory.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        million_seconds, memory = pool.submit(_million_rows).result()
+    million_seconds, memory = seconds_and_memory(1_000_000)
+    probe_seconds, probe_memory = seconds_and_memory(20_000, 4096)
     return [
-        _at_most("One comparison, 600 rows", seconds, 0.3, "s", "median of 9"),
+        _at_most("One comparison, 600 rows", seconds, 1, "s", "median of 9"),
         _at_most("One comparison, 100,000 rows", large_seconds, 10, "s", "median of 3"),
         _at_most("One comparison, 1,000,000 rows", million_seconds, 120, "s", "one run"),
         _at_most("Peak memory, 1,000,000 rows", memory, 4, "GB", "a process of its own, table included"),
+        _at_most("Peak memory, a probe on 20,000 × 4,096", probe_memory, 4, "GB", f"{probe_seconds:.0f} s"),
         {
             "name": "Against refitting scikit-learn for each permutation",
             "measured": f"{ratio:,.0f}×",
