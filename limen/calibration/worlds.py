@@ -55,7 +55,7 @@ from limen.calibration.samples.ordinary import (
     missing_with_outcome,
     picked_best,
 )
-from limen.calibration.samples.states import probed
+from limen.calibration.samples.states import probed, worded
 from limen.calibration.samples.table import Sample
 
 
@@ -250,7 +250,7 @@ PROBES: dict[str, World] = {
         for width in (576, 4096)
     },
     **{
-        f"probe_{name}": World(description, partial(probed, width=200, **settings), runs=100)
+        f"probe_{name}": World(description, partial(probed, width=200, **settings))
         for name, description, settings in (
             ("clustered", "5 rows an item share states and outcome", {"tokens": 5}),
             ("rare_outcome", "a 7% outcome", {"intercept": -3.0}),
@@ -263,6 +263,25 @@ PROBES: dict[str, World] = {
             ),
         )
     },
+    **{
+        f"fitted_{name}": World(description, partial(worded, **settings))
+        for name, description, settings in (
+            ("idle_words", "states encode a text of 2 words from 60; the outcome ignores them", {}),
+            ("words", "the outcome follows those words too", {"of_words": 1.0}),
+            (
+                "rare_words",
+                "the same with 3 words from 300",
+                {"of_words": 1.0, "vocabulary": 300, "length": 3},
+            ),
+            ("metric", "a number follows the words", {"of_words": 1.0, "candidate": "metric"}),
+            ("vectors", "the baseline is the words' embedding", {"of_words": 1.0, "baseline": "embedding"}),
+        )
+    },
+    "fitted_effect": _real(
+        "0.6 log-odds per SD of a direction that the words do not give",
+        partial(worded, of_words=1.0, effect=0.6),
+        50,
+    ),
     "probe_effect": _real(
         "0.6 log-odds per SD of one direction in 576", partial(probed, width=576, effect=0.6), 50
     ),

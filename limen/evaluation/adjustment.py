@@ -13,7 +13,7 @@ from limen.evaluation.kernel import Smoothed
 from limen.evaluation.learned import Learned
 from limen.evaluation.level_means import LevelMeans, without_rare_levels
 from limen.evaluation.mirrors import MirrorLearner, visible_share
-from limen.evaluation.observations import Observations
+from limen.evaluation.observations import Given, Observations
 from limen.evaluation.relevance import ProductSearch, merged
 from limen.evaluation.ridge import Projector, losses, mean_of, solve
 from limen.evaluation.screen import MAX_COLUMNS
@@ -24,16 +24,19 @@ from limen.records import Array
 FOLDS = 10
 MAX_TRIPLES, MIN_SPARE_ROWS = 12, 10
 NOTABLE_DOUBT = 1.0
+COMPONENT_SHARE, MAX_COMPONENTS, MAX_CELLS = 0.4, 1000, 3e7  # the share is of the clusters
 
 
 class Adjustment:
     """Fitted on all of `data`'s rows. `lines` and `squares` are what is left of each numeric candidate.
 
-    A probe's cross-fitted score stands for it here, so that it too gets mirrors.
+    A probe's cross-fitted score stands for it here, so that it too gets mirrors. A fitted baseline enters
+    by its principal components, or `by_scores` as a column.
     """
 
-    def __init__(self, data: Observations, notes: Notes) -> None:
-        self.data = data = _with_left_out_levels(data)
+    def __init__(self, data: Observations, notes: Notes, by_scores: bool = False) -> None:
+        self._original = data = _with_left_out_levels(data)
+        self.data = data = data if by_scores else _with_components(data)
         self.probes = [column for column in data.candidates if isinstance(column, Learned)]
         self.candidates = without_duplicates([each for each in data.candidates if each not in self.probes])
         self._learner = MirrorLearner(data)
@@ -54,6 +57,20 @@ class Adjustment:
         for index, mirror in (*of_lines.items(), *of_squares.items()):
             self.doubt[index] += self._learner.squared_bias(mirror, self.fit) / dispersion
         self._note_doubt(columns, notes)
+
+    @property
+    def mended(self) -> Given:
+        """For a held-out predictor: what it was given, and the products and mirrors found here."""
+        return replace(self._original.given, triples=self.given.triples, mirrors=self.given.mirrors)
+
+    def for_numeric_candidates(self) -> list["Adjustment"]:
+        """They must add to a fitted baseline's score too, which may know more than its leading components."""
+        if not self.candidates:
+            return []
+        if not self.data.given.components:
+            return [self]
+        numeric_only = replace(self._original, candidates=tuple(self.candidates))
+        return [self, Adjustment(numeric_only, Notes(), by_scores=True)]
 
     def leftover(self, terms: Array) -> Array:
         """What neither the baseline's terms, nor the mirrors, nor any level's mean explains of these."""
@@ -153,3 +170,17 @@ def _with_left_out_levels(data: Observations) -> Observations:
     if data.leave_out is None or any(category.name == data.leave_out.name for category in categories):
         return data
     return replace(data, given=replace(data.given, categories=(*categories, data.leave_out)))
+
+
+def _with_components(data: Observations) -> Observations:
+    """What each fitted baseline reads, in place of its score.
+
+    The score carries other rows' outcomes, so residuals beside it are alike wherever the words are, which a
+    probe would take for an effect. It is also a noisy estimate, which any function of the words improves on.
+    """
+    if not (fitted := data.given.fitted):
+        return data
+    count = min(COMPONENT_SHARE * len(np.unique(data.cluster)), MAX_COMPONENTS, MAX_CELLS / len(data.outcome))
+    components = tuple(column.reader.components(int(count / len(fitted))) for column in fitted)
+    given = data.given.without([column.name for column in fitted])
+    return replace(data, given=replace(given, components=components))

@@ -25,7 +25,7 @@ class Basis:
 
     terms: Array | PartlySparse
     n_free: int  # the leading terms, which are barely penalised
-    groups: list[slice]  # the other columns' linear terms, and each category's levels
+    groups: list[slice]  # the other columns' linear terms, each set of components, each category's levels
     n_plain: int  # all of those; the curves and products follow
 
 
@@ -118,16 +118,18 @@ def baseline_basis(
     as_they_are = [*given.shares, *given.triples, *(mirror.values for mirror in given.mirrors)]
     free = [np.ones(len(rows)), *found, *(standardised(values[rows], n_train) for values in as_they_are)]
     linear = [*scores, *(square(z) for index, z in enumerate(scores) if index not in flexible)]
-    edges = np.cumsum([len(free), len(linear), *(column.n_pooled for column in given.categories)]).tolist()
+    unpaired: list[Sequence[Array] | Array] = [free, linear, *(terms[:, rows] for terms in given.components)]
+    edges = np.cumsum([*map(len, unpaired), *(column.n_pooled for column in given.categories)]).tolist()
+    lead = edges[len(unpaired) - 1]
     chosen = [(given.numeric[index], scores[index]) for index in flexible]
-    dense = _curves_and_products(given, chosen, rows, n_train, edges[1])
-    dense[: edges[1]] = [*free, *linear]
+    dense = _curves_and_products(given, chosen, rows, n_train, lead)
+    dense[:lead] = [term for group in unpaired for term in group]
     # Every level has a term, so that one never seen in training gets the average of the others.
     levels: list[LevelTerm] = []
     for column in given.categories:
         codes = column.pooled[rows]
         levels += [(np.flatnonzero(codes == code), 1.0) for code in range(column.n_pooled)]
     by_level = _slopes(given, [z for _, z in chosen], rows, n_train) + _crossed_cells(given, rows, n_train)
-    is_of_level = np.repeat([False, True] * 2, [edges[1], len(levels), len(dense) - edges[1], len(by_level)])
+    is_of_level = np.repeat([False, True] * 2, [lead, len(levels), len(dense) - lead, len(by_level)])
     groups = [slice(start, end) for start, end in pairwise(edges) if end > start]
     return Basis(interleaved(dense, levels + by_level, is_of_level), len(free), groups, edges[-1])

@@ -19,14 +19,27 @@ def _any_of(tests: Sequence[Test]) -> Test:
     return replace(best, p_value=min(best.p_value * len(tests), 1.0))
 
 
+def _all_of(tests: Sequence[Test]) -> Test:
+    return max(tests, key=lambda test: test.p_value)
+
+
+def _weakest(findings: Sequence[Finding]) -> Finding:
+    smallest, test = min(findings, key=lambda each: each.gain), _all_of([each.test for each in findings])
+    if test.p_value > 2 * TAIL:
+        smallest = replace(smallest, interval=(0.0, smallest.interval[1]))
+    return replace(smallest, test=test)
+
+
 def conditional_test(adjustment: Adjustment, options: Options) -> Test:
     """The test alone, at less cost than a finding."""
     tests = [ProbeTest(adjustment, probe).test(options) for probe in adjustment.probes]
-    return _any_of(tests + ([Conditional(adjustment).test(options)] if adjustment.candidates else []))
+    numeric = [Conditional(each).test(options) for each in adjustment.for_numeric_candidates()]
+    return _any_of([*tests, _all_of(numeric)] if numeric else tests)
 
 
 def find(adjustment: Adjustment, options: Options, notes: Notes, held_out_gain: HeldOutGain) -> Finding:
-    numeric = [Conditional(adjustment).finding(options, notes)] if adjustment.candidates else []
+    found = [Conditional(each).finding(options, notes) for each in adjustment.for_numeric_candidates()]
+    numeric = [_weakest(found)] if found else []
     if not adjustment.probes:
         return numeric[0]
     tests, upper = [each.test for each in numeric], sum(each.interval[1] for each in numeric)

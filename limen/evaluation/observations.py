@@ -16,8 +16,13 @@ class Given:
     numeric: tuple[Numeric, ...] = ()
     categories: tuple[Category, ...] = ()
     shares: tuple[Array, ...] = ()  # of each level, where rows were averaged; they enter as they are
+    components: tuple[Array, ...] = ()  # [terms, rows] of what each fitted baseline reads
     triples: tuple[Array, ...] = ()  # three-way products that stood out
     mirrors: tuple[Numeric, ...] = ()  # predictions of the candidates from all the above
+
+    @property
+    def fitted(self) -> list[Learned]:
+        return [column for column in self.numeric if isinstance(column, Learned)]
 
     def without(self, names: Sequence[str]) -> "Given":
         return replace(

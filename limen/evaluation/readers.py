@@ -58,6 +58,24 @@ class Reader:
             self._fits[key] = self._scores(rows, n_train)
         return self._fits[key]
 
+    def components(self, count: int) -> Array:
+        """[at most `count`, rows]: the leading principal components of the view that all rows choose."""
+        from sklearn.utils.extmath import randomized_svd
+
+        rows = np.arange(len(self.outcome))
+        view, scaling, _ = self._choice(rows, renumbered(self.cluster) % INNER_FOLDS)
+        features = self.views[view][rows]
+        if issparse(features):
+            # Plain counts, since under TF-IDF a word's presence is no straight line of its feature.
+            recurring = np.flatnonzero((features != 0).sum(axis=0) > 1)
+            features = features[:, recurring] / np.sqrt(features.power(2).sum() / len(rows))
+        else:
+            features = scaled(features, len(rows), scaling)
+        if not (count := min(count, *features.shape)):
+            return np.zeros((0, len(rows)))
+        vectors, sizes, _ = randomized_svd(features, count, n_iter=3, random_state=0)
+        return (vectors * sizes).T[sizes > 1e-4 * sizes[0]].astype(float)
+
     def _scores(self, rows: Array, n_train: int) -> Array:
         train = rows[:n_train]
         groups = self.cluster[train]

@@ -35,10 +35,10 @@ class Trial:
         self.splits = plan_splits(data, options, notes)
         self.scored = data.only(self.splits.scored)
         adjustment = Adjustment(self.scored, notes)
-        self._mended = adjustment.given
+        self._mended = adjustment.mended
         self._rivals = rivals
         self.finding = find(adjustment, options, notes, self._held_out_gain)
-        if fitted := [column for column in self.scored.given.numeric if isinstance(column, Learned)]:
+        if fitted := self.scored.given.fitted:
             self._settle_if_nothing_is_left(fitted)
 
     @cached_property

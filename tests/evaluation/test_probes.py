@@ -10,10 +10,13 @@ from sklearn.linear_model import LogisticRegression
 
 from limen.calibration import calibrate_table
 from limen.calibration.runs import draw
+from limen.calibration.samples.states import worded
 from limen.errors import DataError
 from limen.evaluation import Options, compare, directions, examine
+from limen.evaluation import adjustment as adjustment_module
 from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.findings import conditional_test
+from limen.evaluation.conditional import Conditional
+from limen.evaluation.findings import conditional_test, find
 from limen.evaluation.guards import Notes
 from limen.evaluation.preparation import prepare
 from limen.evaluation.readers import Reader
@@ -126,6 +129,27 @@ def test_null_states_are_rejected_only_without_their_safeguard(world, unsafe):
     assert rejections(world, 10, **unsafe) >= 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("world", ["fitted_idle_words", "fitted_metric", "fitted_vectors"])
+def test_what_a_fitted_baseline_reads_is_no_finding_unless_only_its_score_is_known(world, monkeypatch):
+    assert rejections(world, 6) <= 1
+    monkeypatch.setattr(adjustment_module, "_with_components", lambda data: data)
+    assert rejections(world, 6) >= 3
+
+
+def test_a_direction_that_the_words_do_not_give_is_found_beside_them():
+    assert rejections("fitted_effect", 3) == 3
+
+
+def test_a_number_must_also_add_to_words_beyond_the_leading_components(monkeypatch):
+    monkeypatch.setattr(adjustment_module, "MAX_COMPONENTS", 1)
+    sample = worded(np.random.default_rng(0), candidate="metric", vocabulary=12, of_words=2, rows=1500)
+    data = prepare(sample.frame, Roles.named(**sample.columns), QUICK, Notes())
+    adjustment = Adjustment(data, Notes())
+    assert Conditional(adjustment).finding(QUICK, Notes()).gain > 0.03
+    assert find(adjustment, QUICK, Notes(), None).gain < 0.01
+
+
 def test_a_direction_that_differs_by_family_does_not_transfer(with_states, probing):
     frame = with_states(900, effect=1.5)
     assert compare(frame, **probing, leave_out="family").verdict == "useful"
@@ -148,7 +172,7 @@ def test_a_label_that_words_decide_is_no_finding_beside_the_text(with_states, pr
     frame["y"] = negated ^ (rng.random(600) < mislabelled)
     assert compare(frame, **probing).verdict == "useful"
     beside = compare(frame, **probing, text="words")
-    assert beside.verdict in ("negligible", "inconclusive") and "words" in beside.baselines
+    assert beside.verdict != "useful" and beside.population_gain < 0.01 and "words" in beside.baselines
 
 
 def test_the_ladder_steps_through_each_baseline_and_labels_are_shuffled(with_states, roles):

@@ -1,5 +1,7 @@
 """Tables whose candidate is a column of vectors, shaped like hidden states."""
 
+from string import ascii_lowercase
+
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
@@ -8,7 +10,7 @@ from scipy.special import expit
 from limen.calibration.samples.table import ROWS, Sample, shared
 from limen.records import Array
 
-FACTORS = 60
+FACTORS, WORD_WIDTH = 60, 64
 
 
 def _states(rng: Generator, encoded: list[Array], item: Array, width: int) -> Array:
@@ -53,3 +55,34 @@ def probed(
     return Sample(
         frame, {"outcome": "outcome", "baselines": ["confidence"], "candidates": ["state"], **roles}
     )
+
+
+def worded(
+    rng: Generator,
+    baseline: str = "text",
+    candidate: str = "state",
+    vocabulary: int = 60,
+    length: int = 2,
+    of_words: float = 0.0,
+    effect: float = 0.0,
+    rows: int = ROWS,
+) -> Sample:
+    """The candidate is a sum over a text's words, which the fitted baseline sees too, and a part of its own.
+
+    The outcome follows another such sum by `of_words` log-odds per SD, and that own part by `effect`.
+    """
+    frequency = 1 / (np.arange(vocabulary) + 10)
+    words = rng.choice(vocabulary, (rows, length), p=frequency / frequency.sum())
+    spelling = np.array(["".join(each) for each in rng.choice(list(ascii_lowercase), (vocabulary, 5))])
+    meaning = rng.standard_normal((vocabulary, WORD_WIDTH))[words].sum(axis=1) / np.sqrt(length)
+    confidence, s = rng.standard_normal((2, rows))
+    own = np.outer(s, rng.standard_normal(WORD_WIDTH)) + 0.1 * rng.standard_normal(meaning.shape)
+    frame = pd.DataFrame({"confidence": confidence, "text": list(map(" ".join, spelling[words]))})
+    log_odds = confidence + of_words * meaning[:, 0] + effect * s
+    frame["outcome"] = (rng.random(rows) < expit(log_odds)).astype(float)
+    frame["state"], frame["metric"] = list(meaning + own * 0.3), meaning[:, 0] + s
+    frame["embedding"] = list(meaning)
+    roles = {"baselines": ["confidence", "embedding"]}
+    if baseline == "text":
+        roles = {"baselines": ["confidence"], "text": ["text"]}
+    return Sample(frame, {"outcome": "outcome", "candidates": [candidate], **roles})
