@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from textwrap import fill
+from textwrap import fill, wrap
 from typing import Any
 
 import matplotlib
@@ -19,7 +19,9 @@ from limen.display.formats import Interval, percent
 Draw = Callable[[Axes], None]
 Gain = tuple[float | None, Interval]
 Rows = Mapping[str, Sequence[Gain | None]]  # by label, one for each model
-WIDTH = 4.8  # inches
+WIDTH, _LINE = 4.8, 0.16  # inches
+_LEGEND_CHARACTERS = 36
+_MOST_WITH_VALUES = 4  # models; with more, a number beside each bar would fill the screen
 # From Okabe and Ito's colour-blind-safe palette.
 _COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vPX"
@@ -78,23 +80,23 @@ def _legend(axes: Axes, models: Sequence[str], **lines: Mapping[str, Any]) -> No
     entries = [(name, _look(index)) for index, name in enumerate(models)] if models[1:] else []
     if entries := [*entries, *((name, dict(style)) for name, style in lines.items())]:
         handles = [Line2D([], [], markersize=4, **style) for _, style in entries]
-        labels = [
-            fill(name, 40, max_lines=1, placeholder="…") if " " in name else name for name, _ in entries
-        ]
+        labels = [fill(name, _LEGEND_CHARACTERS) for name, _ in entries]
         axes.legend(handles, labels, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0, labelspacing=0.2)
 
 
-def legend_height(models: int, lines: int = 0) -> float:
-    return 0.16 * (lines + (models if models > 1 else 0))
+def legend_height(models: Sequence[str], lines: int = 0) -> float:
+    names = sum(len(wrap(name, _LEGEND_CHARACTERS)) for name in models) if models[1:] else 0
+    return _LINE * (lines + names)
 
 
 def _wrapped(label: str) -> str:
     return fill(label, 20, max_lines=3, placeholder="…")
 
 
-def gains_height(rows: Rows, models: int, thresholds: int = 0) -> float:
-    lines = max(_wrapped(label).count("\n") + 1 for label in rows)
-    return 0.8 + legend_height(models, thresholds) + len(rows) * max(0.33, 0.1 + 0.16 * max(lines, models))
+def gains_height(rows: Rows, models: Sequence[str], thresholds: int = 0) -> float:
+    label = _LINE * max(_wrapped(label).count("\n") + 1 for label in rows)
+    bars = len(models) * (_LINE if len(models) <= _MOST_WITH_VALUES else _LINE / 3)
+    return 0.8 + legend_height(models, thresholds) + len(rows) * max(0.33, 0.1 + max(label, bars))
 
 
 def gains(
@@ -121,7 +123,8 @@ def gains(
                     if is_cut:
                         axes.plot(end, y, arrow, color=look["color"], markersize=4, clip_on=False)
             axes.plot(gain, y, markersize=4.5, **look)
-            axes.text(1.03, y, percent(gain), transform=axes.get_yaxis_transform(), va="center")
+            if len(models) <= _MOST_WITH_VALUES:
+                axes.text(1.03, y, percent(gain), transform=axes.get_yaxis_transform(), va="center")
             before = gain
     axes.axvline(0, color="black", linewidth=0.8)
     dashes: Any = {"color": _THRESHOLD, "linestyle": "--", "linewidth": 1.2}

@@ -21,7 +21,7 @@ def _gains(
 ) -> Figure:
     thresholds = sorted({each["min_gain"] for each in group}) if steps else []
     draw = partial(figures.gains, rows=rows, models=model_names(group), thresholds=thresholds, steps=steps)
-    return Figure(name, caption, draw, figures.gains_height(rows, len(group), len(thresholds)), text)
+    return Figure(name, caption, draw, figures.gains_height(rows, model_names(group), len(thresholds)), text)
 
 
 def stepping(group: Group) -> Figure:
@@ -33,16 +33,17 @@ def stepping(group: Group) -> Figure:
     steps, caption = len(rows), "Lines are 95% intervals."
     if steps > 1:
         caption = f"Each row adds to the baseline, and grey is the gain that this explains. {caption}"
+    final = ""
     if has_population_gain(group):
         rows["final estimate"] = list(map(estimate, group))
         has_probe = any(note.startswith("With a probe") for each in group for note in each["notes"])
-        caption += " The verdict rests on the final estimate"
-        caption += (
-            ", which errs low for a probe." if has_probe else ": the gain expected with unlimited data."
-        )
-    if any((cell[0] or 0) < 0 for row in rows.values() for cell in row if cell):
-        caption += " Below zero means no help."
-    return _gains("gains", caption, rows, group, steps, _as_text(rows, model_names(group)))
+        final = "The verdict rests on the final estimate"
+        final += ", which errs low for a probe." if has_probe else ": the gain expected with unlimited data."
+    is_negative = any((cell[0] or 0) < 0 for row in rows.values() for cell in row if cell)
+    caption = " ".join(filter(None, [caption, final, "Below zero means no help." if is_negative else ""]))
+    return _gains(
+        "gains", caption, rows, group, steps, f"{_as_text(rows, model_names(group))}\n{final}".rstrip()
+    )
 
 
 def _as_text(rows: figures.Rows, models: Sequence[str]) -> str:
@@ -104,7 +105,7 @@ def curves(group: Group) -> list[Figure]:
             partial(
                 figures.curves, pairs=[e["curves"][name] for e in group], models=model_names(group), x=x, y=y
             ),
-            _HEIGHT + figures.legend_height(len(group), 2),
+            _HEIGHT + figures.legend_height(model_names(group), 2),
         )
         for name, caption, x, y in (
             ("roc", "ROC curves: higher is better.", "false-positive rate", "true-positive rate"),
@@ -124,7 +125,7 @@ def nulls(group: Group) -> list[Figure]:
             f"null-{name}",
             f"{title}: the draws if the signal added nothing, and a line at what was observed.",
             partial(figures.nulls, histograms=histograms, models=model_names(group), unit=unit),
-            _HEIGHT + figures.legend_height(len(group)),
+            _HEIGHT + figures.legend_height(model_names(group)),
         )
         for name, title, unit, histograms in (
             ("conditional", "The verdict's test", "statistic", [e["nulls"]["conditional"] for e in group]),
@@ -139,5 +140,5 @@ def profiles(group: Group) -> list[Figure]:
         if any(by_model := [each.get("layer_profiles", {}).get(kind, {}) for each in group]):
             draw = partial(figures.profiles, by_model=by_model, models=model_names(group), y=unit)
             caption = f"Median {kind}{'' if group[1:] else ', with quartiles'}."
-            found.append(Figure(kind, caption, draw, _HEIGHT + figures.legend_height(len(group), 2)))
+            found.append(Figure(kind, caption, draw, _HEIGHT + figures.legend_height(model_names(group), 2)))
     return found

@@ -119,7 +119,7 @@ def known(comparison: Record) -> str:
             if step.name not in (CONTROLS, IDENTITY)
         ]
     parts += [controls_name(comparison["controls"])] if comparison["controls"] else []
-    return listing(parts) if parts else "guessing"
+    return listing(parts) if parts else "a constant guess"
 
 
 def verdict(comparison: Record) -> str:

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from limen.display import formats
+from limen.display import figures, formats, plots
 from limen.display.document import Figures, Fold, flattened, to_markdown, to_text
 from limen.display.verdicts import headline
 from limen.evaluation import Options, examine
@@ -125,7 +125,7 @@ def test_only_a_beaten_shuffle_gets_a_tick(layers, token_input, mark):
 
 
 def test_models_share_figures_and_all_but_one_is_folded_away():
-    def figures(blocks):
+    def drawn(blocks):
         return [
             each.name for block in flattened(blocks) if isinstance(block, Figures) for each in block.figures
         ]
@@ -133,8 +133,8 @@ def test_models_share_figures_and_all_but_one_is_folded_away():
     one, three = (
         report_blocks(study(*(judged("negligible", model=name) for name in names))) for names in ("a", "abc")
     )
-    assert figures(one) == figures(three) and len(figures(one)) > 5
-    assert figures([block for block in three if not isinstance(block, Fold)]) == ["gains"]
+    assert drawn(one) == drawn(three) and len(drawn(one)) > 5
+    assert drawn([block for block in three if not isinstance(block, Fold)]) == ["gains"]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,16 @@ def test_published_results_read_without_exponents_or_nats(folder):
     text = to_text(report_blocks(results))
     assert not EXPONENT.search(text) and not re.search(r"\bnats\b", text)
     assert ("method's first version" in " ".join(text.split())) == (results.get("method_version", 1) == 1)
+
+
+def test_long_names_of_many_models_stay_inside_the_figure():
+    models = [judged("negligible", model=f"org/{'A-Long-Name-' * 6}{size}B") for size in range(6)]
+    plot = plots.stepping(models)
+    figure = figures.drawn(plot.draw, plot.height)
+    figure.draw_without_rendering()
+    legend = figure.axes[0].get_legend()
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+    assert [text.get_text()[-2:] for text in legend.get_texts()[:6]] == [f"{size}B" for size in range(6)]
 
 
 def test_numbers_of_any_size_have_no_exponent():
