@@ -7,10 +7,10 @@ demo: setup
 	$(BIN)/limen run quickstart
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q
 
 quick: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -q -m "not slow and not hub"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -m "not slow and not hub"
 
 lint: setup
 	$(BIN)/ruff check .

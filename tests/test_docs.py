@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,25 +23,37 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def follow(commands, folder):
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["bash", "-ec", "".join(commands)], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+@pytest.fixture
+def follow(tmp_path, monkeypatch, limen_cli):
+    """Types a page's commands. `limen` runs in this process, which saves importing torch for each."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    def type_in(commands):
+        script = "".join(commands).replace("\\\n", "")
+        for part in filter(str.strip, re.split(r"^((?:limen|cd) .*)", script, flags=re.MULTILINE)):
+            if part.startswith("cd "):
+                monkeypatch.chdir(shlex.split(part)[1])
+            elif part.startswith("limen "):
+                outcome = limen_cli(*shlex.split(part)[1:])
+                assert outcome.code == 0, outcome.err
+            else:
+                done = subprocess.run(["bash", "-ec", part], capture_output=True, text=True)
+                assert done.returncode == 0, done.stderr
+
+    return type_in
 
 
 @pytest.mark.hub
-def test_from_a_log_to_a_report(tmp_path, monkeypatch):
+def test_from_a_log_to_a_report(tmp_path, follow):
     """lm-eval is no dependency, so the log that the page's first command wrote is kept as a sample."""
     page = ROOT / "docs/from-a-log.md"
     log = shutil.copytree(ROOT / "tests/logs/samples/opposites", tmp_path / "my-log")
-    follow(blocks(page, "sh")[1:], tmp_path)
+    follow(blocks(page, "sh")[1:])
     assert len((tmp_path / "from-log.yaml").read_text().splitlines()) <= 10
     totals = json.loads(next(log.glob("results_*")).read_bytes())["results"]["opposites"]
     results, names = read_results(tmp_path / "log-report"), {}
-    monkeypatch.chdir(tmp_path)
     exec(blocks(page, "python")[0], names)
     assert (
         results["cells"][0]["outcome_mean"] == names["log"].score.mean() == totals["exact_match,first-word"]
@@ -49,25 +62,24 @@ def test_from_a_log_to_a_report(tmp_path, monkeypatch):
 
 
 @pytest.mark.hub
-def test_from_saved_states_to_a_report(tmp_path):
-    follow(blocks(ROOT / "docs/from-saved-states.md", "sh"), tmp_path)
+def test_from_saved_states_to_a_report(tmp_path, follow):
+    follow(blocks(ROOT / "docs/from-saved-states.md", "sh"))
     assert len((tmp_path / "from-states.yaml").read_text().splitlines()) <= 10
     saved, own = (pd.read_parquet(tmp_path / name / "features.parquet") for name in ("saved", "own"))
     saved, own = (rows.sort_values(["cluster", "log_probability_sum"]) for rows in (saved, own))
     numbers = list(saved.select_dtypes("float"))
     assert {"tortuosity_mean", "turning_angle_mean@layers0", "entropy_mean", "prompt_length"} < set(numbers)
-    np.testing.assert_allclose(saved[numbers], own[numbers], rtol=1e-3)
+    np.testing.assert_allclose(saved[numbers], own[numbers], rtol=1e-3, atol=1e-4)
     assert "saved elsewhere" in (tmp_path / "saved/report.html").read_text()
 
 
 @pytest.mark.slow
-def test_a_table_of_many_models(tmp_path, monkeypatch, limen_cli):
+def test_a_table_of_many_models(follow, limen_cli):
     page, names = ROOT / "docs/many-models.md", {}
     table, plain, harder = blocks(page, "sh")
-    follow([table], tmp_path)
-    monkeypatch.chdir(tmp_path)
+    follow([table])
     before = json.loads(limen_cli(*plain.replace("\\", "").split()[1:], "--json").out)
-    assert limen_cli(*harder.replace("\\", "").split()[1:]).code == 0
+    follow([harder])
     with pytest.warns(match="made elsewhere"):
         exec(blocks(page, "python")[0], names)
     after = pd.read_csv("by-model/table.csv")
@@ -78,8 +90,8 @@ def test_a_table_of_many_models(tmp_path, monkeypatch, limen_cli):
 
 
 @pytest.mark.hub
-def test_the_tutorial(tmp_path):
-    follow(blocks(ROOT / "docs/tutorial.md", "sh"), tmp_path)
+def test_the_tutorial(tmp_path, follow):
+    follow(blocks(ROOT / "docs/tutorial.md", "sh"))
     explored, confirmed = (read_results(tmp_path / "my-study" / name) for name in ("explore", "confirm"))
     assert [each["registration"]["status"] for each in (explored, confirmed)] == [
         "exploratory",

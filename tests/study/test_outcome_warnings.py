@@ -36,6 +36,7 @@ def test_mishaps_are_told_from_wrong_answers(tmp_path, grader, cut_off):
         "unfinished_reasoning": 1,
         "cut_off_answers": cut_off,
         "huge_states": 1,
+        "unlike_the_log": 0,
     }
 
 

@@ -46,7 +46,7 @@ def write_data(folder):
     for topic in PLAN["topic"]:
         rows = pd.DataFrame(
             {"id": i, "part": i % 2, "subject": f"s{i // 3}", "label": i // 2 % 2}
-            | {"q": f"What of {topic} {i}?", "said": f"It is #{topic}{i}"}
+            | {"q": f"What of {topic} {i}?", "said": f"It is #{topic}{i}."}
             for i in range(48)
         )
         rows.to_csv(folder / f"{topic}-first.csv", index=False)
