@@ -1,4 +1,4 @@
-"""Progress bars that stay short in a log file."""
+"""Progress: one line that each stage takes over in a terminal, and few lines in a log file."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,12 +13,13 @@ T = TypeVar("T")
 
 def progress_bar(description: str | None, total: int, unit: str) -> tqdm:
     """A bar to `update` as work is done. Without a description it shows nothing."""
-    interval = 0.2 if sys.stderr.isatty() else 30
+    is_terminal = sys.stderr.isatty()
     return tqdm(
         desc=description and one_line(description),
         total=total,
         unit=unit,
-        mininterval=interval,
+        leave=not is_terminal,
+        mininterval=0.2 if is_terminal else 30,
         maxinterval=60,
         disable=description is None,
     )

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -33,7 +34,7 @@ def test_each_built_in_has_a_config_that_its_data_can_fill(name):
     assert keys["limit"] - 3 < len(family_of(**keys).items) <= keys["limit"]
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "running_text"])
+@pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if "answer" in recipe])
 def test_answer_families_are_large_varied_and_gradable(name):
     family = family_of(builtin=name)
     assert family.source["clusters"] >= 200 and family.source["duplicates"] == 0
@@ -54,6 +55,24 @@ def test_lookup_answers_are_right():
     for item in family_of(builtin="lookup").items:
         words = re.findall(r"\w+", re.sub(r"\b(has|took|the)\b", "", item.prompt[item.fixed_prefix :]))
         assert item.answers == (words[words.index(words[-1]) + 1],)
+
+
+def test_each_city_has_a_true_and_a_false_statement_and_a_countrys_name_tells_neither():
+    listed = pd.read_csv(ROOT / "limen/prompts/builtin/cities.csv")
+    homes = listed.assign(city=listed.cities.str.split("|")).explode("city").set_index("city").country
+    items = family_of(builtin="cities").items
+    rows = pd.Series(item.response for item in items).str.extract(r"of (?P<city>.+) is in (?P<country>.+)\.")
+    rows["label"] = [item.label for item in items]
+    assert list(rows.label) == list(rows.country == rows.city.map(homes))
+    assert set(rows.groupby("city").label.mean()) == {0.5}
+    assert rows.groupby("country").label.transform("mean").sub(0.5).abs().mean() < 0.01
+
+
+def test_the_demos_passages_are_not_those_of_its_pilot():
+    pilot, demo = (
+        {item.response for item in family_of(builtin=name).items} for name in ("running_text", "passages")
+    )
+    assert len(demo) >= 270 and not pilot & demo
 
 
 def test_agreement_follows_the_subject():

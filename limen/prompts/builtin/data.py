@@ -30,8 +30,12 @@ _LINKS = (
 def builtin_table(name: str) -> Table:
     if name in _BY_RULE:
         return table_from_records(enumerate(_BY_RULE[name](), 1), name, "record")
-    if name == "running_text":
-        return read_table(Path(__file__).with_name("running_text.txt"), format="text")
+    if (text := Path(__file__).with_name(f"{name}.txt")).exists():
+        return read_table(text, format="text")
+    return _csv(name)
+
+
+def _csv(name: str) -> Table:
     return read_table(Path(__file__).with_name(f"{name}.csv"), delimiter=",")
 
 
@@ -81,8 +85,21 @@ def _agreement() -> Iterator[Record]:
             }
 
 
+def _cities() -> Iterator[Record]:
+    """A false statement borrows another city's country, so that a country's name alone tells next to nothing."""
+    rows = zip(*map(_csv("cities").texts, ("country", "cities")), strict=True)
+    homes = {city: country for country, cities in rows for city in cities.split("|")}
+    order = _shuffled(list(homes), "cities")
+    for place, city in enumerate(order):
+        elsewhere = next(homes[other] for other in order[place:] + order if homes[other] != homes[city])
+        for country in (homes[city], elsewhere):
+            statement = f"The city of {city} is in {country}."
+            yield {"statement": statement, "is_true": country == homes[city], "city": city}
+
+
 _BY_RULE: dict[str, Callable[[], Iterator[Record]]] = {
     "arithmetic": _arithmetic,
     "lookup": _lookup,
     "agreement": _agreement,
+    "cities": _cities,
 }

@@ -62,5 +62,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "columns": "form",
         "max_new_tokens": 4,
     },
+    "cities": {"response": "statement", "label": "is_true", "cluster": "city"},
     "running_text": {"kind": "text"},
+    "passages": {"kind": "text"},
 }
