@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test quick lint docs setup
 
 demo: setup
-	$(BIN)/limen run quickstart
+	$(BIN)/limen run demo
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q

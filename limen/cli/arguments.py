@@ -26,7 +26,7 @@ def _parser() -> ArgumentParser:
         prog="limen",
         description="Do a language model's layer-wise trajectory metrics predict an outcome better than "
         "its own output probabilities do, on held-out data?",
-        epilog="Start with: limen run quickstart",
+        epilog="Start with: limen run demo",
     )
     parser.add_argument("--version", action="version", version=f"limen {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

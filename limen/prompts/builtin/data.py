@@ -86,7 +86,7 @@ def _agreement() -> Iterator[Record]:
 
 
 def _cities() -> Iterator[Record]:
-    """A false statement borrows another city's country, so that a country's name alone tells next to nothing."""
+    """A false statement borrows another city's country, so a country's name alone tells little."""
     rows = zip(*map(_csv("cities").texts, ("country", "cities")), strict=True)
     homes = {city: country for country, cities in rows for city in cities.split("|")}
     order = _shuffled(list(homes), "cities")
