@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -25,8 +26,8 @@ BASELINES = [f"baseline_{index}" for index in range(4)]
 CANDIDATES = [f"metric_{index}" for index in range(7)]
 
 
-def table(rows: int) -> pd.DataFrame:
-    rng = np.random.default_rng(0)
+def table(rows: int, seed: int = 0) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
     confidence, own = rng.standard_normal(rows), rng.standard_normal((len(CANDIDATES), rows))
     return pd.DataFrame(
         {
@@ -108,7 +109,9 @@ def run() -> list[dict[str, Any]]:
     if abs(ours - theirs) > 0.3 * theirs:
         raise RuntimeError(f"The gains disagree: {ours:.4f} from LIMEN, {theirs:.4f} from scikit-learn.")
 
-    seconds = median_seconds(lambda: one_comparison(small), 9)
+    # The time depends on how many mirrors a table calls for, so one table would not be typical.
+    by_table = [median_seconds(partial(one_comparison, table(600, seed)), 3) for seed in range(15)]
+    seconds = median(by_table)
     rng = np.random.default_rng(0)
     with threadpool_limits(1):
         refit = median_seconds(lambda: refitted_score(small, rng.permutation(600)), 21)
@@ -117,7 +120,9 @@ def run() -> list[dict[str, Any]]:
     million_seconds, memory = seconds_and_memory(1_000_000)
     probe_seconds, probe_memory = seconds_and_memory(20_000, 4096)
     return [
-        _at_most("One comparison, 600 rows", seconds, 1, "s", "median of 9"),
+        _at_most(
+            "One comparison, 600 rows", seconds, 1, "s", f"median of 15 tables; slowest {max(by_table):.2f} s"
+        ),
         _at_most("One comparison, 100,000 rows", large_seconds, 10, "s", "median of 3"),
         _at_most("One comparison, 1,000,000 rows", million_seconds, 120, "s", "one run"),
         _at_most("Peak memory, 1,000,000 rows", memory, 4, "GB", "a process of its own, table included"),

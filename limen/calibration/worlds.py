@@ -22,6 +22,7 @@ from limen.calibration.samples.dependence import (
 )
 from limen.calibration.samples.drawn import drawn_null
 from limen.calibration.samples.effects import (
+    among_controls,
     at_gain,
     beside_misfit,
     effect,
@@ -185,6 +186,11 @@ HARD: dict[str, World] = {
         "one real candidate (0.45) in 100",
         partial(effect, shape=linear(0.45), count=100),
         gain=true_relative_gain(0.45),
+    ),
+    "strong_effect": _real(
+        "0.8 log-odds per SD; four baselines and two controls",
+        partial(among_controls, size=0.8),
+        gain=true_relative_gain(0.8),
     ),
     "many_baselines": _real(
         "0.6 log-odds per SD; 16 baselines, 200 rows",

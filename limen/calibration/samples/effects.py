@@ -50,6 +50,14 @@ def effect_by_family(rng: Generator) -> Sample:
     )
 
 
+def among_controls(rng: Generator, size: float) -> Sample:
+    """Four baselines, a length and a family give a chance pattern in the candidate many places to show."""
+    c, *own = rng.standard_normal((1 + CANDIDATES, ROWS))
+    extra = {f"baseline_{i}": values for i, values in enumerate(following(rng, c, 0.5, 2))}
+    controls = {"length": rng.integers(1, 40, ROWS), "family": rng.integers(0, 5, ROWS).astype(str)}
+    return sample_of(rng, c, c + size * own[0], 0.7 * c + np.array(own), baselines=extra, **controls)
+
+
 def true_relative_gain(size: float, shape: str = "line") -> float:
     """Of log-odds c + size·shape over the best predictor from c alone, by the midpoint rule."""
     nodes = (np.arange(-60, 60) + 0.5) / 12
