@@ -7,8 +7,10 @@ blocks that are solved apart, so the cost is linear.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dsyr
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
@@ -40,6 +42,16 @@ class Block:
     other_level: Array  # [categories, rows, rows]
     cluster: Array
 
+    @cached_property
+    def same_cluster(self) -> tuple[Array, ...]:
+        return np.nonzero(self.cluster[:, None] == self.cluster)
+
+
+def _decayed(variance: float, exponent: Array) -> Array:
+    """variance × exp(−exponent), written over the exponent: new matrices cost more than the arithmetic."""
+    np.subtract(np.log(variance), np.minimum(exponent, FAR, out=exponent), out=exponent)
+    return np.exp(exponent, out=exponent)
+
 
 class Covariance:
     """Of one block's rows."""
@@ -49,18 +61,22 @@ class Covariance:
         of_inputs, of_categories = np.split(self._values[WEIGHTS], [block.inputs.shape[1]])
         scaled = block.inputs * np.sqrt(of_inputs)
         norms = (scaled * scaled).sum(axis=1)
-        squared = np.maximum(scaled @ (-2 * scaled.T) + norms[:, None] + norms, 0)
+        ones = np.ones(len(norms))
+        squared = np.column_stack([scaled, norms, ones]) @ np.vstack([-2 * scaled.T, ones, norms])
         self._distance = np.sqrt(squared + 1e-4)
         apart = np.tensordot(of_categories, block.other_level, 1)
-        self._smooth = self._values[SMOOTH] * np.exp(-np.minimum(squared + apart, FAR))
-        self._rough = self._values[ROUGH] * np.exp(-self._distance - apart)
-        self.of_function = self._smooth + self._rough
-        self._same_cluster = block.cluster[:, None] == block.cluster
-        whole = self.of_function + self._values[CLUSTER] * self._same_cluster
+        self._smooth = _decayed(self._values[SMOOTH], np.add(squared, apart, out=squared))
+        self._rough = _decayed(self._values[ROUGH], np.add(self._distance, apart, out=apart))
+        whole = self._smooth + self._rough
+        whole[block.same_cluster] += self._values[CLUSTER]
         whole[np.diag_indices(len(whole))] += 1
         self._factor, failed = dpotrf(whole.T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("A kernel matrix is not positive definite.")
+
+    @property
+    def of_function(self) -> Array:
+        return self._smooth + self._rough
 
     def solve(self, values: Array) -> Array:
         return dpotrs(self._factor, values)[0]
@@ -71,14 +87,20 @@ class Covariance:
     def gradient(self, solved: Array) -> Array:
         """Of the block's deviance, given `solve` of its target in units of a row's noise."""
         upper = dpotri(self._factor)[0]
-        slope = upper + upper.T - np.outer(solved, solved)
-        slope[np.diag_indices(len(slope))] -= np.diag(upper)
-        smooth, rough, inputs = self._smooth * slope, self._rough * slope, self._block.inputs
-        by_squared = smooth + rough / (2 * self._distance)
-        by_input = 2 * (inputs * (by_squared @ inputs)).sum(axis=0) - 2 * by_squared.sum(axis=0) @ inputs**2
+        # Everything is symmetric, so one triangle, doubled off the diagonal, gives the same sums.
+        slope = dsyr(-1.0, solved, a=upper, overwrite_a=True).T
+        slope *= 2
+        slope[np.diag_indices(len(slope))] /= 2
+        by_cluster, inputs = slope[self._block.same_cluster].sum(), self._block.inputs
+        smooth, rough = self._smooth * slope, np.multiply(self._rough, slope, out=slope)
+        by_variance = smooth.sum(), rough.sum()
         by_category = -np.tensordot(self._block.other_level, smooth + rough, 2)
-        by_value = [slope[self._same_cluster].sum(), *by_input, *by_category]
-        return np.array([smooth.sum(), rough.sum(), *(self._values[CLUSTER:] * by_value)])
+        rough /= self._distance
+        rough /= 2
+        by_squared = np.add(smooth, rough, out=smooth)
+        by_row = by_squared.sum(axis=0) + by_squared.sum(axis=1)
+        by_input = 2 * (inputs * (by_squared @ inputs)).sum(axis=0) - by_row @ inputs**2
+        return np.array([*by_variance, *(self._values[CLUSTER:] * [by_cluster, *by_input, *by_category])])
 
 
 def deviance(parameters: Array, blocks: Sequence[Block], target: Array) -> tuple[float, Array]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 from scipy.special import log_ndtr
 
 from limen.evaluation.options import Options
@@ -25,11 +26,11 @@ class Statistics:
         """`sums` is [terms, units]. A term whose variance is not well above `floor` counts for little."""
         variance = sums @ sums.T
         self._spread = np.diag(variance) + floor
-        values, vectors = np.linalg.eigh(variance)
-        damped = np.maximum(values, 0) + np.trace(variance) / len(variance) / 2 + floor
-        self._whiten = (vectors / np.sqrt(damped)).T
-        self._mean = max(float((values / damped).sum()), 1e-12)
-        self._freedom = max(self._mean**2 / max(float(((values / damped) ** 2).sum()), 1e-24), 1)
+        damping = np.trace(variance) / len(variance) / 2 + floor
+        self._whiten = dtrtri(np.linalg.cholesky(variance + damping * np.eye(len(variance))), lower=True)[0]
+        whitened = self._whiten @ variance @ self._whiten.T
+        self._mean = max(float(np.trace(whitened)), 1e-12)
+        self._freedom = max(self._mean**2 / max(float((whitened**2).sum()), 1e-24), 1)
         self._n_terms = max(int((self._spread > 2 * floor).sum()), 1)
 
     def log_tail(self, scores: Array) -> Array:
