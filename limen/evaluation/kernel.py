@@ -91,16 +91,13 @@ class Covariance:
         slope = dsyr(-1.0, solved, a=upper, overwrite_a=True).T
         slope *= 2
         slope[np.diag_indices(len(slope))] /= 2
-        by_cluster, inputs = slope[self._block.same_cluster].sum(), self._block.inputs
-        smooth, rough = self._smooth * slope, np.multiply(self._rough, slope, out=slope)
-        by_variance = smooth.sum(), rough.sum()
-        by_category = -np.tensordot(self._block.other_level, smooth + rough, 2)
-        rough /= self._distance
-        rough /= 2
-        by_squared = np.add(smooth, rough, out=smooth)
+        smooth, rough, inputs = self._smooth * slope, self._rough * slope, self._block.inputs
+        by_squared = smooth + rough / (2 * self._distance)
         by_row = by_squared.sum(axis=0) + by_squared.sum(axis=1)
         by_input = 2 * (inputs * (by_squared @ inputs)).sum(axis=0) - by_row @ inputs**2
-        return np.array([*by_variance, *(self._values[CLUSTER:] * [by_cluster, *by_input, *by_category])])
+        by_category = -np.tensordot(self._block.other_level, smooth + rough, 2)
+        by_value = [slope[self._block.same_cluster].sum(), *by_input, *by_category]
+        return np.array([smooth.sum(), rough.sum(), *(self._values[CLUSTER:] * by_value)])
 
 
 def deviance(parameters: Array, blocks: Sequence[Block], target: Array) -> tuple[float, Array]:
