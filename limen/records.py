@@ -115,6 +115,7 @@ class Request:
     response: str | None = None
     fixed_prefix: int = 0  # characters that scrambling leaves in place; messages' contents count end to end
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)  # these imply chat
+    seed: int | None = None  # replaces the decoding's, so that one call can sample a prompt many times
 
     @property
     def prompt_characters(self) -> int:

@@ -272,4 +272,6 @@ def _request_key(group: RequestGroup, index: int) -> str:
         written = [request.chat_template_kwargs, *as_messages(request.prompt)]
         # As text, because a template prints the keys of a tool or a call in the order given.
         parts.append(json.dumps([sorted(each.items()) for each in written]))
+    if (decoding := group.decoding_of(index)) and decoding != group.decoding:
+        parts.append({"seed": decoding.seed})
     return digest(parts)[:32]

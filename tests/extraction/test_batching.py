@@ -194,3 +194,38 @@ def test_the_size_of_keys_and_values_is_that_of_the_models_own_cache():
         layers = model(torch.tensor([[5]]), use_cache=True).past_key_values.layers
         network = Network(model, Extractor(model, tokenizer=tokenizer).identity)
         assert memory._key_bytes(network) == sum(layer.keys.nbytes + layer.values.nbytes for layer in layers)
+
+
+@pytest.mark.parametrize("state", ["before", "after"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom"])
+def test_requests_with_their_own_seeds_equal_a_call_for_each_seed(architecture, state):
+    model, tokenizer = tiny_model(architecture)
+    extractor = Extractor(model, tokenizer=tokenizer, state=state)
+    settings = {"max_new_tokens": 6, "temperature": 1.0, "top_k": 2, "stop": tuple("aeiou")}
+    requests = [Request(prompt, seed=seed) for seed in range(8) for prompt in PROMPTS[:6]]
+    together = extractor.run(requests, Decoding(seed=3, **settings))
+    assert len(set(together.texts)) > 6
+    for index, request in enumerate(requests):
+        alone = extractor.run([Request(request.prompt)], Decoding(seed=request.seed, **settings))
+        rows = reference.rows_of(together, index)
+        assert together.token_id[rows].tolist() == alone.token_id.tolist()
+        reference.assert_same_geometry(together.paths[rows], alone.paths, 2e-4)
+
+
+def test_samples_of_a_prompt_are_run_once_until_they_differ(gpt2, passes):
+    model, tokenizer = gpt2
+    requests = [Request(prompt, seed=seed) for prompt in PROMPTS[:3] for seed in range(10)]
+    result = Extractor(model, tokenizer=tokenizer).run(requests, Decoding(4, temperature=1.0, top_k=2))
+    read = [
+        (*tokenizer.encode(request.prompt), *result.token_id[reference.rows_of(result, index)][:-1])
+        for index, request in enumerate(requests)
+    ]
+    assert count_tokens(passes) == len({tokens[: end + 1] for tokens in read for end in range(len(tokens))})
+
+
+def test_a_seed_is_in_the_cache_key_only_where_it_samples(model_folders, tmp_path):
+    extractor, sampled = Extractor(model_folders["gpt2"], cache_dir=tmp_path), Decoding(3, 1.0, seed=5)
+    for decoding in (sampled, Decoding(3)):
+        extractor.extract_only([Request("ab")], decoding)
+    assert [extractor.count_cached([Request("ab", seed=seed)], sampled) for seed in (5, 6)] == [1, 0]
+    assert extractor.count_cached([Request("ab", seed=6)], Decoding(3)) == 1

@@ -138,10 +138,8 @@ def test_eigenscore(architecture, tmp_path):
     [samples] = follow_ups(
         Pass(folder, options, requests, Decoding(4, stop=(stop,)), False), {"sample_states": None}
     )
-    runs = [each.read() for each in samples.passes]
-    assert {
-        (each.decoding.temperature, each.decoding.top_k, each.decoding.top_p) for each in samples.passes
-    } == {(0.5, 10, 0.99)}
+    decodings = [Decoding(4, 0.5, 10, 0.99, 2**40 + draw, (stop,)) for draw in range(10)]
+    runs = [Extractor(folder).run(requests, decoding) for decoding in decodings]
     found = built_in("eigenscore").compute(Trace(replace(runs[0], readings=samples.read())))["eigenscore"]
     for index, request in enumerate(requests):
         states = []

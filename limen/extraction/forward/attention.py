@@ -169,6 +169,15 @@ class ResponseMemory:
         result = (own.transpose(0, 1).contiguous() @ own_values).transpose(0, 1)
         return result.add_((shared.flatten(1, 2) @ values).view(heads, lanes, group, -1))
 
+    def attend_shared(self, read: Array, places: Array) -> Attend:
+        """Where only the lanes `read` bring a token, and lane i takes the one at `places[i]` among them."""
+
+        def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, cap: float | None) -> Tensor:
+            spread, gathered = (torch.as_tensor(each, device=key.device) for each in (places, read))
+            return self.attend(layer, query[:, spread], key[:, spread], value[:, spread], cap)[:, gathered]
+
+        return attend
+
 
 def _stores(
     stores: dict[nn.Module, list[Tensor]], layer: nn.Module, like: tuple[Tensor, Tensor], *room: int

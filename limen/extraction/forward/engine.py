@@ -173,7 +173,7 @@ def _generate(
     """The sequences with their responses. The token that ends a response is its last row."""
     end_tokens = codec.end_tokens(network.model)
     sampled = sequences if decoding.temperature else ()
-    streams = [random_stream("sample", decoding.seed, sequence.prompt) for sequence in sampled]
+    streams = [random_stream("sample", each.decoding.seed, each.prompt) for each in sampled if each.decoding]
     lengths = np.array([len(sequence.tokens) for sequence in sequences])
     active, slots = np.arange(len(sequences)), recorder.offsets[:-1]
     finished: dict[int, TokenSequence] = {}

@@ -63,6 +63,7 @@ class PackedBatch:
             self._last_descendant[path] = np.maximum(self._last_descendant[path], path[-1])
         self._steps = max(sequence.most_tokens - len(sequence.tokens) for sequence in sequences)
         self._tree = TreeMemory(len(tokens), network.device, network.dtype)
+        self._branches = np.array([path[-1] for path in self._paths])  # equal for sequences equal so far
 
     @staticmethod
     def order(sequence: TokenSequence) -> Any:
@@ -101,9 +102,15 @@ class PackedBatch:
         """Append a token to each sequence that is still `active`."""
         responses = self._responses
         responses.keep(active)
-        order = np.searchsorted(active, responses.sequences)
-        depths = np.array([len(self._paths[number]) + responses.length for number in responses.sequences])
-        reading = self._run(tokens[order], depths, responses.attend, np.argsort(order))
+        lanes, order = responses.sequences, np.searchsorted(active, responses.sequences)
+        depths = np.array([len(self._paths[number]) + responses.length for number in lanes])
+        # Samples of one prompt are one branch until they part ways, and the model reads each branch once.
+        steps = np.column_stack([self._branches[lanes], tokens[order]])
+        _, first, branch = np.unique(steps, axis=0, return_index=True, return_inverse=True)
+        read = np.sort(first)
+        self._branches[lanes] = places = np.searchsorted(read, first)[branch.ravel()]
+        attend = responses.attend if len(read) == len(lanes) else responses.attend_shared(read, places)
+        reading = self._run(tokens[order][read], depths[read], attend, places[np.argsort(order)])
         responses.length += 1
         return reading
 

@@ -19,6 +19,8 @@ def checked_request(index: int, request: Request, chat: bool) -> tuple[Request, 
     A lone user message becomes its text, so both ways to write it share cache entries and samples.
     """
     require_whole(f"fixed_prefix of prompt {index}", request.fixed_prefix, least=0)
+    if request.seed is not None:
+        request = replace(request, seed=require_whole(f"seed of prompt {index}", request.seed))
     if request.response is not None:
         _check_text(f"Response {index}", request.response)
         if not request.response:

@@ -35,6 +35,13 @@ class RequestGroup:
     wanted: Wanted
     generated: Mapping[int, Generated] = field(default_factory=dict)
 
+    def decoding_of(self, index: int) -> Decoding | None:
+        """With the request's own seed, if it has one and anything is sampled."""
+        seed = self.requests[index].seed
+        if seed is None or self.decoding is None or not self.decoding.temperature:
+            return self.decoding
+        return replace(self.decoding, seed=seed)
+
 
 @dataclass(frozen=True, eq=False)
 class TokenSequence:

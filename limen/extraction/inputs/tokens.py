@@ -135,7 +135,7 @@ class TextCodec:
         elif real := group.generated.get(index):
             sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit, reads_last=reads_last)
         else:
-            return replace(sequence, decoding=group.decoding)
+            return replace(sequence, decoding=group.decoding_of(index))
         if group.scramble is None:
             return sequence
         return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))

@@ -89,29 +89,34 @@ class FollowUp(Protocol):
 class Samples:
     is_per_seed: ClassVar[bool] = False
     name: str
-    passes: list[Pass]
+    drawing: Pass  # each request SAMPLES times in a row
     keep: Callable[[Trajectories], dict[str, Array]]
 
     @property
     def size(self) -> int:
-        return sum(len(each.requests) for each in self.passes)
+        return len(self.drawing.requests)
 
     def operations(self, parameters: int) -> float:
-        return 2 * parameters * sum(each.tokens for each in self.passes)
+        """A prompt is read once for all its samples."""
+        further = (self.size - len(self._first.requests)) * self.drawing.decoding.max_new_tokens
+        return 2 * parameters * (self._first.tokens + further)
 
     def refusals(self) -> Refusals:
-        return self.passes[0].refusals()
+        return self._first.refusals()
 
     def count_cached(self) -> int:
-        return sum(each.count_cached() for each in self.passes)
+        return self.drawing.count_cached()
 
     def fill_cache(self, progress: Progress) -> None:
-        for each in self.passes:
-            each.fill_cache(progress)
+        self.drawing.fill_cache(progress)
 
     def read(self) -> dict[str, Array]:
-        kept = [self.keep(each.read()) for each in self.passes]
-        return {name: np.stack([each[name] for each in kept], axis=1) for name in kept[0]}
+        kept = self.keep(self.drawing.read())
+        return {name: values.reshape(-1, SAMPLES, *values.shape[1:]) for name, values in kept.items()}
+
+    @property
+    def _first(self) -> Pass:
+        return replace(self.drawing, requests=self.drawing.requests[::SAMPLES])
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,7 @@ class SampleMeanings:
 
     def operations(self, parameters: int) -> float:
         """As if all samples differed, and none entailed another."""
-        judge, decoding = self.judge.identity, self.samples.passes[0].decoding
+        judge, decoding = self.judge.identity, self.samples.drawing.decoding
         tokens = 2 * estimate_tokens([Request(question) for question in self.questions], decoding)
         return 2 * 12 * judge.layers * judge.width**2 * tokens * SAMPLES * (SAMPLES - 1) / 2
 
@@ -136,8 +141,7 @@ class SampleMeanings:
         return self.judge.refusals(self.questions)
 
     def count_cached(self) -> int:
-        is_sampled = all(each.is_cached for each in self.samples.passes)
-        return self.judge.count_cached(self._texts) if is_sampled else 0
+        return self.judge.count_cached(self._texts) if self.samples.drawing.is_cached else 0
 
     def fill_cache(self, progress: Progress) -> None:
         self.judge.group(self._texts, progress)
@@ -213,9 +217,9 @@ def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
         yield SelfEvaluation(own)
     if "sample_states" in needs:
         reading = own.with_options(keep_states=False, readings=["last_state"])
-        passes = _sampling(reading, **_FOR_STATES)
+        drawing = _sampling(reading, **_FOR_STATES)
         yield Samples(
-            "samples for their states", passes, lambda run: {"sample_states": run.readings["last_state"]}
+            "samples for their states", drawing, lambda run: {"sample_states": run.readings["last_state"]}
         )
 
 
@@ -223,7 +227,8 @@ def _texts(run: Trajectories) -> dict[str, Array]:
     return {"sample_texts": np.array(run.texts, object), "sample_answers": np.array(run.answers, object)}
 
 
-def _sampling(own: Pass, **settings: Any) -> list[Pass]:
+def _sampling(own: Pass, **settings: Any) -> Pass:
     """Of the study's own decoding, only where a response ends carries over."""
     decoding = Decoding(own.decoding.max_new_tokens, stop=own.decoding.stop, **settings)
-    return [replace(own, decoding=replace(decoding, seed=_FIRST_SEED + draw)) for draw in range(SAMPLES)]
+    requests = [replace(each, seed=_FIRST_SEED + draw) for each in own.requests for draw in range(SAMPLES)]
+    return replace(own, requests=requests, decoding=decoding)
