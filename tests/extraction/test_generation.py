@@ -156,3 +156,14 @@ def test_longrope_generation_crosses_the_original_context(architecture):
         # Step by step: read whole, the early rows too would get the long frequencies.
         steps = [reference.score(model, prompt, response[: end + 1])[0][-1] for end in range(len(response))]
         reference.assert_same_geometry(result.paths[rows], steps)
+
+
+@pytest.mark.parametrize("top_p", [None, 0.63])
+def test_top_k_draws_as_if_the_other_tokens_were_banned(top_p):
+    logits = torch.randint(0, 9, (300, 40), generator=torch.Generator().manual_seed(0)).float()  # many ties
+    banned = logits.masked_fill(logits < logits.topk(6).values[:, -1:], -torch.inf)
+    drawn = [
+        sample_tokens(given, Decoding(1, 2.0, top_k, top_p), [random_stream(row) for row in range(300)])
+        for given, top_k in ((logits, 6), (banned, None))
+    ]
+    assert torch.equal(*drawn)
