@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from limen.evaluation.baseline import MAX_FLEXIBLE, Baseline
-from limen.evaluation.clusters import renumbered
+from limen.evaluation.clusters import count_groups, renumbered
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import Notes, listed, without_duplicates
 from limen.evaluation.kernel import Smoothed
@@ -111,6 +111,8 @@ class Adjustment:
 
     def _refit(self) -> None:
         given = self.given
+        if hasattr(self, "fit"):
+            del self.fit, self._terms  # a large table has no room for two
         self.fit = fit = Baseline(self.data, given, np.arange(len(self.data.outcome)), None, self._flexible)
         self._means = LevelMeans(given.categories, fit.weights)
         self._n_rare_levels = sum(len(category.levels) - category.n_pooled for category in given.categories)
@@ -146,13 +148,14 @@ class Adjustment:
         fit = self.fit
         fold = renumbered(self.data.cluster) % FOLDS
         folds = [np.flatnonzero(fold == code) for code in np.unique(fold)]
-        parts = [fit.terms[:, rows] for rows in folds]
-        grams = [gram(terms, fit.weights[rows]) for terms, rows in zip(parts, folds, strict=True)]
+        grams, scores = [], []
+        for rows in folds:
+            terms = fit.terms[:, rows]
+            grams.append(gram(terms, fit.weights[rows]))
+            scores.append(terms @ fit.residual[rows])
         total = np.sum(grams, axis=0) + np.diag(fit.ridge)
-        linear = fit.linear.copy()
-        for rows, terms, own in zip(folds, parts, grams, strict=True):
-            linear[rows] -= solve(total - own, terms @ fit.residual[rows]) @ terms
-        return linear
+        steps = np.array([solve(total - own, score) for own, score in zip(grams, scores, strict=True)])
+        return fit.linear - (steps @ fit.terms)[renumbered(fold), np.arange(len(fold))]
 
     def _note_doubt(self, columns: Sequence[Numeric], notes: Notes) -> None:
         if doubted := [c.name for c, doubt in zip(columns, self.doubt, strict=True) if doubt > NOTABLE_DOUBT]:
@@ -180,7 +183,7 @@ def _with_components(data: Observations) -> Observations:
     """
     if not (fitted := data.given.fitted):
         return data
-    count = min(COMPONENT_SHARE * len(np.unique(data.cluster)), MAX_COMPONENTS, MAX_CELLS / len(data.outcome))
+    count = min(COMPONENT_SHARE * count_groups(data.cluster), MAX_COMPONENTS, MAX_CELLS / len(data.outcome))
     components = tuple(column.reader.components(int(count / len(fitted))) for column in fitted)
     given = data.given.without([column.name for column in fitted])
     return replace(data, given=replace(given, components=components))

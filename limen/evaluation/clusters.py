@@ -13,6 +13,11 @@ def renumbered(codes: Array) -> Array:
     return np.unique(codes, return_inverse=True)[1]
 
 
+def count_groups(codes: Array) -> int:
+    """Of codes from 0 up. Counting is many times faster than `np.unique`, which hashes them."""
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
 def cells(first: Array, second: Array) -> Array:
     """One code for each pair of codes that occurs."""
     return renumbered(first.astype(np.int64) * (second.max() + 1) + second)

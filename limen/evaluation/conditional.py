@@ -1,18 +1,19 @@
 """Do the candidates tell anything given baselines and controls, and how much?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.clusters import count_groups
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
 from limen.evaluation.ridge import losses, mean_of
 from limen.evaluation.shapes import CURVES, LINES, SQUARES, FurtherShapes, Shape
 from limen.evaluation.significance import Scores, Test, flip_test, log_tails, transfer_test
-from limen.evaluation.terms import gram
+from limen.evaluation.terms import few_at_a_time, gram
 from limen.evaluation.units import Dependence
 from limen.records import Array
 
@@ -92,7 +93,7 @@ class Conditional:
             # The interval knows nothing of the search among shapes, nor of doubt or transfer. The test does.
             interval=(low if test.p_value <= 2 * TAIL else 0.0, high if adjustment.can_bound_gain else 1.0),
             outlook=Outlook(
-                len(np.unique(adjustment.data.cluster)),
+                count_groups(adjustment.data.cluster),
                 adjustment.loss * visible,
                 fall,
                 tuple(unfound),
@@ -138,11 +139,13 @@ class Conditional:
         return self._refit(self._whitened(np.vstack([adjustment.lines, adjustment.squares, *further])))
 
     def _apart(self, shape: Shape) -> Shape:
-        """Less what the baseline, the lines and the squares already cover."""
-        if isinstance(shape.terms, csr_array):
-            return shape
-        terms, plain = self._adjustment.leftover(shape.terms), self._plain.terms
-        return replace(shape, terms=terms - (terms @ (plain * self._fit.weights).T) @ plain)
+        """Less what the baseline, the lines and the squares already cover, written over its terms."""
+        if not isinstance(shape.terms, csr_array):
+            plain = self._plain.terms
+            for terms in few_at_a_time(shape.terms):
+                left = self._adjustment.leftover(terms)
+                np.subtract(left, ((left * self._fit.weights) @ plain.T) @ plain, out=terms)
+        return shape
 
     def _scores(self, shape: Shape, residual: Array) -> Scores:
         widening = np.sqrt(1 + self._adjustment.doubt[shape.owners].max(axis=1, keepdims=True))

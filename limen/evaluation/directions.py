@@ -14,7 +14,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
 from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.clusters import cells
+from limen.evaluation.clusters import cells, count_groups
 from limen.evaluation.learned import Learned
 from limen.evaluation.options import Options
 from limen.evaluation.population import Fall, Outlook, normal_upper
@@ -63,7 +63,7 @@ class ProbeTest:
         data, weights = adjustment.data, adjustment.fit.weights
         self._dispersion = float(adjustment.noise @ adjustment.noise / weights.sum())
         self._groupings = [Units(codes, UNITS) for codes in (data.cluster, *data.crossed)]
-        self._n_clusters, self._width = len(np.unique(data.cluster)), probe.reader.views[0].shape[1]
+        self._n_clusters, self._width = count_groups(data.cluster), probe.reader.views[0].shape[1]
         self._residuals = [self._by_unit(units) for units in self._groupings]
         self._forms: list[list[Form]] = [[] for _ in self._groupings]
         self._leading: list[Array] = []  # of each layer, for the transfer test

@@ -14,6 +14,7 @@ from scipy.linalg.blas import dsyr
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
+from limen.evaluation.clusters import count_groups
 from limen.records import Array
 
 TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 200, 15, 14
@@ -177,7 +178,7 @@ class Smoother:
 
     def _tune(self, target: Array, weights: Sequence[float]) -> tuple[Array, float]:
         """The likeliest parameters, on an even sample of small blocks, and the evidence for them."""
-        has_clusters = len(np.unique(self._cluster)) < len(target)
+        has_clusters = count_groups(self._cluster) < len(target)
         start = np.array([0, -0.7, -1.2 if has_clusters else LEAST, *np.log(weights)])
         most = [MOST_VARIANCE, MOST_VARIANCE, MOST_VARIANCE if has_clusters else LEAST]
         bounds = [(LEAST, each) for each in most + [MOST_WEIGHT] * len(weights)]

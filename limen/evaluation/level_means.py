@@ -8,10 +8,11 @@ from scipy.sparse.linalg import splu
 
 from limen.evaluation.clusters import cells
 from limen.evaluation.columns import Category
-from limen.evaluation.terms import Implicit, Terms, times_sparse
+from limen.evaluation.terms import Implicit, Terms, gram, sums_by, times_sparse
 from limen.records import Array
 
 MIN_COMPARED_ROWS = 20
+MAX_COPIED_CELLS = 2**25  # 256 MB
 
 
 class LevelMeans:
@@ -35,14 +36,16 @@ class LevelMeans:
         return np.subtract(terms, fitted, order="C")
 
     def within_levels(self, terms: Terms) -> Terms:
-        """Like `removed`, but sparse terms stay sparse."""
-        return _WithinLevels(terms, self) if isinstance(terms, Implicit) else self.removed(terms)
+        """Like `removed`, but sparse terms stay sparse, and large ones are not copied."""
+        if isinstance(terms, Implicit) or terms.size > MAX_COPIED_CELLS:
+            return _WithinLevels(terms, self)
+        return self.removed(terms)
 
 
 class _WithinLevels(Implicit):
-    def __init__(self, terms: Implicit, levels: LevelMeans) -> None:
+    def __init__(self, terms: Terms, levels: LevelMeans) -> None:
         self._terms, self._indicators = terms, levels.indicators
-        self._totals = terms.sums(levels.weighted)
+        self._totals = sums_by(terms, levels.weighted)
         self._means = levels.factor.solve(self._totals.T).T
 
     def __matmul__(self, right: Array) -> Array:
@@ -52,11 +55,11 @@ class _WithinLevels(Implicit):
         return left @ self._terms - times_sparse(left @ self._means, self._indicators.T)
 
     def sums(self, by_unit: csr_array) -> Array:
-        return self._terms.sums(by_unit) - times_sparse(self._means, self._indicators.T @ by_unit)
+        return sums_by(self._terms, by_unit) - times_sparse(self._means, self._indicators.T @ by_unit)
 
     def gram(self, weights: Array) -> Array:
         """Under the weights that the means were taken with."""
-        return self._terms.gram(weights) - self._means @ self._totals.T
+        return gram(self._terms, weights) - self._means @ self._totals.T
 
 
 def without_rare_levels(residual: Array, weights: Array, category: Category, cluster: Array) -> Array:

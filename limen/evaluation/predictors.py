@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logit
 
 from limen.evaluation.baseline import Baseline
-from limen.evaluation.clusters import renumbered
+from limen.evaluation.clusters import count_groups, renumbered
 from limen.evaluation.columns import Numeric
 from limen.evaluation.guards import without_duplicates
 from limen.evaluation.observations import Given, Observations
@@ -86,7 +86,7 @@ def _trust_in_new_levels(data: Observations, given: Given, train: Array, level: 
     for inner in np.unique(fold):
         held_out = train[fold == inner]
         rest = train[~np.isin(data.cluster[train], data.cluster[held_out])]
-        if len(np.unique(data.cluster[rest])) < 2 or np.ptp(data.outcome[rest]) == 0:
+        if count_groups(data.cluster[rest]) < 2 or np.ptp(data.outcome[rest]) == 0:
             continue
         fit, centre = Baseline(data, given, rest, held_out), _constant(data, rest)
         outcome.append(data.outcome[held_out])

@@ -79,8 +79,10 @@ class FurtherShapes:
         makers = {CURVES: self._curves, PRODUCTS: self._products, PAIRS: self._pairs}
         for kind, make in makers.items():
             if kind in kinds and (made := list(make())):
-                terms, *owners = zip(*made, strict=True)
-                yield Shape(kind, np.array(terms), self._indices[np.transpose(owners)])
+                owners, terms = np.array([term[1:] for term in made]), np.empty((len(made), len(made[0][0])))
+                for row in terms[::-1]:  # each is freed as it is copied
+                    row[:] = made.pop()[0]
+                yield Shape(kind, terms, self._indices[owners])
         if SLOPES in kinds:
             yield from self._slopes()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from limen.errors import DataError
+from limen.evaluation.clusters import count_groups
 from limen.evaluation.guards import Notes, require_enough
 from limen.evaluation.observations import Observations
 from limen.evaluation.options import Options
@@ -102,7 +103,7 @@ def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     if data.confirmation is not None:
         return Splits(kind, scored, [[(pool, scored)]])
     n, ample, count, repeats = len(scored), _ample_rows(data), options.folds, options.repeats
-    if n * (count - 1) > ample * count and len(np.unique(data.cluster)) >= STEADY_CLUSTERS:
+    if n * (count - 1) > ample * count and count_groups(data.cluster) >= STEADY_CLUSTERS:
         count, repeats = -(-n // (n - ample)), 1  # the fewest folds that leave ample training rows
         notes.add(f"The table is large enough for one round of {count} folds.", warn=False)
     if repeats > 1 and data.has_learned_columns:
@@ -124,7 +125,7 @@ def _leave_levels_out(data: Observations, level: Array, scored: Array, pool: Arr
     splits = []
     for code in levels:
         train = pool[~np.isin(data.cluster[pool], data.cluster[level == code])]
-        if len(np.unique(data.cluster[train])) < 2 or np.ptp(data.outcome[train]) == 0:
+        if count_groups(data.cluster[train]) < 2 or np.ptp(data.outcome[train]) == 0:
             raise DataError(
                 "Holding out one level of the leave_out column leaves under two clusters, or one value of "
                 "the outcome, to train on. Add levels with items of their own, or use grouped folds."

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from limen.records import Array
 
 _CHUNK = 4096
+_CELLS_AT_A_TIME, _FEWEST_AT_A_TIME = 2**23, 16  # 64 MB, or so many terms
 SPARSE_FROM_ROWS, SPARSE_FROM_TERMS = 5000, 50
 Index = slice | Array
 LevelTerm = tuple[Array, Array | float]  # the rows on which it is not zero, and its values there
@@ -49,6 +50,17 @@ def gram(terms: Terms, weights: Array) -> Array:
         block = terms[:, at : at + _CHUNK] * root[at : at + _CHUNK]
         total += block @ block.T
     return total
+
+
+def few_at_a_time(terms: Array) -> list[Array]:
+    """Views of consecutive terms, so that the copies which work on them makes stay small."""
+    step = max(_CELLS_AT_A_TIME // terms.shape[1], _FEWEST_AT_A_TIME)
+    return np.split(terms, range(step, len(terms), step))
+
+
+def sums_by(terms: Terms, by_unit: csr_array) -> Array:
+    """The product with a sparse [rows, units] matrix."""
+    return terms.sums(by_unit) if isinstance(terms, Implicit) else times_sparse(terms, by_unit)
 
 
 def times_sparse(terms: Array, matrix: csr_array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import entr, expit
 
 from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.clusters import count_groups
 from limen.evaluation.contest import Contest, Rivals
 from limen.evaluation.findings import find
 from limen.evaluation.guards import MIN_MINORITY, Notes
@@ -97,7 +98,7 @@ class Trial:
         data, options, contest, finding = self.data, self.options, self.contest, self.finding
         before, after = contest.losses[BASELINE], contest.losses[FULL]
         held_out_p_value, held_out_null = contest.test(options)
-        n_clusters = len(np.unique(self.scored.cluster))
+        n_clusters = count_groups(self.scored.cluster)
         self._note_unreachable_alpha(finding.n_units)
         interval, other_shapes = self._interval_and_other_shapes
         scores, curves = self._scores()

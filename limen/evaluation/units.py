@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from limen.evaluation.clusters import cells, renumbered
-from limen.evaluation.terms import times_sparse
+from limen.evaluation.terms import few_at_a_time, times_sparse
 from limen.records import Array
 
 MAX_UNITS = 1024
@@ -33,7 +33,7 @@ class Dependence:
         self._residual = residual
         self.groupings = [Units(codes) for codes in groupings]
         self._overlaps = [Units(cells(a.codes, b.codes)) for a, b in combinations(self.groupings, 2)]
-        self._expected = weights * (residual @ residual) / weights.sum()
+        self._variances = np.column_stack([weights * (residual @ residual) / weights.sum(), residual**2])
 
     def sums(self, terms: Array | csr_array) -> list[Array]:
         """[terms, units] for each grouping, scaled so that each shows a term's whole variance."""
@@ -43,6 +43,7 @@ class Dependence:
         whole = np.maximum(sum(own) - shared, np.max(own, axis=0))
         # With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
         # off-centre score and a small spread. So the spread is raised to what the model expects.
-        squared = terms * terms
-        whole *= np.maximum(squared @ self._expected / np.maximum(squared @ self._residual**2, 1e-300), 1)
+        parts = [terms] if isinstance(terms, csr_array) else few_at_a_time(terms)
+        expected, seen = np.vstack([(part * part) @ self._variances for part in parts]).T
+        whole *= np.maximum(expected / np.maximum(seen, 1e-300), 1)
         return [s * np.sqrt(whole / np.maximum(v, 1e-300))[:, None] for s, v in zip(sums, own, strict=True)]

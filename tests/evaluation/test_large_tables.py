@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from limen.evaluation import Options, compare, examine, splits, terms
+from limen.evaluation import Options, compare, examine, level_means, splits, terms
 from limen.evaluation.examination import STEPS
 from limen.evaluation.guards import Notes
 
@@ -59,3 +59,16 @@ def test_an_examination_reports_each_step(make_frame, roles):
         make_frame(100), **roles, options=Options(repeats=1, permutations=99), on_step=lambda: steps.append(1)
     )
     assert len(steps) == STEPS
+
+
+@pytest.mark.parametrize("controls", [[], ["family"]])
+def test_the_savings_of_memory_give_the_same_result(make_frame, quick, monkeypatch, controls):
+    frame, keywords = make_frame(900, effect=1), quick | {"controls": controls, "folds": 2}
+    frame = frame.assign(y=frame["y"].astype(bool) ^ (frame["signal"].abs() < 0.2))  # calls for a curve
+    plain = compare(frame, **keywords)
+    monkeypatch.setattr(level_means, "MAX_COPIED_CELLS", 0)
+    monkeypatch.setattr(terms, "_CELLS_AT_A_TIME", 1)
+    monkeypatch.setattr(terms, "_FEWEST_AT_A_TIME", 2)
+    saving = compare(frame, **keywords)
+    for name in ("statistic", "population_gain", "population_interval", "gain", "interval"):
+        assert getattr(saving, name) == pytest.approx(getattr(plain, name), rel=1e-4)
