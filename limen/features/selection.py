@@ -78,13 +78,19 @@ def _is_probe(signal: Signal) -> bool:
 def _also_named(named: Collection[str], signals: Iterable[Signal], blocks: int) -> list[Signal]:
     """A built-in signal that a hypothesis names is computed too, but joins no `default`."""
     taken = {name for signal in signals for name in _names(signal)}
-
-    def is_named(names: set[str]) -> bool:
-        summarised = {f"{name}_{summary}" for name in names for summary in get_args(Summary)}
-        return not (names | summarised).isdisjoint(named) and names.isdisjoint(taken)
-
     others = (built_in(name).for_depth(blocks) for name in BUILT_IN)
-    return [replace(signal, in_default=False) for signal in others if is_named(_names(signal))]
+    return [
+        replace(signal, in_default=False)
+        for signal in others
+        if is_named(signal, named) and _names(signal).isdisjoint(taken)
+    ]
+
+
+def is_named(signal: Signal, named: Collection[str]) -> bool:
+    """Itself, one of its metrics, or a summary of one."""
+    names = _names(signal)
+    summarised = {f"{name}_{summary}" for name in names for summary in get_args(Summary)}
+    return not (names | summarised).isdisjoint(named)
 
 
 def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelIdentity, runs: bool) -> None:

@@ -97,3 +97,18 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
     study = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
     statements().rename(columns={"score": "probe"}).to_csv(tmp_path / "statements.csv", index=False)
     assert limen.run_study(study).results["analyses"][0]["design"]["foreign_candidates"] == ["probe"]
+
+
+@pytest.mark.slow
+def test_a_probe_keeps_no_states_of_a_task_that_no_hypothesis_probes(tmp_path, model_folders, limen_cli):
+    families = [STATEMENTS | {"name": "claims"}, QUESTIONS | {"name": "questions"}]
+    hypotheses = [
+        {"name": "probed", "families": ["claims"], "candidates": ["probe"]},
+        {"name": "shape", "families": ["questions"], "candidates": ["tortuosity"]},
+    ]
+    run = limen.run_study(
+        write_study(tmp_path, model_folders["gpt2"], families=families, hypotheses=hypotheses)
+    )
+    saved = pd.read_parquet(run.directory / "features.parquet")
+    assert saved.probe.notna().groupby(saved.family).mean().to_dict() == {"claims": 1, "questions": 0}
+    assert limen_cli("verify", run.directory).code == 0

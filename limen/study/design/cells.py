@@ -112,7 +112,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     study, label, settings = variant.study, variant.label, variant.study.decoding
     generates = KINDS[family.kind].generates
     samples = generates and settings.temperature > 0
-    readings, needs = further_needs(variant.signals[model.name], KINDS[family.kind])
+    signals = variant.signals_of(model, family)
+    readings, needs = further_needs(signals, KINDS[family.kind])
     further = {need: variant.entailment if need == "meanings" else None for need in needs}
     options = {
         **model.options,
@@ -123,7 +124,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "state": study.features.state,
         "readings": readings,
         "reading_depth": study.features.reading_depth,
-        "keep_states": keeps_states(study.features, variant.signals[model.name]),
+        "keep_states": keeps_states(study.features, signals),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
     requests = requests_for(family.items, family.chat_template_kwargs)

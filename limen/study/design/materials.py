@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError
-from limen.features.selection import check_used, further_needs, is_asked_for, select_signals
+from limen.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
 from limen.prompts import build_family
 from limen.prompts.file_keys import Sources
 from limen.prompts.kinds import KINDS
@@ -39,6 +39,13 @@ class Variant:
 
     def families_of(self, hypothesis: Hypothesis) -> list[Family]:
         return [self.families[name] for name in hypothesis.families or ()]
+
+    def signals_of(self, model: Model, family: Family) -> tuple[Signal, ...]:
+        """One that a hypothesis turns on by naming it is computed only for that kind of task."""
+        task = KINDS[family.kind].task
+        alike = [each for each in self.hypotheses if KINDS[self.families_of(each)[0].kind].task == task]
+        named = _named_signals(alike, [])
+        return tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
 
     @property
     def unused_families(self) -> list[str]:

@@ -77,9 +77,9 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
             for hypothesis in variant.hypotheses:
                 task = KINDS[variant.families_of(hypothesis)[0].kind].task
                 pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
-                names = tuple(signal.name for signal in variant.signals[model.name])
-                key = (pooled, variant.study.features.model_dump_json(), names)
-                tables.setdefault(key, CellGroup(pooled, variant.signals[model.name], variant.study.features))
+                signals = variant.signals_of(model, variant.families_of(hypothesis)[0])
+                key = (pooled, variant.study.features.model_dump_json(), tuple(each.name for each in signals))
+                tables.setdefault(key, CellGroup(pooled, signals, variant.study.features))
                 analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
     workload = Workload(
         cells=_grouped(cells.values(), lambda cell: cell.model.name),
