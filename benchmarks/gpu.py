@@ -54,7 +54,13 @@ def check_agreement(sizes: dict[str, int], device: str) -> None:
     """A saved model scores, generates and samples on the device as it does on the CPU."""
     _, texts = random_texts(12, 60, sizes["vocab_size"])
     prompts = ["w5 w6 w7" + " ".join(["", *text.split()[: 3 + n]]) for n, text in enumerate(texts)]
-    tasks = [{"responses": texts}, {"max_new_tokens": 12}, {"max_new_tokens": 12, "temperature": 1.0}]
+    tasks: list[dict[str, Any]] = [
+        {"responses": texts},
+        {"responses": texts, "readings": ["attention", "lens"]},  # in padded batches
+        {"max_new_tokens": 12},
+        {"max_new_tokens": 12, "temperature": 1.0},
+    ]
+    samples = [Request(prompt, seed=seed) for prompt in prompts[:3] for seed in range(8)]
     with tempfile.TemporaryDirectory() as folder:
         for part in random_model(sizes, "cpu", "float32"):
             part.save_pretrained(folder)
@@ -62,7 +68,13 @@ def check_agreement(sizes: dict[str, int], device: str) -> None:
             [limen.extract(folder, prompts, device=place, **task) for task in tasks]
             for place in (device, "cpu")
         )
+        drawn = [
+            Extractor(folder, device=place).run(samples, Decoding(4, 1.0, top_k=3, top_p=0.9)).texts
+            for place in (device, "cpu")
+        ]
         release_model()
+    if sum(ours != reference for ours, reference in zip(*drawn, strict=True)) > 1:  # one may be a near tie
+        raise RuntimeError(f"Several samples of one prompt differ between {device} and the CPU.")
     for ours, reference in zip(there, here, strict=True):
         if ours.trajectories.devices != (torch.device(device).type,):
             raise RuntimeError(f"Extraction ran on {ours.trajectories.devices}, not on {device}.")

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.extraction_workloads import seconds
-from limen.tables import read_table
+from limen.cli.arguments import parse_arguments
+from limen.cli.compare_input import read_frames
 
 ROWS = 200_000
 SCORES = [f"score{number}" for number in range(11)]
@@ -18,8 +19,9 @@ TARGET = 2
 
 
 def _read(path: Path) -> pd.DataFrame:
-    roles = {"numeric": SCORES, "either": ["position", "token"], "text": ["item"]}
-    return read_table(path).to_frame(outcome="correct", **roles)
+    roles = f"--outcome correct --baselines {SCORES[0]} --controls position token --cluster item --candidates"
+    [frame] = read_frames(parse_arguments(["compare", str(path), *roles.split(), *SCORES[1:]])).values()
+    return frame
 
 
 def run() -> list[dict[str, Any]]:

@@ -1,11 +1,15 @@
-"""A token-level study's evaluation, on a simulated table: `python benchmarks/token_study.py ROWS`.
+"""A token-level study's evaluation, on a simulated table: `python benchmarks/token_study.py --release DIR`.
 
-It uses public names alone, so that PYTHONPATH may point at any release. It prints the CPU seconds and gain.
+It uses public names alone, so that it can run itself on an earlier checkout.
 """
 
+import argparse
 import json
+import os
+import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,7 @@ from limen.evaluation import examine
 METRICS = [f"metric_{index}" for index in range(7)]
 SHUFFLES = {"layers": 5, "token_rows": 3, "token_input": 1}
 VOCABULARY, OWN_TERMS, TOKENS = 20_000, 100, 100
+ROWS = 200_000
 
 
 def table(rows: int) -> pd.DataFrame:
@@ -71,10 +76,36 @@ def evaluate(frame: pd.DataFrame) -> Any:
     ).comparison
 
 
-if __name__ == "__main__":
-    frame = table(int(sys.argv[1]))
+def measure(rows: int) -> dict[str, float]:
+    frame = table(rows)
     start = time.process_time()
     result = evaluate(frame)
-    print(
-        json.dumps({"seconds": time.process_time() - start, "gain": result.gain, "verdict": result.verdict})
-    )
+    return {"seconds": time.process_time() - start, "gain": result.gain}
+
+
+def measure_in(checkout: Path, rows: int) -> dict[str, float]:
+    command, variables = [sys.executable, __file__, "--rows", str(rows)], {"PYTHONPATH": str(checkout)}
+    return json.loads(subprocess.check_output(command, env=os.environ | variables))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--release", type=Path, help="a checkout of the release to beat")
+    choice.add_argument("--rows", type=int, help="time one table, with whichever LIMEN is imported")
+    options = parser.parse_args()
+    if options.rows:
+        print(json.dumps(measure(options.rows)))
+        return
+    small, large = (measure_in(Path(__file__).resolve().parents[1], rows) for rows in (ROWS // 10, ROWS))
+    earlier = measure_in(options.release.resolve(), ROWS)
+    print(f"Held-out gain: {large['gain']:.4f}, and {earlier['gain']:.4f} in the release")
+    if abs(large["gain"] - earlier["gain"]) > 0.2 * earlier["gain"]:
+        sys.exit("The gains disagree.")
+    print(f"{ROWS:,} rows: {large['seconds']:.0f} CPU-s, and {earlier['seconds']:.0f} in the release")
+    print(f"Speed-up: {earlier['seconds'] / large['seconds']:.1f}× (target ≥ 4×)")
+    print(f"Ten times the rows: {large['seconds'] / small['seconds']:.1f}× the time (target ≤ 12×)")
+
+
+if __name__ == "__main__":
+    main()

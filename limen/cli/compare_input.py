@@ -103,14 +103,14 @@ def _read(arguments: Namespace) -> pd.DataFrame:
         if not arguments.cluster or (is_repeated and "item" not in arguments.cluster):
             arguments.cluster = [*(arguments.cluster or ()), "item"]
         keys = keys or [("item", "item"), *([("repeat", "repeat")] if is_repeated else [])]
+        tables = [table.with_rows(scored)]
     else:
         table = read_table(arguments.table, used=used, **options)
-        is_scored, scored = [True] * len(table), list(table.rows)
-    tables = [table.with_rows(scored)]
+        is_scored, tables = [True] * len(table), [table]  # a long table's rows are made only if asked for
     if arguments.join:
         keys = keys or [("item", "item")]
         other = read_table(arguments.join, used=[theirs for _, theirs in keys], decimal=arguments.decimal)
-        tables.append(joined_rows(table, scored, other, keys))
+        tables.append(joined_rows(table, tables[0].rows, other, keys))
     for note in (note for each in tables for note in each.notes):
         show(f"note: {f'{table.name}: ' if len(arguments.tables) > 1 else ''}{note}", file=sys.stderr)
     columns = dict(_typed(tables, [own for own, _ in keys], arguments).items())

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from limen.errors import DataError
+from limen.evaluation.lazy import cached_property
 from limen.records import Array
 from limen.truth import truth_value
 

@@ -7,7 +7,6 @@ blocks that are solved apart, so the cost is linear.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.blas import dsyr
@@ -15,6 +14,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
 from limen.evaluation.clusters import count_groups
+from limen.evaluation.lazy import cached_property
 from limen.records import Array
 
 TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 200, 15, 14

@@ -1,7 +1,6 @@
 """One comparison from start to end: the conditional test and estimate, then the held-out contest."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from limen.evaluation.clusters import count_groups
 from limen.evaluation.contest import Contest, Rivals
 from limen.evaluation.findings import find
 from limen.evaluation.guards import MIN_MINORITY, Notes
+from limen.evaluation.lazy import cached_property
 from limen.evaluation.learned import Learned
 from limen.evaluation.learners import require_suitable, robustness
 from limen.evaluation.observations import Observations

@@ -14,7 +14,8 @@ from limen.extraction.forward import memory, noise, sampling
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
-from limen.extraction.models import cards
+from limen.extraction.models import cards, loading
+from limen.extraction.models.snapshots import CONFIG, locate
 from limen.records import Decoding
 from tests.extraction import reference
 from tests.tiny_models import tiny_model
@@ -30,12 +31,26 @@ def three_cards(monkeypatch):
 
 
 def test_workers_take_the_cards_in_turn_and_keep_them(three_cards, monkeypatch, tmp_path):
-    taken = []
-    for worker in "abacdbd":
-        monkeypatch.setattr(cards, "_PROCESS", worker)
+    tickets = {worker: {} for worker in "abcde"}
+
+    def card_of(worker):
+        monkeypatch.setattr(cards, "_tickets", tickets[worker])
         cards.take_card(tmp_path)
-        taken.append(torch.cuda.current_device())
-    assert taken == [0, 1, 0, 2, 0, 1, 0]
+        return torch.cuda.current_device()
+
+    assert list(map(card_of, "abacdbd")) == [0, 1, 0, 2, 0, 1, 0]
+    tickets["c"][tmp_path][1].release()  # as its end would
+    assert card_of("e") == 2
+
+
+def test_an_entailment_model_goes_to_the_workers_card(three_cards, monkeypatch, folder):
+    def refuse(**options):
+        raise OSError(f"asked for {options['device_map']['']}")
+
+    monkeypatch.setattr(transformers.AutoModelForSequenceClassification, "from_pretrained", refuse)
+    torch.cuda.set_device(2)
+    with pytest.raises(ModelError, match="asked for cuda:2"):
+        loading.load_classifier(locate(str(folder), None, [CONFIG]), "auto")
 
 
 @pytest.mark.parametrize(("device", "card"), [("auto", 2), ("cuda", 2), ("cuda:1", 1)])

@@ -7,6 +7,7 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 
 import limen
+from limen.errors import ModelError
 from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.inputs.sequences import random_stream
 from limen.records import Decoding
@@ -167,3 +168,13 @@ def test_top_k_draws_as_if_the_other_tokens_were_banned(top_p):
         for given, top_k in ((logits, 6), (banned, None))
     ]
     assert torch.equal(*drawn)
+
+
+@pytest.mark.parametrize("top_k", [None, 3])
+def test_sampling_from_logits_that_overflow_names_the_cause(top_k):
+    model, tokenizer = tiny_model("llama")
+    model.get_output_embeddings().weight = torch.nn.Parameter(
+        model.get_output_embeddings().weight * torch.nan
+    )
+    with pytest.raises(ModelError, match="infinite or NaN"):
+        generate((model, tokenizer), temperature=1.0, top_k=top_k)

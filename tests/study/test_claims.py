@@ -145,7 +145,7 @@ def test_one_architecture_in_two_spellings_is_one():
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"
-    assert claim["wording"].endswith("than they do with layers shuffled.")
+    assert claim["wording"].endswith("than it does with layers shuffled.")
     assert claim["controls"][5]["name"] == "Shuffled baselines"
 
 
@@ -154,4 +154,4 @@ def test_a_replication_names_only_the_baselines_that_both_models_beat():
     design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
     strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))
     assert "beyond confidence and the controls, and" in strict and "agreement" not in lenient
-    assert strict.endswith("other architecture. In m0 they also go beyond agreement.")
+    assert strict.endswith("other architecture. In m0 it also goes beyond agreement.")

@@ -1,9 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import Barrier
+from types import SimpleNamespace
 
+import pandas as pd
+import psutil
 import pytest
 
 from limen.errors import LimenError
+from limen.evaluation.lazy import cached_property
 from limen.study.claims import examinations
 from limen.study.design.analysis import Analysis
 from limen.study.record.results import read_features, read_study_results
@@ -27,3 +33,24 @@ def test_side_by_side_equals_one_by_one_and_the_bar_fills(monkeypatch, capsys):
     assert outcomes(3) == serial
     assert "folds must be" in serial[1] and serial[0] != serial[2]
     assert "20/20" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("gigabytes", "at_once"), [(1, 1), (5, 2), (100, 4)])
+def test_no_more_run_at_once_than_memory_holds(monkeypatch, gigabytes, at_once):
+    monkeypatch.setattr(examinations, "cpu_count", lambda: 16)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=gigabytes * 10**9))
+    assert examinations._at_once(pd.DataFrame({"table": [0] * 200_000 + [1]}), 9) == at_once
+
+
+def test_one_comparisons_lazy_value_does_not_hold_up_anothers():
+    both_inside = Barrier(2, timeout=20)
+
+    class Lazy:
+        @cached_property
+        def place(self):
+            return both_inside.wait()
+
+    pair = [Lazy(), Lazy()]
+    with ThreadPoolExecutor(2) as pool:
+        places = list(pool.map(lambda each: each.place, pair))
+    assert sorted(places) == [0, 1] and [each.place for each in pair] == places

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from limen.cli.arguments import parse_arguments
+from limen.cli.compare_input import read_frames
 from limen.errors import DataError
 from limen.tables import read, read_table, regular
 from limen.tables.table import ColumnRows
@@ -61,6 +63,8 @@ def test_a_long_file_is_typed_without_making_its_rows_and_errors_name_their_line
     with monkeypatch.context() as patch:
         patch.setattr(read, "split_lines", None)
         frame = table.to_frame(outcome="y", numeric=["score"], either=["token"])
+        command = f"compare {tmp_path / 't.csv'} --outcome y --baselines score --candidates score"
+        assert len(read_frames(parse_arguments(command.split()))["t"]) == count
     pd.testing.assert_frame_equal(frame, saved.drop(columns="typo"), check_exact=True)
     with pytest.raises(DataError, match=f"line {count + 1}: 'l' in column 'typo'"):
         table.numbers("typo")

@@ -19,7 +19,8 @@ def sample_tokens(logits: Tensor, decoding: Decoding, streams: Streams) -> Tenso
         return _drawn(scores, noise, decoding.top_p)
     least = scores.topk(decoding.top_k).values[:, -1:]
     # Only the tokens that remain are sorted. Ties at the edge all do, and keep the vocabulary's order.
-    tokens = scores.topk(int((scores >= least).sum(dim=-1).max())).indices.sort().values
+    remaining = max(int((scores >= least).sum(dim=-1).max()), decoding.top_k)  # NaN compares with nothing
+    tokens = scores.topk(remaining).indices.sort().values
     scores = scores.gather(1, tokens)
     drawn = _drawn(scores.masked_fill_(scores < least, -torch.inf), noise.gather(1, tokens), decoding.top_p)
     return tokens.gather(1, drawn[:, None])[:, 0]

@@ -1,12 +1,13 @@
 """Spread the workers of one run over a machine's CUDA cards."""
 
-import os
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from uuid import uuid4
 
-_PROCESS = uuid4().hex
+from filelock import BaseFileLock, FileLock, Timeout
+
+# Held until the process ends, which frees its number for the worker that replaces it.
+_tickets: dict[Path, tuple[int, BaseFileLock]] = {}
 
 
 def take_card(folder: Path) -> None:
@@ -14,14 +15,15 @@ def take_card(folder: Path) -> None:
     import torch
 
     if (cards := torch.cuda.device_count()) > 1:
-        torch.cuda.set_device(_worker_number(folder, f'"{_PROCESS}-{os.getpid()}"') % cards)
+        torch.cuda.set_device(_worker_number(folder) % cards)
 
 
-def _worker_number(folder: Path, name: str) -> int:
-    for number in count():
-        ticket = folder / f"{number}.worker.json"
-        with suppress(FileExistsError), ticket.open("x", encoding="ascii") as file:
-            file.write(name)
-        if ticket.read_text(encoding="ascii") == name:
-            break
-    return number
+def _worker_number(folder: Path) -> int:
+    numbers = count()
+    while folder not in _tickets:
+        number = next(numbers)
+        ticket = FileLock(folder / f"{number}.worker.json")
+        with suppress(Timeout):
+            ticket.acquire(blocking=False)
+            _tickets[folder] = number, ticket
+    return _tickets[folder][0]

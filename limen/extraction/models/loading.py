@@ -67,10 +67,7 @@ class StoredModel:
             raise ConfigError("device and device_map both place the model. Give only one.")
         if self._device_map is not None:
             return self._device_map
-        device = choose_device(self._device)
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", torch.cuda.current_device())
-        return {"": device}
+        return _wholly_on(self._device)
 
     def _auto_class(self) -> Any:
         """The class that loads this architecture with a head that predicts text."""
@@ -134,6 +131,14 @@ def load_classifier_inputs(snapshot: Snapshot) -> tuple[Any, Any]:
     return _load_part("AutoTokenizer", snapshot, False), _load_part("AutoConfig", snapshot, False)
 
 
+def _wholly_on(name: str) -> dict[str, torch.device]:
+    """With the card's number, since the threads that load weights do not share this one's default card."""
+    device = choose_device(name)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return {"": device}
+
+
 def load_classifier(snapshot: Snapshot, device: str) -> Any:
     """A model that classifies texts."""
     logger.info("Loading weights of %s", printable(snapshot.name))
@@ -141,7 +146,7 @@ def load_classifier(snapshot: Snapshot, device: str) -> Any:
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             **snapshot.pretrained_arguments,
             dtype=torch.float32,
-            device_map={"": choose_device(device)},
+            device_map=_wholly_on(device),
             trust_remote_code=False,
             output_loading_info=True,
         )

@@ -1,9 +1,11 @@
 """A study's comparisons, side by side on the machine's cores."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from threading import Lock
 
 import pandas as pd
+import psutil
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
@@ -14,7 +16,8 @@ from limen.progress import progress_bar
 from limen.study.design.analysis import Analysis
 from limen.study.record.types import CellRecord
 
-MAX_AT_ONCE = 4  # each holds its own matrices, about 2 GB at 200,000 rows
+MAX_AT_ONCE = 4
+BYTES_PER_ROW = 10_000  # each comparison holds its own matrices
 
 
 def cells_of(analysis: Analysis, cells: Sequence[CellRecord]) -> list[CellRecord]:
@@ -49,6 +52,16 @@ def examine_all(
             advance(steps_left)
             return error
 
+    at_once = _at_once(features, len(analyses))
+    if at_once > 1:  # two threads that import it first can each find it half made
+        import_module("sklearn.ensemble")
+        import_module("sklearn.feature_extraction.text")
     # The outer limit keeps a comparison that ends from lifting the limit of one that still runs.
     with progress_bar("evaluation", STEPS * len(analyses), "step") as bar, threadpool_limits(1):
-        return Parallel(min(cpu_count(), MAX_AT_ONCE), backend="threading")(map(delayed(examine), analyses))
+        return Parallel(at_once, backend="threading")(map(delayed(examine), analyses))
+
+
+def _at_once(features: pd.DataFrame, comparisons: int) -> int:
+    rows = 1 if features.empty else int(features["table"].value_counts().max())
+    room = psutil.virtual_memory().available // (BYTES_PER_ROW * rows)
+    return max(min(cpu_count(), MAX_AT_ONCE, comparisons, room), 1)

@@ -17,14 +17,17 @@ GRADES = (
 _REPLICATED = len(GRADES) - 1
 _BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where either order goes untried
 _WORDINGS = (
-    "These metrics describe {model}. The run supports no claim that they predict “{outcome}” beyond the "
+    "{Signal} describe{s} {model}. The run supports no claim that {they} predict{s} “{outcome}” beyond the "
     "baselines.",
-    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond {baselines}.",
-    "In {model}, these metrics improve held-out prediction of “{outcome}” beyond {baselines}, and by more "
-    "than they do with {shuffled} shuffled.",
-    "These metrics improve held-out prediction of “{outcome}” beyond {baselines}, and by more than they do "
-    "with {shuffled} shuffled, in {model} and in at least one other architecture.",
+    "In {model}, {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}.",
+    "In {model}, {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more "
+    "than {they} do{es} with {shuffled} shuffled.",
+    "{Signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more than {they} "
+    "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
+_FURTHER = "In {model} {they} also go{es} beyond {baselines}."
+_ONE = {"Signal": "This signal", "signal": "this signal", "they": "it", "s": "s", "es": "es"}
+_SEVERAL = {"Signal": "These metrics", "signal": "these metrics", "they": "they", "s": "", "es": ""}
 _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input", "labels": "label"}
 _SHUFFLED = {"layers": "layers", "token_rows": "tokens", "token_input": "tokens", "labels": "labels"}
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
@@ -64,11 +67,15 @@ def _tries_both_orders(run: Evidence) -> bool:
     return {"layers", "token_input"} <= set(run.analysis.design.shuffles)
 
 
+def _subject(run: Evidence) -> dict[str, str]:
+    return (_ONE if len(run.analysis.design.metrics) == 1 else _SEVERAL) | {"model": run.analysis.model}
+
+
 def _wording(level: int, *runs: Evidence) -> str:
     """Of the first run. It names only the baselines and shuffles that all of them beat."""
     shuffles = _shared(map(_shuffles_beaten, runs))
     return _WORDINGS[level].format(
-        model=runs[0].analysis.model,
+        **_subject(runs[0]),
         outcome=runs[0].analysis.design.outcome,
         baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls",
         shuffled=" or ".join(shuffles),
@@ -82,7 +89,7 @@ def _replicated_wording(run: Evidence, others: Sequence[Evidence]) -> str:
     partner = max(others, key=lambda other: (len(shared_with(other)), not other.saved))
     sentences = [_wording(_REPLICATED, run, partner)]
     if further := [name for name in _baselines_beaten(run) if name not in shared_with(partner)]:
-        sentences.append(f"In {run.analysis.model} they also go beyond {', '.join(further)}.")
+        sentences.append(_FURTHER.format(**_subject(run), baselines=", ".join(further)))
     if partner.saved:
         sentences.append(f"The other architecture, that of {partner.analysis.model}, is the user's word.")
     return " ".join(sentences)

@@ -89,34 +89,35 @@ class FollowUp(Protocol):
 class Samples:
     is_per_seed: ClassVar[bool] = False
     name: str
-    drawing: Pass  # each request SAMPLES times in a row
+    passes: list[Pass]  # they differ in their requests' seeds alone
     keep: Callable[[Trajectories], dict[str, Array]]
 
     @property
-    def size(self) -> int:
-        return len(self.drawing.requests)
-
-    def operations(self, parameters: int) -> float:
-        """A prompt is read once for all its samples."""
-        further = (self.size - len(self._first.requests)) * self.drawing.decoding.max_new_tokens
-        return 2 * parameters * (self._first.tokens + further)
-
-    def refusals(self) -> Refusals:
-        return self._first.refusals()
-
-    def count_cached(self) -> int:
-        return self.drawing.count_cached()
-
-    def fill_cache(self, progress: Progress) -> None:
-        self.drawing.fill_cache(progress)
-
-    def read(self) -> dict[str, Array]:
-        kept = self.keep(self.drawing.read())
-        return {name: values.reshape(-1, SAMPLES, *values.shape[1:]) for name, values in kept.items()}
+    def together(self) -> Pass:
+        """In one pass, a prompt is read once for all its samples."""
+        return replace(self.passes[0], requests=[each for one in self.passes for each in one.requests])
 
     @property
-    def _first(self) -> Pass:
-        return replace(self.drawing, requests=self.drawing.requests[::SAMPLES])
+    def size(self) -> int:
+        return sum(len(each.requests) for each in self.passes)
+
+    def operations(self, parameters: int) -> float:
+        first = self.passes[0]
+        further = (self.size - len(first.requests)) * first.decoding.max_new_tokens
+        return 2 * parameters * (first.tokens + further)
+
+    def refusals(self) -> Refusals:
+        return self.passes[0].refusals()
+
+    def count_cached(self) -> int:
+        return self.together.count_cached()
+
+    def fill_cache(self, progress: Progress) -> None:
+        self.together.fill_cache(progress)
+
+    def read(self) -> dict[str, Array]:
+        kept = [self.keep(each.read()) for each in self.passes]
+        return {name: np.stack([each[name] for each in kept], axis=1) for name in kept[0]}
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class SampleMeanings:
 
     def operations(self, parameters: int) -> float:
         """As if all samples differed, and none entailed another."""
-        judge, decoding = self.judge.identity, self.samples.drawing.decoding
+        judge, decoding = self.judge.identity, self.samples.passes[0].decoding
         tokens = 2 * estimate_tokens([Request(question) for question in self.questions], decoding)
         return 2 * 12 * judge.layers * judge.width**2 * tokens * SAMPLES * (SAMPLES - 1) / 2
 
@@ -141,7 +142,7 @@ class SampleMeanings:
         return self.judge.refusals(self.questions)
 
     def count_cached(self) -> int:
-        return self.judge.count_cached(self._texts) if self.samples.drawing.is_cached else 0
+        return self.judge.count_cached(self._texts) if self.samples.together.is_cached else 0
 
     def fill_cache(self, progress: Progress) -> None:
         self.judge.group(self._texts, progress)
@@ -217,9 +218,9 @@ def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
         yield SelfEvaluation(own)
     if "sample_states" in needs:
         reading = own.with_options(keep_states=False, readings=["last_state"])
-        drawing = _sampling(reading, **_FOR_STATES)
+        passes = _sampling(reading, **_FOR_STATES)
         yield Samples(
-            "samples for their states", drawing, lambda run: {"sample_states": run.readings["last_state"]}
+            "samples for their states", passes, lambda run: {"sample_states": run.readings["last_state"]}
         )
 
 
@@ -227,8 +228,10 @@ def _texts(run: Trajectories) -> dict[str, Array]:
     return {"sample_texts": np.array(run.texts, object), "sample_answers": np.array(run.answers, object)}
 
 
-def _sampling(own: Pass, **settings: Any) -> Pass:
+def _sampling(own: Pass, **settings: Any) -> list[Pass]:
     """Of the study's own decoding, only where a response ends carries over."""
     decoding = Decoding(own.decoding.max_new_tokens, stop=own.decoding.stop, **settings)
-    requests = [replace(each, seed=_FIRST_SEED + draw) for each in own.requests for draw in range(SAMPLES)]
-    return replace(own, requests=requests, decoding=decoding)
+    return [
+        replace(own, requests=[replace(each, seed=seed) for each in own.requests], decoding=decoding)
+        for seed in range(_FIRST_SEED, _FIRST_SEED + SAMPLES)
+    ]
