@@ -60,7 +60,8 @@ def replaced_forwards(forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator
 
 def _gelu(x: Tensor) -> Tensor:
     """GPT-2's GELU with one temporary instead of eight: (1 + tanh u) / 2 is sigmoid(2u)."""
-    return x.square().mul_(0.044715 * _GELU_SLOPE).add_(_GELU_SLOPE).mul_(x).sigmoid_().mul_(x)
+    slope = torch.addcmul(x.new_tensor(_GELU_SLOPE), x, x, value=0.044715 * _GELU_SLOPE)
+    return slope.mul_(x).sigmoid_().mul_(x)
 
 
 class _TiledHead:

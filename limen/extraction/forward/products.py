@@ -17,7 +17,7 @@ Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 SMALLEST_WEIGHT = 2**16  # for fewer elements, calling oneDNN costs more than it can save
 # Of the default. Not near 1, so that a machine on which they are level chooses and rounds alike in each run.
 _CLEAR_LEAD = 1.4
-_TRIAL_ROUNDS = 12
+_TRIAL_ROUNDS = 5
 _FEW_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**19
 
@@ -31,7 +31,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         # Both libraries first rearrange their second operand, which should be the smaller.
         result = onednn_linear(weight, rows.contiguous(), None).T.contiguous()
         return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
-    return (onednn_linear if onednn_keeps_up() else functional.linear)(x, weight, bias)
+    return (onednn_linear if onednn_keeps_up(weight.is_contiguous()) else functional.linear)(x, weight, bias)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -43,9 +43,13 @@ def has_onednn() -> bool:
 
 
 @cache
-def onednn_keeps_up() -> bool:
-    """By a trial of some hundredths of a second. Each one's best time counts, which a busy machine spares."""
-    x, weight = torch.ones(128, 512, device="cpu").float(), torch.ones(1024, 512, device="cpu").float()
+def onednn_keeps_up(is_contiguous: bool) -> bool:
+    """By a trial of a tenth of a second. Each one's best time counts, which a busy machine spares.
+
+    GPT-2 keeps its weights transposed, which slows oneDNN by a third on some processors.
+    """
+    x, weight = torch.ones(256, 768, device="cpu").float(), torch.ones(3072, 768, device="cpu").float()
+    weight = weight if is_contiguous else weight.view(768, 3072).T
     times = [
         (_seconds(functional.linear, x, weight), _seconds(onednn_linear, x, weight))
         for _ in range(_TRIAL_ROUNDS)
