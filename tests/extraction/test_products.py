@@ -15,7 +15,7 @@ needs_onednn = pytest.mark.skipif(not products.has_onednn(), reason="needs oneDN
 @pytest.mark.parametrize("faster", [False, True])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_every_route_equals_float64(monkeypatch, faster, transposed):
-    monkeypatch.setattr(products, "onednn_keeps_up", lambda _: faster)
+    monkeypatch.setattr(products, "onednn_keeps_up", lambda: faster)
     torch.manual_seed(0)
     weight, bias = torch.randn(500, 1100).T if transposed else torch.randn(1100, 500), torch.randn(1100)
     for rows in (0, 1, 4, 33, 65):
@@ -28,12 +28,16 @@ def test_every_route_equals_float64(monkeypatch, faster, transposed):
 
 
 @needs_onednn
-@pytest.mark.parametrize(("seconds", "chosen"), [(0.5, True), (1.1, True), (1.6, False)])
-def test_onednn_is_chosen_unless_it_is_clearly_slower(monkeypatch, seconds, chosen):
+@pytest.mark.parametrize(
+    ("maker", "seconds", "chosen"),
+    [("AMD", 0.5, True), ("AMD", 1.1, True), ("AMD", 1.6, False), ("Intel", 1.1, False)],
+)
+def test_onednn_is_chosen_unless_it_is_clearly_slower(monkeypatch, maker, seconds, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} 9000"}, raising=False)
     monkeypatch.setattr(
         products, "_seconds", lambda product, *_: seconds if product is products.onednn_linear else 1
     )
-    assert products.onednn_keeps_up.__wrapped__(True) == chosen
+    assert products.onednn_keeps_up.__wrapped__() == chosen
 
 
 def test_onednn_can_be_switched_off(monkeypatch):
@@ -47,7 +51,7 @@ def test_onednn_can_be_switched_off(monkeypatch):
 def test_a_model_run_through_onednn_matches_the_reference(monkeypatch, architecture):
     calls, product = [], products.onednn_linear
     monkeypatch.setattr(products, "onednn_linear", lambda *parts: calls.append(1) or product(*parts))
-    monkeypatch.setattr(products, "onednn_keeps_up", lambda _: True)
+    monkeypatch.setattr(products, "onednn_keeps_up", lambda: True)
     for name, value in {"SMALLEST_WEIGHT": 0, "_HEAD_TILE": 50, "_TILE_LOGITS": 0}.items():
         monkeypatch.setattr(kernels, name, value)
     model, tokenizer = tiny_model(architecture)
@@ -56,12 +60,3 @@ def test_a_model_run_through_onednn_matches_the_reference(monkeypatch, architect
     prompt = tokenizer.encode("One two")
     reference.assert_matches(result, 0, model, prompt, reference.greedy(model, prompt, 3, 0))
     assert len(calls) > 3 * 4 * 4
-
-
-@needs_onednn
-def test_transposed_weights_get_a_trial_of_their_own(monkeypatch):
-    def seconds(product, x, weight):
-        return 2 if product is products.onednn_linear and not weight.is_contiguous() else 1
-
-    monkeypatch.setattr(products, "_seconds", seconds)
-    assert list(map(products.onednn_keeps_up.__wrapped__, (True, False))) == [True, False]

@@ -1,7 +1,8 @@
 """Float32 matrix products on a CPU, by whichever of torch's two libraries is the faster here.
 
-torch's default leaves the widest vector instructions of some processors unused, where oneDNN, which torch
-also ships, is twice as fast. Where a trial finds the two level, oneDNN still gains on a model's real shapes.
+torch's default is Intel's own library, and is the faster on Intel's processors. On others it can leave the
+widest vector instructions unused, and oneDNN, which torch also ships, is then twice as fast. Where a trial
+finds the two level there, oneDNN still gains on a model's real shapes.
 """
 
 import time
@@ -17,7 +18,7 @@ Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 SMALLEST_WEIGHT = 2**16  # for fewer elements, calling oneDNN costs more than it can save
 # Of the default. Not near 1, so that a machine on which they are level chooses and rounds alike in each run.
 _CLEAR_LEAD = 1.4
-_TRIAL_ROUNDS = 5
+_TRIAL_ROUNDS = 12
 _FEW_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**19
 
@@ -31,7 +32,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         # Both libraries first rearrange their second operand, which should be the smaller.
         result = onednn_linear(weight, rows.contiguous(), None).T.contiguous()
         return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
-    return (onednn_linear if onednn_keeps_up(weight.is_contiguous()) else functional.linear)(x, weight, bias)
+    return (onednn_linear if onednn_keeps_up() else functional.linear)(x, weight, bias)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -43,19 +44,22 @@ def has_onednn() -> bool:
 
 
 @cache
-def onednn_keeps_up(is_contiguous: bool) -> bool:
-    """By a trial of a tenth of a second. Each one's best time counts, which a busy machine spares.
-
-    GPT-2 keeps its weights transposed, which slows oneDNN by a third on some processors.
-    """
-    x, weight = torch.ones(256, 768, device="cpu").float(), torch.ones(3072, 768, device="cpu").float()
-    weight = weight if is_contiguous else weight.view(768, 3072).T
+def onednn_keeps_up() -> bool:
+    """By a trial of some hundredths of a second. Each one's best time counts, which a busy machine spares."""
+    if _is_intel():
+        return False
+    x, weight = torch.ones(128, 512, device="cpu").float(), torch.ones(1024, 512, device="cpu").float()
     times = [
         (_seconds(functional.linear, x, weight), _seconds(onednn_linear, x, weight))
         for _ in range(_TRIAL_ROUNDS)
     ]
     default, onednn = map(min, zip(*times, strict=True))
     return onednn < _CLEAR_LEAD * default
+
+
+def _is_intel() -> bool:
+    """Early versions of torch do not tell, and leave it to the trial."""
+    return "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 
 
 @cache
