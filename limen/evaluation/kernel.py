@@ -44,8 +44,9 @@ class Block:
     cluster: Array
 
     @cached_property
-    def same_cluster(self) -> tuple[Array, ...]:
-        return np.nonzero(self.cluster[:, None] == self.cluster)
+    def same_cluster(self) -> Array:
+        """Places in a flattened [rows, rows] matrix."""
+        return np.flatnonzero(self.cluster[:, None] == self.cluster)
 
 
 def _decayed(variance: float, exponent: Array) -> Array:
@@ -64,14 +65,15 @@ class Covariance:
         norms = (scaled * scaled).sum(axis=1)
         ones = np.ones(len(norms))
         squared = np.column_stack([scaled, norms, ones]) @ np.vstack([-2 * scaled.T, ones, norms])
-        self._distance = np.sqrt(squared + 1e-4)
+        self._distance = squared + 1e-4
+        np.sqrt(self._distance, out=self._distance)
         apart = np.tensordot(of_categories, block.other_level, 1)
         self._smooth = _decayed(self._values[SMOOTH], np.add(squared, apart, out=squared))
         self._rough = _decayed(self._values[ROUGH], np.add(self._distance, apart, out=apart))
         whole = self._smooth + self._rough
-        whole[block.same_cluster] += self._values[CLUSTER]
+        whole.ravel()[block.same_cluster] += self._values[CLUSTER]
         whole[np.diag_indices(len(whole))] += 1
-        self._factor, failed = dpotrf(whole.T, overwrite_a=True)
+        self._factor, failed = dpotrf(whole.T, lower=True, overwrite_a=True)  # the upper is slower
         if failed:
             raise np.linalg.LinAlgError("A kernel matrix is not positive definite.")
 
@@ -80,16 +82,16 @@ class Covariance:
         return self._smooth + self._rough
 
     def solve(self, values: Array) -> Array:
-        return dpotrs(self._factor, values)[0]
+        return dpotrs(self._factor, values, lower=True)[0]
 
     def log_determinant(self) -> float:
         return float(2 * np.log(np.diag(self._factor)).sum())
 
     def gradient(self, solved: Array) -> Array:
         """Of the block's deviance, given `solve` of its target in units of a row's noise."""
-        upper = dpotri(self._factor)[0]
+        inverse = dpotri(self._factor, lower=True)[0]
         # Everything is symmetric, so one triangle, doubled off the diagonal, gives the same sums.
-        slope = dsyr(-1.0, solved, a=upper, overwrite_a=True).T
+        slope = dsyr(-1.0, solved, a=inverse, lower=True, overwrite_a=True).T
         slope *= 2
         slope[np.diag_indices(len(slope))] /= 2
         smooth, rough, inputs = self._smooth * slope, self._rough * slope, self._block.inputs
@@ -97,7 +99,7 @@ class Covariance:
         by_row = by_squared.sum(axis=0) + by_squared.sum(axis=1)
         by_input = 2 * (inputs * (by_squared @ inputs)).sum(axis=0) - by_row @ inputs**2
         by_category = -np.tensordot(self._block.other_level, smooth + rough, 2)
-        by_value = [slope[self._block.same_cluster].sum(), *by_input, *by_category]
+        by_value = [slope.take(self._block.same_cluster).sum(), *by_input, *by_category]
         return np.array([smooth.sum(), rough.sum(), *(self._values[CLUSTER:] * by_value)])
 
 

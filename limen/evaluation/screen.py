@@ -68,13 +68,15 @@ class Screen:
         """[grids, targets], in standard errors."""
         targets, group = np.ascontiguousarray(targets[:, rows]), self._group[rows]
         products = np.empty((len(grids), len(targets), GROUPS, GROUPS))
-        for grid, out in zip(grids, products, strict=True):
+        for grid, of_grid in zip(grids, products, strict=True):
             cell = self._cells(grid, rows)
-            count = cell.max() + 1
-            place = group * count + cell
-            sums = np.array([np.bincount(place, target, GROUPS * count) for target in targets])
-            sums = sums.reshape(len(targets), GROUPS, count)
-            np.matmul(sums, sums.transpose(0, 2, 1), out=out)
+            # A row that is alone agrees with none. All such rows go to cell 0, which is left out.
+            is_shared = np.bincount(cell) > 1
+            count = is_shared.sum() + 1
+            place = (np.cumsum(is_shared) * is_shared)[cell] * GROUPS + group
+            for target, out in zip(targets, of_grid, strict=True):
+                sums = np.bincount(place, target, count * GROUPS).reshape(count, GROUPS)[1:]
+                np.matmul(sums.T, sums, out=out)
         across = products[(..., *np.triu_indices(GROUPS, 1))]
         return across.sum(axis=-1) / np.sqrt((across**2).sum(axis=-1) + 1e-12)
 
