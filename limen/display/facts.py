@@ -26,6 +26,12 @@ _EXPLAINED = {
     CONFIDENCE: "confidence (the model's own probabilities)",
     IDENTITY: "identity (which token or answer it is)",
     "text alone": "the words of the text",
+    "self certainty": "self certainty (how peaked those probabilities are)",
+    "consistency": "consistency (whether sampled answers agree)",
+    "semantic entropy": "semantic entropy (whether sampled answers mean the same)",
+    "p true": "p true (whether the model calls its answer true)",
+    "item difficulty": "item difficulty (how other models fare on it)",
+    "own columns": "own columns (of the data file)",
 }
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
 _FIRST_METHOD = "These verdicts are those of the method's first version, whose rules differ from today's."

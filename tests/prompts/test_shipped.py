@@ -72,7 +72,7 @@ def test_the_demos_passages_are_not_those_of_its_pilot():
     pilot, demo = (
         {item.response for item in family_of(builtin=name).items} for name in ("running_text", "passages")
     )
-    assert len(demo) >= 270 and not pilot & demo
+    assert len(demo) == 500 and not pilot & demo
 
 
 def test_agreement_follows_the_subject():
