@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from limen.evaluation.adjustment import Adjustment
 from limen.evaluation.clusters import count_groups
+from limen.evaluation.deficient import least_squares
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
@@ -170,7 +171,7 @@ class Conditional:
         residual = self._plain.residual.copy()
         for code in np.unique(level):
             terms, weights = self._plain.terms[:, level == code], self._fit.weights[level == code]
-            slopes = np.linalg.lstsq(gram(terms, weights), terms @ residual[level == code])[0]
+            slopes = least_squares(gram(terms, weights), terms @ residual[level == code])
             residual[level == code] -= weights * (slopes @ terms)
         return residual
 

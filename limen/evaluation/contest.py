@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from limen.evaluation.columns import Category, Numeric
+from limen.evaluation.deficient import least_squares
 from limen.evaluation.learned import Learned
 from limen.evaluation.level_means import LevelMeans
 from limen.evaluation.observations import Given, Observations
@@ -24,7 +25,7 @@ def _without_offsets(columns: Iterable[Numeric], given: Given, left_out: Categor
     scores = np.reshape([column.scores for column in given.numeric], (-1, len(left_out.codes)))
     within, shifted = means.removed(scores), {}
     for column in columns:
-        slopes = np.linalg.lstsq(within.T, column.scores)[0]
+        slopes = least_squares(within.T, column.scores)
         values = means.removed((column.scores - slopes @ scores)[None])[0] + slopes @ scores
         shifted[column] = Numeric(column.name, np.where(np.isnan(column.values), np.nan, values))
     return shifted

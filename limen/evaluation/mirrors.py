@@ -16,6 +16,7 @@ import numpy as np
 from limen.evaluation.baseline import Baseline
 from limen.evaluation.clusters import renumbered
 from limen.evaluation.columns import Numeric
+from limen.evaluation.deficient import least_squares, row_space
 from limen.evaluation.kernel import Smoothed, Smoother
 from limen.evaluation.level_means import LevelMeans
 from limen.evaluation.observations import Observations
@@ -41,8 +42,7 @@ class MirrorLearner:
         self._screen = Screen(self._scores, given.categories, self._cluster)
         self._means = LevelMeans(given.categories, np.ones(n))
         linear = self._means.removed(np.array([np.ones(n), *self._scores, *given.shares]))
-        _, sizes, directions = np.linalg.svd(linear, full_matrices=False)
-        self._linear = directions[sizes > 1e-4]
+        self._linear = row_space(linear, 1e-4)
 
     def straightened(self, terms: Array) -> Array:
         """Less the levels' means and the columns' straight lines."""
@@ -113,7 +113,7 @@ class MirrorLearner:
         outcome, *found = self.straightened(
             np.array([working, mirror.fitted, Numeric("", mirror.fitted).scores ** 2])
         )
-        followed = np.linalg.lstsq(np.transpose(found), outcome)[0] @ found
+        followed = least_squares(np.transpose(found), outcome) @ found
         squared_slope = followed.var() / max(found[0].var(), 1e-12)
         missed = mirror.error**2 / max(mirror.error + mirror.noise, 1e-12)
         return float(DOUBT_MARGIN * squared_slope * missed * fit.weights.sum())

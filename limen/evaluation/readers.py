@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from limen.evaluation.clusters import renumbered
+from limen.evaluation.deficient import SVD_DRIVER
 from limen.records import Array
 
 INNER_FOLDS = 4
@@ -73,7 +74,9 @@ class Reader:
             features = scaled(features, len(rows), scaling)
         if not (count := min(count, *features.shape)):
             return np.zeros((0, len(rows)))
-        vectors, sizes, _ = randomized_svd(features, count, n_iter=3, random_state=0)
+        vectors, sizes, _ = randomized_svd(
+            features, count, n_iter=3, random_state=0, svd_lapack_driver=SVD_DRIVER
+        )
         return (vectors * sizes).T[sizes > 1e-4 * sizes[0]].astype(float)
 
     def _scores(self, rows: Array, n_train: int) -> Array:

@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement, zip_longest
 import numpy as np
 
 from limen.evaluation.columns import Category
+from limen.evaluation.deficient import least_squares
 from limen.records import Array
 
 MAX_STEPS, MIN_SEARCHED_ROWS = 12, 4000
@@ -94,7 +95,7 @@ class ProductSearch:
                 continue
             found.append((*self._left_factors[left], int(right)))
             design = np.array([self._right[0], *(self._right[list(term)].prod(axis=0) for term in found)])
-            residual = target - np.linalg.lstsq(design @ design.T, design @ target)[0] @ design
+            residual = target - least_squares(design @ design.T, design @ target) @ design
 
         owners = list(dict.fromkeys(int(self._owners[factor]) for term in found for factor in term))
         columns = [owner for owner in owners if 0 <= owner < self._n_numeric]
