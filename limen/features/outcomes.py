@@ -1,6 +1,6 @@
 """What to ask a model for a family's items, and how its answers score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -22,8 +22,8 @@ class Graded:
     option_shares: Sequence[Array] = ()  # by item, in multiple choice
 
 
-def requests_for(items: Sequence[Item], template_arguments: Mapping[str, Any] | None = None) -> list[Request]:
-    arguments = dict(template_arguments or {})
+def requests_for(family: Family, items: Sequence[Item]) -> list[Request]:
+    arguments = dict(family.chat_template_kwargs)
     return [
         Request(item.messages, response, item.fixed_content, arguments)
         if item.messages

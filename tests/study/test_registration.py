@@ -176,6 +176,15 @@ def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, e
     assert open_run(prepare(load_sweep(study)))["status"] == "exploratory"
 
 
+def test_cached_responses_are_found_under_a_familys_template_arguments(study, limen_cli):
+    arguments = {"chat_template": "{{ tone }}{{ messages[0].content }}", "tone": "!"}
+    family = STATEMENTS | {"prompt": "Go", "chat_template_kwargs": arguments}
+    edit_study(study, families=[family], features={"token_input_shuffles": 0}, cache_dir="cache")
+    [cell] = prepare(load_sweep(study, ["confirmation=null"])).workload.cells
+    cell.job.fill_cache(lambda _: None)
+    assert "already in the cache" in limen_cli("register", study).err
+
+
 def test_exploring_after_the_test_leaves_its_standing(registered):
     assert open_run(prepare(load_sweep(registered)))["status"] == "confirmatory"
     later = shutil.copy(registered, registered.with_name("later.yaml"))

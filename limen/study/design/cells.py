@@ -127,7 +127,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "keep_states": keeps_states(study.features, signals),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
-    requests = requests_for(family.items, family.chat_template_kwargs)
+    requests = requests_for(family, family.items)
     if saved := model.saved:
         name = " / ".join(filter(None, [model.name, family.name, label]))
         files = model.identity, saved.axes, saved.items(family)

@@ -99,7 +99,7 @@ def _check_inputs(cell: Cell, extractor: Extractor) -> None:
     for follow_up in job.follow_ups:
         refusals = refusals or follow_up.refusals()
     if refusals:
-        items = [item for item in family.items for _ in requests_for([item])]
+        items = [item for item in family.items for _ in requests_for(family, [item])]
         index, error = min(refusals.items())
         origin = items[index].origin
         count = len({items[each].id for each in refusals})

@@ -85,7 +85,7 @@ def _already_extracted(workload: Workload) -> list[str]:
     for cell in workload.cells:
         reserved = [item for item in cell.family.items if item.cluster in workload.confirmation]
         if reserved and not cell.model.saved:
-            job = replace(cell.job, requests=requests_for(reserved), scrambles=0, further={})
+            job = replace(cell.job, requests=requests_for(cell.family, reserved), scrambles=0, further={})
             cached += job.count_cached()
     note = f"At registration, {cached:,} confirmation responses were already in the cache."
     return [note] if cached else []
