@@ -169,6 +169,12 @@ def test_a_study_that_files_cannot_serve_is_refused(tmp_path, keys, message):
         pooled(write(tmp_path, **keys))
 
 
+@pytest.mark.parametrize("swept", ["features.state=before,after", "features.span=response,answer"])
+def test_every_variant_of_a_sweep_must_suit_the_files(tmp_path, swept):
+    with pytest.raises(ConfigError, match="far is saved states"):
+        prepare(load_sweep(write(tmp_path), [swept]))
+
+
 def test_a_cell_cannot_lead_out_of_the_folder(tmp_path):
     study, labels = write(tmp_path), tmp_path / "labels.csv"
     labels.write_text(labels.read_text().replace("007", "../states/007"))

@@ -19,7 +19,7 @@ from limen.study.config.compose import Sweep
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
 from limen.study.design.models import Model, resolve_entailment, resolve_models
-from limen.study.design.saved import file_columns, find_states
+from limen.study.design.saved import file_columns, find_states, require_supported
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
 
 ColumnsByRole = Mapping[str, Sequence[str]]
@@ -84,10 +84,10 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         used = [
             each for name, each in families.items() if any(name in (h.families or ()) for h in hypotheses)
         ]
-        key = (
-            study.models,
-            (study.features.span, *map(id, used)) if any(m.states for m in study.models) else (),
-        )
+        saved = [spec for spec in study.models if spec.states]
+        for spec in saved:
+            require_supported(spec, used, study)
+        key = study.models, tuple(map(id, used)) if saved else ()
         if key not in resolved:
             resolved[key] = _models(study, used, sweep.folder, locked_models)
         models = resolved[key]

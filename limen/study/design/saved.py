@@ -67,7 +67,6 @@ def file_columns(studies: Iterable[Study]) -> list[str]:
 
 def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folder: Path) -> SavedStates:
     name = spec.name or spec.id
-    _require_supported(name, families, study)
     pattern = Template.parse(str(spec.states))
     owners: dict[Path, tuple[Family, Item]] = {}
     for family in families:
@@ -111,7 +110,8 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     return SavedStates(identity, spec.axes, found.arrays, dict(files), notes)
 
 
-def _require_supported(name: str, families: Sequence[Family], study: Study) -> None:
+def require_supported(spec: ModelSpec, families: Sequence[Family], study: Study) -> None:
+    name = spec.name or spec.id
     for family in families:
         if not KINDS[family.kind].takes_saved_states:
             raise ConfigError(
