@@ -228,6 +228,15 @@ def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_claim_lists_unrun_controls_only_if_there_are_any(tmp_path, monkeypatch):
+    monkeypatch.setattr("limen.display.figures.to_svg", lambda *_: "<svg/>")
+    model = MODEL | {"revision": "a" * 40, "architecture": "gpt2"}
+    study = write(tmp_path, count=72, model=model, hypotheses=[{"name": "h", "candidates": ["probe"]}])
+    wording = limen.run_study(study).comparisons[0]["claim"]["wording"]
+    assert "On the user's word" in wording and "Not run" not in wording
+
+
+@pytest.mark.slow
 def test_a_lock_freezes_the_files_and_not_their_place(tmp_path, limen_cli):
     study = write(tmp_path, count=120, confirmation={"fraction": 0.5})
     assert "far / labels" in limen_cli("plan", study).out

@@ -43,7 +43,8 @@ def _sentences(run: Evidence, controls: Sequence[Control]) -> Iterator[str]:
         names = [control.name.lower() for control in controls if control.basis == basis]
         if basis == "stated" and not all(each["has_logits"] for each in run.saved):
             names.append("the probability baselines")
-        yield f"{opening}: {'; '.join(names)}."
+        if names:
+            yield f"{opening}: {'; '.join(names)}."
 
 
 def _any_lists(run: Evidence, key: Literal["lacking", "from_text"], column: str) -> bool:
