@@ -12,6 +12,9 @@ from pydantic import ValidationError
 import limen
 from limen.errors import DataError
 from limen.prompts import FamilySpec, build_family
+from limen.study.config.compose import load_sweep
+from limen.study.prereg.prepared import prepare
+from limen.study.prereg.standing import open_run
 from tests.helpers import read_results, statements, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
@@ -95,6 +98,15 @@ def test_what_a_log_cannot_be_used_for_is_refused():
             FamilySpec(log="a.eval", **key)
     with pytest.raises(ValidationError, match="`metric` has no meaning"):
         FamilySpec(path="a.csv", response="a", label="b", metric="acc")
+
+
+@pytest.mark.parametrize("log", ["../logs", "../logs/samples_a.jsonl"])
+def test_folders_of_one_project_meet_at_their_log(tmp_path, model_folders, limen_cli, log):
+    (tmp_path / "logs").mkdir()
+    write_choices(tmp_path / "logs/samples_a.jsonl", -np.random.default_rng(0).random((len(TEXTS), 2)))
+    keys = {"models": model_folders["gpt2"], "families": [{"log": log}]}
+    open_run(prepare(load_sweep(write_study(tmp_path / "pilot", **keys))))
+    assert "had shown results on 60" in limen_cli("register", write_study(tmp_path / "main", **keys)).err
 
 
 @pytest.mark.slow

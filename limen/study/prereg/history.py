@@ -69,11 +69,12 @@ def _data_folders(sweep: Sweep) -> Iterator[Path]:
 
     An absolute path may lead to a collection that strangers share, so no record is begun there.
     """
-    for spec in (spec for study in sweep.variants.values() for spec in study.families if spec.path):
-        given = Path(str(spec.path)).expanduser()
-        file = sweep.folder / given
-        if file.is_file() and (not given.is_absolute() or file.with_name(EXPLORED_FILE).exists()):
-            yield file.parent.resolve()
+    sources = (spec.path or spec.log for study in sweep.variants.values() for spec in study.families)
+    for given in (Path(str(source)).expanduser() for source in sources if source):
+        place = sweep.folder / given
+        folder = place if place.is_dir() else place.parent  # a log may be named by its folder
+        if place.exists() and (not given.is_absolute() or (folder / EXPLORED_FILE).exists()):
+            yield folder.resolve()
 
 
 def _relative(path: Path, folder: Path) -> str:
