@@ -12,13 +12,12 @@ import pandas as pd
 from limen import evaluation
 from limen.cli.compare_groups import show_groups, write_group_reports
 from limen.cli.compare_input import given, read_frames
+from limen.display.table import legend, readable_table
+from limen.display.verdicts import verdict
 from limen.errors import ConfigError, LimenWarning
 from limen.evaluation import Comparison, Examination
 from limen.groups import GroupedComparison, compare_groups
-from limen.report import sentences
-from limen.report.main_table import main_table
 from limen.storage import to_json
-from limen.study.record.results import table_results
 from limen.tables.arrays import fitted_outside
 from limen.terminal import print_table, show
 
@@ -45,9 +44,8 @@ def compare(arguments: Namespace) -> int:
     elif isinstance(result, GroupedComparison):
         show_groups(result)
     else:
-        results = table_results(record, name)
-        print_table(*main_table(results))
-        show(f"\n{fill(sentences.table_legend(results), 100)}\n\n{fill(sentences.verdict(record), 100)}")
+        print_table(*readable_table([record | {"model": name}]))
+        show(f"\n{fill(legend([record]), 100)}\n\n{fill(verdict(record), 100)}")
     if arguments.output_dir:
         show(_write(result, arguments.output_dir, name), file=sys.stderr if arguments.json else sys.stdout)
     if isinstance(result, GroupedComparison) and result.problems:

@@ -5,12 +5,10 @@ from pathlib import Path
 from textwrap import fill
 
 from limen.display import formats
+from limen.display.table import legend, readable_table
 from limen.groups import GroupedComparison
 from limen.groups.rows import name_of
-from limen.report import sentences
-from limen.report.main_table import main_table
 from limen.storage import write_atomically
-from limen.study.record.results import table_results
 from limen.study.record.rundir import claim_run_dir
 from limen.tables import to_safe_csv
 from limen.terminal import print_table, show
@@ -18,16 +16,14 @@ from limen.terminal import print_table, show
 
 def show_groups(result: GroupedComparison) -> None:
     comparisons = result.to_dict()["comparisons"]
-    results = table_results(comparisons[0], "groups")
-    results["comparisons"] = comparisons
-    header, rows = main_table(results)
+    header, rows = readable_table(comparisons)
     header[0], place = ", ".join(result.by), header.index("p")
     header[place : place + 1] = ["absolute", "adjusted p"]
     for row, comparison in zip(rows, comparisons, strict=True):
         row.insert(place, formats.gain(comparison["gain"]))
     print_table(header, rows)
-    legend = f"{sentences.table_legend(results)} Absolute is the latter in nats, or in squared error."
-    show(f"\n{fill(legend, 100)}\n\n{fill(result.answer, 100)}")
+    note = f"{legend(comparisons)} Absolute is the latter in nats, or in squared error."
+    show(f"\n{fill(note, 100)}\n\n{fill(result.answer, 100)}")
 
 
 def write_group_reports(result: GroupedComparison, root: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The table of all comparisons: on screen, as CSV and as LaTeX."""
+"""The table of all comparisons, as CSV and as LaTeX."""
 
 import re
 
@@ -16,10 +16,6 @@ _LATEX = {
 _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
 
 
-def main_table(results: Results) -> tuple[list[str], list[list[str]]]:
-    return readable_table(results["comparisons"])
-
-
 def main_table_csv(results: Results) -> str:
     missing = results["not_evaluated"] if results["kind"] == "study" else []
     return to_safe_csv(numeric_rows(results["comparisons"], missing))
@@ -33,7 +29,7 @@ def main_table_latex(results: Results) -> str:
         )
         return " & ".join(escaped) + r" \\"
 
-    header, rows = main_table(results)
+    header, rows = readable_table(results["comparisons"])
     lines = [
         f"% Needs \\usepackage{{booktabs}}. The run is {results['status']}; p is adjusted, "
         "intervals are not.",

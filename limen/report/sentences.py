@@ -1,11 +1,7 @@
 """A run's standing and problems in plain sentences, shared by the report and the terminal."""
 
 from limen.display.formats import listing
-from limen.display.table import legend
-from limen.display.verdicts import verdict
-from limen.study.record.types import Results, StudyResults
-
-__all__ = ["CORRECTIONS", "LIMITS", "problems", "standing", "table_legend", "verdict"]
+from limen.study.record.types import StudyResults
 
 CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}
 LIMITS = (
@@ -26,10 +22,6 @@ def standing(results: StudyResults) -> str:
     deviations = listing([each["field"] for each in registration["deviations"]])
     changed = [f"Changed: {deviations}."] if registration["deviations"] else []
     return " ".join([opening, *registration["reasons"], *changed, *registration["notes"]])
-
-
-def table_legend(results: Results) -> str:
-    return legend(results["comparisons"], len(results["analyses"]) if results["kind"] == "study" else 1)
 
 
 def problems(results: StudyResults) -> list[str]:
