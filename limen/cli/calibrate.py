@@ -24,16 +24,16 @@ def calibrate(arguments: Namespace) -> None:
 
 
 def _calibrate_run(arguments: Namespace) -> None:
-    from limen.study.design.analysis import Analysis
+    from limen.study.design.analysis import Analysis, analysis_key
     from limen.study.record.results import read_features, read_study_results
 
     if arguments.worlds:
         raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")
     results, features = read_study_results(arguments.directory), read_features(arguments.directory)
-    evaluated = {(each["hypothesis"], each["model"], each["variant"]) for each in results["comparisons"]}
+    evaluated = set(map(analysis_key, results["comparisons"]))
     records = []
     for analysis in map(Analysis.from_dict, results["analyses"]):
-        if (analysis.hypothesis, analysis.model, analysis.variant) not in evaluated:
+        if analysis.key not in evaluated:
             continue
         rows, predictors = analysis.rows(features), analysis.predictors()
         # The strictest step of the correction, so that the sizes hold for the study and not one test.

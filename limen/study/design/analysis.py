@@ -10,9 +10,14 @@ import pandas as pd
 from limen.evaluation import Examination, Options, examine
 from limen.features.shuffles import shuffled_column
 from limen.signals.probes import PROBE_COLUMN
-from limen.study.design.hypotheses import Design
+from limen.study.design.hypotheses import Design, flat_columns
 from limen.study.design.learner import build_learner
-from limen.study.record.types import AnalysisRecord
+from limen.study.record.types import AnalysisRecord, ComparisonRecord
+
+
+def analysis_key(record: ComparisonRecord) -> tuple[str, str, str]:
+    """The `key` of the analysis that a saved comparison came from."""
+    return record["hypothesis"], record["model"], record["variant"]
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,17 @@ class Analysis:
         return " / ".join(filter(None, [self.hypothesis, self.model, self.variant]))
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        return self.hypothesis, self.model, self.variant
+
+    @property
     def question(self) -> tuple[str, str]:
         """What analyses of different models share: the hypothesis, and the swept choices."""
         return self.hypothesis, self.variant
 
     @property
     def candidates(self) -> list[str]:
-        return list(dict.fromkeys(column for columns in self.design.metrics.values() for column in columns))
+        return flat_columns(self.design.metrics)
 
     def rows(self, features: pd.DataFrame) -> pd.DataFrame:
         chosen = features[(features["table"] == self.table) & features["family"].isin(self.families)]

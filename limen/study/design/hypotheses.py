@@ -85,8 +85,8 @@ def make_design(
         return catalogue.resolve(getattr(hypothesis, role), kept or default, where)
 
     metrics = resolve("candidates", catalogue.default_candidates())
-    baselines = _flat(resolve("baselines", catalogue.default_baselines(outcome)))
-    controls = _flat(resolve("controls", catalogue.controls))
+    baselines = flat_columns(resolve("baselines", catalogue.default_baselines(outcome)))
+    controls = flat_columns(resolve("controls", catalogue.controls))
     if "default" in hypothesis.candidates:
         metrics = {
             name: columns for name, columns in metrics.items() if not set(columns) & {*baselines, *controls}
@@ -95,8 +95,8 @@ def make_design(
         raise ConfigError(
             f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
         )
-    _require_fair_predictors([*_flat(metrics), *baselines, *controls], outcome, catalogue, where)
-    _require_numbers(catalogue, _flat(metrics), controls, where)
+    _require_fair_predictors([*flat_columns(metrics), *baselines, *controls], outcome, catalogue, where)
+    _require_numbers(catalogue, flat_columns(metrics), controls, where)
     return design_of(catalogue, outcome, metrics, baselines, controls)
 
 
@@ -108,7 +108,7 @@ def design_of(
     controls: list[str],
 ) -> Design:
     """These columns, with what follows from their signals' declarations."""
-    tried = [signal for signal, _ in catalogue.by_signal(_flat(metrics))]
+    tried = [signal for signal, _ in catalogue.by_signal(flat_columns(metrics))]
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -120,10 +120,12 @@ def design_of(
         expected_identity=[
             name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
         ],
-        foreign_candidates=[name for name in _flat(metrics) if name not in catalogue.internal_columns()],
+        foreign_candidates=[
+            name for name in flat_columns(metrics) if name not in catalogue.internal_columns()
+        ],
         fitted={
             column: signal.fitted
-            for signal, columns in catalogue.by_signal([*_flat(metrics), *baselines])
+            for signal, columns in catalogue.by_signal([*flat_columns(metrics), *baselines])
             for column in columns
             if signal.fitted
         },
@@ -176,7 +178,7 @@ def _require_fair_predictors(predictors: list[str], outcome: str, catalogue: Cat
         )
 
 
-def _flat(columns: Mapping[str, list[str]]) -> list[str]:
+def flat_columns(columns: Mapping[str, list[str]]) -> list[str]:
     return list(dict.fromkeys(column for each in columns.values() for column in each))
 
 

@@ -48,9 +48,8 @@ class Variant:
         return tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
 
     @property
-    def unused_families(self) -> list[str]:
-        used = {name for hypothesis in self.hypotheses for name in hypothesis.families or ()}
-        return [name for name in self.families if name not in used]
+    def used_families(self) -> list[Family]:
+        return _used(self.families, self.hypotheses)
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,7 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
         families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
         hypotheses = complete_hypotheses(study, families)
-        used = [
-            each for name, each in families.items() if any(name in (h.families or ()) for h in hypotheses)
-        ]
+        used = _used(families, hypotheses)
         saved = [spec for spec in study.models if spec.states]
         for spec in saved:
             require_supported(spec, used, study)
@@ -103,6 +100,11 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
+
+
+def _used(families: Mapping[str, Family], hypotheses: Sequence[Hypothesis]) -> list[Family]:
+    names = {name for hypothesis in hypotheses for name in hypothesis.families or ()}
+    return [family for name, family in families.items() if name in names]
 
 
 def _signals(

@@ -56,10 +56,12 @@ class Workload:
         question = next(each.question for each in self.analyses if each.table == table)
         return [each.table for each in self.analyses if each.question == question and each.table != table]
 
+    def cells_of(self, analysis: Analysis) -> list[Cell]:
+        return [cell for cell in self.tables[analysis.table].cells if cell.family.name in analysis.families]
+
     def clusters(self, analysis: Analysis) -> set[str]:
         """Those that the analysis is tested on."""
-        cells = [cell for cell in self.tables[analysis.table].cells if cell.family.name in analysis.families]
-        clusters = {item.cluster for cell in cells for item in cell.family.items}
+        clusters = {item.cluster for cell in self.cells_of(analysis) for item in cell.family.items}
         return clusters & self.confirmation if analysis.confirmation else clusters
 
 
@@ -91,8 +93,7 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
 
 
 def _families_to_run(variant: Variant, hidden: frozenset[str]) -> list[Family]:
-    used = [family for name, family in variant.families.items() if name not in variant.unused_families]
-    families = [without_clusters(family, hidden) for family in used]
+    families = [without_clusters(family, hidden) for family in variant.used_families]
     if empty := [family.name for family in families if not family.items]:
         raise DataError(f"The family {empty[0]!r} has no exploration item. Add items, or reserve fewer.")
     return families
@@ -113,7 +114,7 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
         yield from variant.notes
         for model in variant.models:
             yield from model.saved.notes if model.saved else ()
-        for name in variant.unused_families:
+        for name in sorted(variant.families.keys() - {family.name for family in variant.used_families}):
             yield f"No hypothesis uses the family {name!r}; it is not run."
     yield from filter(None, map(too_long_answers, workload.cells))
     yield from filter(None, map(check_sides_differ, workload.cells))

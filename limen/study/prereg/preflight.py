@@ -36,8 +36,7 @@ def _inputs_of(cell: Cell) -> str:
 
 
 def _check_sides(analysis: Analysis, workload: Workload) -> None:
-    cells = [cell for cell in workload.tables[analysis.table].cells if cell.family.name in analysis.families]
-    rows = [(cell.family.name, item) for cell in cells for item in cell.family.items]
+    rows = [(cell.family.name, item) for cell in workload.cells_of(analysis) for item in cell.family.items]
     sides = {"its data": rows}
     if analysis.confirmation:
         sides = {

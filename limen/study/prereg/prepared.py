@@ -47,12 +47,7 @@ def prepare(sweep: Sweep) -> Prepared:
 
 def _exploration(materials: Materials) -> Workload:
     """Without any row that is reserved, even where another family puts it in another cluster."""
-    used = {
-        id(family): family
-        for variant in materials.variants
-        for name, family in variant.families.items()
-        if name not in variant.unused_families
-    }
+    used = {id(family): family for variant in materials.variants for family in variant.used_families}
     closed = materials.reserved
     if closed and len(used) > 1:
         index = RowIndex(used.values())

@@ -11,7 +11,7 @@ from limen.features.settings import FeatureSettings
 from limen.storage import digest
 from limen.study.claims.examinations import cells_of
 from limen.study.config.schema import EvaluationSettings
-from limen.study.design.analysis import Analysis
+from limen.study.design.analysis import Analysis, analysis_key
 from limen.study.design.models import FOLDER_KEY
 from limen.study.design.split import is_reserved
 from limen.study.prereg.freeze import reserved_fraction
@@ -19,9 +19,11 @@ from limen.study.record.deviations import deviations
 from limen.study.record.lock import read_lock
 from limen.study.record.rundir import FEATURES_FILE, LOCK_FILE
 from limen.study.record.seals import method_of
-from limen.study.record.types import ComparisonRecord, Plan, Settings, StudyResults
+from limen.study.record.types import Plan, Settings, StudyResults
 from limen.study.run.planned_columns import planned_catalogue, unplanned_assumptions, unplanned_columns
 from limen.version import METHOD_VERSION
+
+_PINNED = ("revision", "tokenizer_revision", "model_type")
 
 
 def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -> Iterator[str]:
@@ -53,11 +55,10 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
 
 def _model_problems(results: StudyResults) -> Iterator[str]:
     """The report's list of models, against the plan."""
-    keys = ("revision", "tokenizer_revision", "model_type")
     variants = results["config"]["variants"].values()
-    planned = {tuple(map(model.get, keys)) for variant in variants for model in variant["models"].values()}
+    planned = {tuple(map(model.get, _PINNED)) for variant in variants for model in variant["models"].values()}
     for model in results["models"]:
-        if tuple(map(model.get, keys)) not in planned:
+        if tuple(map(model.get, _PINNED)) not in planned:
             yield f"{model['name']} is not listed with the planned model_type and revisions."
 
 
@@ -123,7 +124,7 @@ def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> l
     """How a cell differs from its model in the plan, which knows an unnamed folder by its contents."""
 
     def differences(planned: Settings) -> list[str]:
-        keys = [key for key in ("revision", "tokenizer_revision", "model_type") if found[key] != planned[key]]
+        keys = [key for key in _PINNED if found[key] != planned[key]]
         # The first release's locks give a folder another digest than its cells do.
         keys = [key for key in keys if not all(each[key].startswith("sha256:") for each in (found, planned))]
         return keys if found.get("saved", {}).get("digest") == planned.get("states") else [*keys, "states"]
@@ -133,15 +134,12 @@ def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> l
 
 
 def _comparison_problems(results: StudyResults, analyses: Sequence[Analysis]) -> Iterator[str]:
-    def key(record: ComparisonRecord) -> tuple[str, str, str]:
-        return record["hypothesis"], record["model"], record["variant"]
-
-    by_key = {(each.hypothesis, each.model, each.variant): each for each in analyses}
-    if sorted(map(key, [*results["comparisons"], *results["not_evaluated"]])) != sorted(by_key):
+    by_key = {each.key: each for each in analyses}
+    if sorted(map(analysis_key, [*results["comparisons"], *results["not_evaluated"]])) != sorted(by_key):
         yield "The results do not report each planned comparison once."
         return
     for comparison in results["comparisons"]:
-        analysis = by_key[key(comparison)]
+        analysis = by_key[analysis_key(comparison)]
         stated = {name: analysis.options[name] for name in ("alpha", "min_gain")}
         stated |= {"outcome": analysis.design.outcome, "families": analysis.families}
         for name, value in stated.items():

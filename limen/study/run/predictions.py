@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from limen.errors import StorageError
-from limen.study.design.analysis import Analysis
+from limen.study.design.analysis import Analysis, analysis_key
 from limen.study.record.results import read_features
 from limen.study.record.seals import method_of
 from limen.study.record.types import ComparisonRecord, StudyResults
@@ -25,11 +25,8 @@ def held_out_predictions(results: StudyResults, folder: Path) -> pd.DataFrame:
             "release cannot fit again. Run the study again."
         )
     features = read_features(folder)
-    analyses = {tuple(each[name] for name in _HEADING): each for each in results["analyses"]}
-    parts = [
-        _predict(Analysis.from_dict(analyses[tuple(saved[name] for name in _HEADING)]), features, saved)
-        for saved in results["comparisons"]
-    ]
+    analyses = {each.key: each for each in map(Analysis.from_dict, results["analyses"])}
+    parts = [_predict(analyses[analysis_key(saved)], features, saved) for saved in results["comparisons"]]
     return pd.concat(parts) if parts else pd.DataFrame()
 
 
