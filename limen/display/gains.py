@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from limen.display.formats import Interval
 from limen.display.names import Record, baselines_name, controls_name, is_of_study, score_name
 
-ALONE, CONTROLS, CONFIDENCE, IDENTITY, ESTIMATE = "alone", "controls", "confidence", "identity", "estimate"
+ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,13 @@ def steps(comparison: Record) -> list[Step]:
             )
             for step in comparison["steps"]
         ]
-    earlier, joined, scores = [], "the baseline", comparison["scores"][key]
+    earlier, scores = [], comparison["scores"][key]
     if rungs := comparison.get("ladder"):
         without, added, *_ = rungs
         gain = 1 - added["loss"] / without["loss"]
-        earlier, joined = (
-            [Step(CONTROLS, "the controls", gain, (), without[key], added[key])],
-            "the baseline",
-        )
+        earlier = [Step(CONTROLS, "the controls", gain, (), without[key], added[key])]
     last = (comparison["relative_gain"], comparison["relative_interval"], scores["baseline"], scores["full"])
-    return [*earlier, Step(CONFIDENCE, joined, *last)]
+    return [*earlier, Step(CONFIDENCE, "the baseline", *last)]
 
 
 def _joined(comparison: Record, step: Record) -> str:

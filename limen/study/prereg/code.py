@@ -33,9 +33,8 @@ def files_to_freeze(plan: Plan, materials: Materials) -> set[str]:
     for family in materials.families:
         item = next((each for each in family.items if each.cluster not in materials.reserved), None)
         if family.grade and not family.grading and item:
-            with suppress(
-                Exception
-            ):  # it is called only to see what it opens, and no model wrote this answer
+            # It is called only to see what it opens, and no model wrote this answer.
+            with suppress(Exception):
                 family.grade(next(iter(item.answers), "answer"), item)
     declared = {name for study in materials.sweep.variants.values() for name in study.frozen_files}
     if missing := sorted(name for name in declared if not (folder / name).exists()):
