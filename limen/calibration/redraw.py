@@ -14,6 +14,7 @@ from limen.calibration.truth import Truth, fitted_truth
 from limen.checks import require_whole
 from limen.errors import DataError
 from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.clusters import count_groups
 from limen.evaluation.findings import conditional_test
 from limen.evaluation.guards import Notes, require_enough
 from limen.evaluation.options import Options
@@ -117,7 +118,7 @@ def calibrate_table(
     null, curve = redraws.rejections(0, 0.0, runs), redraws.power_curve(planted_runs)
     points = np.array([(point["relative_gain"], point["power"]) for point in curve])
     smallest = gain_at_power(points[:, 0], points[:, 1], planted_runs)
-    n_clusters = len(np.unique(data.cluster))
+    n_clusters = count_groups(data.cluster)
     return {
         "outcome": outcome,
         "n_rows": len(data.outcome),

@@ -15,7 +15,7 @@ from limen.evaluation.level_means import LevelMeans, without_rare_levels
 from limen.evaluation.mirrors import MirrorLearner, visible_share
 from limen.evaluation.observations import Given, Observations
 from limen.evaluation.relevance import ProductSearch, merged
-from limen.evaluation.ridge import Projector, losses, mean_of, solve
+from limen.evaluation.ridge import Projector, deviance_of, mean_of, solve
 from limen.evaluation.screen import MAX_COLUMNS
 from limen.evaluation.shapes import squares
 from limen.evaluation.terms import gram
@@ -130,8 +130,8 @@ class Adjustment:
         # The baseline pools the rare levels, which unlimited data would not. With a binary outcome, that
         # both raises its loss and flattens a candidate's slope.
         known = min(float(noise @ noise / (residual @ residual + 1e-300)), 1) ** (2 if data.binary else 1)
-        deviance = losses(fit.outcome, linear, data.binary).sum() * (2 if data.binary else 1)
-        return noise, max(float(deviance * known * max(self._spare_rows, 1) / len(noise)), 1e-300)
+        deviance = deviance_of(fit.outcome, linear, data.binary)
+        return noise, max(deviance * known * max(self._spare_rows, 1) / len(noise), 1e-300)
 
     @property
     def _spare_rows(self) -> int:

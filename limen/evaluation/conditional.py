@@ -11,9 +11,9 @@ from limen.evaluation.deficient import least_squares
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL, Fall, Outlook, gain_and_interval
-from limen.evaluation.ridge import losses, mean_of
+from limen.evaluation.ridge import deviance_of, mean_of
 from limen.evaluation.shapes import CURVES, LINES, SQUARES, FurtherShapes, Shape
-from limen.evaluation.significance import Scores, Test, flip_test, log_tails, transfer_test
+from limen.evaluation.significance import Scores, Test, all_of, flip_test, log_tails, transfer_test
 from limen.evaluation.terms import few_at_a_time, gram
 from limen.evaluation.units import Dependence
 from limen.records import Array
@@ -74,7 +74,7 @@ class Conditional:
         found = [int(index) for index in np.argsort(tails)[:MAX_FOUND] if tails[index] < np.log(FOUND)]
         kinds = tuple(dict.fromkeys(self._further[index].kind for index in found))
         before, after = self._refit(adjustment.lines[:0]), self._with_shapes(found)
-        test = max([self.test(options), *self._transfer_tests(found, options)], key=lambda t: t.p_value)
+        test = all_of([self.test(options), *self._transfer_tests(found, options)])
 
         # With few rows a term, noise lowers the deviance by more than its χ² says. Scores stay true.
         is_crowded = ROWS_PER_TERM * len(self._plain.terms) > self._fit.n_train
@@ -129,8 +129,9 @@ class Conditional:
     def _refit(self, terms: Array) -> Refit:
         fit = self._fit
         linear = fit.refitted(terms, ridge=1e-3)
-        deviance = losses(fit.outcome, linear, fit.binary).sum() * (2 if fit.binary else 1)
-        return Refit(terms, float(deviance), fit.outcome - mean_of(linear, fit.binary))
+        return Refit(
+            terms, deviance_of(fit.outcome, linear, fit.binary), fit.outcome - mean_of(linear, fit.binary)
+        )
 
     def _with_shapes(self, found: list[int]) -> Refit:
         if not found:

@@ -20,7 +20,7 @@ from limen.evaluation.options import Options
 from limen.evaluation.population import Fall, Outlook, normal_upper
 from limen.evaluation.readers import STANDARDISED, scaled
 from limen.evaluation.resampling import flipped_sums, p_value
-from limen.evaluation.significance import Test, transfer_test
+from limen.evaluation.significance import Test, all_of, transfer_test
 from limen.evaluation.units import Units
 from limen.records import Array
 
@@ -163,7 +163,7 @@ class ProbeTest:
             tests += [
                 transfer_test(by_row, left_out.codes, units.codes, options) for units in self._groupings
             ]
-        return max(tests, key=lambda test: test.p_value)
+        return all_of(tests)
 
     def _flip_test(self, forms: list[Form], options: Options) -> Test:
         """The most outstanding layer and ridge, ranked among the same in each draw."""

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.clusters import count_groups
 from limen.evaluation.conditional import Conditional, Finding
 from limen.evaluation.directions import ProbeTest
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.population import TAIL
-from limen.evaluation.significance import Test
+from limen.evaluation.significance import Test, all_of
 
 HeldOutGain = Callable[[], tuple[float, tuple[float, float]]]  # relative, with its interval
 
@@ -19,12 +20,8 @@ def _any_of(tests: Sequence[Test]) -> Test:
     return replace(best, p_value=min(best.p_value * len(tests), 1.0))
 
 
-def _all_of(tests: Sequence[Test]) -> Test:
-    return max(tests, key=lambda test: test.p_value)
-
-
 def _weakest(findings: Sequence[Finding]) -> Finding:
-    smallest, test = min(findings, key=lambda each: each.gain), _all_of([each.test for each in findings])
+    smallest, test = min(findings, key=lambda each: each.gain), all_of(each.test for each in findings)
     if test.p_value > 2 * TAIL:
         smallest = replace(smallest, interval=(0.0, smallest.interval[1]))
     return replace(smallest, test=test)
@@ -34,7 +31,7 @@ def conditional_test(adjustment: Adjustment, options: Options) -> Test:
     """The test alone, at less cost than a finding."""
     tests = [ProbeTest(adjustment, probe).test(options) for probe in adjustment.probes]
     numeric = [Conditional(each).test(options) for each in adjustment.for_numeric_candidates()]
-    return _any_of([*tests, _all_of(numeric)] if numeric else tests)
+    return _any_of([*tests, all_of(numeric)] if numeric else tests)
 
 
 def find(adjustment: Adjustment, options: Options, notes: Notes, held_out_gain: HeldOutGain) -> Finding:
@@ -63,7 +60,7 @@ def find(adjustment: Adjustment, options: Options, notes: Notes, held_out_gain: 
         gain=gain,
         interval=(min(low, gain), min(max(upper, high, gain), 1.0)),
         outlook=max(outlooks, key=lambda outlook: outlook.main.noise),
-        n_units=min(len(set(codes)) for codes in (adjustment.data.cluster, *adjustment.data.crossed)),
+        n_units=min(count_groups(codes) for codes in (adjustment.data.cluster, *adjustment.data.crossed)),
         plain_upper_bound=upper,
         further_kinds=numeric[0].further_kinds if numeric else (),
         further_p_value=numeric[0].further_p_value if numeric else 1.0,

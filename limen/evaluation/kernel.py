@@ -13,7 +13,7 @@ from scipy.linalg.blas import dsyr
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
-from limen.evaluation.clusters import count_groups
+from limen.evaluation.clusters import count_groups, renumbered
 from limen.evaluation.lazy import cached_property
 from limen.records import Array
 
@@ -117,7 +117,7 @@ def deviance(parameters: Array, blocks: Sequence[Block], target: Array) -> tuple
 
 def deviance_of_noise(blocks: Sequence[Block], target: Array) -> float:
     """The lowest that cluster and row noise alone can reach, from its closed form."""
-    parts = [(np.unique(block.cluster, return_inverse=True)[1], target[block.rows]) for block in blocks]
+    parts = [(renumbered(block.cluster), target[block.rows]) for block in blocks]
     sizes = np.concatenate([np.bincount(cluster) for cluster, _ in parts])
     sums = np.concatenate([np.bincount(cluster, values) for cluster, values in parts])
     total = sum(float(values @ values) for _, values in parts)

@@ -33,6 +33,10 @@ def losses(outcome: Array, linear: Array, binary: bool) -> Array:
     return np.log1p(np.exp(-np.abs(linear))) + np.maximum(linear, 0) - outcome * linear
 
 
+def deviance_of(outcome: Array, linear: Array, binary: bool) -> float:
+    return float(losses(outcome, linear, binary).sum() * (2 if binary else 1))
+
+
 def _factor(matrix: Array) -> Array:
     """Cholesky, straight from LAPACK: scipy's wrappers cost more than these small solves."""
     factor, failed = dpotrf(matrix)

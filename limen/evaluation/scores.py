@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import digamma, expit
 
+from limen.evaluation.clusters import renumbered
 from limen.evaluation.resampling import Bootstrap
 from limen.evaluation.ridge import losses
 from limen.records import Array
@@ -36,7 +37,7 @@ def ranking_scores(ones: Array, zeros: Array) -> dict[str, Array]:
 
 
 def _class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
-    place = np.unique(-linear, return_inverse=True)[1]
+    place = renumbered(-linear)
     return np.bincount(place, outcome), np.bincount(place, 1 - outcome), place
 
 
@@ -122,7 +123,7 @@ def _binary(
     }
 
     ones, zeros, place = _class_counts(outcome, linear)
-    bins = np.unique(_equal_bins(ones + zeros, CALIBRATION_BINS), return_inverse=True)[1][place]
+    bins = renumbered(_equal_bins(ones + zeros, CALIBRATION_BINS))[place]
     scores["calibration_error"] = (
         float(np.abs(np.bincount(bins, outcome - p)).sum() / len(p)),
         np.abs(_binned_draws(outcome - p, bins, bootstrap.unit, bootstrap)).sum(axis=1) / bootstrap.rows,

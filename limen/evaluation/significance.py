@@ -1,7 +1,7 @@
 """The sign-flip test of all shapes at once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +59,11 @@ class Test:
     null: Array
 
 
+def all_of(tests: Iterable[Test]) -> Test:
+    """The weakest, which passes only if every one does."""
+    return max(tests, key=lambda test: test.p_value)
+
+
 def log_tails(shapes: Sequence[Scores], floor: float) -> Array:
     """Each shape's tail probability under the least favourable grouping, corrected within its kind."""
     of_kind = Counter(shape.kind for shape in shapes)
@@ -91,8 +96,7 @@ def _flip_test(shapes: Sequence[Scores], grouping: int, floor: float, options: O
 
 def flip_test(shapes: Sequence[Scores], floor: float, options: Options) -> Test:
     """The strongest shape, ranked among draws that flip units' signs. Every grouping must agree."""
-    tests = [_flip_test(shapes, grouping, floor, options) for grouping in range(len(shapes[0].sums))]
-    return max(tests, key=lambda test: test.p_value)
+    return all_of(_flip_test(shapes, grouping, floor, options) for grouping in range(len(shapes[0].sums)))
 
 
 def transfer_test(scores: Array, level: Array, units: Array, options: Options) -> Test:
@@ -116,7 +120,7 @@ def transfer_test(scores: Array, level: Array, units: Array, options: Options) -
     batches = flipped_sums(sums, options.permutations, options.seed)
     null = np.concatenate([2 * (draws * rng.choice((-1, 1), draws.shape)).sum(axis=0) for draws in batches])
     test = Test(p_value(float(sums.sum()), null), float(sums.sum()), null)
-    return max(test, _level_flip_test(totals, options), key=lambda each: each.p_value) if is_opposed else test
+    return all_of([test, _level_flip_test(totals, options)]) if is_opposed else test
 
 
 def _level_flip_test(totals: Array, options: Options) -> Test:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from limen.errors import DataError
-from limen.evaluation.clusters import count_groups
+from limen.evaluation.clusters import count_groups, renumbered
 from limen.evaluation.guards import Notes, require_enough
 from limen.evaluation.observations import Observations
 from limen.evaluation.options import Options
@@ -35,7 +35,7 @@ class Splits:
 
 def grouped_folds(data: Observations, rows: Array, folds: int, repeats: int, seed: int) -> list[list[Split]]:
     """Folds of whole clusters, each with both classes. There are fewer if the clusters cannot fill them."""
-    cluster = np.unique(data.cluster[rows], return_inverse=True)[1]
+    cluster = renumbered(data.cluster[rows])
     count = cluster[-1] + 1
     stratum = np.zeros(count)
     if data.binary:
