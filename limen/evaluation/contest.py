@@ -40,7 +40,7 @@ class Contest:
             fixed = {column for each in sets.values() for column in each if not isinstance(column, Learned)}
             shifted = _without_offsets(fixed, given, data.leave_out)
             sets = {name: [shifted.get(each, each) for each in columns] for name, columns in sets.items()}
-        self.predictions = cross_fit(data, given, splits, [candidate_sets(sets)])
+        self.predictions = cross_fit(data, given, splits, candidate_sets(sets))
         outcome = data.outcome[splits.scored]
         self.losses = {
             name: losses(outcome, repeats.mean(axis=0), data.binary)

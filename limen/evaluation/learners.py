@@ -83,14 +83,13 @@ def _predict(learner: Any, inputs: Array, outcome: Array, binary: bool) -> Array
 def robustness(data: Observations, splits: Splits, bootstrap: Bootstrap, options: Options) -> dict[str, Any]:
     """The learner with and without the candidates, on the first repeat's folds."""
     candidates = without_duplicates(data.candidates)
-    learner = _estimator(options, data.binary, len(data.outcome))
     predictions = np.zeros((2, len(data.outcome)))
     with threadpool_limits(1):  # again, as scikit-learn's OpenMP may have loaded only now
         for train, held_out in splits.repeats[0]:
             inputs = _inputs(data.given, candidates, np.concatenate([train, held_out]), len(train))
             for row, features in zip(predictions, (inputs[:, : -len(candidates)], inputs), strict=True):
-                fresh = _estimator(options, data.binary, len(data.outcome))
-                row[held_out] = _predict(fresh, features, data.outcome[train], data.binary)
+                learner = _estimator(options, data.binary, len(data.outcome))
+                row[held_out] = _predict(learner, features, data.outcome[train], data.binary)
     before, after = (losses(data.outcome, row, data.binary)[splits.scored] for row in predictions)
     p_value, _ = swap_test(before - after, bootstrap.starts, options.permutations, options.seed)
     return {

@@ -104,7 +104,7 @@ def _constant(data: Observations, rows: Array) -> float:
 
 
 def _predictions(
-    data: Observations, given: Given, split: Split, additions: Sequence[Addition]
+    data: Observations, given: Given, split: Split, add: Addition | None
 ) -> Iterator[tuple[str, Array]]:
     train, held_out = split
     fit = Baseline(data, given, train, held_out)
@@ -117,18 +117,18 @@ def _predictions(
             baseline - _constant(data, train)
         )
     yield BASELINE, baseline - shrinkage
-    for add in additions:
+    if add is not None:
         for name, groups in add(fit):
             yield name, fit.in_outcome_units(fit.with_terms(groups, level)[len(train) :]) - shrinkage
 
 
 def cross_fit(
-    data: Observations, given: Given, splits: Splits, additions: Sequence[Addition] = ()
+    data: Observations, given: Given, splits: Splits, add: Addition | None = None
 ) -> dict[str, Array]:
     """Each predictor's held-out log-odds or means, [repeats, scored rows]."""
     predictions: dict[str, Array] = defaultdict(lambda: np.zeros((len(splits.repeats), len(splits.scored))))
     for repeat, (folds, places) in enumerate(zip(splits.repeats, splits.places, strict=True)):
         for split, place in zip(folds, places, strict=True):
-            for name, values in _predictions(data, given, split, additions):
+            for name, values in _predictions(data, given, split, add):
                 predictions[name][repeat, place] = values
     return dict(predictions)

@@ -33,14 +33,14 @@ class Splits:
         return replace(self, repeats=self.repeats[:1])
 
 
-def grouped_folds(data: Observations, rows: Array, folds: int, repeats: int, seed: int) -> list[list[Split]]:
+def grouped_folds(data: Observations, folds: int, repeats: int, seed: int) -> list[list[Split]]:
     """Folds of whole clusters, each with both classes. There are fewer if the clusters cannot fill them."""
-    cluster = renumbered(data.cluster[rows])
+    cluster = renumbered(data.cluster)
     count = cluster[-1] + 1
     stratum = np.zeros(count)
     if data.binary:
         # Dealt in the order only 0s, mixed, only 1s, the clusters that hold a class are consecutive.
-        rate = np.bincount(cluster, data.outcome[rows]) / np.bincount(cluster)
+        rate = np.bincount(cluster, data.outcome) / np.bincount(cluster)
         stratum = (rate > 0).astype(float) + (rate == 1)
         folds = min(folds, int((rate > 0).sum()), int((rate < 1).sum()))
     folds = min(folds, count)
@@ -50,7 +50,7 @@ def grouped_folds(data: Observations, rows: Array, folds: int, repeats: int, see
         fold = np.empty(count, dtype=int)
         fold[np.argsort(stratum + rng.random(count))] = np.arange(count) % folds
         of_row = fold[cluster]
-        plans.append([(rows[of_row != k], rows[of_row == k]) for k in range(folds)])
+        plans.append([(np.flatnonzero(of_row != k), np.flatnonzero(of_row == k)) for k in range(folds)])
     return plans
 
 
@@ -109,7 +109,7 @@ def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     if repeats > 1 and data.has_learned_columns:
         repeats = 1
         notes.add("Probes and text baselines are fitted in one round of folds.", warn=False)
-    folds = grouped_folds(data, scored, count, repeats, options.seed)
+    folds = grouped_folds(data, count, repeats, options.seed)
     if len(folds[0]) < count:
         notes.add(f"The clusters fill only {len(folds[0])} folds, not {count}.", warn=False)
     return Splits("grouped_folds", scored, folds)

@@ -68,7 +68,7 @@ def test_full_predictor_nears_the_statsmodels_fit_of_the_true_model(make_frame, 
     frame = make_frame(6000, effect=1.5)
     table = make_table(frame)
     rows = np.arange(6000)
-    ours = Contest(table, table.given, Splits("", rows, grouped_folds(table, rows, 5, 1, 0))).predictions
+    ours = Contest(table, table.given, Splits("", rows, grouped_folds(table, 5, 1, 0))).predictions
     inputs = sm.add_constant(frame[["confidence", "signal"]].to_numpy()[table.rows.source])
     reference = inputs @ sm.Logit(table.outcome, inputs).fit(disp=0).params
     assert np.abs(expit(ours[FULL]) - expit(reference)).mean() < 0.015

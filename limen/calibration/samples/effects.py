@@ -28,15 +28,12 @@ def effect(
     shape: Callable[[Array, Array], Array],
     rows: int = ROWS,
     count: int = CANDIDATES,
-    tokens: int = 1,
     useless_baselines: int = 0,
 ) -> Sample:
-    """Log-odds c + shape(c, s). With several tokens an item, they share half the candidates' variance."""
-    item = np.repeat(np.arange(rows // tokens), tokens)
-    c, own = rng.standard_normal(rows), shared(rng, item, 0.5, count)
+    """Log-odds c + shape(c, s)."""
+    c, own = rng.standard_normal(rows), shared(rng, np.arange(rows), 0.5, count)
     extra = {f"baseline_{i}": values for i, values in enumerate(following(rng, c, 1.0, useless_baselines))}
-    cluster = item if tokens > 1 else None
-    return sample_of(rng, c, c + shape(c, own[0]), 0.7 * c + own, cluster=cluster, baselines=extra)
+    return sample_of(rng, c, c + shape(c, own[0]), 0.7 * c + own, baselines=extra)
 
 
 def linear(size: float) -> Callable[[Array, Array], Array]:
