@@ -10,8 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import WORLDS
-from limen.checks import require_whole
-from limen.errors import ConfigError, suggest
+from limen.checks import require_one_of, require_whole
 from limen.evaluation.guards import Notes
 from limen.evaluation.options import Options
 from limen.evaluation.preparation import prepare
@@ -84,8 +83,7 @@ def calibrate_worlds(
     """
     chosen = [names] if isinstance(names, str) else list(names or WORLDS)
     for name in chosen:
-        if name not in WORLDS:
-            raise ConfigError(f"Unknown world {name!r}. {suggest(name, WORLDS)}")
+        require_one_of("world", name, list(WORLDS))
     if runs is not None:
         require_whole("runs", runs, 1)
     require_whole("seed", seed, 0)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from limen.checks import require_whole
-from limen.errors import ConfigError, suggest
+from limen.checks import require_one_of, require_whole
+from limen.errors import ConfigError
 from limen.evaluation.result import Comparison
 
 METHODS = {"holm": "holm", "bh": "fdr_bh"}
@@ -18,8 +18,7 @@ def adjust(
     Hypotheses without a comparison, such as those of a failed run, count as p = 1.
     """
     comparisons = list(comparisons)
-    if method not in METHODS:
-        raise ConfigError(f"Unknown correction {method!r}. {suggest(method, METHODS)}")
+    require_one_of("correction", method, list(METHODS))
     total = len(comparisons) if total is None else total
     require_whole("total", total, len(comparisons))
     if not comparisons:

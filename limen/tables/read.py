@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from limen.errors import ConfigError, DataError, suggest
+from limen.checks import require_one_of
+from limen.errors import ConfigError, DataError
 from limen.tables.decoding import decode
 from limen.tables.delimited import named_delimiter, sniff_delimiter, split_lines
 from limen.tables.files import format_suffix, read_bytes, refuse_markup
@@ -45,8 +46,8 @@ def read_table(
     `used` names the columns to be read, which tell a header from a title, and data from a total.
     With `verbatim`, a space after a delimiter belongs to the cell, whose `written` text then has it.
     """
-    if format is not None and format not in get_args(Format):
-        raise ConfigError(f"Unknown format {format!r}. {suggest(format, get_args(Format))}")
+    if format is not None:
+        require_one_of("format", format, get_args(Format))
     if decimal not in (None, ".", ","):
         raise ConfigError(f"decimal is {decimal!r}. Set it to '.' or ','.")
     path = Path(path).expanduser()
