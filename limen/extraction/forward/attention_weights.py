@@ -12,6 +12,7 @@ from torch import Tensor
 from limen.errors import ModelError
 from limen.extraction.forward.network import Network
 from limen.extraction.inputs.sequences import TokenSequence
+from limen.extraction.models.failures import unreadable_attention
 from limen.records import Array
 
 _SMALLEST_WEIGHT = 1e-30  # a weight can round to zero, which has no logarithm
@@ -74,8 +75,7 @@ class AttentionReader:
         return own.cpu(), (on_context / (on_context + on_later)).cpu()
 
     def _unreadable(self, reason: str) -> ModelError:
-        name = self._network.identity.name
-        return ModelError(f"The attention of {name} cannot be read: {reason}. Leave those signals out.")
+        return unreadable_attention(self._network.identity.name, reason)
 
 
 def _mean(values: Tensor, is_chosen: Tensor) -> Tensor:

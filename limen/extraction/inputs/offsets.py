@@ -6,16 +6,15 @@ rather than encoding the text again. It also serves cache entries of any age.
 
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 
+from limen.extraction.inputs.sequences import UNREADABLE, shared_length
 from limen.records import Array, Trajectories
 
 TokenLocator = Callable[[Trajectories], tuple[list[str], Array]]
 Decode = Callable[[Sequence[int]], str]
-_UNREADABLE = "\ufffd"  # what part of a character decodes to
 _LONGEST_WAIT = 32  # tokens, after which unreadable text is taken to be just that
 
 
@@ -43,16 +42,16 @@ def _decoded(tokens: list[int], before: int, decode: Decode) -> tuple[str, list[
     """The tokens' text, and each one's place in it. Tokens that share a character each get all of it."""
     text, places, done = "", [], 0
     # Decoded without the token before them, tokens lose a leading space in some tokenizers.
-    context = [] if _UNREADABLE in decode([before]) else [before]
+    context = [] if UNREADABLE in decode([before]) else [before]
     while done < len(tokens):
         skipped, stages = len(decode(context)), []
         for end in range(done + 1, min(done + _LONGEST_WAIT, len(tokens)) + 1):
             stages.append(decode([*context, *tokens[done:end]])[skipped:])
-            if not stages[-1].endswith(_UNREADABLE):
+            if not stages[-1].endswith(UNREADABLE):
                 break
         piece, start = stages[-1], 0
         for stage in stages:
-            whole = max(_shared(stage, piece), start)
+            whole = max(shared_length(stage, piece), start)
             places.append((len(text) + start, len(text) + min(whole + (stage != piece[:whole]), len(piece))))
             start = whole
         text, context, done = text + piece, tokens[done:end], end
@@ -62,11 +61,11 @@ def _decoded(tokens: list[int], before: int, decode: Decode) -> tuple[str, list[
 def _within(text: str, decoded: str, places: Array, ends_alike: bool) -> Array:
     """Places in `decoded` as places in `text`, from which a tokenizer may have changed or dropped some."""
     if ends_alike:
-        tail = _shared(text[::-1], decoded[::-1])
-        head = _shared(text[: len(text) - tail], decoded[: len(decoded) - tail])
+        tail = shared_length(text[::-1], decoded[::-1])
+        head = shared_length(text[: len(text) - tail], decoded[: len(decoded) - tail])
     else:
-        head = _shared(text, decoded)
-        tail = _shared(text[head:][::-1], decoded[head:][::-1])
+        head = shared_length(text, decoded)
+        tail = shared_length(text[head:][::-1], decoded[head:][::-1])
     middles = decoded[head : len(decoded) - tail], text[head : len(text) - tail]
     # By character of `decoded`, and one more for its end.
     starts = np.arange(len(decoded) + 1)
@@ -79,7 +78,3 @@ def _within(text: str, decoded: str, places: Array, ends_alike: bool) -> Array:
         ends[own] = starts[own] + 1 if is_parallel else head + end
     opening = starts[places[:, 0]]
     return np.stack([opening, np.where(places[:, 1] > places[:, 0], ends[places[:, 1] - 1], opening)], axis=1)
-
-
-def _shared(first: str, second: str) -> int:
-    return len(commonprefix([first, second]))  # noqa: RUF071

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from limen.errors import LimenError
 from limen.extraction.cache.entries import Entry
-from limen.extraction.inputs.sequences import RequestGroup, TokenSequence
+from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, TokenSequence
 from limen.extraction.models.identity import longrope_switch
 from limen.reasoning import first_stop, opens_reasoning, reasoning_spans
 
@@ -30,7 +30,7 @@ def needs_review(entry: Entry, group: RequestGroup, index: int, config: Mapping[
     return (
         group.chat
         or (bool(config.get("is_encoder_decoder")) and config["model_type"] not in _PLAIN_DECODERS)
-        or ("\ufffd" in entry.text and not prompt.isascii())
+        or (UNREADABLE in entry.text and not prompt.isascii())
         or bool(reasoning_spans(entry.text, opens_reasoning(prompt)))
     )
 

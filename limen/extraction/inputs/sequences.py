@@ -11,6 +11,7 @@ from limen.records import Array, Decoding, Request
 from limen.storage import digest
 
 Tokens = tuple[int, ...]
+UNREADABLE = "\ufffd"  # what part of a character decodes to
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def random_stream(*seeds: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(seeds), 16))
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))
 

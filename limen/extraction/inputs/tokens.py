@@ -13,7 +13,7 @@ from limen.extraction.cache.entries import Entry
 from limen.extraction.inputs.chat import MARK, ChatTemplate
 from limen.extraction.inputs.decoder import decoder_opening
 from limen.extraction.inputs.messages import as_messages
-from limen.extraction.inputs.sequences import RequestGroup, Tokens, TokenSequence, shared_length
+from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, Tokens, TokenSequence, shared_length
 from limen.reasoning import answer_of, ends_in_reasoning, opens_reasoning, reasoning_spans
 from limen.records import Request
 
@@ -21,7 +21,6 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "conte
 _NO_LIMIT = 10**9
 _TAIL = 4  # tokens of context that a continuation is decoded after
 _LONGEST_CHARACTER = 4  # in bytes, each of which can be a token
-_UNREADABLE = "\ufffd"  # what part of a character decodes to
 
 
 class TextCodec:
@@ -71,7 +70,7 @@ class TextCodec:
             tail = context[-length:]
             before = self._decode(tail)
             # Begun inside a character, a byte-fallback tokenizer garbles the whole run of bytes.
-            if not before.startswith(_UNREADABLE):
+            if not before.startswith(UNREADABLE):
                 break
         after = self._decode([*tail, *tokens])
         return after[len(before) :] if after.startswith(before) else self._decode(tokens)
@@ -83,7 +82,7 @@ class TextCodec:
         def reach(count: int) -> int:
             """The characters that the first `count` tokens write or begin."""
             for end in range(count, count + _LONGEST_CHARACTER):
-                if not (text := self._decode(tokens[:end])).endswith(_UNREADABLE):
+                if not (text := self._decode(tokens[:end])).endswith(UNREADABLE):
                     break
             return len(text)
 

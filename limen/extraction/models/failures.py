@@ -23,6 +23,10 @@ def unsupported(name: str, reason: str) -> ModelError:
     return ModelError(f"{name} is unsupported: {reason}. {_UNSUPPORTED}")
 
 
+def unreadable_attention(name: str, reason: str) -> ModelError:
+    return ModelError(f"The attention of {name} cannot be read: {reason}. Leave those signals out.")
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return any(
         isinstance(cause, MemoryError)

@@ -11,7 +11,7 @@ from typing import Any
 
 from limen.errors import ModelError
 from limen.extraction.models.adapters import is_adapter, locate_base
-from limen.extraction.models.failures import unsupported
+from limen.extraction.models.failures import unreadable_attention, unsupported
 from limen.extraction.models.snapshots import CONFIG, MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
 from limen.records import BASE_REVISION, ModelIdentity
 
@@ -147,7 +147,7 @@ def require_attention(name: str, config: Config) -> None:
     ):
         reason = "some of its blocks have no attention weights"
     if reason:
-        raise ModelError(f"The attention of {name} cannot be read: {reason}. Leave those signals out.")
+        raise unreadable_attention(name, reason)
 
 
 def _why_unsupported(config: Config) -> str | None:
