@@ -132,6 +132,7 @@ def extract(
     if responses is not None and any(answer is None for answer in answers):
         raise DataError("A response is None. Give every prompt a response, or leave responses out.")
     known = [*inspect.signature(extract).parameters, *inspect.signature(Extractor).parameters]
+    known.remove("options")  # the name of **options, which Extractor would not take
     if unknown := [name for name in options if name not in known]:
         raise ConfigError(f"extract has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
     if progress is not None and not callable(progress):

@@ -12,6 +12,7 @@ from tests.tiny_models import tiny_model
         ({"responses": {"a": "b"}}, "dict"),
         ({"responses": {"b"}}, "set"),
         ({"max_tokens": 3}, "Did you mean 'max_new_tokens'"),
+        ({"options": {"dtype": "float32"}}, "no option 'options'"),
         ({"progress": True}, "function"),
     ],
 )
