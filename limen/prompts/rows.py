@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from limen.errors import DataError
 from limen.prompts.cells import same_value
@@ -66,29 +67,25 @@ def tidy_text(table: Table, spec: FamilySpec, verbatim: Collection[str], counts:
     # One pass, longest first, so that the order of replacements in a study file does not matter.
     pattern = re.compile("|".join(map(re.escape, sorted(spec.replace, key=len, reverse=True))))
 
-    def tidy(text: str) -> str:
+    def tidy(text: str, is_verbatim: bool) -> str:
         if isinstance(text, Displayed):
-            return with_display(text, tidy(text.shown), type(text))
-        # Text that looks the same must give the model the same tokens, whichever program saved it.
-        if spec.normalise_text and not text.isascii():
+            return with_display(text, tidy(text.shown, is_verbatim), type(text))
+        if is_verbatim:
+            text = text.written if isinstance(text, Trimmed) and text else text
+        elif spec.normalise_text and not text.isascii():
+            # Text that looks the same must give the model the same tokens, whichever program saved it.
             plain = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
             counts["cells_normalised"] += plain != text
             text = plain
         if spec.replace:
             changed, count = pattern.subn(lambda match: spec.replace[match[0]], text)
             counts["replacements"] += count
-            text = changed.strip() if count else text
-        return text
-
-    def as_written(text: str) -> str:
-        text = text.written if isinstance(text, Trimmed) and text else text
-        if spec.replace:
-            text, count = pattern.subn(lambda match: spec.replace[match[0]], text)
-            counts["replacements"] += count
+            if count:  # `changed` is a plain str, which no longer tells what kind of cell it was
+                text = changed if is_verbatim else changed.strip()
         return text
 
     def tidy_cell(column: str, cell: Cell) -> Cell:
-        change = as_written if column in verbatim else tidy
+        change = partial(tidy, is_verbatim=column in verbatim)
         return change(cell) if isinstance(cell, str) else tuple(map(change, cell))
 
     rows = [

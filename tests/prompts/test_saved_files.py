@@ -124,6 +124,15 @@ def test_an_answer_is_what_the_sheet_shows(sheet, value, number_format, shown):
     assert sheet(value, number_format).answers == (shown,)
 
 
+@pytest.mark.parametrize("verbatim", [True, False])
+def test_replacing_text_keeps_what_the_sheet_shows(sheet, verbatim):
+    keys = {"prompt": "{a} is", "answer": "q", "verbatim": verbatim}
+    assert sheet(0.5, "0%", replace={"absent": ""}, **keys).prompt == "50% is"
+    assert sheet(0.5, "0%", replace={"%": " percent"}, **keys).prompt == "50 percent is"
+    with pytest.warns(LimenWarning, match="#DIV/0!"):
+        sheet("#DIV/0!", "General", replace={"absent": ""}, **keys)
+
+
 def test_numbers_come_from_what_the_sheet_stores(sheet):
     item = sheet(0.125, "0%", grader="numeric", columns="a", where={"a": "13%"})
     assert (item.answers, item.columns) == (("0.125",), {"a": 0.125})
