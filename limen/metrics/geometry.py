@@ -8,14 +8,20 @@ from limen.errors import DataError
 from limen.records import Array
 
 
-def as_float64(values: Any, name: str) -> Array:
-    """Arrays, nested lists or tensors as float64: squares overflow in half precision."""
+def as_array(values: Any, name: str, dtype: type[np.generic] | None = None) -> Array:
+    """From an array, nested lists, or a tensor on any device."""
     if hasattr(values, "detach"):
-        values = values.detach().cpu().double().numpy()
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values  # NumPy has no bfloat16
     try:
-        return np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+        return np.asarray(values, dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def as_float64(values: Any, name: str) -> Array:
+    """Squares overflow in half precision."""
+    return as_array(values, name, np.float64)
 
 
 def as_paths(states: Any) -> Array:

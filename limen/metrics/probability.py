@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr, log_softmax
 
 from limen.errors import DataError
-from limen.metrics.geometry import as_float64
+from limen.metrics.geometry import as_array, as_float64
 from limen.metrics.mistakes import check_vocabulary_is_whole
 from limen.records import Array
 
@@ -34,7 +34,7 @@ def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None)
 
 
 def _pick(log_probabilities: Array, token_ids: ArrayLike) -> Array:
-    ids = np.asarray(token_ids)
+    ids = as_array(token_ids, "token_ids")
     *shape, vocabulary = log_probabilities.shape
     if list(ids.shape) != shape or ids.dtype.kind not in "iu" or np.any((ids < 0) | (ids >= vocabulary)):
         raise DataError(f"token_ids must be integers from 0 to {vocabulary - 1}, shaped {tuple(shape)}.")

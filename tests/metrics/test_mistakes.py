@@ -56,3 +56,20 @@ def test_top_k_scores_are_warned_of(scores, sign):
 )
 def test_whole_distributions_pass_in_silence(scores):
     assert np.isfinite(probability_baselines(scores)["entropy"]).all()
+
+
+def test_token_ids_may_be_on_another_device():
+    class OnACard:
+        def detach(self):
+            return self
+
+        def cpu(self):
+            return torch.arange(4)
+
+    found = probability_baselines(torch.tensor(LOGITS), OnACard())["log_probability"]
+    np.testing.assert_array_equal(found, probability_baselines(LOGITS, range(4))["log_probability"])
+
+
+def test_a_list_of_tensors_with_gradients_is_refused_as_data():
+    with pytest.raises(DataError, match="detach"):
+        trajectory_metrics(list(torch.ones(3, 4, requires_grad=True)))

@@ -30,7 +30,7 @@ def test_entropy_against_scipy_for_half_precision_batches():
     np.testing.assert_allclose(probability_baselines(logits)["entropy"], expected)
 
 
-@pytest.mark.parametrize("ids", [[0], [0, 3], [0, -1], [0.0, 1.0]])
+@pytest.mark.parametrize("ids", [[0], [0, 3], [0, -1], [0.0, 1.0], [0, [1]]])
 def test_bad_token_ids_are_refused(ids):
     with pytest.raises(LimenError, match="token_ids"):
         probability_baselines(np.zeros((2, 3)), ids)
