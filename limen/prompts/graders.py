@@ -19,6 +19,7 @@ from limen.reasoning import answer_of, reasoning_spans
 from limen.records import Item
 
 Grader = Callable[[str, Item], float]
+NO_ANSWER = "(none)"
 
 
 def make_grader(spec: GraderSpec | CustomGrader | None, folder: Path) -> Grader:
@@ -57,8 +58,8 @@ def make_answer_reader(spec: GraderSpec | CustomGrader | None, items: Sequence[I
         if len(by_answer) > 1:
             given = sorted({answers[0] for answers, item in by_answer.items() if grader(response, item)})
             if given or not is_custom:
-                return " + ".join(given) or "(none)"
-        return next(iter(normalise(answer_of(response))), "(none)")
+                return " + ".join(given) or NO_ANSWER
+        return next(iter(normalise(answer_of(response))), NO_ANSWER)
 
     return read
 

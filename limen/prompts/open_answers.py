@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from limen.prompts.graders import NO_ANSWER
 from limen.prompts.grading.articles import without_article
 from limen.prompts.grading.numbers import numbers_in
 from limen.prompts.grading.words import Words
@@ -9,8 +10,6 @@ from limen.prompts.patterns import find
 from limen.prompts.sections import CustomGrader, GraderSpec
 from limen.reasoning import answer_of
 from limen.records import Item
-
-_NO_ANSWER = "(none)"
 
 
 def make_open_answer_reader(
@@ -28,13 +27,13 @@ def make_open_answer_reader(
         part = (find(grader.pattern, response) or "") if grader.pattern else answer_of(response)
         if grader.method == "numeric":
             numbers = numbers_in(part)
-            return f"{numbers[0 if grader.number == 'first' else -1]:.15g}" if numbers else _NO_ANSWER
+            return f"{numbers[0 if grader.number == 'first' else -1]:.15g}" if numbers else NO_ANSWER
         words = without_article(part)
         if grader.method == "prefix":
             words = known_at(words, 0) or words[:1]
         elif grader.method == "contains":
             held = {known_at(words, start) for start in range(len(words))} - {()}
             words = tuple(word for answer in sorted(held) for word in answer) or words
-        return " ".join(words) or _NO_ANSWER
+        return " ".join(words) or NO_ANSWER
 
     return read

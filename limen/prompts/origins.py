@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from limen.prompts.examples import Example
+from limen.prompts.kinds import KINDS
 from limen.prompts.spec import FamilySpec
 from limen.records import Origin
 from limen.tables import Table
@@ -13,7 +14,7 @@ from limen.tables.table import column_key
 def with_origins(
     examples: Sequence[Example], table: Table, untidied: Table, spec: FamilySpec, fields: Sequence[str]
 ) -> list[Example]:
-    text = spec.text or ("text" if spec.kind == "text" else None)
+    text = spec.text or ("text" if KINDS[spec.kind].is_prose else None)
     named = [*fields, *spec.choices, spec.answer, spec.response, spec.good, spec.bad, text]
     wanted = {column_key(name) for name in named if name}
     conversation = (f"{column_key(spec.messages)}.",) if isinstance(spec.messages, str) else ()
