@@ -115,7 +115,11 @@ def baseline_basis(
     given: Given, scores: Sequence[Array], found: Array, flexible: Sequence[int], rows: Array, n_train: int
 ) -> Basis:
     """`found` are terms known to matter, and `flexible` the numeric columns that get curves and products."""
-    as_they_are = [*given.shares, *given.triples, *(mirror.values for mirror in given.mirrors)]
+    as_they_are = [
+        *(share.values for share in given.shares),
+        *given.triples,
+        *(mirror.values for mirror in given.mirrors),
+    ]
     free = [np.ones(len(rows)), *found, *(standardised(values[rows], n_train) for values in as_they_are)]
     linear = [*scores, *(square(z) for index, z in enumerate(scores) if index not in flexible)]
     unpaired: list[Sequence[Array] | Array] = [free, linear, *(terms[:, rows] for terms in given.components)]

@@ -33,7 +33,7 @@ def _inputs(given: Given, extra: Sequence[Numeric], rows: Array, n_train: int) -
     """[rows, features]: normal scores and one-hot levels, with `extra` last. Any estimator can take them."""
     features = [column.normal_scores(rows, n_train) for column in given.numeric]
     features += [c.pooled[rows] == code for c in given.categories for code in range(c.n_pooled)]
-    features += [values[rows] for values in given.shares]
+    features += [share.values[rows] for share in given.shares]
     features = features or [np.zeros(len(rows))]
     return np.column_stack([*features, *(column.normal_scores(rows, n_train) for column in extra)]).astype(
         float

@@ -41,7 +41,9 @@ class MirrorLearner:
         self._categories = given.categories
         self._screen = Screen(self._scores, given.categories, self._cluster)
         self._means = LevelMeans(given.categories, np.ones(n))
-        linear = self._means.removed(np.array([np.ones(n), *self._scores, *given.shares]))
+        linear = self._means.removed(
+            np.array([np.ones(n), *self._scores, *(share.values for share in given.shares)])
+        )
         self._linear = row_space(linear, 1e-4)
 
     def straightened(self, terms: Array) -> Array:

@@ -15,7 +15,7 @@ class Given:
 
     numeric: tuple[Numeric, ...] = ()
     categories: tuple[Category, ...] = ()
-    shares: tuple[Array, ...] = ()  # of each level, where rows were averaged; they enter as they are
+    shares: tuple[Numeric, ...] = ()  # of each level, where rows were averaged, under its category's name
     components: tuple[Array, ...] = ()  # [terms, rows] of what each fitted baseline reads
     triples: tuple[Array, ...] = ()  # three-way products that stood out
     mirrors: tuple[Numeric, ...] = ()  # predictions of the candidates from all the above
@@ -29,6 +29,7 @@ class Given:
             self,
             numeric=tuple(column for column in self.numeric if column.name not in names),
             categories=tuple(column for column in self.categories if column.name not in names),
+            shares=tuple(column for column in self.shares if column.name not in names),
         )
 
 
@@ -73,7 +74,7 @@ class Observations:
             given=Given(
                 tuple(column.only(rows) for column in given.numeric),
                 tuple(column.only(rows) for column in given.categories),
-                tuple(values[rows] for values in given.shares),
+                tuple(column.only(rows) for column in given.shares),
             ),
             candidates=tuple(column.only(rows) for column in self.candidates),
             leave_out=None if self.leave_out is None else self.leave_out.only(rows),

@@ -76,7 +76,8 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     categories, shares = _categories(read, rows, options.max_levels, notes)
     for category in categories if binary else ():
         guards.note_settled_levels(category, outcome, notes)
-    used = {*(column.name for column in (*numeric, *candidates)), *(c.name for c in categories), *shares}
+    used = {column.name for columns in (numeric, candidates, shares) for column in columns}
+    used |= {category.name for category in categories}
     numeric += guards.missingness_indicators(candidates, notes)
     numeric += clusters.group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
     return Observations(
@@ -85,7 +86,7 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
         binary=binary,
         cluster=ids[rows.first],
         crossed=tuple(codes[rows.first] for codes in crossed.values()),
-        given=Given(tuple(numeric), tuple(categories), tuple(s for each in shares.values() for s in each)),
+        given=Given(tuple(numeric), tuple(categories), tuple(shares)),
         baselines=tuple(name for name in (*roles.baselines, *roles.text) if name in used),
         controls=tuple(name for name in roles.controls if name in used),
         candidate_names=tuple(name for name in roles.candidates if name in used),
@@ -225,11 +226,10 @@ def _category(read: FrameColumns, name: str, rows: Rows, max_levels: int) -> Cat
 
 def _categories(
     read: FrameColumns, rows: Rows, max_levels: int, notes: Notes
-) -> tuple[list[Category], dict[str, list[Array]]]:
+) -> tuple[list[Category], list[Numeric]]:
     """The usable categories and, where averaged rows mix a category's levels, each level's share."""
     categories = [_category(read, name, rows, max_levels) for name in read.categories]
-    shares = {name: rows.shares(read.codes[name]) for name in read.categories}
     return (
         [category for category in categories if guards.is_usable_category(category, notes)],
-        {name: each for name, each in shares.items() if each},
+        [Numeric(name, share) for name in read.categories for share in rows.shares(read.codes[name])],
     )

@@ -33,6 +33,16 @@ def test_the_comparison_is_that_of_compare(make_frame, roles):
     )
 
 
+def test_a_category_whose_rows_were_averaged_is_absent_until_its_step(make_frame, roles):
+    frame, rng = make_frame(1600), np.random.default_rng(1)
+    frame["token"] = rng.choice(["a", "b"], 1600)
+    frame["y"] = (frame["token"] == "a").groupby(frame["item"]).transform("sum") + rng.normal(size=400)[
+        frame["item"]
+    ] > 2
+    steps = examine(frame, **roles, identity=["token"], cluster="item", options=QUICK).to_dict()["steps"]
+    assert steps[0]["baseline"]["auroc"] == pytest.approx(0.5) and steps[-1]["baseline"]["auroc"] > 0.7
+
+
 def test_the_shares_of_confidence_and_identity_are_the_true_ones(make_frame, roles):
     frame, rng = make_frame(4000), np.random.default_rng(1)
     frame["token"] = rng.random(4000) < 0.5
