@@ -83,7 +83,7 @@ class Extractor:
         """Score the requests that have a response and generate for the others, in request order.
 
         `scramble` is a draw number: the same rows, from the same tokens in shuffled order.
-        `progress` is called with each count of newly finished requests.
+        `progress` is called with each count of newly finished requests. One of two passes counts as half.
         """
         entries = dict(self._entries(requests, decoding, chat, scramble, progress))
         ordered = [entries[index] for index in range(len(requests))]
@@ -157,14 +157,16 @@ class Extractor:
             message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
             warnings.warn(message, LimenWarning, stacklevel=4)
         for group in groups:
+            report = progress
             if group.decoding and (scramble is not None or self._wanted.reads_last):
                 # The responses are generated first, and then read again.
                 plain = replace(group, scramble=None, wanted=self._wanted.while_generating)
-                real = self._answer(plain, cache_dir, None, compute)
+                report = progress and _in_halves(progress)
+                real = self._answer(plain, cache_dir, report, compute)
                 generated = {index: Generated.of(entry) for index, entry in real}
                 members = {index: group.requests[index] for index in sorted(generated)}
                 group = replace(group, requests=members, generated=generated)
-            yield from self._answer(group, cache_dir, progress, compute)
+            yield from self._answer(group, cache_dir, report, compute)
 
     def _answer(
         self, group: RequestGroup, cache_dir: Path | None, progress: Progress | None, compute: bool
@@ -256,6 +258,19 @@ def _groups(
         RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble, wanted)
         for (open_ended, is_chat), members in sorted(kinds.items())
     ]
+
+
+def _in_halves(progress: Progress) -> Progress:
+    """For requests that take two passes, each of which counts as half a request."""
+    odd = 0
+
+    def report(halves: int) -> None:
+        nonlocal odd
+        whole, odd = divmod(odd + halves, 2)
+        if whole:
+            progress(whole)
+
+    return report
 
 
 def _stored_key(key: str, entry: Entry) -> str:

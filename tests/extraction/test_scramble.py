@@ -51,6 +51,15 @@ def test_the_first_token_and_the_chat_opening_stay(gpt2, passes):
     assert len(set(chats)) == 5
 
 
+def test_progress_moves_during_the_first_of_two_passes(gpt2, passes):
+    requests, seen = [Request(prompt) for prompt in ("ABCD", "xyz", "pq", "r")], []
+    extractor(gpt2, batch_size=1).run(
+        requests, Decoding(3), scramble=0, progress=lambda count: seen.append((count, len(passes)))
+    )
+    assert [count for count, _ in seen] == [1] * 4
+    assert seen[1][1] <= len(passes) - len(requests)
+
+
 def test_generated_requests_scramble_their_real_tokens(gpt2, tmp_path, passes):
     requests, decoding = [Request("ABCDEFGH"), Request("xyz")], Decoding(6, temperature=1.0)
     cached = extractor(gpt2, cache_dir=tmp_path)
