@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from limen.prompts.graders import NO_ANSWER
 from limen.storage import digest
 
 _LONGEST_NAME = 40
@@ -38,7 +39,7 @@ def _unshared(table: pd.DataFrame, name: str) -> pd.Series:
 
 def answer_name(text: str) -> str:
     """The same for texts that differ only in case and spacing. A long one is cut, and ends in its hash."""
-    name = " ".join(text.casefold().split()) or "(none)"
+    name = " ".join(text.casefold().split()) or NO_ANSWER
     return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}… {digest(name)[:12]}"
 
 

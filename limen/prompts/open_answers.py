@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from limen.prompts.graders import NO_ANSWER
 from limen.prompts.grading.articles import without_article
+from limen.prompts.grading.notation import join_spaced_thousands
 from limen.prompts.grading.numbers import numbers_in
 from limen.prompts.grading.words import Words
 from limen.prompts.patterns import find
@@ -26,7 +27,7 @@ def make_open_answer_reader(
     def read(response: str) -> str:
         part = (find(grader.pattern, response) or "") if grader.pattern else answer_of(response)
         if grader.method == "numeric":
-            numbers = numbers_in(part)
+            numbers = numbers_in(join_spaced_thousands(part))
             return f"{numbers[0 if grader.number == 'first' else -1]:.15g}" if numbers else NO_ANSWER
         words = without_article(part)
         if grader.method == "prefix":

@@ -183,7 +183,7 @@ class FamilySpec(FileSpec):
         if chat_keys and data.setdefault("chat", True) is False:
             raise ValueError(f"`{chat_keys[0]}` needs the chat template. Remove it, or `chat: false`")
         if data.get("name") is None:
-            data["name"] = _default_name(data[sources[0]])
+            data["name"] = default_name(data[sources[0]])
         if data.get("kind") is None:
             data["kind"] = _infer_kind(data, str(data[sources[0]]))
         return data
@@ -258,7 +258,7 @@ class FamilySpec(FileSpec):
         return self
 
 
-def _default_name(source: Any) -> str:
+def default_name(source: Any) -> str:
     if isinstance(source, DatasetSpec):
         source = source.id
     elif isinstance(source, Mapping):

@@ -50,7 +50,7 @@ def joined_rows(table: Table, needed: Sequence[Row], other: Table, keys: Sequenc
 
 def as_id(text: str) -> str:
     """pandas writes the ids 1 and 2 as 1.0 and 2.0 once their column has had a blank."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", as_name(text))
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", as_name(text))
 
 
 def _key(table: Table, row: Row, columns: Sequence[str]) -> Key:

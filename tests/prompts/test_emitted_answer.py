@@ -41,6 +41,7 @@ def test_what_follows_an_answer_does_not_hide_it(grader, expected):
             ["2 + 2 = 4", "So 4.0", "1234567", "many"],
             ["4", "4", "1234567", "(none)"],
         ),
+        (GraderSpec(method="numeric"), ["It is 72 400.", "72,400", "400"], ["72400", "72400", "400"]),
         (GraderSpec(pattern=r"Answer: (\w+)"), ["Hm. Answer: Rome", "Rome"], ["rome", "(none)"]),
         (CustomGrader(_target_="mine.grade"), ["<think>Rome?</think> Oslo", "oslo"], ["oslo", "oslo"]),
     ],

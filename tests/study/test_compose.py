@@ -70,6 +70,12 @@ def test_a_sweep_declared_in_the_file(load):
     assert [study.features.sets for study in sweep.variants.values()] == [("trajectory",), ("coe",)]
 
 
+@pytest.mark.parametrize("source", ["path: q.csv.gz", "dataset: org/q", "dataset: {id: org/q}"])
+def test_an_unnamed_family_is_picked_by_the_name_it_is_given(load, source):
+    text = f"model: gpt2\nfamilies: [facts, {{{source}, prompt: '{{a}}', answer: b}}]"
+    assert [family.name for family in load(text, "family=q").settings.families] == ["q"]
+
+
 def test_entries_can_be_picked_and_changed(load):
     text = "model: gpt2\nfamilies: [facts, {name: mine, builtin: lookup, limit: 7}]"
     assert [family.limit for family in load(text, "family=mine").settings.families] == [7]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError, suggest
+from limen.prompts.spec import default_name
 from limen.study.config.files import group_options, read_mapping
 from limen.study.config.schema import GRID_KEYS
 
@@ -26,8 +27,8 @@ def select_entries(plural: str, value: Any, declared: list[Any], folder: Path) -
 
 
 def _entry_name(entry: dict[str, Any]) -> str:
-    source = entry.get("path") or entry.get("url") or entry.get("log") or ""
-    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or Path(str(source)).stem)
+    source = entry.get("path") or entry.get("url") or entry.get("log") or entry.get("dataset") or ""
+    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or default_name(source))
 
 
 def expand_grid(content: dict[str, Any], folder: Path) -> None:
