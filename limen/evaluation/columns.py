@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from limen.errors import DataError
 from limen.evaluation.lazy import cached_property
 from limen.records import Array
-from limen.truth import truth_value
+from limen.truth import are_truth_words, truth_value
 
 MIN_LEVEL_ROWS = 5
 
@@ -101,11 +101,13 @@ def is_category(column: pd.Series) -> bool:
 
 
 def read_numbers(column: pd.Series, role: str) -> Array:
-    """Floats, with NaN for whatever is missing or infinite."""
+    """Floats, with NaN for whatever is missing or infinite. A column of true and false is 1 and 0."""
     try:
         values = column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         present = column.dropna().astype(str)
+        if are_truth_words(present[present != ""]):
+            return read_flags(column.mask(column == ""), role)
         words = present[pd.to_numeric(present, errors="coerce").isna()]
         example = f", such as {words.iloc[0]!r}" if len(words) else ""
         raise DataError(

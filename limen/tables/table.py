@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from limen.errors import DataError, suggest
 from limen.tables.values import as_name, decimal_marks_shown, is_missing, parse_numbers
-from limen.truth import truth_value
+from limen.truth import are_truth_words, truth_value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,10 +134,14 @@ class Table:
             if (other := asked.setdefault(self.column(name), name)) != name:
                 raise DataError(f"{other!r} and {name!r} are the same column of {self.name}. Name it once.")
         data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)} if outcome else {}
-        data |= {name: self.numbers(name) for name in numeric if name not in data}
+        data |= {name: self._numbers_or_flags(name) for name in numeric if name not in data}
         data |= {name: self.numbers_or_categories(name) for name in either if name not in data}
         data |= {name: _names(self.texts(name)) for name in text if name not in data}
         return pd.DataFrame(data)
+
+    def _numbers_or_flags(self, name: str) -> list[float]:
+        is_flags = are_truth_words(text for text in self.texts(name) if not is_missing(text))
+        return self.labels(name) if is_flags else self.numbers(name)
 
     def _require(self, name: str, values: list[float | None], what: str, fix: str) -> list[float]:
         column = self.column(name)

@@ -149,6 +149,16 @@ TEXT = {"path": "statements.csv", "text": "text", "passages": {"min_characters":
             },
             "needs numbers",
         ),
+        *(
+            (
+                {
+                    "families": [STATEMENTS | {"columns": ["text"]}],
+                    "hypotheses": [{"name": "h", role: ["text"]}],
+                },
+                "under `controls`",
+            )
+            for role in ("baselines", "candidates")
+        ),
         ({"features": {"custom": [{"_target_": "numpy.max"}]}}, "keep_states"),
         ({"features": {"custom": [{"_target_": "nowhere.metric"}]}}, "Could not import"),
     ],
@@ -157,6 +167,21 @@ def test_what_can_be_known_early_stops_before_extraction(tmp_path, model_folders
     outcome = limen_cli("run", write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **keys))
     assert outcome.code == 2 and message in outcome.err
     assert not (tmp_path / "cache").exists() and not (tmp_path / "out").exists()
+
+
+def test_a_column_of_true_and_false_is_a_baseline_of_ones_and_zeros(tmp_path, model_folders):
+    hypothesis = {"name": "h", "candidates": ["tortuosity"], "baselines": ["entropy", "flag"]}
+    study = write_study(
+        tmp_path,
+        model_folders["gpt2"],
+        families=[STATEMENTS | {"columns": ["flag"]}],
+        hypotheses=[hypothesis],
+    )
+    data = statements()
+    data.assign(flag=(data.score > 0).mask(data.index == 0)).to_csv(tmp_path / "statements.csv", index=False)
+    run = limen.run_study(study)
+    [found] = run.results["comparisons"]
+    assert "flag" in found["baselines"] and found["excluded"] == {"missing flag": 1}
 
 
 def test_token_level_outcomes_binary_and_continuous(tmp_path, model_folders):
@@ -233,8 +258,12 @@ def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_
 
 
 def test_the_grader_is_told_of_foreign_candidates_and_dropped_wording_controls(tmp_path, model_folders):
-    hypothesis = {"name": "h", "candidates": ["tortuosity_mean", "place"], "controls": ["family"]}
-    study = write_study(tmp_path, model_folders["gpt2"], families=["lookup"], hypotheses=[hypothesis])
-    [analysis] = prepare(load_sweep(study)).workload.analyses
-    assert analysis.design.foreign_candidates == ["place"]
-    assert {"template", "subtask"} <= set(analysis.design.expected_identity)
+    def design(family, candidates):
+        hypothesis = {"name": "h", "candidates": candidates, "controls": ["family"]}
+        study = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
+        [analysis] = prepare(load_sweep(study)).workload.analyses
+        return analysis.design
+
+    with_score = design(STATEMENTS | {"columns": ["score"]}, ["tortuosity_mean", "score"])
+    assert with_score.foreign_candidates == ["score"]
+    assert {"template", "subtask"} <= set(design("lookup", ["tortuosity_mean"]).expected_identity)

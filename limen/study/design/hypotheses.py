@@ -14,6 +14,7 @@ from limen.signals import Signal
 from limen.signals.signal import SHUFFLES
 from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.learner import try_learner
+from limen.truth import are_truth_words
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def make_design(
         )
     _require_fair_predictors([*flat_columns(metrics), *baselines, *controls], outcome, catalogue, where)
     _require_numbers(catalogue, flat_columns(metrics), controls, where)
+    for name in sorted({*flat_columns(metrics), *baselines} & set(catalogue.own_columns)):
+        _require_no_text(name, families, where)
     return design_of(catalogue, outcome, metrics, baselines, controls)
 
 
@@ -152,6 +155,20 @@ def _require_numbers(catalogue: Catalogue, candidates: list[str], controls: list
         raise ConfigError(f"{where} cannot use {misplaced[0].name} in that role. Name it under `baselines`.")
 
 
+def _require_no_text(name: str, families: Sequence[Family], where: str) -> None:
+    values = {item.columns[name] for family in families for item in family.items}
+    present = [value for value in values if value != "" and not _is_nan(value)]
+    if (text := sorted(each for each in present if isinstance(each, str))) and not are_truth_words(present):
+        raise DataError(
+            f"{where} needs numbers, or true and false alone, in {name!r}, which holds {text[0]!r:.40}. "
+            "Convert it, or name it under `controls`, where text is a category."
+        )
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
 def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:
     outcomes = [catalogue.outcome, *catalogue.own_columns]
     if catalogue.level == "token":
@@ -196,7 +213,7 @@ def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, w
             raise DataError(f"{where} has no span to predict. Check `spans`, and the family's filters.")
         return True
     values = {item.label if outcome in ("label", "correct") else item.columns[outcome] for item in items}
-    values = {value for value in values if not (isinstance(value, float) and math.isnan(value))}
+    values = {value for value in values if not _is_nan(value)}
     if text := sorted(value for value in values if isinstance(value, str)):
         raise DataError(
             f"{where} needs numbers in {outcome!r}, which holds {text[0]!r:.40}. "
