@@ -148,9 +148,16 @@ def grounds(comparison: Record) -> str:
     )
 
 
+def _lacks_only_a_held_out_gain(comparison: Record) -> bool:
+    is_large = comparison.get("population_gain", 0) >= comparison["min_gain"]
+    return bool(comparison["verdict"] == "detectable" and is_large)
+
+
 def shared_grounds(group: Sequence[Record]) -> str:
     levels = " or ".join(dict.fromkeys(f"{100 * each['min_gain']:g}%" for each in group))
     sentences = [f"The smallest gain that matters was set at {levels}."]
+    if any(map(_lacks_only_a_held_out_gain, group)):
+        sentences.append("An estimate above that is not enough where held-out items show no gain.")
     if any((each["other_shapes"] or {}).get("found") and each["verdict"] != "useful" for each in group):
         sentences.append("A curve or a combination of the signal may gain more than the estimate.")
     if unsettled := [each for each in group if each["clusters_needed"]]:

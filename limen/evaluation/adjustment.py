@@ -18,7 +18,7 @@ from limen.evaluation.relevance import ProductSearch, merged
 from limen.evaluation.ridge import Projector, deviance_of, mean_of, solve
 from limen.evaluation.screen import MAX_COLUMNS
 from limen.evaluation.shapes import squares
-from limen.evaluation.terms import gram
+from limen.evaluation.terms import Terms, gram
 from limen.records import Array
 
 FOLDS = 10
@@ -33,6 +33,9 @@ class Adjustment:
     A probe's cross-fitted score stands for it here, so that it too gets mirrors. A fitted baseline enters
     by its principal components, or `by_scores` as a column.
     """
+
+    fit: Baseline
+    _terms: Terms
 
     def __init__(self, data: Observations, notes: Notes, by_scores: bool = False) -> None:
         self._original = data = _with_left_out_levels(data)

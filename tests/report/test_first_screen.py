@@ -52,6 +52,19 @@ def said(results):
     return " ".join(terminal_summary(results).split())
 
 
+@pytest.mark.parametrize("runs", [1, 3])
+def test_a_later_run_of_a_registered_plan_is_called_a_reanalysis(runs):
+    results = study(judged("negligible")) | {"registration": STORED["registration"] | {"openings": runs}}
+    assert ("run 3 of the plan, and so a re-analysis" in said(results)) == (runs == 3)
+    assert ("re-analysis" in said(results)) == (runs == 3)
+
+
+@pytest.mark.parametrize("gain", [0.004, 0.04])
+def test_a_large_estimate_that_is_only_detectable_is_explained(gain):
+    found = judged("detectable", population_gain=gain, population_interval=[0.002, 0.2], min_gain=0.01)
+    assert ("held-out items show no gain" in said(study(found))) == (gain > 0.01)
+
+
 def test_a_signal_that_only_follows_length_is_shown_as_that():
     generator = np.random.default_rng(0)
     length, entropy, noise = generator.normal(size=(3, 900))

@@ -59,7 +59,8 @@ def onednn_keeps_up() -> bool:
 
 def _is_intel() -> bool:
     """Early versions of torch do not tell, and leave it to the trial."""
-    return "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return "Intel" in capabilities.get("cpu_name", "")
 
 
 @cache
