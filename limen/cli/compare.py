@@ -13,11 +13,12 @@ from limen import evaluation
 from limen.cli.compare_groups import show_groups, write_group_reports
 from limen.cli.compare_input import given, read_frames
 from limen.display.table import legend, readable_table
-from limen.display.verdicts import verdict
 from limen.errors import ConfigError, LimenWarning
 from limen.evaluation import Comparison, Examination
 from limen.groups import GroupedComparison, compare_groups
+from limen.report.overview import terminal_summary
 from limen.storage import to_json
+from limen.study.record.results import table_results
 from limen.tables.arrays import fitted_outside
 from limen.terminal import print_table, show
 
@@ -45,7 +46,7 @@ def compare(arguments: Namespace) -> int:
         show_groups(result)
     else:
         print_table(*readable_table([record | {"model": name}]))
-        show(f"\n{fill(legend([record]), 100)}\n\n{fill(verdict(record), 100)}")
+        show(f"\n{fill(legend([record]), 100)}\n\n{terminal_summary(table_results(record, name))}")
     if arguments.output_dir:
         show(_write(result, arguments.output_dir, name), file=sys.stderr if arguments.json else sys.stdout)
     if isinstance(result, GroupedComparison) and result.problems:

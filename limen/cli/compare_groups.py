@@ -22,7 +22,7 @@ def show_groups(result: GroupedComparison) -> None:
     for row, comparison in zip(rows, comparisons, strict=True):
         row.insert(place, formats.gain(comparison["gain"]))
     print_table(header, rows)
-    note = f"{legend(comparisons)} Absolute is the latter in nats, or in squared error."
+    note = f"{legend(comparisons)} Absolute is the gain in nats, or in squared error."
     show(f"\n{fill(note, 100)}\n\n{fill(result.answer, 100)}")
 
 

@@ -126,9 +126,12 @@ def printable_throughout(record: Any) -> Any:
 
 
 def to_html(title: str, blocks: Sequence[Block]) -> str:
-    sections = [block for block in blocks if isinstance(block, Heading) and block.level == 2]
     page = _environment(autoescape=True).get_template("page.html")
-    return page.render(title=title, blocks=blocks, sections=sections)
+    return page.render(title=title, blocks=blocks, sections=_sections(blocks))
+
+
+def _sections(blocks: Sequence[Block]) -> list[Heading]:
+    return [block for block in blocks if isinstance(block, Heading) and block.level == 2]
 
 
 def to_fragment(blocks: Sequence[Block]) -> str:
@@ -137,8 +140,8 @@ def to_fragment(blocks: Sequence[Block]) -> str:
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
-    page = _environment(autoescape=False).get_template("page.md").render(blocks=blocks)
-    return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
+    page = _environment(autoescape=False).get_template("page.md")
+    return re.sub(r"\n{3,}", "\n\n", page.render(blocks=blocks, sections=_sections(blocks))).strip() + "\n"
 
 
 def to_text(blocks: Sequence[Block]) -> str:
@@ -186,6 +189,7 @@ def _environment(*, autoescape: bool) -> Environment:
         "kind": lambda block: type(block).__name__,
         "md": _markdown_text,
         "line": _markdown_line,
+        "anchor": lambda text: re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-"),  # as on GitHub
     }
     return environment
 

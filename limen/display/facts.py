@@ -31,9 +31,9 @@ _EXPLAINED = {
     "semantic entropy": "semantic entropy (whether sampled answers mean the same)",
     "p true": "p true (whether the model calls its answer true)",
     "item difficulty": "item difficulty (how other models fare on it)",
-    "own columns": "own columns (of the data file)",
 }
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
+_HOW_TO_EXAMINE = "To see the signal alone, add --output-dir, or import examine from limen.evaluation."
 _FIRST_METHOD = "These verdicts are those of the method's first version, whose rules differ from today's."
 
 
@@ -60,8 +60,8 @@ def conclusion(group: Group) -> list[Fact]:
 def claims(comparisons: Group, label: str = "You may write") -> Fact:
     """The grader's own sentences."""
     shown = sorted(comparisons, key=verdicts.supports_claim, reverse=True)[:MOST_SENTENCES]
-    lines = [Text(each["claim"]["wording"], "quote") for each in shown]
-    held_back = (each for each in comparisons if verdicts.finding(each) != each["verdict"])
+    lines = [Text(sentence, "quote") for sentence in _wordings(shown)]
+    held_back = filter(verdicts.is_unsupported, comparisons)
     if gaps := dict.fromkeys(gap for each in held_back for gap in each["claim"]["missing"]):
         lines.append(Text(f"What a claim lacks: {' '.join(gaps)}"))
     grades = listing(list(dict.fromkeys(f"“{each['claim']['grade']}”" for each in shown)))
@@ -69,6 +69,15 @@ def claims(comparisons: Group, label: str = "You may write") -> Fact:
     if more := len(comparisons) - len(shown):
         note += f" The report's table of claims has {more:,} more."
     return Fact(label, [*lines, Text(note, "note")])
+
+
+def _wordings(comparisons: Group) -> list[str]:
+    """Models without a claim share one sentence."""
+    models: dict[tuple[str, str], list[str]] = {}
+    for each in comparisons:
+        start, _, end = each["claim"]["wording"].partition(f" {each['model']}. ")
+        models.setdefault((start, end), []).append(each["model"])
+    return [f"{start} {listing(names)}. {end}" if end else start for (start, end), names in models.items()]
 
 
 def _score(value: float) -> str:
@@ -103,9 +112,12 @@ def _signal(group: Group) -> Fact:
         )
         definition = f"how often {pair}; 0.5 is guessing"
     text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
+    note = f"{score} is {definition}, 1 is perfect."
     if any(score_alone(each) is not None for each in group):
         text += f" Alone, its {score} is {extent(map(score_alone, group), _score)}."
-    return fact("Signal", text, f"{score} is {definition}, 1 is perfect.")
+    elif not is_of_study(group[0]):
+        note += f" {_HOW_TO_EXAMINE}"
+    return fact("Signal", text, note)
 
 
 def _baseline(group: Group) -> str:

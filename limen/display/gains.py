@@ -7,6 +7,7 @@ from limen.display.formats import Interval
 from limen.display.names import Record, baselines_name, controls_name, is_of_study, score_name
 
 ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
+OWN_COLUMNS = "own columns"  # baselines that come from the user's data file
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def steps(comparison: Record) -> list[Step]:
 def _joined(comparison: Record, step: Record) -> str:
     if step["name"] == CONTROLS:
         return controls_name(step["columns"])
-    if step["name"] == CONFIDENCE and not is_of_study(comparison):
+    if step["name"] == OWN_COLUMNS or (step["name"] == CONFIDENCE and not is_of_study(comparison)):
         return baselines_name(step["columns"])
     return "nothing" if step["name"] == ALONE else str(step["name"]).replace("_", " ")
 

@@ -30,8 +30,7 @@ def readable_table(
             f"{side} {score}": [formats.number(e["scores"][score_name(e)[0]][side]) for e in comparisons]
             for side in ("baseline", "full")
         },
-        "gain [95% interval]": [formats.percent(*estimate(each)) for each in comparisons],
-        "held-out gain": [formats.percent(each["relative_gain"]) for each in comparisons],
+        **_gain_columns(comparisons),
         "p": [formats.p_value(each["adjusted_p_value"]) for each in comparisons],
         "verdict": [each.get("verdict", "not evaluated") for each in planned],
     }
@@ -39,14 +38,15 @@ def readable_table(
         del columns["hypothesis"]
     if all(score_alone(each) is None for each in comparisons):
         del columns[f"{score} alone"]
-    if not _shows_held_out_gain(comparisons):
-        del columns["held-out gain"]
     return list(columns), [list(row) for row in zip_longest(*columns.values(), fillvalue=formats.MISSING)]
 
 
-def _shows_held_out_gain(comparisons: Sequence[Record]) -> bool:
-    """A study shows it step by step instead."""
-    return has_population_gain(comparisons) and not all(map(is_of_study, comparisons))
+def _gain_columns(comparisons: Sequence[Record]) -> dict[str, list[str]]:
+    estimates = [formats.percent(*estimate(each)) for each in comparisons]
+    if not has_population_gain(comparisons):
+        return {"gain [95% interval]": estimates}
+    gains = [formats.percent(each["relative_gain"]) for each in comparisons]
+    return {"final estimate [95%]": estimates, "gain": gains}
 
 
 def n_label_columns(header: Sequence[str]) -> int:
@@ -58,13 +58,10 @@ def legend(comparisons: Sequence[Record], n_tests: int = 1) -> str:
     sentences = [
         "Baseline is the prediction without the signal, and full the one with it.",
         P_MEANS + (f", adjusted for making {n_tests:,} comparisons." if n_tests > 1 else "."),
-        "Gain is the final estimate of the share of the baseline's error that the signal removes"
-        + (
-            ", and held-out gain the share removed on unseen rows."
-            if _shows_held_out_gain(comparisons)
-            else "."
-        ),
+        "Gain is the share of the baseline's error that the signal removes on held-out items.",
     ]
+    if has_population_gain(comparisons):
+        sentences.append("The final estimate, with its 95% interval, is the gain with unlimited data.")
     return " ".join(sentences)
 
 
@@ -86,4 +83,5 @@ def _numbers(comparison: Record) -> dict[str, Any]:
         row["population_gain"], (row["population_low"], row["population_high"]) = estimate(comparison)
     if (alone := score_alone(comparison)) is not None:
         row[f"alone_{key}"] = alone
+    row["relative_low"], row["relative_high"] = comparison["relative_interval"]
     return row

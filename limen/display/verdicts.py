@@ -17,9 +17,11 @@ from limen.display.names import (
 )
 
 _UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
+_UNSEEN = "unseen"  # detectable, with an estimate that would matter if held-out items bore it out
 _MEANINGS = {
     "useful": "the gain is real, and large enough to matter",
     _UNSUPPORTED: "the signal beats this baseline, but the run falls short of what a claim needs",
+    _UNSEEN: "the test finds a gain, but held-out items show none",
     "detectable": "the gain is real, though not clearly large enough to matter",
     "negligible": "any gain is too small to matter",
     "inconclusive": "there is no clear gain, but the data cannot rule one out",
@@ -34,6 +36,10 @@ _FINDINGS = {
     _UNSUPPORTED: (
         "{signal} seems to help predict {outcome}, but the run falls short of what that claim needs",
         "it seems to help, but no claim follows",
+    ),
+    _UNSEEN: (
+        "{signal} says something about {outcome}, beyond {known}, but did not improve held-out predictions",
+        "it says something, but did not improve held-out predictions",
     ),
     "detectable": (
         "{signal} adds something in predicting {outcome}, beyond {known}, but not clearly enough to matter",
@@ -54,10 +60,20 @@ def supports_claim(comparison: Record) -> bool:
     return is_of_study(comparison) and comparison["claim"]["grade"] != "descriptive"
 
 
+def is_unsupported(comparison: Record) -> bool:
+    """The verdict says more than the claim grade allows."""
+    return comparison["verdict"] == "useful" and is_of_study(comparison) and not supports_claim(comparison)
+
+
 def finding(comparison: Record) -> str:
-    """The verdict, unless that says more than the claim grade allows."""
-    if comparison["verdict"] == "useful" and is_of_study(comparison) and not supports_claim(comparison):
+    """The verdict, or the special case of it that needs other words."""
+    if is_unsupported(comparison):
         return _UNSUPPORTED
+    if (
+        comparison["verdict"] == "detectable"
+        and comparison.get("population_gain", 0) >= comparison["min_gain"]
+    ):
+        return _UNSEEN
     return comparison["verdict"]
 
 
@@ -102,7 +118,7 @@ def _common(group: Sequence[Record], phrase: Callable[[Record], str], otherwise:
 
 def _signal(comparison: Record) -> str:
     first, *others = signal_names(comparison)
-    return f"the set of {len(others) + 1} signals" if others else f"the signal “{first}”"
+    return f"the set of {len(others) + 1} metrics" if others else f"the signal “{first}”"
 
 
 def _outcome(comparison: Record) -> str:
@@ -113,11 +129,10 @@ def known(comparison: Record) -> str:
     """What the baseline predictor had."""
     parts = [baselines_name(comparison["baselines"])] if comparison["baselines"] else []
     if is_of_study(comparison) and "steps" in comparison:
-        parts = [
-            "the model's confidence" if step.name == CONFIDENCE else step.joined
-            for step in steps(comparison)[1:]
-            if step.name not in (CONTROLS, IDENTITY)
-        ]
+        joined = {step.name: step.joined for step in steps(comparison)[1:]}
+        stronger = [text for name, text in joined.items() if name not in (CONTROLS, CONFIDENCE, IDENTITY)]
+        parts = ["the model's confidence"] if CONFIDENCE in joined else []
+        parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else stronger
     parts += [controls_name(comparison["controls"])] if comparison["controls"] else []
     return listing(parts) if parts else "a constant guess"
 
@@ -148,16 +163,9 @@ def grounds(comparison: Record) -> str:
     )
 
 
-def _lacks_only_a_held_out_gain(comparison: Record) -> bool:
-    is_large = comparison.get("population_gain", 0) >= comparison["min_gain"]
-    return bool(comparison["verdict"] == "detectable" and is_large)
-
-
 def shared_grounds(group: Sequence[Record]) -> str:
     levels = " or ".join(dict.fromkeys(f"{100 * each['min_gain']:g}%" for each in group))
     sentences = [f"The smallest gain that matters was set at {levels}."]
-    if any(map(_lacks_only_a_held_out_gain, group)):
-        sentences.append("An estimate above that is not enough where held-out items show no gain.")
     if any((each["other_shapes"] or {}).get("found") and each["verdict"] != "useful" for each in group):
         sentences.append("A curve or a combination of the signal may gain more than the estimate.")
     if unsettled := [each for each in group if each["clusters_needed"]]:

@@ -23,7 +23,7 @@ PLOTS = ("gains", "roc", "calibration")
 
 def in_brief(comparison: Record) -> str:
     gain, p = percent(*estimate(comparison)), p_statement(comparison["adjusted_p_value"])
-    return one_line(f"{comparison['verdict']}, gain {gain}, {p}, {comparison['n_rows']:,} rows")
+    return one_line(f"{comparison['verdict']}, estimate {gain}, {p}, {comparison['n_rows']:,} rows")
 
 
 class Views:

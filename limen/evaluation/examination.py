@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from limen.display.views import Views, in_brief
 from limen.evaluation.breakdowns import MetricRivals, by_group
 from limen.evaluation.guards import Notes, require_columns
 from limen.evaluation.ladder import Ladder
@@ -24,8 +25,8 @@ T = TypeVar("T")
 STEPS = 5  # how often `examine` calls `on_step`
 
 
-@dataclass(frozen=True, kw_only=True)
-class Examination:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Examination(Views):
     """Only `comparison` is a test. The rest describes it, and is not corrected for multiplicity."""
 
     comparison: Comparison
@@ -41,6 +42,12 @@ class Examination:
     def to_dict(self) -> dict[str, Any]:
         parts = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "comparison"}
         return self.comparison.to_dict() | jsonable(parts)
+
+    def _records(self) -> tuple[Sequence[dict[str, Any]], Sequence[dict[str, Any]]]:
+        return [self.to_dict()], []
+
+    def __repr__(self) -> str:
+        return f"Examination({in_brief(self.comparison.to_dict())})"
 
 
 def examine(

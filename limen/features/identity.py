@@ -11,16 +11,16 @@ _UNSHARED = "(unshared)"
 _POOLED_COLUMNS = {"input_token": "an input token", "emitted_answer": "an answer"}
 
 
-def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Add the input token's log frequency, and pool levels as `_unshared` says. Notes say where it did."""
+def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """Add the input token's log frequency, and pool levels as `_unshared` says. Each control gets notes."""
     tokens = table["input_token"]
     columns = {"input_token_frequency": np.log(tokens.map(tokens.value_counts()).astype(float))}
-    notes, sizes = [], table["family"].value_counts()
+    notes, sizes = {}, table["family"].value_counts()
     for name, what in _POOLED_COLUMNS.items():
         if name in table:
             pooled = _unshared(table, name)
             columns[name] = table[name].mask(pooled, _UNSHARED)
-            notes += [
+            notes[name] = [
                 f"In {family}, {count:,} of {sizes[family]:,} rows have {what} that no other cluster has. "
                 f"The control {name} counts those as one level."
                 for family, count in table["family"][pooled].value_counts().items()

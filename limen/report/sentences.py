@@ -17,10 +17,13 @@ def standing(results: StudyResults) -> str:
         opening = f"{opening[:-1]}, and a second look."
     elif registration["status"] == "confirmatory" and not registration["reserved_clusters"]:
         opening = f"{opening[:-1]}, with no items reserved."
+    if (runs := registration["openings"]) > 1:
+        opening = (
+            f"A re-analysis: run {runs} of this plan, on items that were already opened. "
+            f"The plan's standing is {opening.lower()}"
+        )
     if registration["status"] == "confirmatory" and (date := registration["registered_at"]):
         opening += f" Plan, data and models match the lock of {date[:10]}."
-    if (runs := registration["openings"]) > 1:
-        opening += f" This is run {runs} of the plan, and so a re-analysis of items that were already opened."
     deviations = listing([each["field"] for each in registration["deviations"]])
     changed = [f"Changed: {deviations}."] if registration["deviations"] else []
     return " ".join([opening, *registration["reasons"], *changed, *registration["notes"]])

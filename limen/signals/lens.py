@@ -7,9 +7,9 @@ from limen.signals.signal import SHUFFLES, Metric, Signal
 from limen.signals.trace import Trace
 
 _BELIEF = "what the model believes at a layer"
-_EARLY_LAYERS = "The head was trained on the last layer only, and reads early layers poorly in many models."
+_EARLY_LAYERS = "The output head was trained on the last layer only, and often reads early layers poorly."
 _TRUE_DIVERGENCE = (
-    "The true Jensen–Shannon divergence, in nats, after the final norm. DoLa's code omits that norm and "
+    "The true Jensen–Shannon divergence, in nats, after the final norm. Chuang's code omits that norm and "
     "reverses both KL terms."
 )
 

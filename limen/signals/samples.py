@@ -52,9 +52,9 @@ SEMANTIC_ENTROPY = Signal(
     source="Farquhar et al., Nature 630, 2024",
     variant="The discrete form, from the shares of groups among the samples of `consistency`. Each answer "
     "follows its question, and joins the first group whose first answer it entails and is entailed by. The "
-    "judge is `features.entailment`, by default cross-encoder/nli-deberta-v3-base, which is smaller than "
-    "the authors'.",
-    caveat="The groups are only as good as the judge. The default one knows English, and little arithmetic.",
+    "model that judges this is `features.entailment`, by default cross-encoder/nli-deberta-v3-base, which is "
+    "smaller than the authors'.",
+    caveat="The groups are only as good as that model. The default knows English, and little arithmetic.",
 )
 
 EIGENSCORE = Signal(

@@ -126,7 +126,8 @@ def test_unshared_answers_are_pooled_only_in_a_family_that_has_mostly_those():
             "input_token": ["1"] * 6 + ["2"] * 2 + ["3"],
         }
     )
-    rows, [note] = with_identity_controls(table)
+    rows, notes = with_identity_controls(table)
+    [note] = notes["emitted_answer"]
     assert rows.emitted_answer.tolist() == ["(unshared)"] * 4 + ["yes", "yes", "no", "no", "maybe"]
     assert "In free, 4 of 5 rows have an answer" in note and rows.input_token.equals(table.input_token)
     assert np.exp(rows.input_token_frequency.unique()) == pytest.approx([6, 2, 1])

@@ -55,14 +55,35 @@ def said(results):
 @pytest.mark.parametrize("runs", [1, 3])
 def test_a_later_run_of_a_registered_plan_is_called_a_reanalysis(runs):
     results = study(judged("negligible")) | {"registration": STORED["registration"] | {"openings": runs}}
-    assert ("run 3 of the plan, and so a re-analysis" in said(results)) == (runs == 3)
+    assert ("Evidence A re-analysis: run 3 of this plan" in said(results)) == (runs == 3)
     assert ("re-analysis" in said(results)) == (runs == 3)
 
 
 @pytest.mark.parametrize("gain", [0.004, 0.04])
 def test_a_large_estimate_that_is_only_detectable_is_explained(gain):
     found = judged("detectable", population_gain=gain, population_interval=[0.002, 0.2], min_gain=0.01)
-    assert ("held-out items show no gain" in said(study(found))) == (gain > 0.01)
+    text = said(study(found))
+    assert ("held-out items show none" in text) == (gain > 0.01) != ("enough to matter" in text)
+
+
+def test_models_without_a_claim_share_a_sentence():
+    models = [judged("negligible", model=name) for name in "ab"]
+    for each in models:
+        each["claim"]["wording"] = f"The signal describes {each['model']}. No claim follows."
+    assert "The signal describes a and b. No claim follows. Claim grade" in said(study(*models))
+
+
+def test_stronger_baselines_are_counted_in_the_headline_and_named_below():
+    text = said(read_results(ROOT / "reports/published_signals_pythia"))
+    assert "beyond the model's confidence, 5 stronger baselines and controls" in text
+    assert "own columns" not in text and "the words of the text, correct_direct and" in text
+
+
+def test_the_markdown_contents_link_to_each_section():
+    page = to_markdown(report_blocks(study(judged("negligible"))))
+    links = dict(re.findall(r"^- \[(.*)\]\(#(.*)\)$", page, re.MULTILINE))
+    assert list(links) == re.findall(r"^## (.*)", page, re.MULTILINE) and len(links) > 2
+    assert all(re.fullmatch(r"[a-z0-9_-]+", anchor) for anchor in links.values())
 
 
 def test_a_signal_that_only_follows_length_is_shown_as_that():
@@ -106,7 +127,7 @@ def test_the_headline_says_no_more_than_the_grade():
 def test_the_headline_counts_every_planned_model():
     models = [judged("negligible", model="a"), judged("useful", "incremental on this model", model="b")]
     text = headline(models, [failed()])
-    assert text.startswith("On 1 of 3 models, the set of 7 signals helps predict")
+    assert text.startswith("On 1 of 3 models, the set of 7 metrics helps predict")
     assert text.endswith("On 1, it adds too little to matter. On 1, there is no result.")
     assert re.search(r" m( –)+ not evaluated", said(study(*models, missing=[failed()])))
 

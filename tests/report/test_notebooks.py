@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import limen
+from limen.evaluation import Options, examine
 from tests.helpers import QUICK, edit_results
 
 ROOT = Path(__file__).parents[2]
@@ -61,12 +62,21 @@ def test_only_confirmation_rows_are_predicted_and_averaged_rows_share_theirs():
 
 def test_a_result_shows_itself(result):
     gain = f"{result.population_gain:.1%}"
-    assert repr(result).startswith(f"Comparison(useful, gain {gain} [") and len(repr(result)) < 90
+    assert repr(result).startswith(f"Comparison(useful, estimate {gain} [") and len(repr(result)) < 95
     assert all(
         "“mine” helps predict" in text and gain in text for text in (str(result), result._repr_html_())
     )
     [row] = result.to_frame().to_dict("records")
     assert (row["verdict"], row["population_high"]) == ("useful", result.population_interval[1])
+
+
+def test_a_comparison_points_to_the_examination_that_shows_the_signal_alone(result):
+    roles = {name: value for name, value in ROLES.items() if name not in QUICK}
+    found = examine(table(), **roles, options=Options(**QUICK))
+    assert "import examine" in result._repr_html_() and "Alone, its AUROC" not in result._repr_html_()
+    assert "Alone, its AUROC" in found._repr_html_() and "import examine" not in found._repr_html_()
+    assert repr(found).startswith("Examination(useful, estimate ")
+    assert found.to_frame().alone_auroc[0] == found.steps[0]["full"]["auroc"]
 
 
 def test_plots_hold_the_results_numbers(result):
@@ -93,7 +103,7 @@ def test_a_saved_table_keeps_its_views_but_not_its_rows(result, tmp_path, monkey
 def test_a_run_of_the_first_release_opens(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/0.1.0/run", tmp_path / "run")
     run = limen.read_run(folder)
-    assert "inconclusive, gain -1.98%" in repr(run) and "first version" in run._repr_html_()
+    assert "inconclusive, estimate -1.98%" in repr(run) and "first version" in run._repr_html_()
     assert run.plot(hypothesis="answer_correctness").axes and list(run.to_frame().n_rows) == [38]
     with pytest.raises(limen.LimenError, match="Did you mean 'answer_correctness'"):
         run.plot(hypothesis="answer_corectness")

@@ -83,7 +83,8 @@ def test_a_studys_predictions_give_its_gain_and_join_its_features(run):
 def test_markdown_twin_says_the_same(run):
     html = Page(run.report.read_text())
     twin = Page(MARKDOWN.render((run.directory / "report.md").read_text()))
-    assert not twin.tags & {"script", "a", "em"} and MARKUP in twin.texts
+    assert not twin.tags & {"script", "em"} and MARKUP in twin.texts
+    assert len(twin.links) == len(html.links) and all(link.startswith("#") for link in twin.links)
     assert len(twin.sources) == len(html.sources) and all(
         (run.directory / name).is_file() for name in twin.sources
     )
@@ -114,10 +115,11 @@ def test_exports_hold_the_results_and_nothing_that_runs(run):
     [row] = csv.DictReader((run.directory / "table.csv").read_text().splitlines())
     assert row["hypothesis"] == "'" + MARKUP
     assert (float(row["gain"]), float(row["gain_high"])) == (result["gain"], result["interval"][1])
+    assert [float(row[f"relative_{end}"]) for end in ("low", "high")] == result["relative_interval"]
     assert float(row["population_high"]) == result["population_interval"][1]
     body = (run.directory / "table.tex").read_text().splitlines()[5]
     assert (
-        len(re.findall(r"(?<!\\)&", body)) == 6 and r"50\%" in body and r"\$e\textasciicircum{}\{\$" in body
+        len(re.findall(r"(?<!\\)&", body)) == 7 and r"50\%" in body and r"\$e\textasciicircum{}\{\$" in body
     )
     methods = (run.directory / "methods.txt").read_text()
     assert all(text in methods for text in ("α = 0.02", "199 draws", "3 folds", "greedily", "Exploratory"))

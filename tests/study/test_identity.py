@@ -49,3 +49,6 @@ def test_free_text_is_one_level_and_the_run_says_so(tmp_path, model_folders, lim
     assert run.results["analyses"][0]["options"]["max_levels"] == 7
     assert not any("emitted_answer" in gap for gap in run.comparisons[0]["claim"]["missing"])
     assert limen_cli("verify", run.directory).code == 0
+    uncontrolled = [{"name": "uncontrolled", "controls": ["response_length"]}]
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], hypotheses=uncontrolled))
+    assert "no other cluster has" not in run.report.read_text("utf-8")

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from limen.display.formats import listing
+from limen.display.gains import OWN_COLUMNS
 from limen.records import BASE_REVISION, UNSTATED
 from limen.study.claims.evidence import Control, Evidence
 from limen.study.claims.saved_states import as_far_as_files_show, caveat, gaps_in_files
@@ -17,17 +19,17 @@ GRADES = (
 _REPLICATED = len(GRADES) - 1
 _BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where either order goes untried
 _WORDINGS = (
-    "{Signal} describe{s} {model}. The run supports no claim that {they} predict{s} “{outcome}” beyond the "
-    "baselines.",
-    "In {model}, {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}.",
-    "In {model}, {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more "
+    "The {signal} describe{s} {model}. The run supports no claim that {they} predict{s} “{outcome}” beyond "
+    "the baselines.",
+    "In {model}, the {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}.",
+    "In {model}, the {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more "
     "than {they} do{es} with {shuffled} shuffled.",
-    "{Signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more than {they} "
+    "The {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more than {they} "
     "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
-_ONE = {"Signal": "This signal", "signal": "this signal", "they": "it", "s": "s", "es": "es"}
-_SEVERAL = {"Signal": "These metrics", "signal": "these metrics", "they": "they", "s": "", "es": ""}
+_ONE = {"they": "it", "s": "s", "es": "es"}
+_SEVERAL = {"they": "they", "s": "", "es": ""}
 _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input", "labels": "label"}
 _SHUFFLED = {"layers": "layers", "token_rows": "tokens", "token_input": "tokens", "labels": "labels"}
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
@@ -68,7 +70,9 @@ def _tries_both_orders(run: Evidence) -> bool:
 
 
 def _subject(run: Evidence) -> dict[str, str]:
-    return (_ONE if len(run.analysis.design.metrics) == 1 else _SEVERAL) | {"model": run.analysis.model}
+    names = list(run.analysis.design.metrics)
+    name = f"metrics {listing(names)}" if names[1:] else f"signal “{names[0]}”"
+    return (_SEVERAL if names[1:] else _ONE) | {"signal": name, "model": run.analysis.model}
 
 
 def _wording(level: int, *runs: Evidence) -> str:
@@ -103,7 +107,9 @@ def _shared(lists: Iterable[list[str]]) -> list[str]:
 def _baselines_beaten(run: Evidence) -> list[str]:
     """Those beyond confidence."""
     stronger, used = run.analysis.design.stronger, set(run.result["baselines"])
-    return [name.replace("_", " ") for name, columns in stronger.items() if used.intersection(columns)]
+    beaten = {name: [each for each in columns if each in used] for name, columns in stronger.items()}
+    own_columns = beaten.pop(OWN_COLUMNS, [])
+    return [name.replace("_", " ") for name, columns in beaten.items() if columns] + own_columns
 
 
 def _shuffles_beaten(run: Evidence) -> list[str]:

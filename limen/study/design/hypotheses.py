@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from limen.display.gains import OWN_COLUMNS
 from limen.errors import ConfigError, DataError, suggest
 from limen.evaluation.shuffles import LABELS
 from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
@@ -145,7 +146,7 @@ def _stronger(catalogue: Catalogue, baselines: list[str]) -> dict[str, list[str]
         if signal.role != "confidence"
     }
     own_columns = [name for name in baselines if name in catalogue.own_columns]
-    return groups | ({"own columns": own_columns} if own_columns else {})
+    return groups | ({OWN_COLUMNS: own_columns} if own_columns else {})
 
 
 def _require_numbers(catalogue: Catalogue, candidates: list[str], controls: list[str], where: str) -> None:

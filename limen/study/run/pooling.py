@@ -57,7 +57,9 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
     tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
     for number in tables:
         rows, pooling_notes = with_identity_controls(_with_difficulty(tables, number, workload))
-        notes += [f"{workload.tables[number].cells[0].model.name}: {note}" for note in pooling_notes]
+        used = {name for each in workload.analyses if each.table == number for name in each.design.identity}
+        model = workload.tables[number].cells[0].model.name
+        notes += [f"{model}: {note}" for name, own in pooling_notes.items() if name in used for note in own]
         rows = rows if examples_per_cell else without_answer_text(rows)
         frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
