@@ -142,6 +142,14 @@ def test_one_architecture_in_two_spellings_is_one():
 
 
 @pytest.mark.slow
+def test_only_a_negligible_gain_may_be_written_up_as_small():
+    settled, unsettled = (claims(model(effect=0, options={"min_gain": gain}))[0] for gain in (0.25, 0.001))
+    assert settled["grade"] == unsettled["grade"] == DESCRIPTIVE
+    assert "it removes less than 25% of the error" in settled["wording"]
+    assert "supports no claim" in unsettled["wording"]
+
+
+@pytest.mark.slow
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"

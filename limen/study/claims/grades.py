@@ -27,6 +27,10 @@ _WORDINGS = (
     "The {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more than {they} "
     "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
+_RULED_OUT = (
+    "The {signal} describe{s} {model}. On these data {they} remove{s} less than {percent:g}% of the error "
+    "that the baselines and controls leave in predicting “{outcome}”, with 95% confidence."
+)
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
 _ONE = {"they": "it", "s": "s", "es": "es"}
 _SEVERAL = {"they": "they", "s": "", "es": ""}
@@ -77,9 +81,10 @@ def _subject(run: Evidence) -> dict[str, str]:
 
 def _wording(level: int, *runs: Evidence) -> str:
     """Of the first run. It names only the baselines and shuffles that all of them beat."""
-    shuffles = _shared(map(_shuffles_beaten, runs))
-    return _WORDINGS[level].format(
+    shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
+    return (_RULED_OUT if result["verdict"] == "negligible" else _WORDINGS[level]).format(
         **_subject(runs[0]),
+        percent=100 * result["min_gain"],
         outcome=runs[0].analysis.design.outcome,
         baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls",
         shuffled=" or ".join(shuffles),
