@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from limen.errors import DataError
@@ -17,14 +18,43 @@ from limen.tables.table import ColumnRows, Row, Table
 from limen.tables.totals import TOTAL
 
 FEWEST_LINES = 10_000  # fewer are read before Arrow is imported
+_CELLS_AT_A_TIME = 4096  # so that a reader which stops at the first cells is spared the rest
+
+
+class _ArrowTexts(Sequence[str]):
+    """A column that Arrow can parse as it stands. Python's strings are made only if they are read."""
+
+    def __init__(self, cells: Any) -> None:
+        self._cells = cells
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        return self._cells
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _stripped(self._cells[index]) if isinstance(index, slice) else self._texts[index]
+
+    def __iter__(self) -> Iterator[str]:
+        parts = (self[start : start + _CELLS_AT_A_TIME] for start in range(0, len(self), _CELLS_AT_A_TIME))
+        return chain.from_iterable(parts)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return _stripped(self._cells)
+
+
+def _stripped(cells: Any) -> list[str]:
+    return list(map(str.strip, cells.to_numpy().tolist()))
 
 
 class _ArrowRows(ColumnRows):
     def __init__(self, columns: Any, read_rows: Callable[[], Sequence[Row]]) -> None:
         self._columns, self._read_rows = columns, read_rows
 
-    def texts(self, column: str) -> list[str]:
-        return list(map(str.strip, self._columns[column].to_numpy().tolist()))
+    def texts(self, column: str) -> Sequence[str]:
+        return _ArrowTexts(self._columns[column])
 
     def __len__(self) -> int:
         return len(self._columns)

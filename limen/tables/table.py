@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, cast
 
 from limen.errors import DataError, suggest
@@ -32,7 +32,7 @@ class ColumnRows(Sequence[Row]):
     """Rows that can give a column's text without being taken one by one."""
 
     @abstractmethod
-    def texts(self, column: str) -> list[str]: ...
+    def texts(self, column: str) -> Sequence[str]: ...
 
 
 def column_key(name: str) -> str:
@@ -91,6 +91,9 @@ class Table:
         return cell
 
     def texts(self, name: str) -> list[str]:
+        return list(self._texts(name))
+
+    def _texts(self, name: str) -> Sequence[str]:
         column = self.column(name)
         if isinstance(self.rows, ColumnRows):
             return self.rows.texts(column)
@@ -102,14 +105,14 @@ class Table:
 
     def labels(self, name: str) -> list[float]:
         """A column of outcomes: yes/no, true/false or numbers."""
-        parsed = zip(map(truth_value, self.texts(name)), self._parse(name), strict=True)
+        parsed = zip(map(cache(truth_value), self.texts(name)), self._parse(name), strict=True)
         values = [number if truth is None else truth for truth, number in parsed]
         return self._require(name, values, "an outcome", "Write 1/0, yes/no, true/false or a number.")
 
     def numbers_or_categories(self, name: str) -> list[float] | list[str | None]:
         """Numbers if all values are. Numbers with a few strays are refused, as they are likely typos."""
         texts, values = self.texts(name), self._parse(name)
-        strays = sum(value is None for value in values)
+        strays = values.count(None)
         numbers = sum(value is not None and not math.isnan(value) for value in values)
         if numbers and (strays <= 1 or strays <= numbers / 4):
             fix = "Correct it; or, if these are categories, write all of them with a letter in front."
@@ -140,7 +143,7 @@ class Table:
         return pd.DataFrame(data)
 
     def _numbers_or_flags(self, name: str) -> list[float]:
-        is_flags = are_truth_words(text for text in self.texts(name) if not is_missing(text))
+        is_flags = are_truth_words(text for text in self._texts(name) if not is_missing(text))
         return self.labels(name) if is_flags else self.numbers(name)
 
     def _require(self, name: str, values: list[float | None], what: str, fix: str) -> list[float]:
@@ -154,7 +157,7 @@ class Table:
 
     def _parse(self, name: str) -> list[float | None]:
         """Each value under the column's decimal mark; None where it is no number."""
-        texts = self.texts(name)
+        texts = self._texts(name)
         if self.decimal:
             return parse_numbers(texts, self.decimal)
         point = parse_numbers(texts, ".")

@@ -134,7 +134,8 @@ def parse_numbers(texts: Sequence[str], decimal: str) -> list[float | None]:
         return math.nan if is_missing(text) else parse_number(text, decimal)
 
     # Arrow refuses the lone surrogates that JSON can hold.
-    cells = pa.array([text if text.isascii() else "" for text in texts], pa.large_string())
+    safe = texts if hasattr(texts, "__arrow_array__") else [text if text.isascii() else "" for text in texts]
+    cells = pa.array(safe, pa.large_string())
     is_plain = pc.match_substring_regex(cells, rf"^-?[0-9]+([{decimal}][0-9]+)?([eE][+-]?[0-9]{{1,3}})?$")
     plain = pc.if_else(is_plain, cells, "0")
     plain = plain if decimal == "." else pc.replace_substring(plain, decimal, ".")

@@ -17,7 +17,15 @@ from limen.tables.values import StoredNumber, is_missing, parse_number, parse_nu
 ODD_CELLS = [
     *("", " ", "\u00a0", "NA", '"NA"', " b ", "é", "\0", "Total", "x", "\ufeffx", "y", "# note", "sep="),
     *('""', '"a,b"', '"a;\tb"', '"a\nb"', '"a""b"', ' "a"', '"a" ', '"a"b', 'a"b', '"', '"\n"', ",", "\n"),
+    *("1.5 ", '"1,5"', "1.234", "\u00a02", "−2", "5%"),
 ]
+
+
+def typed(table, name):
+    try:
+        return repr((table.texts(name), table.numbers_or_categories(name)))
+    except DataError as error:
+        return table.texts(name), str(error)
 
 
 def outcome(path, by_columns, monkeypatch):
@@ -26,7 +34,7 @@ def outcome(path, by_columns, monkeypatch):
         table = read_table(path)
     except DataError as error:
         return str(error), False
-    texts = [table.texts(name) for name in table.columns if table.columns.count(name) == 1]
+    texts = [typed(table, name) for name in table.columns if table.columns.count(name) == 1]
     found = (table.columns, table.notes, table.delimiter, len(table), texts, list(table.rows))
     return found, isinstance(table.rows, ColumnRows)
 
