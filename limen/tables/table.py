@@ -111,12 +111,13 @@ class Table:
 
     def numbers_or_categories(self, name: str) -> list[float] | list[str | None]:
         """Numbers if all values are. Numbers with a few strays are refused, as they are likely typos."""
-        texts, values = self.texts(name), self._parse(name)
+        values = self._parse(name)
         strays = values.count(None)
         numbers = sum(value is not None and not math.isnan(value) for value in values)
         if numbers and (strays <= 1 or strays <= numbers / 4):
             fix = "Correct it; or, if these are categories, write all of them with a letter in front."
             return self._require(name, values, "a number, unlike the rest of the column", fix)
+        texts = self.texts(name)
         if not numbers and all(text.casefold() in ("true", "false", "") for text in texts):
             texts = [text.casefold() for text in texts]  # each format spells booleans its own way
         return _names(texts)
