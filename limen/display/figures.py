@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from limen.display.formats import Interval, percent
+from limen.display.formats import Interval, percent, short_percent
 
 Draw = Callable[[Axes], None]
 Gain = tuple[float | None, Interval]
@@ -132,7 +132,9 @@ def gains(
         axes.axvline(threshold, **dashes)
     if 0 < steps < len(rows):
         axes.axhline(steps - 0.5, color=_GREY, linewidth=0.5)
-    _legend(axes, models, **{f"smallest gain that matters: {100 * each:g}%": dashes for each in thresholds})
+    _legend(
+        axes, models, **{f"smallest gain that matters: {short_percent(each)}": dashes for each in thresholds}
+    )
     axes.set_yticks(range(len(rows)), [_wrapped(label) for label in rows])
     axes.set(xlim=(low, high), ylim=(len(rows) - 0.5, -0.5), xlabel="gain: share of the error removed")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -28,6 +28,11 @@ def percent(value: float | None, interval: Interval = ()) -> str:
     return _bracketed(lambda each: number(each, "z.1%" if abs(each or 0) >= 0.1 else "z.2%"), value, interval)
 
 
+def short_percent(share: float) -> str:
+    """For a share that the user set: 1%, not 1.00%."""
+    return f"{100 * share:g}%"
+
+
 def _bracketed(show: Callable[[float | None], str], value: float | None, interval: Interval) -> str:
     return show(value) + (f" [{show(interval[0])}, {show(interval[1])}]" if interval else "")
 

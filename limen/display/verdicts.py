@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from limen.display.formats import extent, listing, p_statement, percent
+from limen.display.formats import extent, listing, p_statement, percent, short_percent
 from limen.display.gains import CONFIDENCE, CONTROLS, IDENTITY, estimate, has_population_gain, steps
 from limen.display.names import (
     Record,
@@ -164,7 +164,7 @@ def grounds(comparison: Record) -> str:
 
 
 def shared_grounds(group: Sequence[Record]) -> str:
-    levels = " or ".join(dict.fromkeys(f"{100 * each['min_gain']:g}%" for each in group))
+    levels = " or ".join(dict.fromkeys(short_percent(each["min_gain"]) for each in group))
     sentences = [f"The smallest gain that matters was set at {levels}."]
     if any((each["other_shapes"] or {}).get("found") and each["verdict"] != "useful" for each in group):
         sentences.append("A curve or a combination of the signal may gain more than the estimate.")

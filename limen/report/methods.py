@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from limen.display.formats import count, listing
+from limen.display.formats import count, listing, short_percent
 from limen.display.gains import has_population_gain
 from limen.prompts.kinds import KINDS
 from limen.report.sentences import CORRECTIONS, standing
@@ -136,7 +136,7 @@ def _predictors(opening: str, comparison: dict[str, Any]) -> str:
 
 def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
     alpha = _either(each["alpha"] for each in comparisons)
-    smallest = _either(f"{100 * each['min_gain']:g}%" for each in comparisons)
+    smallest = _either(short_percent(each["min_gain"]) for each in comparisons)
     if not has_population_gain(comparisons):
         return (
             "The gain was tested by an approximate conditional score test with cluster sign flips, and by "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from limen.display.document import Block, Bullets, Code, Heading, TableBlock, Text
-from limen.display.formats import count, listing
+from limen.display.formats import count, listing, short_percent
 from limen.report.methods import describe_decoding, saved_models
 from limen.report.sentences import CORRECTIONS, LIMITS
 from limen.study.record.types import Lock, Settings, SplitSummary
@@ -61,7 +61,7 @@ def _hypotheses(variant: Settings) -> list[Block]:
                 f"{role.capitalize()}: {listing(each[role])}."
                 for role in ("candidates", "baselines", "controls")
             ),
-            f"α = {each['alpha']:g}. Smallest gain of interest: {100 * each['min_gain']:g}% of the "
+            f"α = {each['alpha']:g}. Smallest gain of interest: {short_percent(each['min_gain'])} of the "
             "baseline loss.",
         ]
         if each["split"] == "leave_family_out":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from limen.display.formats import listing
+from limen.display.formats import listing, short_percent
 from limen.display.gains import OWN_COLUMNS
 from limen.records import BASE_REVISION, UNSTATED
 from limen.study.claims.evidence import Control, Evidence
@@ -28,7 +28,7 @@ _WORDINGS = (
     "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
 _RULED_OUT = (
-    "The {signal} describe{s} {model}. On these data {they} remove{s} less than {percent:g}% of the error "
+    "The {signal} describe{s} {model}. On these data {they} remove{s} less than {min_gain} of the error "
     "that the baselines and controls leave in predicting “{outcome}”, with 95% confidence."
 )
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
@@ -84,7 +84,7 @@ def _wording(level: int, *runs: Evidence) -> str:
     shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
     return (_RULED_OUT if result["verdict"] == "negligible" else _WORDINGS[level]).format(
         **_subject(runs[0]),
-        percent=100 * result["min_gain"],
+        min_gain=short_percent(result["min_gain"]),
         outcome=runs[0].analysis.design.outcome,
         baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls",
         shuffled=" or ".join(shuffles),
