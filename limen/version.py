@@ -1,4 +1,4 @@
 __version__ = "0.2.0"
 
 # Of the statistical method. Results and locks that state none were made with version 1.
-METHOD_VERSION = 2
+METHOD_VERSION = 3

@@ -4,7 +4,7 @@ from limen.evaluation.comparison import compare
 from limen.evaluation.examination import Examination, examine
 from limen.evaluation.multiplicity import adjust, replication
 from limen.evaluation.options import Options
-from limen.evaluation.resampling import smallest_p_value
+from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.evaluation.result import Comparison
 
 __all__ = [

@@ -2,18 +2,17 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from limen.errors import LimenWarning
-from limen.evaluation.guards import Notes
+from limen.evaluation.analysis import Analysis
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
 from limen.evaluation.options import Options
-from limen.evaluation.preparation import prepare
 from limen.evaluation.result import Comparison
-from limen.evaluation.roles import Roles
-from limen.evaluation.trial import Trial
 
 
 def compare(
@@ -33,11 +32,9 @@ def compare(
     folds: int = 5,
     repeats: int = 3,
     transform: str = "none",
-    misfit_check: bool = True,
-    learner_check: bool = True,
-    learner: Any = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
+    fitted: Iterable[str] = (),
 ) -> Comparison:
     """Test whether the columns `candidates` tell anything of `outcome` beyond `baselines` and `controls`.
 
@@ -47,21 +44,22 @@ def compare(
     by template. `leave_out` names a column whose levels are held out one at a time. `confirmation` names a
     boolean column: its false rows are fitted, and only its true rows are scored and tested.
 
-    A candidate or baseline whose cells are vectors is a probe, which is fitted on training rows only: a
-    logistic one, unless `mass_mean` names the column too. `text` names columns of free text, from each of
-    which a baseline is fitted in the same way.
+    A candidate or baseline whose cells are vectors is read by a linear probe, which never sees the outcomes of
+    the rows that it scores. `mass_mean` names those whose direction is the difference of the class means.
+    `text` names columns of free text, from each of which a baseline is fitted in the same way. `fitted` names
+    candidates that were themselves fitted to these rows' outcomes by cross-validation.
 
     Raises `DataError` for a table that cannot be analysed, and warns with `LimenWarning` of repairs.
     """
     options = Options(
-        alpha, min_gain, permutations, seed, folds, repeats, transform, misfit_check, learner_check, learner
+        alpha, min_gain, permutations, seed, folds, repeats, transform
     )
     roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean
+        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
     )
     notes = Notes()
     with threadpool_limits(1):  # faster on matrices this narrow, and the same digits on any number of cores
-        result = Trial(prepare(frame, roles, options, notes), options, notes).comparison()
+        result = Analysis(prepare(frame, roles, options, notes), options, notes).comparison()
     for sentence in notes.warnings:
         warnings.warn(sentence, LimenWarning, stacklevel=2)
     return result

@@ -1,28 +1,35 @@
-"""A comparison with everything around it, all on the same folds."""
+"""A comparison with the analyses that explain it: its steps, its metrics, its groups and its shuffles."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from limen.display.views import Views, in_brief
-from limen.evaluation.breakdowns import MetricRivals, by_group
-from limen.evaluation.guards import Notes, require_columns
-from limen.evaluation.ladder import Ladder
+from limen.errors import ConfigError, suggest
+from limen.evaluation.analysis import Analysis
+from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.crossfit.learners import robustness
+from limen.evaluation.crossfit.metrics import auroc, r2
+from limen.evaluation.crossfit.predictors import CrossFit
+from limen.evaluation.data.columns import Numeric, Vectors, finite, read_labels, read_numbers
+from limen.evaluation.data.guards import Notes, require_columns
+from limen.evaluation.data.observations import Candidate, Observations
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles, names_of
 from limen.evaluation.options import Options
-from limen.evaluation.preparation import prepare
 from limen.evaluation.result import Comparison
-from limen.evaluation.roles import Roles, names_of
-from limen.evaluation.shuffles import ShuffleRivals
-from limen.evaluation.trial import Trial
-from limen.evaluation.yardstick import yardstick, yardstick_gain
 from limen.records import Array
 from limen.storage import jsonable
 
 T = TypeVar("T")
+Groups = Mapping[str, Sequence[str]]  # columns, under a name
 STEPS = 5  # how often `examine` calls `on_step`
+ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
+LABELS = "labels"  # the shuffle that every probe gets
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,13 +38,10 @@ class Examination(Views):
 
     comparison: Comparison
     steps: list[dict[str, Any]]
-    ladder: list[dict[str, Any]]
-    explained: dict[str, float | None]
     per_metric: list[dict[str, Any]]
     robustness: dict[str, Any]
     groups: dict[str, list[dict[str, Any]]]
     shuffles: dict[str, dict[str, Any]]
-    probe: dict[str, Any] | None
 
     def to_dict(self) -> dict[str, Any]:
         parts = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "comparison"}
@@ -62,12 +66,12 @@ def examine(
     leave_out: str | None = None,
     confirmation: str | None = None,
     groups: Iterable[str] = (),
-    metrics: Mapping[str, Sequence[str]] | None = None,
+    metrics: Groups | None = None,
     shuffles: Mapping[str, Sequence[Sequence[str]] | None] | None = None,
-    probe: Array | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
-    stronger: Mapping[str, Sequence[str]] | None = None,
+    fitted: Iterable[str] = (),
+    stronger: Groups | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
     on_step: Callable[[], object] = lambda: None,
 ) -> Examination:
@@ -75,41 +79,168 @@ def examine(
 
     `identity` names the controls for which token or answer a row is. `groups` names columns to break the gain
     down by. `metrics` maps a name to its candidate columns. `shuffles` maps a name to its draws, each a list
-    of columns that replace the candidates, or to None where it does not apply. `probe` is [rows, width].
-    `stronger` names groups of baselines that go beyond confidence; each gets a step of its own, as does each
-    text baseline. `on_step` is called after each part of the work.
+    of columns that replace the candidates, or to None where it does not apply. `stronger` names groups of
+    baselines that go beyond confidence; each gets a step of its own, as does each text baseline. `on_step` is
+    called after each part of the work.
     """
     identity, groups = names_of(identity), names_of(groups)
     controls = (*names_of(controls), *identity)
     roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean
+        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
     )
     require_columns(frame, groups)
     notes = Notes()
+
+    def step(result: T) -> T:
+        on_step()
+        return result
+
     with threadpool_limits(1):
         data = prepare(frame, roles, options, notes)
-        beside = {} if probe is None else yardstick(probe, len(frame), data)
-        by_metric = MetricRivals(data, roles.candidates, metrics)
-        shuffled = ShuffleRivals(frame, data, shuffles or {})
-
-        def step(result: T) -> T:
-            on_step()
-            return result
-
-        trial = step(Trial(data, options, notes, {**by_metric.rivals, **shuffled.rivals, **beside}))
-        per_metric = step(by_metric.results(trial))
-        beyond = {name: names_of(columns) for name, columns in (stronger or {}).items()}
-        beyond |= {name: (name,) for name in roles.text if not any(name in each for each in beyond.values())}
-        ladder = Ladder(trial, identity, beyond)
-        steps = step(ladder.steps())
+        joining = _joining(data, identity, stronger or {}, roles.text)
+        by_metric = _columns_by_metric(data, roles.candidates, metrics)
+        draws = {name: _read_draws(frame, data, each or ()) for name, each in (shuffles or {}).items()}
+        analysis = Analysis(data, options, notes)
+        comparison, held_out = step(analysis.comparison()), analysis.held_out
         return Examination(
-            robustness=step(trial.robustness),
-            comparison=trial.comparison(),
-            steps=steps,
-            ladder=ladder.rungs(),
-            explained=ladder.explained(),
-            per_metric=per_metric,
-            groups={name: by_group(trial, frame[name]) for name in groups},
-            shuffles=shuffled.results(trial),
-            probe=step(yardstick_gain(trial) if beside else None),
+            comparison=comparison,
+            steps=step(_steps(analysis, joining)),
+            per_metric=step([_of_metric(held_out, name, columns) for name, columns in by_metric.items()]),
+            robustness=step(robustness(held_out, options)),
+            groups={name: _by_group(analysis, frame[name]) for name in groups},
+            shuffles=step(_shuffles(held_out, draws)),
         )
+
+
+def _joining(data: Observations, identity: Sequence[str], stronger: Groups, text: Sequence[str]) -> Groups:
+    """The columns that join the baseline at each step, in order."""
+    if taken := {ALONE, CONTROLS, CONFIDENCE, IDENTITY}.intersection(stronger):
+        raise ConfigError(f"{taken.pop()!r} names one of the steps that every result has. Rename that baseline.")
+    beyond = {name: names_of(columns) for name, columns in stronger.items()}
+    beyond |= {name: (name,) for name in text if not any(name in each for each in beyond.values())}
+    joining = {
+        CONTROLS: [name for name in data.controls if name not in identity],
+        CONFIDENCE: [name for name in data.baselines if not any(name in each for each in beyond.values())],
+        IDENTITY: [name for name in identity if name in data.controls],
+        **{group: [name for name in names if name in data.baselines] for group, names in beyond.items()},
+    }
+    return {ALONE: [], **{name: columns for name, columns in joining.items() if columns}}
+
+
+def _steps(whole: Analysis, joining: Groups) -> list[dict[str, Any]]:
+    """The comparison against nothing, and against all that has joined by each step. The last is `whole`."""
+    data, steps = whole.data, []
+    absent = {*data.controls, *data.baselines}
+    for name, columns in joining.items():
+        absent -= set(columns)
+        analysis = Analysis(data.without(absent), whole.options, Notes(), whole.splits) if absent else whole
+        held_out = analysis.held_out
+        steps.append(
+            {
+                "name": name,
+                "columns": list(columns),
+                "population_gain": analysis.finding.gain,
+                "population_interval": analysis.finding.interval,
+                **held_out.bootstrap.gain(held_out.before, held_out.after),
+                "relative_gain": held_out.relative_gain,
+                "relative_interval": held_out.bootstrap.relative_interval(held_out.before, held_out.after),
+                "baseline": _quality(held_out, held_out.baseline),
+                "full": _quality(held_out, held_out.full),
+            }
+        )
+    return steps
+
+
+def _quality(held_out: CrossFit, predictions: Array) -> dict[str, float]:
+    if held_out.data.binary:
+        return {"auroc": auroc(held_out.outcome, predictions, held_out.splits.places)}
+    return {"r2": r2(held_out.outcome, predictions.mean(axis=0))}
+
+
+def _columns_by_metric(
+    data: Observations, candidates: Sequence[str], metrics: Groups | None
+) -> dict[str, list[Candidate]]:
+    """A metric with no usable column is in the notes already, and is left out."""
+    columns = {}
+    for name, given in (metrics or {name: [name] for name in candidates}).items():
+        members = names_of(given)
+        for unknown in set(members) - set(candidates):
+            raise ConfigError(f"{unknown!r} of metric {name!r} is no candidate. {suggest(unknown, candidates)}")
+        columns[name] = [column for column in data.candidates if column.name in members]
+    return {name: each for name, each in columns.items() if each}
+
+
+def _of_metric(held_out: CrossFit, name: str, columns: Sequence[Candidate]) -> dict[str, Any]:
+    """The held-out gain of a metric alone, and what the others lose without it."""
+    others = [column for column in held_out.data.candidates if column not in columns]
+    alone = held_out.losses_with(columns) if others else held_out.after
+    return {
+        "name": name,
+        "alone": held_out.bootstrap.gain(held_out.before, alone),
+        "left_out": held_out.bootstrap.gain(held_out.losses_with(others), held_out.after),
+    }
+
+
+def _by_group(analysis: Analysis, column: pd.Series) -> list[dict[str, Any]]:
+    scored, held_out = analysis.scored, analysis.held_out
+    codes, labels = read_labels(column)
+    codes = analysis.data.rows.codes(codes)[analysis.splits.scored]
+    rows = []
+    for code in np.unique(codes):
+        inside = codes == code
+        bootstrap = Bootstrap(scored.cluster[inside], analysis.options.seed)
+        rows.append(
+            {
+                "level": labels[code] if code >= 0 else None,
+                "n_rows": int(inside.sum()),
+                "outcome_mean": float(scored.outcome[inside].mean()),
+                **bootstrap.gain(held_out.before[inside], held_out.after[inside]),
+            }
+        )
+    return rows
+
+
+def _read_draws(frame: pd.DataFrame, data: Observations, draws: Sequence[Sequence[str]]) -> list[list[Candidate]]:
+    """A shuffle's draws, or none if not one of them moved a candidate: a tie with itself is no test."""
+    require_columns(frame, [name for draw in draws for name in draw])
+    probes = {column.name: column for column in data.candidates if isinstance(column, Vectors)}
+    originals = [column for column in data.candidates if isinstance(column, Numeric)]
+
+    def column_of(name: str) -> Candidate:
+        return probes.get(name) or Numeric(name, data.rows.numbers(finite(read_numbers(frame[name], "shuffled column"))))
+
+    def has_moved(column: Candidate) -> bool:
+        return (
+            isinstance(column, Numeric)
+            and column.n_distinct > 1
+            and not any(
+                column.same_order_as(real) or np.allclose(column.values, real.values, 1e-5, 0, equal_nan=True)
+                for real in originals
+            )
+        )
+
+    read = [[column_of(name) for name in sorted(draw, key=str)] for draw in draws]
+    return read if any(has_moved(column) for draw in read for column in draw) else []
+
+
+def _shuffles(held_out: CrossFit, draws: Mapping[str, list[list[Candidate]]]) -> dict[str, dict[str, Any]]:
+    """Do the candidates beat copies that were measured on shuffled paths, or fitted to shuffled labels?"""
+    losses = {name: [held_out.losses_with(draw) for draw in each] for name, each in draws.items()}
+    if held_out.terms.probes:
+        losses[LABELS] = [held_out.losses_on_shuffled_labels()]
+    return {name: _against(held_out, each) for name, each in losses.items()}
+
+
+def _against(held_out: CrossFit, draws: Sequence[Array]) -> dict[str, Any]:
+    if not draws:
+        return {"status": "not applicable", "draws": 0, "gain": None, "difference": None, "interval": None}
+    shuffled, bootstrap = np.mean(draws, axis=0), held_out.bootstrap
+    interval = bootstrap.interval(bootstrap.means(shuffled - held_out.after))
+    return {
+        # Doing less harm than a shuffle is not beating it.
+        "status": "beaten" if interval[0] > 0 and held_out.gain > 0 else "not beaten",
+        "draws": len(draws),
+        "gain": float((held_out.before - shuffled).mean()),
+        "difference": float((shuffled - held_out.after).mean()),
+        "interval": interval,
+    }

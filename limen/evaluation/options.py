@@ -8,7 +8,7 @@ from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError
 
 TRANSFORMS = ("none", "log", "rank")
-LIMITS = {"permutations": 10_000_000, "repeats": 1000}
+LIMITS = {"permutations": 10_000_000, "repeats": 1000, "folds": 100}
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,7 @@ class Options:
     folds: int = 5
     repeats: int = 3
     transform: str = "none"  # of a continuous outcome
-    misfit_check: bool = True  # measure the held-out gain against a baseline that has the mirrors too
-    learner_check: bool = True  # before `negligible`: does the robustness learner find a gain?
     learner: Any = None  # an unfitted scikit-learn estimator; None is gradient boosting
-    max_levels: int = 250  # of each category that get a term of their own in the held-out predictors
 
     def __post_init__(self) -> None:
         for name in ("alpha", "min_gain"):
@@ -35,7 +32,6 @@ class Options:
             ("seed", 0),
             ("folds", 2),
             ("repeats", 1),
-            ("max_levels", 0),
         ):
             require_whole(name, getattr(self, name), least, LIMITS.get(name))
         require_one_of("transform", self.transform, TRANSFORMS)

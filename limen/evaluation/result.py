@@ -1,24 +1,28 @@
 """The result of a comparison, and the rule that turns its numbers into a verdict."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from limen.display.views import Views, in_brief
-from limen.evaluation.population import Outlook
+from limen.evaluation.inference.conditional import Safeguard
+from limen.evaluation.inference.gain import Forecast
+from limen.evaluation.inference.sign_flips import SHARES
+from limen.evaluation.regression.terms import LINES
 from limen.records import Array
 from limen.storage import jsonable
 from limen.version import METHOD_VERSION
 
 HISTOGRAM_BINS = 40
+MAX_EXTRAPOLATION = 10  # times the sample's own size
 _UNSAVED = (
     "statistic",
     "null_distribution",
     "held_out_null_distribution",
     "predictions",
-    "outlook",
+    "forecast",
     "n_hypotheses",
 )
 
@@ -41,13 +45,16 @@ class Comparison(Views):
     baselines: tuple[str, ...]
     candidates: tuple[str, ...]
     controls: tuple[str, ...]
+    probes: tuple[str, ...]  # the candidates that hold vectors
+    fitted: tuple[str, ...]  # those that were taken as cross-validated on these rows
     split: str
     n_rows: int  # that were scored
     n_clusters: int
     outcome_mean: float  # of the scored rows, after any transform
     excluded: dict[str, int]
     notes: tuple[str, ...]
-    population_gain: float  # the estimated relative gain with unlimited data
+    predictor_family: tuple[str, ...]  # the blocks of terms in the candidates that the gain counts
+    population_gain: float  # the share of the baseline's loss that the best predictor of that family removes
     population_interval: tuple[float, float]  # 95%
     upper_bound: float  # the upper end of that interval
     gain: float  # baseline loss minus full loss on held-out rows: nats, or squared error
@@ -60,18 +67,14 @@ class Comparison(Views):
     adjusted_held_out_p_value: float
     alpha: float
     min_gain: float
-    beats_constant: bool  # the full predictor does better than guessing the scored rows' mean
-    misfit: (
-        dict[str, Any] | None
-    )  # the held-out gain again, with mirrors; only where there is a gain to explain
-    other_shapes: dict[str, Any] | None  # the search beyond lines and squares; only where those add little
+    safeguards: tuple[Safeguard, ...]  # the checks that raised p_value
     scores: dict[str, Any]
     curves: dict[str, Any]
     statistic: float  # of the conditional test
     null_distribution: Array
     held_out_null_distribution: Array  # of `gain`
     predictions: dict[str, Array]  # held-out, in the order of the frame's rows; NaN where one was not scored
-    outlook: Outlook
+    forecast: Forecast | None  # None where the sample is too small to support one
     n_hypotheses: int = 1  # over which the p-values were adjusted
     method_version: int = METHOD_VERSION
     verdict: str = field(init=False)
@@ -86,18 +89,33 @@ class Comparison(Views):
         object.__setattr__(self, "verdict", verdict)
 
     @property
-    def clusters_to_settle(self) -> int:
-        return self.outlook.clusters_needed(self.alpha / self.n_hypotheses, self.min_gain)
+    def findable_gain(self) -> float | None:
+        """The true gain that a sample like this one finds in 80% of tries."""
+        return self.forecast and self.forecast.findable(SHARES[LINES] * self.alpha / self.n_hypotheses)
+
+    @property
+    def excludable_gain(self) -> float | None:
+        """The gain that a sample like this one rules out in 80% of tries, if there is no effect."""
+        return self.forecast and self.forecast.excludable
 
     @property
     def clusters_needed(self) -> int | None:
-        """About how many clusters would settle an inconclusive comparison."""
-        return self.clusters_to_settle if self.verdict == "inconclusive" else None
+        """About how many clusters would find `min_gain`, or rule it out, in 80% of tries.
+
+        It is given for an inconclusive comparison, if that is more than it has and at most ten times as many.
+        """
+        if self.verdict != "inconclusive" or self.findable_gain is None or self.excludable_gain is None:
+            return None
+        factor = (coarser := max(self.findable_gain, self.excludable_gain)) / self.min_gain
+        if coarser >= 1 or not 1.1 < factor <= MAX_EXTRAPOLATION:
+            return None
+        return int(float(f"{factor * self.n_clusters:.2g}"))
 
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data, with the null distributions as histograms."""
         record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _UNSAVED}
-        record["clusters_needed"] = self.clusters_needed
+        record["safeguards"] = [asdict(each) for each in self.safeguards]
+        record |= {name: getattr(self, name) for name in ("findable_gain", "excludable_gain", "clusters_needed")}
         record["nulls"] = {
             "conditional": _histogram(self.null_distribution, self.statistic),
             "held_out": _histogram(self.held_out_null_distribution, self.gain),

@@ -1,0 +1,1 @@
+"""Predictors that are fitted on some clusters and scored on the others."""

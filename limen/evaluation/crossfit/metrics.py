@@ -1,0 +1,177 @@
+"""Held-out scores of two predictors, with paired cluster intervals on their difference."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import digamma, expit
+
+from limen.evaluation.data.rows import renumbered
+from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.regression.penalised import losses
+from limen.records import Array
+
+CALIBRATION_BINS = 10
+THRESHOLDS = 30  # of the bootstrap's rankings; the scores themselves use every threshold
+CURVE_POINTS = 100
+RANKINGS = ("auroc", "average_precision", "prediction_rejection_ratio")
+Places = Sequence[Sequence[Array]]  # the rows of each repeat's folds
+Estimate = tuple[float, Array]  # a score and its bootstrap draws
+
+
+def ranking_scores(ones: Array, zeros: Array) -> dict[str, Array]:
+    """From counts of each class by threshold, the highest prediction first, along the last axis."""
+    size = ones + zeros
+    found, kept = ones.cumsum(axis=-1), size.cumsum(axis=-1)
+    positives, total = found[..., -1], kept[..., -1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        auroc = (zeros * (found - ones / 2)).sum(axis=-1) / (positives * (total - positives))
+        precision = (ones * found / np.maximum(kept, 1)).sum(axis=-1) / positives
+        # Mean outcome of the rows retained, averaged over how many are; a tie is taken at its middle.
+        behind = (size - 1) / 2
+        retained = (found - behind * ones / np.maximum(size, 1)) / np.maximum(kept - behind, 1)
+        oracle = positives * (digamma(total + 1) - digamma(positives + 1))
+        rejection = ((size * retained).sum(axis=-1) - positives) / oracle
+    return dict(zip(RANKINGS, (auroc, precision, rejection), strict=True))
+
+
+def _class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
+    place = renumbered(-linear)
+    return np.bincount(place, outcome), np.bincount(place, 1 - outcome), place
+
+
+def _folds(outcome: Array, linear: Array, places: Places) -> Iterator[tuple[Array, Array]]:
+    """The rows and predictions of each fold that has both classes.
+
+    Rows are ranked within a fold only. Each fold has a fit of its own, and one that saw more successes leaves
+    fewer for its held-out rows, so a pooled ranking would set the folds in the wrong order.
+    """
+    for predictions, folds in zip(linear, places, strict=False):
+        yield from ((rows, predictions[rows]) for rows in folds if np.ptp(outcome[rows]) > 0)
+
+
+def _mean_over_folds(values: Sequence[Any], sizes: Sequence[int]) -> Array:
+    """Weighted by the folds' rows, and skipping what is undefined."""
+    stacked = np.array(values, dtype=float).T
+    weights = np.isfinite(stacked) * sizes
+    total = weights.sum(axis=-1)
+    return (np.nan_to_num(stacked) * weights).sum(axis=-1) / np.where(total, total, np.nan)
+
+
+def _rankings(outcome: Array, linear: Array, places: Places) -> dict[str, float]:
+    folds = list(_folds(outcome, linear, places))
+    scores = [ranking_scores(*_class_counts(outcome[rows], values)[:2]) for rows, values in folds]
+    sizes = [len(rows) for rows, _ in folds]
+    return {name: float(_mean_over_folds([each[name] for each in scores], sizes)) for name in RANKINGS}
+
+
+def auroc(outcome: Array, linear: Array, places: Places) -> float:
+    return _rankings(outcome, linear, places)["auroc"]
+
+
+def _equal_bins(counts: Array, bins: int) -> Array:
+    """A bin for each threshold, such that bins hold about equally many rows and split no tie."""
+    return ((counts.cumsum() - counts) * bins // counts.sum()).astype(int)
+
+
+def _binned_draws(values: Array, bins: Array, units: Array, bootstrap: Bootstrap) -> Array:
+    present, units = np.unique(units, return_inverse=True)
+    return bootstrap.counts[:, present] @ csr_array((values, (units, bins)))
+
+
+def _ranking_errors(outcome: Array, linear: Array, places: Places, bootstrap: Bootstrap) -> dict[str, Array]:
+    """How far each score moves in the bootstrap's draws, on the first repeat's folds."""
+    errors, sizes = [], []
+    for rows, values in _folds(outcome, linear[:1], places):
+        ones, zeros, place = _class_counts(outcome[rows], values)
+        bins = _equal_bins(ones + zeros, THRESHOLDS)[place]
+        classes = outcome[rows], 1 - outcome[rows]
+        coarse = ranking_scores(*(np.bincount(bins, each) for each in classes))
+        draws = ranking_scores(
+            *(_binned_draws(each, bins, bootstrap.unit[rows], bootstrap) for each in classes)
+        )
+        errors.append({name: draws[name] - coarse[name] for name in RANKINGS})
+        sizes.append(len(rows))
+    return {
+        name: np.atleast_1d(_mean_over_folds([each[name] for each in errors], sizes)) for name in RANKINGS
+    }
+
+
+def _roc(outcome: Array, linear: Array, places: Places) -> dict[str, Array]:
+    """The folds' curves, averaged at each false-positive rate."""
+    x, heights, sizes = np.linspace(0, 1, CURVE_POINTS - 1), [], []
+    for rows, values in _folds(outcome, linear, places):
+        found, raised = (np.append(0, c.cumsum() / c.sum()) for c in _class_counts(outcome[rows], values)[:2])
+        heights.append(np.interp(x, raised, found))
+        sizes.append(len(rows))
+    y = _mean_over_folds(heights, sizes) if heights else x
+    return {"x": np.append(0, x).round(5), "y": np.append(0, y).round(5)}
+
+
+def _binary(
+    outcome: Array, repeats: Array, places: Places, bootstrap: Bootstrap
+) -> tuple[dict[str, Estimate], dict[str, Any]]:
+    linear = repeats.mean(axis=0)
+    p = expit(linear)
+    rows = {"log_loss": losses(outcome, linear, True), "brier": (outcome - p) ** 2}
+    scores = {name: (float(values.mean()), bootstrap.means(values)) for name, values in rows.items()}
+
+    errors = _ranking_errors(outcome, repeats, places, bootstrap)
+    scores |= {
+        name: (each, each + errors[name]) for name, each in _rankings(outcome, repeats, places).items()
+    }
+
+    ones, zeros, place = _class_counts(outcome, linear)
+    bins = renumbered(_equal_bins(ones + zeros, CALIBRATION_BINS))[place]
+    scores["calibration_error"] = (
+        float(np.abs(np.bincount(bins, outcome - p)).sum() / len(p)),
+        np.abs(_binned_draws(outcome - p, bins, bootstrap.unit, bootstrap)).sum(axis=1) / bootstrap.rows,
+    )
+    sizes = np.bincount(bins)
+    reliability = {"x": (np.bincount(bins, p) / sizes)[::-1], "y": (np.bincount(bins, outcome) / sizes)[::-1]}
+    return scores, {"roc": _roc(outcome, repeats, places), "calibration": reliability}
+
+
+def r2(outcome: Array, mean: Array) -> float:
+    return float(1 - ((outcome - mean) ** 2).mean() / outcome.var())
+
+
+def _continuous(
+    outcome: Array, mean: Array, bootstrap: Bootstrap
+) -> tuple[dict[str, Estimate], dict[str, Any]]:
+    error, centred = outcome - mean, outcome - outcome.mean()
+    squared = bootstrap.means(error**2)
+    variance = bootstrap.means(centred**2) - bootstrap.means(centred) ** 2
+    return {
+        "squared_error": (float((error**2).mean()), squared),
+        "r2": (r2(outcome, mean), 1 - squared / np.where(variance > 0, variance, np.nan)),
+        "mae": (float(np.abs(error).mean()), bootstrap.means(np.abs(error))),
+    }, {}
+
+
+def paired_scores(
+    outcome: Array, baseline: Array, full: Array, places: Places, binary: bool, bootstrap: Bootstrap
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Scores and curves, of predictions [repeats, rows].
+
+    `difference` is always full minus baseline, so a better loss is negative.
+    """
+    (before, curves_before), (after, curves_after) = (
+        _binary(outcome, each, places, bootstrap)
+        if binary
+        else _continuous(outcome, each.mean(axis=0), bootstrap)
+        for each in (baseline, full)
+    )
+    scores = {
+        name: {
+            "baseline": before[name][0],
+            "full": after[name][0],
+            "difference": after[name][0] - before[name][0],
+            "interval": bootstrap.interval(after[name][1] - before[name][1]),
+        }
+        for name in before
+    }
+    return scores, {
+        name: {"baseline": curves_before[name], "full": curves_after[name]} for name in curves_after
+    }

@@ -1,0 +1,143 @@
+"""Held-out predictions of the baseline, and of the baseline with the candidates' terms added.
+
+The terms are those of the test. They are made on all rows, which needs no outcome. Every coefficient and
+penalty comes from the training rows alone.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, softmax
+
+from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.crossfit.splits import Splits
+from limen.evaluation.data.observations import Candidate, Observations
+from limen.evaluation.data.rows import sums_by
+from limen.evaluation.regression.outcome import outcome_design
+from limen.evaluation.regression.penalised import deviance_of, fit, losses
+from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
+from limen.records import Array
+
+PRIOR_DEVIANCES = 4.0 ** np.arange(1, 9)  # the reductions that a block may be expected to bring
+PRIOR_ODDS, FURTHER_ODDS = {LINES: 4.0, SCORES: 4.0, SQUARES: 0.25}, 0.02  # that a block has an effect
+ATTENUATION = 0.346  # of log-odds, by the variance of a term that is left out (Zeger, Liang and Albert 1988)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The baseline predictor as fitted on the rows `train`, for an outcome in standard units."""
+
+    train: Array
+    held_out: Array
+    linear: Array  # of all rows
+    residual: Array  # of the training rows
+    dispersion: float
+    centre: float
+    spread: float
+
+
+class CrossFit:
+    """Predictions are [repeats, scored rows], in log-odds or in the outcome's units."""
+
+    def __init__(self, data: Observations, terms: Terms, splits: Splits, bootstrap: Bootstrap) -> None:
+        self.data, self.terms, self.splits, self.bootstrap = data, terms, splits, bootstrap
+        self.outcome = data.outcome[splits.scored]
+        self.folds = [[self._fit_baseline(*split) for split in repeat] for repeat in splits.repeats]
+        self.baseline = self._collect(fold.linear[fold.held_out] for each in self.folds for fold in each)
+        self.full = self._with_terms(terms)
+        self.before, self.after = self.losses(self.baseline), self.losses(self.full)
+        self.gain = float((self.before - self.after).mean())
+        self.relative_gain = self.gain / max(float(self.before.mean()), 1e-300)
+
+    def losses(self, predictions: Array) -> Array:
+        """Of each scored row."""
+        return losses(self.outcome, predictions.mean(axis=0), self.data.binary)
+
+    def losses_with(self, candidates: Sequence[Candidate]) -> Array:
+        """Of a predictor that adds these candidates in place of the table's own."""
+        if not candidates:
+            return self.before
+        return self.losses(self._with_terms(self.terms.of(candidates)))
+
+    def losses_on_shuffled_labels(self) -> Array:
+        """Of the full predictor, if its probes are trained on residuals that were dealt to other rows."""
+        return self.losses(self._with_terms(self.terms, shuffle=True))
+
+    def _fit_baseline(self, train: Array, held_out: Array) -> Fold:
+        data, outcome = self.data, self.data.outcome[train]
+        design, levels = outcome_design(data, self.terms.residualiser.basis, train)
+        centre, spread = (0.0, 1.0) if data.binary else (outcome.mean(), outcome.std() or 1.0)
+        fitted = fit(design.only(train), levels[train], (outcome - centre) / spread, data.binary)
+        linear = fitted.predict(design, levels)
+        return Fold(train, held_out, linear, fitted.residual, fitted.dispersion, centre, spread)
+
+    def _collect(self, held_out: Iterable[Array]) -> Array:
+        predictions, values = np.zeros((len(self.folds), len(self.outcome))), iter(held_out)
+        for row, folds, places in zip(predictions, self.folds, self.splits.places, strict=True):
+            for fold, place in zip(folds, places, strict=True):
+                row[place] = fold.centre + fold.spread * next(values)
+        return predictions
+
+    def _with_terms(self, terms: Terms, shuffle: bool = False) -> Array:
+        return self._collect(self._add(fold, terms, shuffle) for each in self.folds for fold in each)
+
+    def _add(self, fold: Fold, terms: Terms, shuffle: bool) -> Array:
+        """Block by block, each with its posterior mean: near 0 unless the training rows show an effect."""
+        train, binary, start = fold.train, self.data.binary, fold.linear[fold.train]
+        weights = expit(start) * expit(-start) if binary else np.ones(len(train))
+        target = np.random.default_rng(0).permutation(fold.residual) if shuffle else fold.residual
+        probes = [probe.trained(target, train) for probe in terms.probes.values()]
+        first = [(LINES, terms.lines), (SCORES, np.transpose(probes)), (SQUARES, terms.squares)]
+        added = np.zeros(len(fold.linear))
+        for blocks in (first, terms.further(fold.linear)):
+            for name, columns in (block for block in blocks if block[1].size):
+                seen, residual = columns[train], fold.residual - weights * added[train]
+                noise = fold.dispersion * _design_effect(seen * residual[:, None], self.data.cluster[train])
+                noise *= 2 if name == SCORES else 1
+                information = (seen.T * weights) @ seen
+                odds = PRIOR_ODDS.get(name, FURTHER_ODDS)
+                added += columns @ _posterior_mean(residual @ seen / noise, information / noise, odds)
+        if not binary:
+            return (fold.linear + added)[fold.held_out]
+
+        # That was one Newton step, which falls short of a large effect: go on along it, as strongly shrunk.
+        step, outcome = added[train], self.data.outcome[train]
+        penalty, variance = max(step @ (fold.residual - weights * step), 0), step.var()
+
+        def linear(size: float, rows: Array) -> Array:
+            return fold.linear[rows] * np.sqrt(1 + ATTENUATION * size**2 * variance) + size * added[rows]
+
+        best = minimize_scalar(
+            lambda size: deviance_of(outcome, linear(size, train), True) + penalty * size**2,
+            bounds=(0, 4),
+            options={"xatol": 0.01},
+        )
+        return linear(best.x, fold.held_out)
+
+
+def _design_effect(scores: Array, cluster: Array) -> float:
+    """How much clustering raises the variance of these scores [rows, terms]."""
+    centred = scores - scores.mean(axis=0)
+    return max(float((sums_by(cluster, centred) ** 2).sum() / ((centred**2).sum() + 1e-300)), 1.0)
+
+
+def _posterior_mean(scores: Array, information: Array, odds: float) -> Array:
+    """Of a block's coefficients, averaged over three priors: no effect, one in all terms, and one in a single.
+
+    `odds` are those of an effect against none. Each prior with an effect has a range of variances.
+    """
+    own = np.diag(information)
+    if own.max() < 1e-6:
+        return np.zeros(len(scores))
+    sizes, vectors = np.linalg.eigh(information)
+    along, sizes = vectors.T @ scores, np.maximum(sizes, 0)
+    spread, single = (PRIOR_DEVIANCES[:, None] / total for total in (own.sum(), own.max()))
+    of_all, of_one = along / (sizes + 1 / spread), scores / (own + 1 / single)  # [variances, terms]
+    evidence_all = (of_all * along - np.log1p(sizes * spread)).sum(axis=1) / 2
+    evidence_one = (of_one * scores - np.log1p(own * single)) / 2 - np.log(len(scores))
+    chance = np.log(odds * softmax(-np.log(PRIOR_DEVIANCES) / 2) / 2)  # small effects are the likelier
+    posterior = softmax(np.concatenate([[0], evidence_all + chance, (evidence_one + chance[:, None]).ravel()]))
+    on_all, on_one = posterior[1 : 1 + len(chance)], posterior[1 + len(chance) :].reshape(of_one.shape)
+    return vectors @ (on_all @ of_all) + (on_one * of_one).sum(axis=0)

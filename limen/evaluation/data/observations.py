@@ -1,0 +1,85 @@
+"""A user's table as checked arrays."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from limen.evaluation.data.columns import Category, Numeric, Vectors
+from limen.evaluation.data.fitted import FittedBaseline
+from limen.evaluation.data.rows import Rows, count_groups
+from limen.records import Array
+
+Candidate = Numeric | Vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """Baselines and controls: all that is known without the candidates."""
+
+    numeric: tuple[Numeric, ...] = ()
+    categories: tuple[Category, ...] = ()
+    shares: tuple[Numeric, ...] = ()  # of each level, where rows were averaged, under its category's name
+    fitted: tuple[FittedBaseline, ...] = ()
+
+    def without(self, names: Collection[str]) -> "Covariates":
+        return Covariates(
+            tuple(column for column in self.numeric if column.name not in names),
+            tuple(column for column in self.categories if column.name not in names),
+            tuple(column for column in self.shares if column.name not in names),
+            tuple(column for column in self.fitted if column.name not in names),
+        )
+
+    def only(self, rows: Array) -> "Covariates":
+        return Covariates(
+            tuple(column.only(rows) for column in self.numeric),
+            tuple(column.only(rows) for column in self.categories),
+            tuple(column.only(rows) for column in self.shares),
+            tuple(column.only(rows) for column in self.fitted),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    outcome_name: str
+    outcome: Array
+    binary: bool
+    cluster: Array  # ascending codes, so that each cluster's rows lie together
+    crossed: tuple[Array, ...]  # codes of further groupings, which cut across the clusters
+    covariates: Covariates
+    baselines: tuple[str, ...]
+    controls: tuple[str, ...]
+    candidate_names: tuple[str, ...]  # in the user's order
+    candidates: tuple[Candidate, ...]  # by name, duplicates included
+    cross_validated: tuple[str, ...]  # candidates that the user fitted to these rows' outcomes
+    leave_out: Category | None
+    confirmation: Array | None
+    rows: Rows
+    excluded: dict[str, int]
+
+    @property
+    def groupings(self) -> tuple[Array, ...]:
+        return (self.cluster, *self.crossed)
+
+    @property
+    def n_units(self) -> int:
+        """The independent units: the groups of the coarsest grouping."""
+        return min(map(count_groups, self.groupings))
+
+    def without(self, names: Collection[str]) -> "Observations":
+        """As if these baselines and controls had not been named."""
+        return replace(self, covariates=self.covariates.without(names))
+
+    def only(self, rows: Array) -> "Observations":
+        """As if the table held no other rows."""
+        if len(rows) == len(self.outcome):
+            return self
+        return replace(
+            self,
+            outcome=self.outcome[rows],
+            cluster=self.cluster[rows],
+            crossed=tuple(codes[rows] for codes in self.crossed),
+            covariates=self.covariates.only(rows),
+            candidates=tuple(column.only(rows) for column in self.candidates),
+            leave_out=None if self.leave_out is None else self.leave_out.only(rows),
+            confirmation=None,
+            rows=Rows(self.rows.first[rows]),
+        )

@@ -1,0 +1,262 @@
+"""From a user's frame to checked arrays. Neither the order of its rows nor that of its columns matters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from limen.errors import DataError
+from limen.evaluation.data import guards
+from limen.evaluation.data.columns import (
+    Category,
+    Numeric,
+    Vectors,
+    fingerprints,
+    finite,
+    holds_vectors,
+    read_flags,
+    read_labels,
+    read_numbers,
+    read_vectors,
+    transformed,
+)
+from limen.evaluation.data.controls import control_kinds
+from limen.evaluation.data.fitted import FittedBaseline, text_views
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.observations import Candidate, Covariates, Observations
+from limen.evaluation.data.roles import Roles
+from limen.evaluation.data.rows import Rows, at_outcome_level, group_sizes, outermost, sort_into_clusters
+from limen.evaluation.options import Options
+from limen.records import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FrameColumns:
+    """The columns that have a role, on all the frame's rows."""
+
+    outcome: Array
+    numbers: dict[str, Array]  # baselines and numeric controls
+    candidates: dict[str, Array]
+    vectors: dict[str, Array]  # of probes; `numbers` or `candidates` holds their fingerprints
+    categories: list[str]
+    codes: dict[str, Array]  # of categories and groupings, and −1 where missing
+    labels: dict[str, tuple[str, ...]]
+    confirmation: Array | None
+
+
+def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -> Observations:
+    if (
+        isinstance(getattr(frame, "columns", None), pd.MultiIndex)
+        and roles.clusters
+        and roles.clusters in frame
+    ):
+        roles = replace(roles, clusters=(roles.clusters,))  # type: ignore[arg-type]  # a tuple names one column there
+    read = _read(frame, roles, notes)
+    complete, excluded = _complete_rows(read, roles.outcome, notes)
+    groupings = outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)
+    labelled = [read.codes[name] for name in (*read.categories, *_by_name(roles.text))]
+    predictors = [*read.numbers.values(), *read.candidates.values(), *labelled]
+    named = read.codes[groupings[0]] if groupings else None
+    ids, source = sort_into_clusters(complete, predictors, read.outcome, named, notes)
+
+    crossed = {name: read.codes[name] for name in groupings[1:]}
+    left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
+    sides = [side for side in (left_out, read.confirmation, *crossed.values()) if side is not None]
+    baselines = [read.numbers[name] for name in roles.baselines]
+    rows = at_outcome_level(source, ids, read.outcome, baselines, sides, notes)
+    outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
+    guards.require_enough(outcome, ids[rows.first], binary, notes)
+
+    numeric, candidates = _numeric_columns(read, rows, roles, Numeric(roles.outcome, outcome), binary, notes)
+    categories, shares = _categories(read, rows, notes)
+    for category in categories if binary else ():
+        guards.note_settled_levels(category, outcome, notes)
+    leave_out = None if roles.leave_out is None else _category(read, roles.leave_out, rows)
+    level = None if leave_out is None else leave_out.codes
+    fitted = [
+        FittedBaseline(name, views, outcome, binary, ids[rows.first], level, name in roles.mass_mean)
+        for name, views in _views_of_baselines(read, rows, roles, numeric).items()
+    ]
+    numeric = [column for column in numeric if column.name not in read.vectors]
+    used = {column.name for column in (*numeric, *candidates, *shares)}
+    used |= {column.name for column in categories} | {column.name for column in fitted}
+    numeric += guards.missingness_indicators(candidates, notes)
+    numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
+    if leave_out is not None and leave_out.name not in {category.name for category in categories}:
+        categories.append(leave_out)  # a held-out level may lie anywhere on a candidate's scale
+    return Observations(
+        outcome_name=roles.outcome,
+        outcome=outcome,
+        binary=binary,
+        cluster=ids[rows.first],
+        crossed=tuple(codes[rows.first] for codes in crossed.values()),
+        covariates=Covariates(tuple(numeric), tuple(categories), tuple(shares), tuple(fitted)),
+        baselines=tuple(name for name in (*roles.baselines, *roles.text) if name in used),
+        controls=tuple(name for name in roles.controls if name in used),
+        candidate_names=tuple(name for name in roles.candidates if name in used),
+        candidates=tuple(_candidate(column, read, rows, roles) for column in candidates),
+        cross_validated=tuple(name for name in roles.fitted if name in used and name not in read.vectors),
+        leave_out=leave_out,
+        confirmation=None if read.confirmation is None else read.confirmation[rows.first],
+        rows=rows,
+        excluded=excluded,
+    )
+
+
+def _by_name(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=str)
+
+
+def _read(frame: pd.DataFrame, roles: Roles, notes: Notes) -> FrameColumns:
+    guards.require_columns(frame, roles.columns)
+    probes = [name for name in (*roles.baselines, *roles.candidates) if holds_vectors(frame[name])]
+    if others := [name for name in roles.mass_mean if name not in probes]:
+        raise DataError(
+            f"mass_mean names {others[0]!r}, which is no candidate or baseline that holds vectors. "
+            "Name the column in both places."
+        )
+    vectors = {name: read_vectors(frame[name]) for name in probes}
+
+    def numbers_of(name: str, role: str) -> Array:
+        if name in vectors:
+            return fingerprints(vectors[name])
+        return _ranking_infinities(read_numbers(frame[name], role), name, notes)
+
+    numbers = {name: numbers_of(name, "baseline") for name in _by_name(roles.baselines)}
+    candidates = {name: numbers_of(name, "candidate") for name in _by_name(roles.candidates)}
+    labelled = [name for name in (*_by_name([*roles.clusters, *roles.text]), roles.leave_out) if name is not None]
+    labels = {name: read_labels(frame[name]) for name in labelled}
+    cluster = max((labels[name][0] for name in _by_name(roles.clusters)), key=lambda codes: codes.max(initial=0), default=None)
+    categories = []
+    for name in _by_name(roles.controls):
+        quantity, is_labels = control_kinds(frame[name], list(candidates.values()), cluster, notes)
+        if quantity is not None:
+            numbers[name] = _ranking_infinities(quantity, name, notes)
+        if is_labels:
+            categories.append(name)
+            labels[name] = read_labels(frame[name])
+    return FrameColumns(
+        numbers=numbers,
+        candidates=candidates,
+        vectors=vectors,
+        outcome=read_flags(frame[roles.outcome], "outcome"),
+        categories=categories,
+        codes={name: codes for name, (codes, _) in labels.items()},
+        labels={name: levels for name, (_, levels) in labels.items()},
+        confirmation=None if roles.confirmation is None else _confirmation_flags(frame[roles.confirmation]),
+    )
+
+
+def _ranking_infinities(values: Array, name: str, notes: Notes) -> Array:
+    if count := int(np.isinf(values).sum()):
+        notes.add(f"{name!r} is infinite in {count} rows, which rank beyond all its others.", warn=False)
+        return finite(values)
+    return values
+
+
+def _confirmation_flags(column: pd.Series) -> Array:
+    flags = read_flags(column, "confirmation column")
+    if not np.isin(flags, (0, 1)).all():
+        raise DataError(f"The confirmation column {column.name!r} must be true or false in every row.")
+    return flags == 1
+
+
+def _complete_rows(read: FrameColumns, outcome: str, notes: Notes) -> tuple[Array, dict[str, int]]:
+    absent = {name: np.isnan(values) for name, values in ({outcome: read.outcome} | read.numbers).items()}
+    absent |= {name: np.isnan(values) for name, values in read.candidates.items() if name in read.vectors}
+    absent |= {name: codes < 0 for name, codes in read.codes.items()}
+    keep = np.ones(len(read.outcome), dtype=bool)
+    excluded = {}
+    for name, missing in absent.items():
+        if count := int((missing & keep).sum()):
+            excluded[f"missing {name}"] = count
+            keep &= ~missing
+    reasons = "; ".join(f"{count} {reason}" for reason, count in excluded.items())
+    if not keep.any():
+        raise DataError(
+            f"The table has no complete rows ({reasons or 'it is empty'}). "
+            "Fill in or leave out the columns that are missing."
+        )
+    if excluded:
+        notes.add(
+            f"Left out {(~keep).sum()} of {len(keep)} rows with a missing value: {reasons}."
+        )
+    if np.ptp(read.outcome[keep]) == 0:
+        raise DataError(
+            f"The outcome {outcome!r} has one class (every row is {read.outcome[keep][0]:g}), so there is "
+            "nothing to predict. Use items of a difficulty that gives both outcomes."
+        )
+    return np.flatnonzero(keep), excluded
+
+
+def _outcome(values: Array, name: str, transform: str, notes: Notes) -> tuple[Array, bool]:
+    """The outcome as it is modelled, and whether it is binary."""
+    distinct = np.unique(values)
+    if len(distinct) != 2:
+        guards.refuse_stray_labels(distinct, values, name)
+        return transformed(values, name, transform), False
+    if set(distinct) != {0, 1}:
+        notes.add(f"The outcome has two values, so it is binary: {distinct[1]:g} counts as 1.", warn=False)
+    if transform != "none":
+        notes.add(f"The {transform} transform does not apply to a binary outcome.", warn=False)
+    return (values == distinct[1]).astype(float), True
+
+
+def _numeric_columns(
+    read: FrameColumns, rows: Rows, roles: Roles, outcome: Numeric, binary: bool, notes: Notes
+) -> tuple[list[Numeric], list[Numeric]]:
+    """The usable numeric baselines and controls, and the usable candidates."""
+
+    def columns(source: Mapping[str, Array], names: Iterable[str]) -> list[Numeric]:
+        return [Numeric(name, rows.numbers(values)) for name, values in source.items() if name in names]
+
+    by_role = {
+        "baseline": guards.without_constants(columns(read.numbers, roles.baselines), "baseline", notes),
+        "control": guards.without_constants(columns(read.numbers, roles.controls), "control", notes),
+        "candidate": guards.usable_candidates(columns(read.candidates, roles.candidates), notes),
+    }
+    if roles.baselines and not by_role["baseline"]:
+        raise DataError(
+            f"Every baseline ({guards.listed(roles.baselines)}) is constant. Name one that varies."
+        )
+    for role, members in by_role.items():
+        for column in (each for each in members if each.name not in read.vectors):
+            guards.refuse_leak(column, role, outcome, binary, notes)
+    # Only for the note. Duplicates stay in the baseline, since a step may remove either.
+    guards.without_duplicates([column for members in by_role.values() for column in members], notes)
+    return [*by_role["baseline"], *by_role["control"]], by_role["candidate"]
+
+
+def _layers(read: FrameColumns, name: str, rows: Rows) -> list[Array]:
+    return list(rows.numbers(read.vectors[name]).astype(np.float32, copy=False).swapaxes(0, 1))
+
+
+def _views_of_baselines(
+    read: FrameColumns, rows: Rows, roles: Roles, numeric: Iterable[Numeric]
+) -> dict[str, list[Array]]:
+    """What each fitted baseline reads: the layers of its vectors, or the counts of its text."""
+    views = {column.name: _layers(read, column.name, rows) for column in numeric if column.name in read.vectors}
+    for name in _by_name(roles.text):
+        views[name] = text_views([read.labels[name][code] for code in read.codes[name][rows.first]], name)
+    return views
+
+
+def _candidate(column: Numeric, read: FrameColumns, rows: Rows, roles: Roles) -> Candidate:
+    """Vectors in place of their fingerprints, and any other column as it is."""
+    if column.name not in read.vectors:
+        return column
+    return Vectors(column.name, _layers(read, column.name, rows), column.name in roles.mass_mean)
+
+
+def _category(read: FrameColumns, name: str, rows: Rows) -> Category:
+    return Category.ranked(name, rows.codes(read.codes[name]))
+
+
+def _categories(read: FrameColumns, rows: Rows, notes: Notes) -> tuple[list[Category], list[Numeric]]:
+    """The usable categories and, where averaged rows mix a category's levels, each level's share."""
+    categories = [_category(read, name, rows) for name in read.categories]
+    return (
+        [category for category in categories if guards.is_usable_category(category, notes)],
+        [Numeric(name, share) for name in read.categories for share in rows.shares(read.codes[name])],
+    )

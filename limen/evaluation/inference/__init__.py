@@ -1,0 +1,1 @@
+"""The test, the gain with its interval, and what a sample of a given size can settle."""

@@ -1,0 +1,146 @@
+"""The conditional test and the gain, step by step. docs/method.md gives each step's formulas."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from limen.evaluation.data.observations import Observations
+from limen.evaluation.data.rows import renumbered
+from limen.evaluation.inference.gain import TAIL, Forecast, Reduction
+from limen.evaluation.inference.scores import FAMILY, MAX_UNITS, Block, Scorer, score_blocks
+from limen.evaluation.inference.sign_flips import Test, all_of, sign_flip_test, strongest, transfer_test
+from limen.evaluation.options import Options
+from limen.evaluation.regression.nuisance import nuisance_fit
+from limen.evaluation.regression.outcome import fit_outcome
+from limen.evaluation.regression.terms import SCORES, Terms, residualiser_for
+from limen.records import Array
+
+FOUND, SUSPECTED = 0.005, 0.05  # tail probabilities, below which a further block joins the gain; its bound
+FOLLOWS = 1.645  # the z from which the outcome is taken to follow the nuisance fit
+MISSED = 1.5  # how much of a surface a nuisance fit is taken to miss, over what it finds, in amplitude
+LEAST_KEPT = 0.02  # of the candidates' information, below which a table says nothing about them
+ROWS_A_TERM = 5  # with the rarer outcome, below which a refit would overstate the deviance reduction
+NUISANCE, TRANSFER = "nuisance fit", "transfer"
+
+
+@dataclass(frozen=True)
+class Safeguard:
+    """A check that raised the p-value, and the columns that it concerns."""
+
+    name: str
+    columns: tuple[str, ...]
+    p_value_without: float
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    test: Test
+    gain: float
+    interval: tuple[float, float]
+    family: tuple[str, ...]  # the blocks of terms that `gain` counts
+    forecast: Forecast | None
+    kept: float  # the share of the candidates' information that residualising leaves
+    safeguards: tuple[Safeguard, ...] = ()
+
+
+def find(data: Observations, terms: Terms, options: Options) -> Finding:
+    """Whether the residualised candidates predict the outcome's residuals, and how much they gain."""
+    regression = Regression(data, terms)
+    finding = regression.finding(sign_flip_test(regression.blocks, options), options)
+    if finding.test.p_value <= options.alpha:
+        finding = _check_nuisance(regression, finding, options)
+    if data.leave_out is not None and regression.blocks:
+        finding = _check_transfer(regression, finding, options)
+    return finding
+
+
+class Regression:
+    """The outcome fitted on the covariates, and the scores of the candidates' terms against its residuals."""
+
+    def __init__(self, data: Observations, terms: Terms, extra: Array | None = None) -> None:
+        self.data, self.terms, self.fit = data, terms, fit_outcome(data, terms, extra)
+        self.kept = float(np.clip(np.average(terms.kept, weights=self.fit.weights), 0, 1))
+        self.blocks = score_blocks(data, terms, self.fit, self.kept) if self.kept >= LEAST_KEPT else []
+
+    @property
+    def directions(self) -> Array:
+        """[rows, k]: the uncorrelated directions of the blocks that always count."""
+        always = [block.directions for block in self.blocks if block.directions is not None]
+        return np.hstack([np.zeros((len(self.data.outcome), 0)), *always])
+
+    def finding(self, test: Test, options: Options, allowance: float = 0) -> Finding:
+        fit, units = self.fit, self.data.n_units
+        family = [block for block in self.blocks if block.name in FAMILY]
+        if not family:  # the covariates determine the candidates, or leave no rows to compare
+            return Finding(test, 0.0, (0.0, float(self.kept < LEAST_KEPT)), (), None, self.kept)
+        further = [block for block in self.blocks if block not in family]
+        found, suspected = ([b for b in further if b.reduction.tail(units) < p] for p in (FOUND, SUSPECTED))
+        loss = self.kept * fit.loss / (1 if fit.binary else fit.dispersion)
+        always = self._refitted(_total(family))
+        stated = always + _total(found)
+        high = max(each.upper(units) for each in (stated, always + _total(suspected))) / loss
+        opposed = sum(block.reduction.deviance for block in family if block.is_opposed)
+        gain = float(np.clip((stated.deviance - opposed - stated.noise) / loss, 0, min(high, 1)))
+        is_significant = test.p_value <= min(options.alpha, 2 * TAIL)
+        low = min(stated.less(allowance).lower(units) / loss, gain) if is_significant else 0.0
+        forecast = Forecast(units, loss, family[0].reduction, always)
+        names = tuple(block.name for block in family + found)
+        return Finding(test, gain, (low, min(high, 1.0)), names, forecast, self.kept)
+
+    def _refitted(self, reduction: Reduction) -> Reduction:
+        """A score statistic understates a large logistic effect, so the likelihood ratio takes its place."""
+        outcome, directions = self.data.outcome, self.directions
+        has_rows = min(outcome.sum(), (1 - outcome).sum()) >= ROWS_A_TERM * directions.shape[1]
+        if not (self.data.binary and has_rows and reduction.tail(self.data.n_units) < SUSPECTED):
+            return reduction
+        fall = self.fit.fall_with(directions * np.sqrt(len(outcome)))
+        return replace(reduction, deviance=fall / self.fit.dispersion)
+
+
+def _total(blocks: list[Block]) -> Reduction:
+    return sum((block.reduction for block in blocks), Reduction())
+
+
+def _check_nuisance(regression: Regression, finding: Finding, options: Options) -> Finding:
+    """Could a surface in the covariates, which the basis misses and a candidate follows, explain the result?
+
+    If so, the test is made again with a flexible fit of that surface among the covariates, and with an
+    allowance for the part that this fit misses in its turn. The upper bound stays.
+    """
+    data, terms, best = regression.data, regression.terms, strongest(regression.blocks)
+    if (prediction := nuisance_fit(data, terms, best.strongest)) is None:
+        return finding
+    surface = prediction[:, None]
+    block = Scorer(data, regression.fit, regression.kept)(NUISANCE, terms.residualiser(surface))
+    if block is None or (z := block.observed[0] / np.sqrt(block.reduction.noise)) <= FOLLOWS:
+        return finding
+    again = Regression(data, Terms(data, residualiser_for(data, surface)), surface)
+    test = sign_flip_test(again.blocks, options, MISSED * z)
+    checked = again.finding(all_of([test, finding.test]), options, MISSED * z)
+    gain = min(checked.gain, finding.gain)
+    safeguard = Safeguard(NUISANCE, _behind(best, terms), finding.test.p_value)
+    interval = min(checked.interval[0], gain), finding.interval[1]
+    return replace(finding, test=checked.test, gain=gain, interval=interval, safeguards=(safeguard,))
+
+
+def _behind(block: Block, terms: Terms) -> tuple[str, ...]:
+    """The candidates that a block's strongest term comes from."""
+    if block.name == SCORES and terms.probes:
+        return tuple(terms.probes)
+    both = np.stack([terms.lines, terms.squares])
+    closeness = np.abs(block.strongest @ both) / (np.linalg.norm(both, axis=1) + 1e-300)
+    return (terms.columns[int(closeness.max(axis=0).argmax())].name,)
+
+
+def _check_transfer(regression: Regression, finding: Finding, options: Options) -> Finding:
+    """Where levels are held out, an effect counts only if it points the same way in all of them."""
+    data, fit = regression.data, regression.fit
+    assert data.leave_out is not None
+    scores = (fit.curvature.unexplained(regression.directions) * fit.residual[:, None]).T
+    units = (renumbered(codes) % MAX_UNITS for codes in data.groupings)
+    test = all_of(transfer_test(scores, data.leave_out.codes, each, options) for each in units)
+    if test.p_value <= finding.test.p_value:
+        return finding
+    safeguards = (*finding.safeguards, Safeguard(TRANSFER, (data.leave_out.name,), finding.test.p_value))
+    low = finding.interval[0] if test.p_value <= min(options.alpha, 2 * TAIL) else 0.0
+    return replace(finding, test=test, interval=(low, finding.interval[1]), safeguards=safeguards)

@@ -1,0 +1,105 @@
+"""Score statistics: for each block of terms, how far the outcome's residuals follow it, and how far by chance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from limen.evaluation.data.columns import standardised
+from limen.evaluation.data.observations import Observations
+from limen.evaluation.data.rows import renumbered, signed_groupings, sums_by
+from limen.evaluation.inference.gain import Reduction
+from limen.evaluation.regression.penalised import Fit
+from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
+from limen.records import Array
+
+FAMILY = (LINES, SCORES, SQUARES)  # the blocks that always count towards the gain
+VANISHED = 3e-3  # of a candidate's variance: a direction that keeps less holds only the errors of the fit
+LEAST_VARIANCE = 0.25  # of a score, over what independent rows would give
+MAX_UNITS = 1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
+REVERSED = -3  # the z of a fitted score's plain correlation with the outcome, below which it is turned round
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Scores come in two sets: first one for each term, then one for each of their uncorrelated directions."""
+
+    name: str
+    n_terms: int
+    observed: Array
+    sums: list[Array]  # [scores, units] for each grouping, scaled up to each score's whole variance
+    reduction: Reduction
+    strongest: Array  # [rows]: the combination of the terms that the residuals follow most
+    directions: Array | None  # [rows, k], kept for the blocks of FAMILY
+    is_one_sided: bool = False
+
+    @property
+    def is_opposed(self) -> bool:
+        """Whether every score of a one-sided block points the wrong way."""
+        return self.is_one_sided and bool((self.observed[: self.n_terms] <= 0).all())
+
+
+class Scorer:
+    def __init__(self, data: Observations, fit: Fit, kept: float) -> None:
+        self._fit, self._residual, self._dispersion = fit, fit.residual, fit.dispersion
+        self._least_information = VANISHED * kept * fit.weights.sum()
+        self._groupings = [renumbered(codes) for codes in data.groupings]
+
+    def __call__(self, name: str, terms: Array, inflation: float = 1) -> Block | None:
+        """None if nothing is left of the terms. `inflation` multiplies the variance of their scores."""
+        fit, residual = self._fit, self._residual / np.sqrt(self._dispersion)
+        efficient = fit.curvature.unexplained(terms)
+        information = efficient.T @ (terms * fit.weights[:, None])
+        sizes, vectors = np.linalg.eigh(information)
+        is_left = np.diag(information) > self._least_information
+        if not is_left.any():
+            return None
+        whiten = vectors[:, sizes > self._least_information] / np.sqrt(sizes[sizes > self._least_information])
+        both = np.hstack([np.diag(1 / np.sqrt(np.abs(np.diag(information)) + 1e-300))[:, is_left], whiten])
+        n_terms, observed = int(is_left.sum()), residual @ terms @ both
+
+        efficient *= residual[:, None] / np.sqrt(1 - fit.leverage)  # each row's part of each score
+        own = efficient.T @ efficient
+        between = sum(
+            sign * ((sums := sums_by(codes, efficient)).T @ sums - own) for sign, codes in signed_groupings(self._groupings)
+        )
+        # A binary outcome's variance follows from its mean, while a continuous one's has to be seen.
+        variance = inflation * both.T @ (between + (information if fit.binary else own)) @ both
+        # With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
+        # off-centre score and a small spread. So a spread is never taken to be below the model's.
+        least = np.maximum(np.diag(variance), inflation * np.diag(both.T @ (between + information) @ both))
+        sums = [(sums_by(codes % MAX_UNITS, efficient) @ both).T * np.sqrt(inflation) for codes in self._groupings]
+        scaled = [each * np.sqrt(np.maximum(least / ((each**2).sum(axis=1) + 1e-300), 1))[:, None] for each in sums]
+
+        spectrum = np.maximum(np.linalg.eigvalsh(variance[n_terms:, n_terms:]), LEAST_VARIANCE)
+        along = observed[n_terms:]
+        reduction = Reduction(float(along @ along), float(spectrum.sum()), float(spectrum @ spectrum))
+        directions = terms @ whiten if name in FAMILY else None
+        return Block(name, n_terms, observed, scaled, reduction, terms @ (whiten @ along), directions)
+
+
+def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> list[Block]:
+    """Each block beyond the blocks of FAMILY before it, so that their deviance reductions add up."""
+    score, blocks, earlier = Scorer(data, fit, kept), [], []
+    for name, columns in _blocks_of_terms(terms, fit):
+        for directions in earlier:
+            columns = columns - directions @ np.linalg.solve(
+                (weighted := directions.T * fit.weights) @ directions, weighted @ columns
+            )
+        # Where rows were scored by fits to each other's outcomes, each pair of rows enters a sum twice.
+        is_fitted = name == SCORES or (name != LINES and terms.is_cross_validated.any())
+        if columns.shape[1] and (block := score(name, columns, 2 if is_fitted else 1)):
+            blocks.append(replace(block, is_one_sided=name == SCORES))
+            earlier += [] if block.directions is None else [block.directions]
+    return blocks
+
+
+def _blocks_of_terms(terms: Terms, fit: Fit) -> Iterator[tuple[str, Array]]:
+    is_fitted = terms.is_cross_validated
+    yield LINES, terms.lines[:, ~is_fitted]
+    # Cross-validation sets a useless score slightly against the outcome, so only its own direction counts.
+    z = standardised(fit.outcome) @ (terms.lines + terms.explained)[:, is_fitted] / np.sqrt(len(fit.outcome))
+    probes = [probe.cross_fitted(fit.residual) for probe in terms.probes.values()]
+    yield SCORES, np.column_stack([terms.lines[:, is_fitted] * np.where(z < REVERSED, -1, 1), *probes])
+    yield SQUARES, terms.squares
+    yield from terms.further(fit.linear)

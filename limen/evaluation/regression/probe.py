@@ -1,0 +1,99 @@
+"""A linear probe as one column: a ridge regression from residualised vectors to the outcome's residuals.
+
+Each row's score leaves out its own cluster, in closed form. So the vectors are decomposed once, and a fit to
+any other residuals costs a few matrix products.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import eigh
+
+from limen.evaluation.data.columns import Vectors, standardised
+from limen.evaluation.data.observations import Observations
+from limen.evaluation.data.rows import cells, renumbered, signed_groupings, sums_by
+from limen.evaluation.regression.residualise import Residualiser
+from limen.records import Array
+
+RIDGES = (0.1, 1.0, 10.0)  # in units of the mean eigenvalue
+FOLDS = 5  # each of which has its layer and ridge chosen by the others
+TUNING_COLUMNS, COLUMNS_AT_ONCE = 32, 256
+
+
+class LinearProbe:
+    def __init__(self, vectors: Vectors, data: Observations, residualiser: Residualiser) -> None:
+        self._mass_mean, self._cluster = vectors.mass_mean, data.cluster
+        # Where levels are held out, a row is scored without its whole level.
+        self._groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
+        layers = vectors.layers
+        sample = np.hstack([layer[:, :: -(-layer.shape[1] * len(layers) // TUNING_COLUMNS)] for layer in layers])
+        self._smoother = residualiser.tuned_to(standardised(sample.astype(float)))
+        self._layers = [self._principal_components(layer) for layer in layers]
+        self.kept = residualiser.kept(self._smoother, data.cluster, 0)
+        # Residuals share their level's mean and the smoother's fit with other rows. Leaving a cluster out
+        # means undoing both, or the other rows would give its own residual back (Kline et al. 2020).
+        level = residualiser.finest_levels
+        self._cell = cells(level, data.cluster)
+        others = np.bincount(level)[level] - np.bincount(self._cell)[self._cell]
+        self._over_others = np.where(others, 1 / np.maximum(others, 1), 0)
+        of_levels = 1 - 1 / np.bincount(level)[level]
+        exact = np.maximum(of_levels - (residualiser.directions**2).sum(axis=1), 0.05 * of_levels)
+        self._inflation = of_levels / np.maximum(exact, 1e-9) * exact.mean() / max(self.kept.mean(), 0.01)
+
+    def _principal_components(self, layer: Array) -> tuple[Array, Array]:
+        """The residualised layer's components [rows, k], and their sums of squares."""
+        residual = np.empty(layer.shape, np.float32)
+        scale = max(float(layer.std(axis=0, dtype=float).mean()), 1e-300)
+        for start in range(0, layer.shape[1], COLUMNS_AT_ONCE):
+            part = layer[:, start : start + COLUMNS_AT_ONCE].astype(float)
+            part = part / scale if self._mass_mean else standardised(part)
+            residual[:, start : start + COLUMNS_AT_ONCE] = self._smoother(part)
+        if self._mass_mean:
+            return residual, np.zeros(residual.shape[1])
+        is_wide = residual.shape[1] > len(residual)
+        sizes, vectors = eigh((residual @ residual.T if is_wide else residual.T @ residual).astype(float))
+        sizes, vectors = np.maximum(sizes, 0), vectors.astype(np.float32)
+        return vectors * np.sqrt(sizes, dtype=np.float32) if is_wide else residual @ vectors, sizes
+
+    def _all_scores(self, residuals: Array) -> Iterator[Array]:
+        """For each layer and ridge, the scores [rows, m] that each of m columns of residuals gives."""
+        own = residuals + sums_by(self._cell, residuals)[self._cell] * self._over_others[:, None]
+        own *= self._inflation[:, None]
+        groupings = list(signed_groupings([renumbered(codes) for codes in self._groupings]))
+        for components, sizes in self._layers:
+            ridges = np.array(RIDGES[:1] if self._mass_mean else RIDGES) * (sizes.mean() or 1)
+            shrinkage = (1 / (sizes[:, None] + ridges)).astype(np.float32)
+            slopes = components.T @ residuals.astype(np.float32)
+            scores = np.array([components @ (slopes * each[:, None]) for each in shrinkage.T], dtype=float)
+            for sign, codes in groupings:
+                if codes.max() + 1 == len(codes):
+                    scores -= sign * ((components**2) @ shrinkage).T[:, :, None] * own
+                    continue
+                for index, column in enumerate(own.T.astype(np.float32)):
+                    of_group = sums_by(codes, components * column[:, None])[codes]
+                    scores[:, :, index] -= sign * ((components * of_group) @ shrinkage).T
+            yield from scores
+
+    def _chosen(self, residual: Array, training: Array, is_whole: bool) -> Array:
+        """Scores [rows, m] by the layer and ridge that do best on each of m sets of training rows."""
+        seen = residual[:, None] * training
+        best, chosen = np.full(seen.shape[1], -np.inf), np.zeros(seen.shape)
+        for scores in self._all_scores(np.column_stack([seen, residual]) if is_whole else seen):
+            on_training = scores[:, : seen.shape[1]] * training
+            merit = (on_training * seen).sum(axis=0) / (np.linalg.norm(on_training, axis=0) + 1e-300)
+            scaled = standardised(scores[:, -1:] if is_whole else scores)
+            chosen, best = np.where(merit > best, scaled, chosen), np.maximum(merit, best)
+        return chosen
+
+    def cross_fitted(self, residual: Array) -> Array:
+        """Each row's score, from a probe that was fitted and chosen without the row's cluster."""
+        fold = renumbered(self._cluster) % FOLDS
+        residual = self._smoother(residual[:, None])[:, 0]
+        scores = self._chosen(residual, fold[:, None] != np.arange(FOLDS), is_whole=True)
+        return self._smoother(scores[np.arange(len(fold)), fold, None])[:, 0]
+
+    def trained(self, residual: Array, train: Array) -> Array:
+        """Each row's score, from a probe that saw the residuals of the rows `train` alone."""
+        padded, is_training = np.zeros((2, len(self._cell)))
+        padded[train], is_training[train] = residual, 1
+        return self._chosen(padded, is_training[:, None], is_whole=False)[:, 0]

@@ -1,0 +1,89 @@
+"""Removing from a column what the covariates say about it. No outcome is read."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse import csr_array, diags_array, hstack
+from scipy.sparse.linalg import splu
+
+from limen.evaluation.data.columns import Category
+from limen.evaluation.data.rows import count_groups, renumbered, sums_by
+from limen.evaluation.regression.basis import Design
+from limen.evaluation.regression.penalised import first_penalties, inverse_root, tuned_penalties
+from limen.records import Array
+
+TUNING_STEPS = 6
+NOISE_CELLS, MAX_NOISE_COLUMNS = 200_000, 32
+Smoother = Callable[[Array], Array]
+
+
+class Residualiser:
+    """Fixed effects are removed exactly, and the basis by ridge regression.
+
+    The fixed effects are a mean for each level of each category, and the columns of `exact`.
+    """
+
+    def __init__(self, basis: Design, categories: Sequence[Category], exact: Array) -> None:
+        n = len(basis)
+        self.basis = basis
+        codes = [category.codes for category in categories] or [np.zeros(n, dtype=int)]
+        self.finest_levels = max(codes, key=np.max)
+        self._levels = csr_array(hstack([csr_array((np.ones(n), each, np.arange(n + 1))) for each in codes]))
+        normal = self._levels.T @ self._levels
+        # Each category's indicators add up to the same constant, which a trace of ridge resolves.
+        normal = (normal + diags_array(1e-9 * normal.diagonal())).tocsc()
+        self._solve = splu(normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        self.directions = np.zeros((n, 0))
+        if exact.shape[1]:
+            centred = self.within(exact / np.linalg.norm(exact, axis=0).clip(1e-300))
+            sizes, vectors = eigh(centred.T @ centred, driver="ev")
+            self.directions = centred @ (vectors[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6]))
+        sums = sum(self._levels[rows].T @ chunk for rows, chunk in basis.chunks())
+        along = basis.cross(self.directions)
+        self._gram = basis.gram(np.ones(n)) - sums.T @ self._solve(sums) - along @ along.T
+        self._gram += 1e-9 * n * np.eye(len(self._gram))  # against the rounding of that difference
+        self._noise = np.random.default_rng(0).standard_normal((n, np.clip(NOISE_CELLS // n, 1, MAX_NOISE_COLUMNS)))
+        self._freedom = float((self._noise * self.within(self._noise)).sum()) / self._noise.shape[1]
+
+    def within(self, terms: Array) -> Array:
+        """`terms` [rows, k], less the fixed effects."""
+        centred = terms - self._levels @ self._solve(self._levels.T @ terms.astype(float, copy=False))
+        if self.directions.size:
+            centred -= self.directions @ (self.directions.T @ centred)
+        return centred
+
+    def __call__(self, terms: Array) -> Array:
+        return self.tuned_to(terms)(terms)
+
+    def tuned_to(self, terms: Array) -> Smoother:
+        """A linear map to residuals. Each block gets the lightest penalty that any column of `terms` needs."""
+        centred, block = self.within(terms), self.basis.block_of_term
+        cross, total = self.basis.cross(centred), np.einsum("ij,ij->j", centred, centred)
+        penalties = first_penalties(len(self.basis.blocks))
+        for _ in range(TUNING_STEPS):
+            root = inverse_root(self._gram + np.diag(penalties[block]))
+            coefficients = root.T @ (root @ cross)
+            used = np.bincount(block, 1 - penalties[block] * (root**2).sum(axis=0))
+            error = total - (coefficients * (cross + penalties[block, None] * coefficients)).sum(axis=0)
+            noise = np.maximum(error / max(self._freedom - used.sum(), 1), 1e-4)
+            penalties, has_settled = tuned_penalties(penalties, used, (sums_by(block, coefficients**2) / noise).max(axis=1))
+            if has_settled:
+                break
+        return partial(self._residuals, inverse_root(self._gram + np.diag(penalties[block])))
+
+    def _residuals(self, root: Array, terms: Array) -> Array:
+        centred = self.within(terms)
+        centred -= self.within(self.basis @ (root.T @ (root @ self.basis.cross(centred))))
+        return centred
+
+    def kept(self, smoother: Smoother, cluster: Array, correlation: float) -> Array:
+        """For each row, about what share of a candidate's own variation outlives `smoother`.
+
+        It is measured on noise whose rows have this correlation within clusters, as the candidates' do.
+        """
+        of_cluster = np.random.default_rng(1).standard_normal((count_groups(cluster), self._noise.shape[1]))
+        noise = np.sqrt(1 - correlation) * self._noise + np.sqrt(correlation) * of_cluster[renumbered(cluster)]
+        squares = (noise**2).mean(axis=1)
+        return 1 - (squares - (noise * smoother(noise)).mean(axis=1)) / squares.mean()
