@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from limen.evaluation.ridge import fit_ridge, losses
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, scale
@@ -22,7 +23,6 @@ from limen.calibration.runs import draw, judge, run_all
 from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import CORE
 from limen.evaluation import Options
-from limen.evaluation.ridge import fit_ridge, losses
 
 ALPHA, FOLDS, SHUFFLES, CFI_DRAWS = 0.05, 5, 99, 10
 RIDGE = {False: 1.0, True: 3.0}  # by whether the design is flexible

@@ -13,35 +13,39 @@ from limen.calibration.runs import rate, run_all
 from limen.calibration.truth import Truth, fitted_truth
 from limen.checks import require_whole
 from limen.errors import DataError
-from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.clusters import count_groups
-from limen.evaluation.findings import conditional_test
-from limen.evaluation.guards import Notes, require_enough
+from limen.evaluation.analysis import Analysis
+from limen.evaluation.data.guards import Notes, require_enough
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
+from limen.evaluation.data.rows import count_groups
+from limen.evaluation.inference.conditional import find
+from limen.evaluation.inference.gain import POWER, units_needed
 from limen.evaluation.options import Options
-from limen.evaluation.preparation import prepare
-from limen.evaluation.roles import Roles
+from limen.evaluation.regression.terms import Terms
 from limen.records import Array
 
-POWER = 0.8
-NONCENTRALITIES = (5, 11, 20, 36)  # of the planted effects: from rarely found to nearly always
+FIRST_GAINS = (0.5, 1.2)  # times the gain that the forecast expects to be found
 MAX_PLANTED_GAIN = 0.5
+HITS = 25  # that the permutations allow below alpha: more would hardly change a rate
 
 
-def _rejects(truth: Truth, options: Options, level: int, run: int, which: int, size: float) -> bool:
+def _rejects(truth: Truth, terms: Terms, options: Options, level: int, run: int, shift: Array) -> bool:
     rng = np.random.default_rng([options.seed, level, run])
-    data = truth.data.with_outcome(truth.outcome(size * truth.directions[which], rng))
+    data = replace(truth.data, outcome=truth.outcome(shift, rng))
     try:
         require_enough(data.outcome, data.cluster, data.binary, Notes())
     except DataError:
         return False  # `compare` would refuse this draw, and so find nothing
-    options = replace(options, seed=int(rng.integers(2**31)))
+    permutations = min(options.permutations, int(HITS / options.alpha))
+    options = replace(options, seed=int(rng.integers(2**31)), permutations=permutations)
     with threadpool_limits(1):
-        return conditional_test(Adjustment(data, Notes()), options).p_value <= options.alpha
+        return find(data, terms, options).test.p_value <= options.alpha
 
 
 @dataclass(frozen=True)
 class Redraws:
     truth: Truth
+    terms: Terms  # which read no outcome, and so serve every draw
     options: Options
     jobs: int
     progress: bool
@@ -49,21 +53,18 @@ class Redraws:
     def rejections(self, level: int, gain: float, runs: int) -> dict[str, Any]:
         """With an effect of this relative gain planted in each candidate in turn. `level` picks the seeds."""
         truth = self.truth
-        sizes = [truth.size_for(direction, gain) if gain else 0.0 for direction in truth.directions[:runs]]
+        shifts = [each * (gain and truth.size_for(each, gain)) for each in truth.directions[:runs]]
         tasks = [
-            (truth, self.options, level, run, run % len(sizes), sizes[run % len(sizes)])
-            for run in range(runs)
+            (truth, self.terms, self.options, level, run, shifts[run % len(shifts)]) for run in range(runs)
         ]
-        power, *interval = rate(
-            run_all(_rejects, tasks, self.jobs, f"gain {gain:.2%}" if self.progress else None)
-        )
+        label = f"gain {gain:.2%}" if self.progress else None
+        power, *interval = rate(run_all(_rejects, tasks, self.jobs, label))
         return {"relative_gain": gain, "power": power, "interval": interval, "runs": runs}
 
-    def power_curve(self, runs: int) -> list[dict[str, Any]]:
-        gains = [noncentrality / self.truth.deviance for noncentrality in NONCENTRALITIES]
+    def power_curve(self, findable: float, runs: int) -> list[dict[str, Any]]:
+        gains = [factor * findable for factor in FIRST_GAINS]
         curve: list[dict[str, Any]] = []
-        # Clustering, or a strict alpha, can call for larger effects than those first planned.
-        while gains or curve[-1]["power"] < 0.9:
+        while gains or curve[-1]["power"] < POWER:
             gain = min(gains.pop(0) if gains else 2 * curve[-1]["relative_gain"], MAX_PLANTED_GAIN)
             curve.append(self.rejections(len(curve) + 1, gain, runs))
             if gain == MAX_PLANTED_GAIN:
@@ -103,7 +104,7 @@ def calibrate_table(
 ) -> dict[str, Any]:
     """The false-positive rate and power of `p_value` at `options.alpha` on this table's own rows.
 
-    `runs` outcomes are drawn from the baseline predictor, and a quarter as many for each size of an effect
+    `runs` outcomes are drawn from the baseline predictor, and a fifth as many for each size of an effect
     planted in each candidate in turn. Gains are relative.
     """
     require_whole("runs", runs, 1)
@@ -113,9 +114,11 @@ def calibrate_table(
     )
     with threadpool_limits(1):
         data = prepare(frame, roles, options, notes)
-        redraws = Redraws(fitted_truth(data, options), options, jobs, progress)
-    planted_runs = max(runs // 4, 10)
-    null, curve = redraws.rejections(0, 0.0, runs), redraws.power_curve(planted_runs)
+        analysis = Analysis(data, options, notes)
+        redraws = Redraws(fitted_truth(analysis), analysis.terms, options, jobs, progress)
+    assert analysis.finding.forecast is not None
+    planted_runs, findable = max(runs // 5, 10), analysis.finding.forecast.findable(options.alpha)
+    null, curve = redraws.rejections(0, 0.0, runs), redraws.power_curve(findable, planted_runs)
     points = np.array([(point["relative_gain"], point["power"]) for point in curve])
     smallest = gain_at_power(points[:, 0], points[:, 1], planted_runs)
     n_clusters = count_groups(data.cluster)
@@ -131,9 +134,6 @@ def calibrate_table(
         "false_positive_interval": null["interval"],
         "power_curve": curve,
         "smallest_detectable_gain": smallest,
-        # The test's noncentrality is proportional to clusters × gain.
-        "clusters_for_80_percent_power": (
-            None if smallest is None else max(int(np.ceil(n_clusters * smallest / options.min_gain)), 20)
-        ),
+        "clusters_for_80_percent_power": smallest and units_needed(n_clusters, smallest, options.min_gain),
         "notes": notes.sentences,
     }

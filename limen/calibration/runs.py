@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_limits
 from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import WORLDS
 from limen.checks import require_one_of, require_whole
-from limen.evaluation.guards import Notes
+from limen.evaluation.analysis import Analysis
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
 from limen.evaluation.options import Options
-from limen.evaluation.preparation import prepare
-from limen.evaluation.roles import Roles
-from limen.evaluation.trial import Trial
 from limen.progress import with_progress
 
 VERDICTS = ("useful", "detectable", "negligible", "inconclusive")
@@ -44,27 +44,33 @@ def draw(name: str, seed: int, run: int) -> Sample:
     return WORLDS[name].draw(np.random.default_rng([seed, zlib.crc32(name.encode()), run]))
 
 
-def judge(sample: Sample, options: Options) -> Trial:
-    """The trial that `compare` would hold. Its held-out part runs only when asked for."""
+def judge(sample: Sample, options: Options) -> Analysis:
+    """The analysis that `compare` would make. Its held-out part runs only when asked for."""
     notes = Notes()
-    return Trial(prepare(sample.frame, Roles.named(**sample.columns), options, notes), options, notes)
+    return Analysis(prepare(sample.frame, Roles.named(**sample.columns), options, notes), options, notes)
 
 
-def _one_run(name: str, seed: int, run: int, held_out: bool) -> tuple[dict[str, bool], float]:
-    """What happened, and the estimate."""
-    options, truth = Options(seed=run), WORLDS[name].true_gain
+def events_of(sample: Sample, truth: float | None, options: Options) -> tuple[dict[str, bool], float]:
+    """What happened in one run, and the estimate."""
     with threadpool_limits(1):
-        trial = judge(draw(name, seed, run), options)
-        verdict, (low, high) = trial.verdict(), trial.interval
-        events = {"rejects": trial.finding.test.p_value <= options.alpha}
-        if held_out:
-            events["held_out_rejects"] = trial.contest.test(options)[0] <= options.alpha
-            events["interval_below_zero"] = (
-                trial.bootstrap.interval(trial.bootstrap.means(trial.contest.gains))[1] < 0
-            )
+        analysis = judge(sample, options)
+        finding, verdict = analysis.finding, analysis.verdict()
+    events = {"rejects": finding.test.p_value <= options.alpha}
     if truth is not None:
-        events["covers"] = low <= truth <= high
-    return events | {each: verdict == each for each in VERDICTS}, trial.finding.gain
+        events["covers"] = finding.interval[0] <= truth <= finding.interval[1]
+    return events | {each: verdict == each for each in VERDICTS}, finding.gain
+
+
+def summary_of(runs: Sequence[tuple[dict[str, bool], float]]) -> dict[str, Any]:
+    events, estimates = zip(*runs, strict=True)
+    row = {"runs": len(events), "mean_estimate": float(np.mean(estimates))}
+    for key in events[0]:
+        row[key], row[f"{key}_low"], row[f"{key}_high"] = rate([each[key] for each in events])
+    return row
+
+
+def _one_run(name: str, seed: int, run: int) -> tuple[dict[str, bool], float]:
+    return events_of(draw(name, seed, run), WORLDS[name].true_gain, Options(seed=run))
 
 
 def calibrate_worlds(
@@ -74,12 +80,10 @@ def calibrate_worlds(
     seed: int = 0,
     jobs: int = 1,
     progress: bool = False,
-    held_out: bool = True,
 ) -> list[dict[str, Any]]:
     """How often `compare`, with its defaults, rejects and gives each verdict: one flat dict a world.
 
-    Each rate has `_low` and `_high` beside it. `runs=None` takes each world's own number. `held_out=False`
-    leaves out the two rates of the held-out gain, which no verdict depends on, and takes half the time.
+    Each rate has `_low` and `_high` beside it. `runs=None` takes each world's own number.
     """
     chosen = [names] if isinstance(names, str) else list(names or WORLDS)
     for name in chosen:
@@ -90,11 +94,12 @@ def calibrate_worlds(
     rows = []
     for name in chosen:
         world = WORLDS[name]
-        arguments = [(name, seed, run, held_out) for run in range(runs or world.runs)]
-        events, estimates = zip(*run_all(_one_run, arguments, jobs, name if progress else None), strict=True)
-        row = {"world": name, "description": world.description, "null": world.null, "runs": len(events)}
-        row |= {"true_gain": world.true_gain, "mean_estimate": float(np.mean(estimates))}
-        for key in events[0]:
-            row[key], row[f"{key}_low"], row[f"{key}_high"] = rate([each[key] for each in events])
-        rows.append(row)
+        arguments = [(name, seed, run) for run in range(runs or world.runs)]
+        row = {
+            "world": name,
+            "description": world.description,
+            "null": world.null,
+            "true_gain": world.true_gain,
+        }
+        rows.append(row | summary_of(run_all(_one_run, arguments, jobs, name if progress else None)))
     return rows

@@ -46,10 +46,17 @@ def format_table_calibration(result: Mapping[str, Any]) -> str:
         reach = ["No planted gain reached 80% power. Add clusters."]
     else:
         reach = [
-            f"Smallest gain detected with 80% power: {result['smallest_detectable_gain']:.2%} of the loss.",
-            f"Clusters for 80% power at a gain of {result['min_gain']:.2%}: "
-            f"about {result['clusters_for_80_percent_power']:,}.",
+            f"Smallest gain detected with 80% power: {result['smallest_detectable_gain']:.2%} of the loss."
         ]
+        needed = result["clusters_for_80_percent_power"]
+        reach.append(
+            f"Clusters for 80% power at a gain of {result['min_gain']:.2%}: "
+            + (
+                f"about {needed:,}."
+                if needed
+                else "over ten times as many, which these rows cannot foretell."
+            )
+        )
     return "\n".join(
         [
             f"{result['outcome']}: {result['n_rows']:,} rows in {result['n_clusters']:,} clusters.",

@@ -7,13 +7,9 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import entr, expit, log_ndtr, ndtr, ndtri
 
 from limen.errors import DataError
-from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.baseline import Baseline
-from limen.evaluation.guards import Notes
-from limen.evaluation.observations import Observations
-from limen.evaluation.options import Options
-from limen.evaluation.predictors import BASELINE, cross_fit
-from limen.evaluation.splits import plan_splits
+from limen.evaluation.analysis import Analysis
+from limen.evaluation.data.observations import Observations
+from limen.evaluation.regression.outcome import fit_outcome
 from limen.records import Array
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
@@ -38,12 +34,6 @@ class Truth:
         p = expit(linear)
         blind = p.mean(axis=1)
         return float(1 - (entr(p) + entr(1 - p)).mean() / (entr(blind) + entr(1 - blind)).mean())
-
-    @property
-    def deviance(self) -> float:
-        """Of all rows; for a continuous outcome, in units of the noise's variance."""
-        p = expit(self.linear)
-        return float(2 * (entr(p) + entr(1 - p)).sum() if self.data.binary else len(p))
 
     def size_for(self, direction: Array, gain: float) -> float:
         high = 1.0 if self.data.binary else self.noise.std()
@@ -80,13 +70,12 @@ def cluster_correlation(outcome: Array, held_out: Array, cluster: Array, binary:
     return float(minimize_scalar(deviance, bounds=(0, 0.99), options={"xatol": 0.005}).x)
 
 
-def fitted_truth(data: Observations, options: Options) -> Truth:
-    rows = np.arange(len(data.outcome))
-    fit = Baseline(data, data.given, rows)
-    held_out = cross_fit(data, data.given, plan_splits(data, options, Notes()))[BASELINE].mean(axis=0)
-    lines = Adjustment(data, Notes()).all_lines
-    lines = lines[lines.var(axis=1) > 1e-3]
-    if not len(lines):
+def fitted_truth(analysis: Analysis) -> Truth:
+    data, terms = analysis.data, analysis.terms
+    fit, held_out = fit_outcome(data, terms), analysis.held_out.baseline.mean(axis=0)
+    lines = np.array([*terms.lines.T, *(probe.cross_fitted(fit.residual) for probe in terms.probes.values())])
+    lines = lines[lines.var(axis=1) > 1e-2]
+    if not len(lines) or analysis.finding.forecast is None:
         raise DataError(
             "Baselines and controls determine every candidate, so no effect can be planted in one. "
             "Name a candidate that varies apart from them."
@@ -94,7 +83,7 @@ def fitted_truth(data: Observations, options: Options) -> Truth:
     noise = data.outcome - held_out
     return Truth(
         data,
-        fit.in_outcome_units(fit.linear),
+        fit.linear if data.binary else data.outcome.mean() + data.outcome.std() * fit.linear,
         noise - noise.mean(),
         cluster_correlation(data.outcome, held_out, data.cluster, data.binary),
         lines / lines.std(axis=1, keepdims=True),

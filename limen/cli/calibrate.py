@@ -18,7 +18,6 @@ def calibrate(arguments: Namespace) -> None:
         seed=arguments.seed,
         jobs=arguments.jobs,
         progress=True,
-        held_out=arguments.json,  # the table has no column for those rates
     )
     show(to_json(rows) if arguments.json else calibration.format_worlds(rows))
 

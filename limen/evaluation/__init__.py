@@ -2,9 +2,9 @@
 
 from limen.evaluation.comparison import compare
 from limen.evaluation.examination import Examination, examine
+from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.evaluation.multiplicity import adjust, replication
 from limen.evaluation.options import Options
-from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.evaluation.result import Comparison
 
 __all__ = [

@@ -28,13 +28,16 @@ NOTHING_LEFT = "nothing left"
 
 
 class Analysis:
-    def __init__(self, data: Observations, options: Options, notes: Notes, splits: Splits | None = None) -> None:
+    def __init__(
+        self, data: Observations, options: Options, notes: Notes, splits: Splits | None = None
+    ) -> None:
         require_suitable(options.learner, data.binary)
         self.data, self.options, self.notes = data, options, notes
         self.splits = splits or plan_splits(data, options, notes)
         self.scored = data.only(self.splits.scored)
-        self._terms, self._held_out = Terms(self.scored), None
-        self.finding = find(self.scored, self._terms, options)
+        self.terms = Terms(self.scored)
+        self._held_out: CrossFit | None = None
+        self.finding = find(self.scored, self.terms, options)
         if data.binary and data.covariates.fitted:
             self.finding = self._unless_nothing_is_left(self.finding)
 
@@ -42,8 +45,10 @@ class Analysis:
     def held_out(self) -> CrossFit:
         """Made on first use: most verdicts do not depend on it."""
         if self._held_out is None:
-            terms = self._terms if self.scored is self.data else Terms(self.data)
-            self._held_out = CrossFit(self.data, terms, self.splits, Bootstrap(self.scored.cluster, self.options.seed))
+            terms = self.terms if self.scored is self.data else Terms(self.data)
+            self._held_out = CrossFit(
+                self.data, terms, self.splits, Bootstrap(self.scored.cluster, self.options.seed)
+            )
         return self._held_out
 
     def _unless_nothing_is_left(self, finding: Finding) -> Finding:
@@ -58,7 +63,9 @@ class Analysis:
         )
         safeguard = Safeguard(NOTHING_LEFT, tuple(each.name for each in fitted), finding.test.p_value)
         test = replace(finding.test, p_value=1.0)
-        return replace(finding, test=test, gain=0.0, interval=(0.0, 0.0), safeguards=(safeguard,), forecast=None)
+        return replace(
+            finding, test=test, gain=0.0, interval=(0.0, 0.0), safeguards=(safeguard,), forecast=None
+        )
 
     def verdict(self) -> str:
         """That of `comparison`, without the work that it does not depend on."""
@@ -72,7 +79,9 @@ class Analysis:
     def comparison(self) -> Comparison:
         data, options, held_out, finding = self.data, self.options, self.held_out, self.finding
         bootstrap, gains = held_out.bootstrap, held_out.before - held_out.after
-        held_out_p_value, held_out_null = swap_test(gains, bootstrap.starts, options.permutations, options.seed)
+        held_out_p_value, held_out_null = swap_test(
+            gains, bootstrap.starts, options.permutations, options.seed
+        )
         self._note_limits()
         scores, curves = self._scores()
         return Comparison(

@@ -51,9 +51,7 @@ def compare(
 
     Raises `DataError` for a table that cannot be analysed, and warns with `LimenWarning` of repairs.
     """
-    options = Options(
-        alpha, min_gain, permutations, seed, folds, repeats, transform
-    )
+    options = Options(alpha, min_gain, permutations, seed, folds, repeats, transform)
     roles = Roles.named(
         outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
     )

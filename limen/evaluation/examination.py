@@ -115,7 +115,9 @@ def examine(
 def _joining(data: Observations, identity: Sequence[str], stronger: Groups, text: Sequence[str]) -> Groups:
     """The columns that join the baseline at each step, in order."""
     if taken := {ALONE, CONTROLS, CONFIDENCE, IDENTITY}.intersection(stronger):
-        raise ConfigError(f"{taken.pop()!r} names one of the steps that every result has. Rename that baseline.")
+        raise ConfigError(
+            f"{taken.pop()!r} names one of the steps that every result has. Rename that baseline."
+        )
     beyond = {name: names_of(columns) for name, columns in stronger.items()}
     beyond |= {name: (name,) for name in text if not any(name in each for each in beyond.values())}
     joining = {
@@ -165,7 +167,9 @@ def _columns_by_metric(
     for name, given in (metrics or {name: [name] for name in candidates}).items():
         members = names_of(given)
         for unknown in set(members) - set(candidates):
-            raise ConfigError(f"{unknown!r} of metric {name!r} is no candidate. {suggest(unknown, candidates)}")
+            raise ConfigError(
+                f"{unknown!r} of metric {name!r} is no candidate. {suggest(unknown, candidates)}"
+            )
         columns[name] = [column for column in data.candidates if column.name in members]
     return {name: each for name, each in columns.items() if each}
 
@@ -200,14 +204,18 @@ def _by_group(analysis: Analysis, column: pd.Series) -> list[dict[str, Any]]:
     return rows
 
 
-def _read_draws(frame: pd.DataFrame, data: Observations, draws: Sequence[Sequence[str]]) -> list[list[Candidate]]:
+def _read_draws(
+    frame: pd.DataFrame, data: Observations, draws: Sequence[Sequence[str]]
+) -> list[list[Candidate]]:
     """A shuffle's draws, or none if not one of them moved a candidate: a tie with itself is no test."""
     require_columns(frame, [name for draw in draws for name in draw])
     probes = {column.name: column for column in data.candidates if isinstance(column, Vectors)}
     originals = [column for column in data.candidates if isinstance(column, Numeric)]
 
     def column_of(name: str) -> Candidate:
-        return probes.get(name) or Numeric(name, data.rows.numbers(finite(read_numbers(frame[name], "shuffled column"))))
+        return probes.get(name) or Numeric(
+            name, data.rows.numbers(finite(read_numbers(frame[name], "shuffled column")))
+        )
 
     def has_moved(column: Candidate) -> bool:
         return (

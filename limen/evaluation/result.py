@@ -8,15 +8,12 @@ import numpy as np
 
 from limen.display.views import Views, in_brief
 from limen.evaluation.inference.conditional import Safeguard
-from limen.evaluation.inference.gain import Forecast
-from limen.evaluation.inference.sign_flips import SHARES
-from limen.evaluation.regression.terms import LINES
+from limen.evaluation.inference.gain import Forecast, units_needed
 from limen.records import Array
 from limen.storage import jsonable
 from limen.version import METHOD_VERSION
 
 HISTOGRAM_BINS = 40
-MAX_EXTRAPOLATION = 10  # times the sample's own size
 _UNSAVED = (
     "statistic",
     "null_distribution",
@@ -91,7 +88,7 @@ class Comparison(Views):
     @property
     def findable_gain(self) -> float | None:
         """The true gain that a sample like this one finds in 80% of tries."""
-        return self.forecast and self.forecast.findable(SHARES[LINES] * self.alpha / self.n_hypotheses)
+        return self.forecast and self.forecast.findable(self.alpha / self.n_hypotheses)
 
     @property
     def excludable_gain(self) -> float | None:
@@ -106,16 +103,16 @@ class Comparison(Views):
         """
         if self.verdict != "inconclusive" or self.findable_gain is None or self.excludable_gain is None:
             return None
-        factor = (coarser := max(self.findable_gain, self.excludable_gain)) / self.min_gain
-        if coarser >= 1 or not 1.1 < factor <= MAX_EXTRAPOLATION:
-            return None
-        return int(float(f"{factor * self.n_clusters:.2g}"))
+        needed = units_needed(self.n_clusters, max(self.findable_gain, self.excludable_gain), self.min_gain)
+        return needed if needed and needed > 1.1 * self.n_clusters else None
 
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data, with the null distributions as histograms."""
         record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _UNSAVED}
         record["safeguards"] = [asdict(each) for each in self.safeguards]
-        record |= {name: getattr(self, name) for name in ("findable_gain", "excludable_gain", "clusters_needed")}
+        record |= {
+            name: getattr(self, name) for name in ("findable_gain", "excludable_gain", "clusters_needed")
+        }
         record["nulls"] = {
             "conditional": _histogram(self.null_distribution, self.statistic),
             "held_out": _histogram(self.held_out_null_distribution, self.gain),

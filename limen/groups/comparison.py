@@ -11,9 +11,9 @@ from limen import evaluation
 from limen.checks import require_one_of
 from limen.errors import ConfigError, DataError, LimenWarning
 from limen.evaluation import Options
-from limen.evaluation.guards import listed
+from limen.evaluation.data.guards import listed
+from limen.evaluation.data.roles import Names, Roles, names_of
 from limen.evaluation.multiplicity import METHODS
-from limen.evaluation.roles import Names, Roles, names_of
 from limen.groups.difficulty import DIFFICULTY, difficulty_from_others
 from limen.groups.result import GroupedComparison, Judged
 from limen.groups.rows import TABLE, Group, Tables, name_of, split
@@ -37,6 +37,7 @@ def compare_groups(
     confirmation: str | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
+    fitted: Iterable[str] = (),
     **options: Any,
 ) -> GroupedComparison:
     """`compare` within each group of rows that share their values of `by`, corrected over all groups.
@@ -49,7 +50,7 @@ def compare_groups(
     A group that cannot be analysed counts as p = 1, with a warning. If none can, that is a `DataError`.
     """
     roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean
+        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
     )
     require_one_of("correction", correction, tuple(METHODS))
     columns = names_of([*names_of(model), *names_of(by)])

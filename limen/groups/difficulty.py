@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import DataError
-from limen.evaluation.columns import read_flags
-from limen.evaluation.guards import MIN_ROWS
+from limen.evaluation.data.columns import read_flags
+from limen.evaluation.data.guards import MIN_ROWS
 from limen.features.difficulty import error_rate_of
 from limen.groups.rows import Group, text_of
 from limen.records import Array

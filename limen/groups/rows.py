@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import ConfigError, DataError
-from limen.evaluation.columns import read_labels
-from limen.evaluation.guards import require_columns
+from limen.evaluation.data.columns import read_labels
+from limen.evaluation.data.guards import require_columns
 
 TABLE = "table"  # the grouping by which of several tables a row came from
 Tables: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]

@@ -14,9 +14,9 @@ from limen.calibration.samples.effects import SHAPES, true_relative_gain
 from limen.calibration.samples.table import Sample
 from limen.errors import ConfigError
 from limen.evaluation import Options, compare, mirrors
-from limen.evaluation.guards import Notes
-from limen.evaluation.preparation import prepare
-from limen.evaluation.roles import Roles
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
 
 RUNS, MOST = 20, 4  # a test at its nominal 5% rejects more often than this once in 400 seeds
 QUICK = Options(permutations=199, repeats=1, folds=3, misfit_check=False, learner_check=False)

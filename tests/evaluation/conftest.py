@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from limen.evaluation.guards import Notes
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
 from limen.evaluation.options import Options
-from limen.evaluation.preparation import prepare
-from limen.evaluation.roles import Roles
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from limen.evaluation.deficient import least_squares, row_space
 
 from limen.evaluation import compare
-from limen.evaluation.deficient import least_squares, row_space
 
 
 @pytest.fixture

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from limen.evaluation.baseline import Baseline
+from limen.evaluation.basis import SPLINE_REACH, cubic_splines
+from limen.evaluation.contest import Contest
+from limen.evaluation.level_means import LevelMeans
+from limen.evaluation.predictors import BASELINE, FULL
+from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge
+from limen.evaluation.terms import unit_sums
 from scipy.interpolate import BSpline
 from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from limen.evaluation.baseline import Baseline
-from limen.evaluation.basis import SPLINE_REACH, cubic_splines
-from limen.evaluation.columns import Category, Numeric
-from limen.evaluation.contest import Contest
-from limen.evaluation.level_means import LevelMeans
-from limen.evaluation.predictors import BASELINE, FULL
-from limen.evaluation.ridge import Projector, choose_ridge, fit_ridge
-from limen.evaluation.splits import Splits, grouped_folds
-from limen.evaluation.terms import unit_sums
+from limen.evaluation.crossfit.splits import Splits, grouped_folds
+from limen.evaluation.data.columns import Category, Numeric
 
 
 def regression(seed=0, rows=300):

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 
 from limen.evaluation import Options, compare, examine, level_means, splits, terms
+from limen.evaluation.data.guards import Notes
 from limen.evaluation.examination import STEPS
-from limen.evaluation.guards import Notes
 
 
 @pytest.mark.parametrize("cluster", [None, "item"])

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from limen.evaluation.kernel import Covariance, Smoother, deviance, deviance_of_noise
+from limen.evaluation.screen import Grid, Screen
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from limen.evaluation import compare
-from limen.evaluation.columns import Category
-from limen.evaluation.kernel import Covariance, Smoother, deviance, deviance_of_noise
-from limen.evaluation.screen import Grid, Screen
+from limen.evaluation.data.columns import Category
 
 ROWS = 200
 EVERY_ROW = np.arange(ROWS)

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from limen.evaluation.population import Fall
 from scipy import stats
 from scipy.special import expit
 
 from limen.calibration.samples.effects import at_gain, flipping
 from limen.evaluation import adjust, compare
-from limen.evaluation.population import Fall
 
 QUICK = {"permutations": 999, "repeats": 1, "misfit_check": False, "learner_check": False}
 

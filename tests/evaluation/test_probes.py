@@ -5,6 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from limen.evaluation.adjustment import Adjustment
+from limen.evaluation.conditional import Conditional
+from limen.evaluation.findings import conditional_test, find
+from limen.evaluation.readers import Reader
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
@@ -14,13 +18,9 @@ from limen.calibration.samples.states import worded
 from limen.errors import DataError
 from limen.evaluation import Options, compare, directions, examine
 from limen.evaluation import adjustment as adjustment_module
-from limen.evaluation.adjustment import Adjustment
-from limen.evaluation.conditional import Conditional
-from limen.evaluation.findings import conditional_test, find
-from limen.evaluation.guards import Notes
-from limen.evaluation.preparation import prepare
-from limen.evaluation.readers import Reader
-from limen.evaluation.roles import Roles
+from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.roles import Roles
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 QUICK = Options(permutations=199, folds=3, learner_check=False)

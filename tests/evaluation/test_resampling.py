@@ -4,11 +4,11 @@ from itertools import product
 
 import numpy as np
 import pytest
+from limen.evaluation.resampling import MAX_UNITS, Bootstrap, flipped_sums, swap_test, unit_starts
+from limen.evaluation.significance import Scores, Statistics, flip_test
 from scipy import stats
 
 from limen.evaluation import Options, smallest_p_value
-from limen.evaluation.resampling import MAX_UNITS, Bootstrap, flipped_sums, swap_test, unit_starts
-from limen.evaluation.significance import Scores, Statistics, flip_test
 
 
 def all_signs(count):

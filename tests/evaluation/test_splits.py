@@ -4,8 +4,8 @@ from scipy.special import expit
 
 from limen.errors import DataError, LimenWarning
 from limen.evaluation import Options, compare
-from limen.evaluation.guards import Notes
-from limen.evaluation.splits import plan_splits
+from limen.evaluation.crossfit.splits import plan_splits
+from limen.evaluation.data.guards import Notes
 
 
 def assert_sound(table, plan):

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pandas as pd
 import psutil
 import pytest
+from limen.evaluation.lazy import cached_property
 
 from limen.errors import LimenError
-from limen.evaluation.lazy import cached_property
 from limen.study.claims import examinations
 from limen.study.design.analysis import Analysis
 from limen.study.record.results import read_features, read_study_results

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import digamma, expit
 
-from limen.evaluation.data.rows import renumbered
 from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.data.rows import renumbered
 from limen.evaluation.regression.penalised import losses
 from limen.records import Array
 

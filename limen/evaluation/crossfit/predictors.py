@@ -138,6 +138,8 @@ def _posterior_mean(scores: Array, information: Array, odds: float) -> Array:
     evidence_all = (of_all * along - np.log1p(sizes * spread)).sum(axis=1) / 2
     evidence_one = (of_one * scores - np.log1p(own * single)) / 2 - np.log(len(scores))
     chance = np.log(odds * softmax(-np.log(PRIOR_DEVIANCES) / 2) / 2)  # small effects are the likelier
-    posterior = softmax(np.concatenate([[0], evidence_all + chance, (evidence_one + chance[:, None]).ravel()]))
+    posterior = softmax(
+        np.concatenate([[0], evidence_all + chance, (evidence_one + chance[:, None]).ravel()])
+    )
     on_all, on_one = posterior[1 : 1 + len(chance)], posterior[1 + len(chance) :].reshape(of_one.shape)
     return vectors @ (on_all @ of_all) + (on_one * of_one).sum(axis=0)

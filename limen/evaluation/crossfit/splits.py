@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from limen.errors import DataError
-from limen.evaluation.data.rows import count_groups, renumbered
 from limen.evaluation.data.guards import Notes, require_enough
 from limen.evaluation.data.observations import Observations
+from limen.evaluation.data.rows import count_groups, renumbered
 from limen.evaluation.options import Options
 from limen.records import Array
 

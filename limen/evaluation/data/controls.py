@@ -56,7 +56,9 @@ def _numbers_in_text(column: pd.Series) -> Array | None:
     return numbers if np.array_equal(np.isfinite(numbers), column.notna()) else None
 
 
-def _means_by_value(numbers: Array, candidates: Sequence[Array], cluster: Array | None) -> tuple[Array, Array]:
+def _means_by_value(
+    numbers: Array, candidates: Sequence[Array], cluster: Array | None
+) -> tuple[Array, Array]:
     """The candidates' means [values, candidates] in the order of the values, and each mean's variance."""
     seen = ~np.isnan(numbers)
     value = np.unique(numbers[seen], return_inverse=True)[1]

@@ -104,7 +104,9 @@ class FittedBaseline:
         if not (count := min(count, *features.shape)):
             return np.zeros((len(rows), 0))
         # The default driver can fail to converge where columns repeat, as the words of templates do.
-        vectors, sizes, _ = randomized_svd(features, count, n_iter=3, random_state=0, svd_lapack_driver="gesvd")
+        vectors, sizes, _ = randomized_svd(
+            features, count, n_iter=3, random_state=0, svd_lapack_driver="gesvd"
+        )
         return vectors[:, sizes > 1e-4 * sizes[0]].astype(float)
 
     def _scores(self, rows: Array, n_train: int) -> Array:

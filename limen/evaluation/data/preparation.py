@@ -125,9 +125,15 @@ def _read(frame: pd.DataFrame, roles: Roles, notes: Notes) -> FrameColumns:
 
     numbers = {name: numbers_of(name, "baseline") for name in _by_name(roles.baselines)}
     candidates = {name: numbers_of(name, "candidate") for name in _by_name(roles.candidates)}
-    labelled = [name for name in (*_by_name([*roles.clusters, *roles.text]), roles.leave_out) if name is not None]
+    labelled = [
+        name for name in (*_by_name([*roles.clusters, *roles.text]), roles.leave_out) if name is not None
+    ]
     labels = {name: read_labels(frame[name]) for name in labelled}
-    cluster = max((labels[name][0] for name in _by_name(roles.clusters)), key=lambda codes: codes.max(initial=0), default=None)
+    cluster = max(
+        (labels[name][0] for name in _by_name(roles.clusters)),
+        key=lambda codes: codes.max(initial=0),
+        default=None,
+    )
     categories = []
     for name in _by_name(roles.controls):
         quantity, is_labels = control_kinds(frame[name], list(candidates.values()), cluster, notes)
@@ -179,9 +185,7 @@ def _complete_rows(read: FrameColumns, outcome: str, notes: Notes) -> tuple[Arra
             "Fill in or leave out the columns that are missing."
         )
     if excluded:
-        notes.add(
-            f"Left out {(~keep).sum()} of {len(keep)} rows with a missing value: {reasons}."
-        )
+        notes.add(f"Left out {(~keep).sum()} of {len(keep)} rows with a missing value: {reasons}.")
     if np.ptp(read.outcome[keep]) == 0:
         raise DataError(
             f"The outcome {outcome!r} has one class (every row is {read.outcome[keep][0]:g}), so there is "
@@ -236,7 +240,9 @@ def _views_of_baselines(
     read: FrameColumns, rows: Rows, roles: Roles, numeric: Iterable[Numeric]
 ) -> dict[str, list[Array]]:
     """What each fitted baseline reads: the layers of its vectors, or the counts of its text."""
-    views = {column.name: _layers(read, column.name, rows) for column in numeric if column.name in read.vectors}
+    views = {
+        column.name: _layers(read, column.name, rows) for column in numeric if column.name in read.vectors
+    }
     for name in _by_name(roles.text):
         views[name] = text_views([read.labels[name][code] for code in read.codes[name][rows.first]], name)
     return views

@@ -7,6 +7,8 @@ from scipy.special import chdtri, chndtr, chndtrinc, fdtrc, ndtri, stdtrit
 
 TAIL = 0.025  # on each side of the interval
 POWER = 0.8
+LINES_SHARE = 0.7  # of alpha
+MAX_EXTRAPOLATION = 10  # times the sample's own size
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,9 @@ class Reduction:
     noise_squared: float = 0.0  # the sum of their squares
 
     def __add__(self, other: "Reduction") -> "Reduction":
-        return Reduction(self.deviance + other.deviance, self.noise + other.noise, self.noise_squared + other.noise_squared)
+        return Reduction(
+            self.deviance + other.deviance, self.noise + other.noise, self.noise_squared + other.noise_squared
+        )
 
     @property
     def scale(self) -> float:
@@ -45,7 +49,9 @@ class Reduction:
         """The effect under which this share of samples would give a smaller D."""
         scale = self._widened_scale(units)
         x, freedom = self.deviance / scale, self.noise / scale
-        return 0.0 if chndtr(x, freedom, 0) <= share_below else float(chndtrinc(x, freedom, share_below) * scale)
+        return (
+            0.0 if chndtr(x, freedom, 0) <= share_below else float(chndtrinc(x, freedom, share_below) * scale)
+        )
 
     def lower(self, units: int) -> float:
         return self._noncentrality(units, 1 - TAIL)
@@ -72,9 +78,17 @@ class Forecast:
     def findable(self, alpha: float) -> float:
         """The gain, from lines in the candidates, at which p ≤ alpha in 80% of samples."""
         freedom = self.lines.freedom
-        return min(float(chndtrinc(chdtri(freedom, alpha), freedom, 1 - POWER)) * self.lines.scale / self.loss, 1.0)
+        needed = float(chndtrinc(chdtri(freedom, LINES_SHARE * alpha), freedom, 1 - POWER))
+        return min(needed * self.lines.scale / self.loss, 1.0)
 
     @property
     def excludable(self) -> float:
         """The gain that the upper bound stays under in 80% of samples without an effect."""
         return min(replace(self.family, deviance=0).upper(self.units, POWER) / self.loss, 1.0)
+
+
+def units_needed(units: int, settled: float, min_gain: float) -> int | None:
+    """About how many units settle `min_gain`, if these settle the gain `settled`. None if that is far off."""
+    if settled >= 1 or settled > MAX_EXTRAPOLATION * min_gain:
+        return None
+    return int(float(f"{max(units * settled / min_gain, 20):.2g}"))

@@ -16,7 +16,9 @@ from limen.records import Array
 FAMILY = (LINES, SCORES, SQUARES)  # the blocks that always count towards the gain
 VANISHED = 3e-3  # of a candidate's variance: a direction that keeps less holds only the errors of the fit
 LEAST_VARIANCE = 0.25  # of a score, over what independent rows would give
-MAX_UNITS = 1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
+MAX_UNITS = (
+    1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
+)
 REVERSED = -3  # the z of a fitted score's plain correlation with the outcome, below which it is turned round
 
 
@@ -61,15 +63,20 @@ class Scorer:
         efficient *= residual[:, None] / np.sqrt(1 - fit.leverage)  # each row's part of each score
         own = efficient.T @ efficient
         between = sum(
-            sign * ((sums := sums_by(codes, efficient)).T @ sums - own) for sign, codes in signed_groupings(self._groupings)
+            sign * ((sums := sums_by(codes, efficient)).T @ sums - own)
+            for sign, codes in signed_groupings(self._groupings)
         )
         # A binary outcome's variance follows from its mean, while a continuous one's has to be seen.
         variance = inflation * both.T @ (between + (information if fit.binary else own)) @ both
         # With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
         # off-centre score and a small spread. So a spread is never taken to be below the model's.
         least = np.maximum(np.diag(variance), inflation * np.diag(both.T @ (between + information) @ both))
-        sums = [(sums_by(codes % MAX_UNITS, efficient) @ both).T * np.sqrt(inflation) for codes in self._groupings]
-        scaled = [each * np.sqrt(np.maximum(least / ((each**2).sum(axis=1) + 1e-300), 1))[:, None] for each in sums]
+        sums = [
+            (sums_by(codes % MAX_UNITS, efficient) @ both).T * np.sqrt(inflation) for codes in self._groupings
+        ]
+        scaled = [
+            each * np.sqrt(np.maximum(least / ((each**2).sum(axis=1) + 1e-300), 1))[:, None] for each in sums
+        ]
 
         spectrum = np.maximum(np.linalg.eigvalsh(variance[n_terms:, n_terms:]), LEAST_VARIANCE)
         along = observed[n_terms:]

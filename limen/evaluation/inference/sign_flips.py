@@ -6,12 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_ndtr
 
+from limen.evaluation.inference.gain import LINES_SHARE
 from limen.evaluation.inference.scores import Block
 from limen.evaluation.options import Options
 from limen.evaluation.regression.terms import LINES, SCORES, SQUARES
 from limen.records import Array
 
-SHARES, FURTHER_SHARE = {LINES: 0.7, SCORES: 0.7, SQUARES: 0.14}, 0.04  # of alpha, for each block
+SHARES, FURTHER_SHARE = (
+    {LINES: LINES_SHARE, SCORES: LINES_SHARE, SQUARES: 0.14},
+    0.04,
+)  # of alpha, for each block
 OPPOSED = 1.645  # standard errors, from which a level's effect points against the other levels'
 
 
@@ -98,9 +102,13 @@ def sign_flip_test(blocks: Sequence[Block], options: Options, allowance: float =
             parts = zip(blocks, np.split(scores, edges), strict=True)
             return np.max([strength(block, grouping, part, allowance) for block, part in parts], axis=0)
 
-        observed = float(statistic(np.concatenate([block.observed for block in blocks])[:, None], allowance)[0])
+        observed = float(
+            statistic(np.concatenate([block.observed for block in blocks])[:, None], allowance)[0]
+        )
         sums = np.vstack([block.sums[grouping] for block in blocks])
-        null = np.concatenate([statistic(draws) for draws in flipped_sums(sums, options.permutations, options.seed)])
+        null = np.concatenate(
+            [statistic(draws) for draws in flipped_sums(sums, options.permutations, options.seed)]
+        )
         return Test(p_value(observed, null), observed, null)
 
     return all_of(map(under, range(len(blocks[0].sums))))

@@ -98,7 +98,9 @@ def expansion(covariates: Covariates, candidates: Array) -> Design:
     by_level += [(2.0 * first, second) for first, second in combinations(large, 2) if (first & second).any()]
     return Design((np.ones((n, 1)),)).with_blocks(
         stacked([*lines, *(standardised(share.values) for share in covariates.shares)], n),
-        stacked((term for each in numeric if each.n_distinct > 2 for term in curves(each.scores, each.values)), n),
+        stacked(
+            (term for each in numeric if each.n_distinct > 2 for term in curves(each.scores, each.values)), n
+        ),
         _products(list(combinations(lines, 2)), candidates),
         _products(by_level, candidates),
     )

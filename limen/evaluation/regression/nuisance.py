@@ -30,7 +30,10 @@ def nuisance_fit(data: Observations, terms: Terms, term: Array) -> Array | None:
         return None
     codes, cluster = [each.codes[rows] for each in categories], renumbered(data.cluster[rows])
     target, found = standardised(_with_its_curves(term, terms)[rows]), []
-    for prediction in (GaussianProcess(inputs, codes, cluster).held_out(target), _trees(inputs, codes, cluster, target)):
+    for prediction in (
+        GaussianProcess(inputs, codes, cluster).held_out(target),
+        _trees(inputs, codes, cluster, target),
+    ):
         if prediction is not None:
             found.append(np.zeros(len(term)))
             found[-1][rows] = prediction
@@ -58,11 +61,18 @@ def _trees(inputs: list[Array], codes: list[Array], cluster: Array, target: Arra
 
     features, fold, predictions = np.column_stack([*inputs, *codes]), cluster % FOLDS, np.zeros(len(target))
     trees = HistGradientBoostingRegressor(
-        learning_rate=0.25, max_iter=25, max_leaf_nodes=12, min_samples_leaf=8, max_bins=63, early_stopping=False
+        learning_rate=0.25,
+        max_iter=25,
+        max_leaf_nodes=12,
+        min_samples_leaf=8,
+        max_bins=63,
+        early_stopping=False,
     )
     with threadpool_limits(1):  # again, as scikit-learn's OpenMP may have loaded only now
         for each in np.unique(fold) if np.ptp(fold) else ():
             train = np.flatnonzero(fold != each)
             train = train[:: -(-len(train) // MAX_TRAINING_ROWS)]
-            predictions[fold == each] = trees.fit(features[train], target[train]).predict(features[fold == each])
+            predictions[fold == each] = trees.fit(features[train], target[train]).predict(
+                features[fold == each]
+            )
     return predictions

@@ -18,7 +18,9 @@ def outcome_design(data: Observations, basis: Design, train: Array) -> tuple[Des
     if not covariates.fitted:
         return design, levels
     order = np.append(train, np.setdiff1d(np.arange(n), train))
-    columns = [Numeric(each.name, each.scores(order, len(train))[np.argsort(order)]) for each in covariates.fitted]
+    columns = [
+        Numeric(each.name, each.scores(order, len(train))[np.argsort(order)]) for each in covariates.fitted
+    ]
     lines = stacked([term for each in columns for term in (each.scores, standardised(each.values))], n)
     bends = stacked([term for each in columns for term in curves(each.scores, each.values)], n)
     return design.with_blocks(lines, bends), levels

@@ -61,7 +61,9 @@ class Curvature:
         self._of_terms, self._of_levels, self._diagonal = of_terms, of_levels, self._of_level + of_levels
         scaled = self._sums / np.sqrt(self._diagonal)[:, None]
         self._means = self._sums / self._diagonal[:, None]
-        self._factor = cho_factor(self._gram - scaled.T @ scaled + np.diag(of_terms), lower=True, check_finite=False)
+        self._factor = cho_factor(
+            self._gram - scaled.T @ scaled + np.diag(of_terms), lower=True, check_finite=False
+        )
 
     def solve(self, of_terms: Array, of_levels: Array) -> tuple[Array, Array]:
         terms = cho_solve(self._factor, of_terms - self._means.T @ of_levels, check_finite=False)
@@ -174,7 +176,11 @@ def _newton(
             linear + size * change, coefficients + size * moves[0], effects + size * moves[1]
         ):
             size /= 2
-        linear, coefficients, effects = linear + size * change, coefficients + size * moves[0], effects + size * moves[1]
+        linear, coefficients, effects = (
+            linear + size * change,
+            coefficients + size * moves[0],
+            effects + size * moves[1],
+        )
         if step < tuning_steps:
             of_terms, of_levels = curvature.effective_terms()
             used = np.append(np.bincount(block, of_terms), of_levels)

@@ -26,7 +26,9 @@ class LinearProbe:
         # Where levels are held out, a row is scored without its whole level.
         self._groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
         layers = vectors.layers
-        sample = np.hstack([layer[:, :: -(-layer.shape[1] * len(layers) // TUNING_COLUMNS)] for layer in layers])
+        sample = np.hstack(
+            [layer[:, :: -(-layer.shape[1] * len(layers) // TUNING_COLUMNS)] for layer in layers]
+        )
         self._smoother = residualiser.tuned_to(standardised(sample.astype(float)))
         self._layers = [self._principal_components(layer) for layer in layers]
         self.kept = residualiser.kept(self._smoother, data.cluster, 0)

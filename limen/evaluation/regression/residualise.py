@@ -34,7 +34,9 @@ class Residualiser:
         normal = self._levels.T @ self._levels
         # Each category's indicators add up to the same constant, which a trace of ridge resolves.
         normal = (normal + diags_array(1e-9 * normal.diagonal())).tocsc()
-        self._solve = splu(normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        self._solve = splu(
+            normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        ).solve
         self.directions = np.zeros((n, 0))
         if exact.shape[1]:
             centred = self.within(exact / np.linalg.norm(exact, axis=0).clip(1e-300))
@@ -44,7 +46,9 @@ class Residualiser:
         along = basis.cross(self.directions)
         self._gram = basis.gram(np.ones(n)) - sums.T @ self._solve(sums) - along @ along.T
         self._gram += 1e-9 * n * np.eye(len(self._gram))  # against the rounding of that difference
-        self._noise = np.random.default_rng(0).standard_normal((n, np.clip(NOISE_CELLS // n, 1, MAX_NOISE_COLUMNS)))
+        self._noise = np.random.default_rng(0).standard_normal(
+            (n, np.clip(NOISE_CELLS // n, 1, MAX_NOISE_COLUMNS))
+        )
         self._freedom = float((self._noise * self.within(self._noise)).sum()) / self._noise.shape[1]
 
     def within(self, terms: Array) -> Array:
@@ -68,7 +72,9 @@ class Residualiser:
             used = np.bincount(block, 1 - penalties[block] * (root**2).sum(axis=0))
             error = total - (coefficients * (cross + penalties[block, None] * coefficients)).sum(axis=0)
             noise = np.maximum(error / max(self._freedom - used.sum(), 1), 1e-4)
-            penalties, has_settled = tuned_penalties(penalties, used, (sums_by(block, coefficients**2) / noise).max(axis=1))
+            penalties, has_settled = tuned_penalties(
+                penalties, used, (sums_by(block, coefficients**2) / noise).max(axis=1)
+            )
             if has_settled:
                 break
         return partial(self._residuals, inverse_root(self._gram + np.diag(penalties[block])))
@@ -84,6 +90,8 @@ class Residualiser:
         It is measured on noise whose rows have this correlation within clusters, as the candidates' do.
         """
         of_cluster = np.random.default_rng(1).standard_normal((count_groups(cluster), self._noise.shape[1]))
-        noise = np.sqrt(1 - correlation) * self._noise + np.sqrt(correlation) * of_cluster[renumbered(cluster)]
+        noise = (
+            np.sqrt(1 - correlation) * self._noise + np.sqrt(correlation) * of_cluster[renumbered(cluster)]
+        )
         squares = (noise**2).mean(axis=1)
         return 1 - (squares - (noise * smoother(noise)).mean(axis=1)) / squares.mean()

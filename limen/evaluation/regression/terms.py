@@ -65,7 +65,9 @@ class Terms:
             self.lines = smoother(scores)
             self.explained = scores - self.lines
             self.squares = residualiser(self._clipped(self.lines) ** 2 * self.lines.std(axis=0) / np.sqrt(2))
-            kept.append(residualiser.kept(smoother, data.cluster, _correlation_within(data.cluster, self.lines)))
+            kept.append(
+                residualiser.kept(smoother, data.cluster, _correlation_within(data.cluster, self.lines))
+            )
         self.kept: Array = np.mean(kept, axis=0)
         self._further: dict[str, Array] = {}
 
@@ -108,14 +110,21 @@ class Terms:
         yield WAVES, np.sqrt(2) * np.hstack([wave(FREQUENCY * lines) * spread for wave in (np.sin, np.cos)])
         lines, spread = self._leading(min(MAX_PAIRED, np.sqrt(2 * most)))
         yield PAIRS, stacked([a * b for a, b in combinations((lines * np.sqrt(spread)).T, 2)], n)
-        levels = sorted(large_levels(self._data.covariates.categories, SLOPE_LEVEL), key=lambda level: -level.sum())
+        levels = sorted(
+            large_levels(self._data.covariates.categories, SLOPE_LEVEL), key=lambda level: -level.sum()
+        )
         levels = levels[: int(min(MAX_SLOPE_LEVELS, most))]
         lines, spread = self._leading(most / max(len(levels), 1))
-        yield BY_LEVEL, stacked([line * level / level.std() for line in (lines * spread).T for level in levels], n)
+        yield (
+            BY_LEVEL,
+            stacked([line * level / level.std() for line in (lines * spread).T for level in levels], n),
+        )
 
 
 def _correlation_within(cluster: Array, lines: Array) -> float:
     """Between two rows of one cluster, on average over the columns."""
     sizes, squares = np.bincount(cluster), float((lines**2).sum())
     pairs = float(sizes @ (sizes - 1)) / len(cluster)
-    return float(np.clip(((sums_by(cluster, lines) ** 2).sum() - squares) / max(pairs * squares, 1e-300), 0, 1))
+    return float(
+        np.clip(((sums_by(cluster, lines) ** 2).sum() - squares) / max(pairs * squares, 1e-300), 0, 1)
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from limen.display.gains import OWN_COLUMNS
 from limen.errors import ConfigError, DataError, suggest
-from limen.evaluation.shuffles import LABELS
+from limen.evaluation.examination import LABELS
 from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import CustomGrader

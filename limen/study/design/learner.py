@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from limen.errors import ConfigError
-from limen.evaluation.learners import require_suitable
+from limen.evaluation.crossfit.learners import require_suitable
 from limen.plugins import load_target, locate
 
 

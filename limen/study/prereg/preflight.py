@@ -6,7 +6,7 @@ import numpy as np
 
 from limen.errors import ConfigError, DataError, LimenError
 from limen.evaluation import smallest_p_value
-from limen.evaluation.guards import MIN_CLUSTERS, MIN_ROWS, Notes, require_enough
+from limen.evaluation.data.guards import MIN_CLUSTERS, MIN_ROWS, Notes, require_enough
 from limen.extraction import Extractor
 from limen.features.outcomes import requests_for
 from limen.records import Item
