@@ -1,8 +1,8 @@
 """Error rates on real features: `python -m benchmarks.plasmode TABLE_OR_RUN ...`.
 
-A plasmode keeps a real table's baselines, controls, clusters and candidates, and draws its binary outcome again
-from a known truth. The truth is a fit by trees, never LIMEN's own baseline, plus effects of the finest category
-and of the cluster. An effect is planted in what baselines and controls leave of one candidate.
+A plasmode keeps a real table's baselines, controls, clusters and candidates, and draws its binary outcome
+again from a known truth. The truth is a fit by trees, never LIMEN's own baseline, plus effects of the finest
+category and of the cluster. An effect is planted in what the covariates leave of one candidate.
 
 Give the folder of a run, or a Parquet table beside a JSON file of the same name with the keywords `outcome`,
 `baselines`, `candidates`, `controls` and `cluster`.

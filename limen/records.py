@@ -22,6 +22,7 @@ Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
 AXES: tuple[Axis, ...] = ("tokens", "layers", "width")
 UNSTATED = "unstated"  # the revision or architecture of saved states, where the study gives none
+ATTACHED = "limen.attached"  # in a frame's attrs: the columns that came from .npy files
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
 

@@ -40,8 +40,11 @@ def _parser() -> ArgumentParser:
     run.add_argument("--allow-deviations", action="store_true", help="go on despite the lock, as exploratory")
     init = command("init", "catalogue:init", "write a small, commented study that runs as it is")
     init.add_argument("directory", type=Path, metavar="DIR")
-    _with_study(command("plan", "plan:plan", "check a study and show its cells and cost; loads no weights"))
+    _sizing(
+        _with_study(command("plan", "plan:plan", "check a study, and show its cost and what it can settle"))
+    )
     register = _with_study(command("register", "registration:register", "freeze a study's plan in a lock"))
+    _sizing(register)
     register.add_argument("--replace", action="store_true", help="supersede an earlier lock, which is kept")
     verify = command("verify", "registration:verify", "check a study against its lock, or recompute a run")
     _with_study(verify, "STUDY|RUN_DIR")
@@ -63,6 +66,14 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides such as seed=0,1,2")
     return parser
+
+
+def _sizing(parser: ArgumentParser) -> None:
+    basis = parser.add_argument_group("what gain the items can settle").add_mutually_exclusive_group()
+    basis.add_argument("--pilot", type=Path, metavar="RUN_DIR", help="judge by an earlier run of this study")
+    basis.add_argument(
+        "--accuracy", type=float, metavar="X", help="judge by the share of right answers, as 0.3"
+    )
 
 
 def _compare(parser: ArgumentParser) -> None:
@@ -87,6 +98,13 @@ def _compare(parser: ArgumentParser) -> None:
         )
     parser.add_argument(
         "--cluster", nargs="+", action="extend", metavar="C", help="rows that share a value stay together"
+    )
+    parser.add_argument(
+        "--fitted",
+        nargs="*",
+        action="extend",
+        metavar="C",
+        help="candidates that were cross-validated on these rows; default: the attached scores",
     )
     parser.add_argument("--leave-out", metavar="C", help="hold out each of its values in turn")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")

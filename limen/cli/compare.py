@@ -3,7 +3,6 @@
 import sys
 import warnings
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from textwrap import fill
 
@@ -16,13 +15,23 @@ from limen.display.table import legend, readable_table
 from limen.errors import ConfigError, LimenWarning
 from limen.evaluation import Comparison, Examination
 from limen.groups import GroupedComparison, compare_groups
+from limen.records import ATTACHED
 from limen.report.overview import terminal_summary
 from limen.storage import to_json
 from limen.study.record.results import table_results
-from limen.tables.arrays import fitted_outside
 from limen.terminal import print_table, show
 
-_ROLES = ("outcome", "baselines", "candidates", "controls", "cluster", "leave_out", "text", "mass_mean")
+_ROLES = (
+    "outcome",
+    "baselines",
+    "candidates",
+    "controls",
+    "cluster",
+    "leave_out",
+    "text",
+    "mass_mean",
+    "fitted",
+)
 _GROUPING = ("by", "model", "difficulty", "correction")
 _TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed", "transform")
 
@@ -30,16 +39,13 @@ _TEST_OPTIONS = ("alpha", "min_gain", "permutations", "folds", "repeats", "seed"
 def compare(arguments: Namespace) -> int:
     _find_table(arguments)
     frames = read_frames(arguments)
-    cautions = [
-        fitted_outside(name)
-        for name, *_ in arguments.attach
-        if any(frame[name].dtype == float for frame in frames.values())
-    ]
+    for frame in frames.values():
+        frame.attrs[ATTACHED] = [name for name, *_ in arguments.attach]
     with warnings.catch_warnings(action="ignore", category=LimenWarning):  # each is a note too
-        result = _evaluate(frames, arguments, cautions)
+        result = _evaluate(frames, arguments)
     record, name = result.to_dict(), arguments.tables[0].name
     for note in result.notes if isinstance(result, GroupedComparison) else record["notes"]:
-        show(f"{'warning' if note in cautions else 'note'}: {note}", file=sys.stderr)
+        show(f"note: {note}", file=sys.stderr)
     if arguments.json:
         show(to_json(record), end="")
     elif isinstance(result, GroupedComparison):
@@ -65,23 +71,17 @@ def _find_table(arguments: Namespace) -> None:
 
 
 def _evaluate(
-    frames: dict[str, pd.DataFrame], arguments: Namespace, notes: list[str]
+    frames: dict[str, pd.DataFrame], arguments: Namespace
 ) -> Comparison | Examination | GroupedComparison:
-    """The result carries `notes`, so that saved results and reports have them too."""
-
-    def noted(comparison: Comparison) -> Comparison:
-        return replace(comparison, notes=(*comparison.notes, *notes))
-
     roles, options = given(arguments, _ROLES), given(arguments, _TEST_OPTIONS)
     grouping = {name: value for name, value in given(arguments, _GROUPING).items() if value}
     frame, *others = frames.values()
     if grouping or others:
         tables, examine = frames if others else frame, bool(arguments.output_dir)
-        return compare_groups(tables, **roles, **grouping, **options, examine=examine).noting(notes)
+        return compare_groups(tables, **roles, **grouping, **options, examine=examine)
     if arguments.output_dir:
-        examination = evaluation.examine(frame, **roles, options=evaluation.Options(**options))
-        return replace(examination, comparison=noted(examination.comparison))
-    return noted(evaluation.compare(frame, **roles, **options))
+        return evaluation.examine(frame, **roles, options=evaluation.Options(**options))
+    return evaluation.compare(frame, **roles, **options)
 
 
 def _write(result: Comparison | Examination | GroupedComparison, folder: Path, name: str) -> str:

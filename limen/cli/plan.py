@@ -4,10 +4,11 @@ from argparse import Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING
 
+from limen.display.formats import extent, short_percent
 from limen.prompts.kinds import KINDS
 from limen.study.config.compose import load_sweep
 from limen.study.record.deviations import describe_deviations
-from limen.terminal import print_table, show
+from limen.terminal import format_table, print_table, show
 
 if TYPE_CHECKING:
     from limen.study.design.workload import Workload
@@ -24,6 +25,7 @@ def plan(arguments: Namespace) -> None:
     show(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
     _print_costs(work)
     _print_comparisons(work)
+    show(describe_reach(prepared, arguments))
     _print_prompts(work, prepared.materials.reserved)
     show(f"\n{_standing(prepared)}")
     for note in work.notes:
@@ -46,6 +48,40 @@ def _print_comparisons(work: "Workload") -> None:
         for each in work.analyses
     ]
     print_table(["comparison", "level", "outcome", "clusters", "candidates"], rows)
+
+
+def describe_reach(prepared: "Prepared", arguments: Namespace) -> str:
+    """Of the run that counts: where items are reserved, the one that opens them."""
+    from limen.study.design.sample_size import reach_of
+    from limen.study.design.workload import make_workload
+
+    work = make_workload(prepared.materials, open_confirmation=True)
+    accuracy = 0.5 if arguments.accuracy is None else arguments.accuracy
+    reaches = reach_of(work, pilot=arguments.pilot, accuracy=accuracy)
+    rows = [
+        [
+            each.name,
+            f"{each.clusters:,}",
+            *(extent(gains, "{:.1%}".format) for gains in (each.findable, each.excludable)),
+            short_percent(each.min_gain),
+        ]
+        for each in reaches
+    ]
+    items = "reserved items" if work.confirmation else "items"
+    lines = [f"The gain that the {items} can find, or rule out if there is none, in 4 of 5 tries:"]
+    lines.append(format_table(["comparison", "clusters", "can find", "can rule out", "min_gain"], rows))
+    if arguments.pilot is None:
+        lines.append(
+            f"This assumes {accuracy:.0%} right answers; the stronger the baselines, the higher the figure. "
+            "State the model's own with --accuracy X, or give an earlier run with --pilot RUN_DIR."
+        )
+    for each in reaches:
+        if each.obstacle:
+            lines.append(f"No forecast for {each.name}. {each.obstacle}")
+        elif max(min(each.findable), min(each.excludable)) > each.min_gain:
+            more = f"use about {each.clusters_needed:,} clusters" if each.clusters_needed else "add items"
+            lines.append(f"{each.name} is too small to settle its min_gain: raise that, or {more}.")
+    return "\n" + "\n".join(lines)
 
 
 def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:

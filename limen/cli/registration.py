@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from limen.cli.plan import describe_reach
 from limen.errors import ConfigError
 from limen.storage import digest
 from limen.study.config.compose import load_sweep
@@ -19,11 +20,14 @@ def register(arguments: Namespace) -> None:
 
     from limen.report import render_preregistration
     from limen.study.prereg import registration
+    from limen.study.prereg.prepared import prepare
 
+    reach = describe_reach(prepare(sweep), arguments)  # first, so that a wrong --pilot leaves no lock
     path, lock = registration.register(sweep, replace_lock=arguments.replace)
     page = render_preregistration(lock, sweep.path.with_suffix(".preregistration.md"))
     for note in lock["notes"]:
         show(f"warning: {note}", file=sys.stderr)
+    show(f"{reach.lstrip()}\n")
     show(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
     show(f"Post the page or the digest publicly, since a local file proves no date. Then: {lock['command']}")
 

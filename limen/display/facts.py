@@ -34,7 +34,7 @@ _EXPLAINED = {
 }
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
 _HOW_TO_EXAMINE = "To see the signal alone, add --output-dir, or import examine from limen.evaluation."
-_FIRST_METHOD = "These verdicts are those of the method's first version, whose rules differ from today's."
+_EARLIER_METHOD = "These verdicts come from an earlier version of the method, with other rules."
 
 
 def fact(label: str, text: str, note: str = "") -> Fact:
@@ -51,9 +51,10 @@ def conclusion(group: Group) -> list[Fact]:
     else:
         found, details, cautions = verdicts.rulings_by_model(group), verdicts.shared_grounds(group), []
     cautions += [_CONFIDENCE_CAUTION] if any(each["verdict"] == "useful" for each in group) else []
-    cautions += [] if has_population_gain(group) else [_FIRST_METHOD]
+    cautions += [] if verdicts.is_current(group[0]) else [_EARLIER_METHOD]
     cautions += dict.fromkeys(note for each in group for note in each["notes"] if "leak" in note)
-    lines = [*(Text(each, "strong") for each in found), *fact("", details, " ".join(cautions)).lines]
+    lines = [*(Text(each, "strong") for each in found), *map(Text, verdicts.explanations(group))]
+    lines += fact("", details, " ".join(cautions)).lines
     return [Fact("Verdict", lines), *([claims(group)] if is_of_study(group[0]) else [])]
 
 
@@ -149,10 +150,14 @@ def _gain(group: Group) -> Fact:
     causes = {_main_cause(each) for each in group}
     if len(causes) == 1 and (cause := causes.pop()):
         text += f" Most of the apparent gain is explained by {cause}."
-    note = (
-        "Gain is the share of a prediction's error that the signal removes, on items held out from fitting."
-    )
-    return fact("Gain", text, note)
+    lines = [Text(text)]
+    note = "Gain is the share of a prediction's error that the signal removes."
+    if has_population_gain(group):
+        held_out = extent((each["relative_gain"] for each in group), percent)
+        lines.append(Text(f"As a check, on items held out from fitting it is {held_out}.", "note"))
+    if verdicts.is_current(group[0]) and len(group[0]["probes"]) < len(group[0]["candidates"]):
+        note += " Lines follow a steady rise or fall with the signal, and squares a U shape."
+    return Fact("Gain", [*lines, Text(note, "note")])
 
 
 def _main_cause(comparison: Record) -> str | None:

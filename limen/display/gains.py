@@ -7,12 +7,13 @@ from limen.display.formats import Interval
 from limen.display.names import Record, baselines_name, controls_name, is_of_study, score_name
 
 ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
+_ESTIMATE = ("population_gain", "population_interval")
 OWN_COLUMNS = "own columns"  # baselines that come from the user's data file
 
 
 @dataclass(frozen=True)
 class Step:
-    """The held-out gain over a predictor that knows `joined`, and all that joined before."""
+    """The gain over a predictor that knows `joined`, and all that joined before."""
 
     name: str
     joined: str
@@ -48,23 +49,24 @@ def steps(comparison: Record) -> list[Step]:
     """From the apparent gain to what is left. The first release saved two steps, and `compare` makes one."""
     key = score_name(comparison)[0]
     if "steps" in comparison:
+        # The second method's steps are held-out gains. Here too the last is the verdict's own.
+        *earlier_steps, last_step = comparison["steps"]
         return [
             Step(
                 step["name"],
                 _joined(comparison, step),
-                step["relative_gain"],
-                step["relative_interval"],
+                *estimate(step),
                 step["baseline"][key],
                 step["full"][key],
             )
-            for step in comparison["steps"]
+            for step in (*earlier_steps, {**last_step, **{name: comparison[name] for name in _ESTIMATE}})
         ]
     earlier, scores = [], comparison["scores"][key]
     if rungs := comparison.get("ladder"):
         without, added, *_ = rungs
         gain = 1 - added["loss"] / without["loss"]
         earlier = [Step(CONTROLS, "the controls", gain, (), without[key], added[key])]
-    last = (comparison["relative_gain"], comparison["relative_interval"], scores["baseline"], scores["full"])
+    last = (*estimate(comparison), scores["baseline"], scores["full"])
     return [*earlier, Step(CONFIDENCE, "the baseline", *last)]
 
 

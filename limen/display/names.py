@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from limen.display.formats import listing
+
 Record = Mapping[str, Any]
+_ALWAYS = ("lines", "squares", "fitted scores")
 _LENGTHS = ("response_length", "prompt_length", "span_length", "length")
 
 
@@ -60,3 +63,25 @@ def controls_name(columns: Sequence[str]) -> str:
 
 def baselines_name(columns: Sequence[str]) -> str:
     return f"baselines such as {columns[0]}" if columns[1:] else str(columns[0])
+
+
+def method_of(comparison: Record) -> int:
+    return comparison.get("method_version", 1)
+
+
+def predictor_family(comparison: Record, whose: str = "its") -> str:
+    """What a predictor was allowed to make of the signal, such as "its lines and squares"."""
+    probes = comparison["probes"]
+    further = [name for name in comparison["predictor_family"] if name not in _ALWAYS]
+    terms = ["lines", "squares", *further] if len(probes) < len(comparison["candidates"]) else []
+    return " and ".join(
+        [*["a linear probe's score"] * bool(probes), *[f"{whose} {listing(terms)}"] * bool(terms)]
+    )
+
+
+def pooling_clause(comparison: Record) -> str:
+    """Levels that were pooled are not controlled, and a signal may know how easy each of them is."""
+    nouns = [
+        "answers" if name == "emitted_answer" else "tokens" for name in comparison.get("pooled_identity", ())
+    ]
+    return f" (of the {listing(nouns)}, only recurring ones are controlled)" if nouns else ""

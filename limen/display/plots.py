@@ -6,7 +6,7 @@ from functools import partial
 from limen.display import figures
 from limen.display.document import Figure
 from limen.display.formats import percent
-from limen.display.gains import ALONE, estimate, has_population_gain, relative, shared_steps
+from limen.display.gains import ALONE, relative, shared_steps
 from limen.display.names import Record, model_names
 from limen.terminal import format_table
 
@@ -33,17 +33,9 @@ def stepping(group: Group) -> Figure:
     steps, caption = len(rows), "Lines are 95% intervals."
     if steps > 1:
         caption = f"Each row adds to the baseline, and grey is the gain that this explains. {caption}"
-    final = ""
-    if has_population_gain(group):
-        rows["final estimate"] = list(map(estimate, group))
-        has_probe = any(note.startswith("With a probe") for each in group for note in each["notes"])
-        final = "The verdict rests on the final estimate"
-        final += ", which errs low for a probe." if has_probe else ": the gain expected with unlimited data."
-    is_negative = any((cell[0] or 0) < 0 for row in rows.values() for cell in row if cell)
-    caption = " ".join(filter(None, [caption, final, "Below zero means no help." if is_negative else ""]))
-    return _gains(
-        "gains", caption, rows, group, steps, f"{_as_text(rows, model_names(group))}\n{final}".rstrip()
-    )
+    if any((cell[0] or 0) < 0 for row in rows.values() for cell in row if cell):
+        caption += " Below zero means no help."
+    return _gains("gains", caption, rows, group, steps, _as_text(rows, model_names(group)))
 
 
 def _as_text(rows: figures.Rows, models: Sequence[str]) -> str:

@@ -46,7 +46,7 @@ def _gain_columns(comparisons: Sequence[Record]) -> dict[str, list[str]]:
     if not has_population_gain(comparisons):
         return {"gain [95% interval]": estimates}
     gains = [formats.percent(each["relative_gain"]) for each in comparisons]
-    return {"final estimate [95%]": estimates, "gain": gains}
+    return {"gain [95% interval]": estimates, "held out": gains}
 
 
 def n_label_columns(header: Sequence[str]) -> int:
@@ -58,10 +58,10 @@ def legend(comparisons: Sequence[Record], n_tests: int = 1) -> str:
     sentences = [
         "Baseline is the prediction without the signal, and full the one with it.",
         P_MEANS + (f", adjusted for making {n_tests:,} comparisons." if n_tests > 1 else "."),
-        "Gain is the share of the baseline's error that the signal removes on held-out items.",
+        "Gain is the share of the baseline's error that the signal removes.",
     ]
     if has_population_gain(comparisons):
-        sentences.append("The final estimate, with its 95% interval, is the gain with unlimited data.")
+        sentences.append("Held out is the same share on items left out of the fit, as a check.")
     return " ".join(sentences)
 
 

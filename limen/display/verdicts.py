@@ -1,6 +1,6 @@
 """What comparisons found, in plain sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from limen.display.formats import extent, listing, p_statement, percent, short_percent
 from limen.display.gains import CONFIDENCE, CONTROLS, IDENTITY, estimate, has_population_gain, steps
@@ -12,23 +12,32 @@ from limen.display.names import (
     is_accuracy,
     is_of_study,
     is_primary,
+    method_of,
     model_names,
+    pooling_clause,
+    predictor_family,
     signal_names,
 )
 
 _UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
 _UNSEEN = "unseen"  # detectable, with an estimate that would matter if held-out items bore it out
 _MEANINGS = {
-    "useful": "the gain is real, and large enough to matter",
-    _UNSUPPORTED: "the signal beats this baseline, but the run falls short of what a claim needs",
-    _UNSEEN: "the test finds a gain, but held-out items show none",
-    "detectable": "the gain is real, though not clearly large enough to matter",
-    "negligible": "any gain is too small to matter",
-    "inconclusive": "there is no clear gain, but the data cannot rule one out",
+    "useful": "{predictor} has a real gain, large enough to matter",
+    _UNSUPPORTED: "{predictor} beats this baseline, but the run falls short of what a claim needs",
+    _UNSEEN: "the test finds a gain for {predictor}, but held-out items show none",
+    "detectable": "{predictor} has a real gain, though not clearly large enough to matter",
+    "negligible": "{predictor} gains too little to matter",
+    "inconclusive": "{predictor} has no clear gain, but the data cannot rule one out",
 }
 # The first version of the method could not tell a small gain from a curve that the baseline predictor missed.
 _FIRST_MEANINGS = _MEANINGS | {
     "detectable": "the fit improves, but perhaps only through a curve in what was already known"
+}
+_SAFEGUARDS = {
+    "nuisance fit": "{columns} follows a surface in the baselines and controls that their terms miss, "
+    "and the outcome follows it too",
+    "transfer": "the effect is not seen to point the same way in all levels of {columns}",
+    "nothing left": "{columns} alone gets nearly every row right",
 }
 # From the strongest finding down: a sentence for it, and a clause for when another comes first.
 _FINDINGS = {
@@ -54,6 +63,11 @@ _FINDINGS = {
         "the data cannot settle it",
     ),
 }
+
+
+def is_current(comparison: Record) -> bool:
+    """Earlier versions of the method named no family of predictors and no safeguard."""
+    return method_of(comparison) >= 3
 
 
 def supports_claim(comparison: Record) -> bool:
@@ -95,6 +109,8 @@ def headline(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()
         outcome=_common(first, _outcome, "the outcome"),
         known=_common(first, known, "what was already known"),
     )
+    if is_current(first[0]):
+        sentence += f", for a predictor that adds {_common(first, predictor_family, 'the stated terms')}"
     if len(planned) == 1:
         return f"{sentence[0].upper()}{sentence[1:]}."
     noun = "model" if len(by_question(planned)) == 1 and is_of_study(first[0]) else "primary comparison"
@@ -134,7 +150,7 @@ def known(comparison: Record) -> str:
         parts = ["the model's confidence"] if CONFIDENCE in joined else []
         parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else stronger
     parts += [controls_name(comparison["controls"])] if comparison["controls"] else []
-    return listing(parts) if parts else "a constant guess"
+    return listing(parts) + pooling_clause(comparison) if parts else "a constant guess"
 
 
 def verdict(comparison: Record) -> str:
@@ -143,14 +159,67 @@ def verdict(comparison: Record) -> str:
 
 def ruling(comparison: Record, where: str = "") -> str:
     meanings = _MEANINGS if has_population_gain([comparison]) else _FIRST_MEANINGS
-    return f"{comparison['verdict'].capitalize()}{where}: {meanings[finding(comparison)]}."
+    terms = predictor_family(comparison, "the signal's") if is_current(comparison) else "the signal"
+    meaning = meanings[finding(comparison)].format(predictor=f"a predictor that adds {terms}")
+    return f"{comparison['verdict'].capitalize()}{where}: {meaning}{_assumption(comparison)}."
+
+
+def _assumption(comparison: Record) -> str:
+    """Only the user knows how a table's columns were made."""
+    if not is_current(comparison) or is_of_study(comparison):
+        return ""
+    fitted = comparison["fitted"]
+    clauses = [f"{_quoted(fitted)} as cross-validated on these rows"] if fitted else []
+    if len(fitted) + len(comparison["probes"]) < len(comparison["candidates"]):
+        rest = "the other columns" if fitted else "the signal"
+        clauses.append(
+            f"{rest} as not fitted to {'them' if fitted else 'these rows'} (else name it as `fitted`)"
+        )
+    return f", taking {' and '.join(clauses)}" if clauses else ""
+
+
+def _quoted(columns: Sequence[object]) -> str:
+    return listing([f"“{name}”" for name in columns], most=3)
+
+
+def explanations(group: Sequence[Record]) -> list[str]:
+    """Where a safeguard decided a verdict, or the held-out check disagrees with it."""
+    return [
+        f"On {name}, {sentence}" if group[1:] else sentence[0].upper() + sentence[1:]
+        for name, each in zip(model_names(group), group, strict=True)
+        if is_current(each)
+        for sentence in (*_safeguards(each), *_disagreement(each))
+    ]
+
+
+def _safeguards(comparison: Record) -> Iterator[str]:
+    for each in comparison["safeguards"] if comparison["verdict"] != "useful" else ():
+        if each["p_value_without"] <= comparison["alpha"] or each["name"] == "nothing left":
+            cause = _SAFEGUARDS[each["name"]].format(columns=_quoted(each["columns"]))
+            yield f"a safeguard decided this: {cause}. Without it, {p_statement(each['p_value_without'])}."
+
+
+def _disagreement(comparison: Record) -> Iterator[str]:
+    (low, high), (held_low, held_high) = comparison["population_interval"], comparison["relative_interval"]
+    if None in (held_low, held_high):
+        return
+    columns = _quoted(comparison["strongest"] or comparison["candidates"])
+    start = f"the held-out check disagrees: it gives {percent(comparison['relative_gain'])}"
+    if finding(comparison) == _UNSEEN or held_high < low:
+        yield f"{start}. The test rests most on {columns}, whose effect so few rows teach a predictor poorly."
+    elif held_low > high or (
+        held_low >= comparison["min_gain"] and comparison["adjusted_p_value"] > comparison["alpha"]
+    ):
+        yield f"{start}, which the test does not bear out. The test rests most on {columns}."
 
 
 def rulings_by_model(group: Sequence[Record]) -> list[str]:
-    """One sentence for each finding that occurs."""
-    names = model_names(group)
-    places = ([index for index, each in enumerate(group) if finding(each) == name] for name in _FINDINGS)
-    return [ruling(group[own[0]], f" on {listing([names[i] for i in own], most=4)}") for own in places if own]
+    """One sentence for each ruling that occurs, the strongest first."""
+    models: dict[str, tuple[Record, list[str]]] = {}
+    pairs = zip(model_names(group), group, strict=True)
+    for name, each in sorted(pairs, key=lambda pair: list(_FINDINGS).index(finding(pair[1]))):
+        models.setdefault(ruling(each), (each, []))[1].append(name)
+    return [ruling(first, f" on {listing(names, most=4)}") for first, names in models.values()]
 
 
 def grounds(comparison: Record) -> str:
@@ -158,7 +227,7 @@ def grounds(comparison: Record) -> str:
     gain, (low, high) = estimate(comparison)
     bound = "" if has_population_gain([comparison]) else f"; upper bound {percent(comparison['upper_bound'])}"
     return (
-        f"The final estimate is {percent(gain)} (95% interval {percent(low)} to {percent(high)}{bound}; "
+        f"The gain is {percent(gain)} (95% interval {percent(low)} to {percent(high)}{bound}; "
         f"{p_statement(comparison['adjusted_p_value'])}). {shared_grounds([comparison])}"
     )
 
@@ -166,9 +235,7 @@ def grounds(comparison: Record) -> str:
 def shared_grounds(group: Sequence[Record]) -> str:
     levels = " or ".join(dict.fromkeys(short_percent(each["min_gain"]) for each in group))
     sentences = [f"The smallest gain that matters was set at {levels}."]
-    if any((each["other_shapes"] or {}).get("found") and each["verdict"] != "useful" for each in group):
-        sentences.append("A curve or a combination of the signal may gain more than the estimate.")
-    if unsettled := [each for each in group if each["clusters_needed"]]:
+    if unsettled := [each for each in group if each.get("clusters_needed")]:
         needed, has = (
             extent((each[key] for each in unsettled), "{:,}".format)
             for key in ("clusters_needed", "n_clusters")

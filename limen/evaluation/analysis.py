@@ -16,6 +16,7 @@ from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY, MIN_MINORIT
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import count_groups
 from limen.evaluation.inference.conditional import Finding, Safeguard, find
+from limen.evaluation.inference.gain import Forecast
 from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.evaluation.options import Options
 from limen.evaluation.regression.terms import Terms
@@ -111,6 +112,7 @@ class Analysis:
             adjusted_held_out_p_value=held_out_p_value,
             alpha=options.alpha,
             min_gain=options.min_gain,
+            strongest=finding.strongest,
             safeguards=finding.safeguards,
             scores=scores,
             curves=curves,
@@ -118,15 +120,18 @@ class Analysis:
             null_distribution=finding.test.null,
             held_out_null_distribution=held_out_null,
             predictions=self._predictions(),
-            forecast=finding.forecast if self._supports_a_forecast else None,
+            forecast=self.forecast,
             notes=tuple(self.notes.sentences),  # last, as the steps above add to them
         )
 
     @property
-    def _supports_a_forecast(self) -> bool:
+    def forecast(self) -> Forecast | None:
+        """None where the sample is too small to support one."""
         outcome = self.scored.outcome
         rarer = min(outcome.sum(), (1 - outcome).sum()) if self.data.binary else len(outcome)
-        return bool(self.scored.n_units >= FEW_CLUSTERS and rarer >= FEW_MINORITY)
+        return (
+            self.finding.forecast if self.scored.n_units >= FEW_CLUSTERS and rarer >= FEW_MINORITY else None
+        )
 
     def _note_limits(self) -> None:
         options, units, covariates = self.options, self.scored.n_units, self.scored.covariates

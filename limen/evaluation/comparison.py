@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -11,6 +12,7 @@ from limen.evaluation.analysis import Analysis
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.preparation import prepare
 from limen.evaluation.data.roles import Roles
+from limen.evaluation.inference.gain import Forecast
 from limen.evaluation.options import Options
 from limen.evaluation.result import Comparison
 
@@ -34,7 +36,7 @@ def compare(
     transform: str = "none",
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
-    fitted: Iterable[str] = (),
+    fitted: Iterable[str] | None = None,
 ) -> Comparison:
     """Test whether the columns `candidates` tell anything of `outcome` beyond `baselines` and `controls`.
 
@@ -47,7 +49,8 @@ def compare(
     A candidate or baseline whose cells are vectors is read by a linear probe, which never sees the outcomes of
     the rows that it scores. `mass_mean` names those whose direction is the difference of the class means.
     `text` names columns of free text, from each of which a baseline is fitted in the same way. `fitted` names
-    candidates that were themselves fitted to these rows' outcomes by cross-validation.
+    candidates that were themselves fitted to these rows' outcomes by cross-validation; by default,
+    the scores that `attach_arrays` added.
 
     Raises `DataError` for a table that cannot be analysed, and warns with `LimenWarning` of repairs.
     """
@@ -61,3 +64,10 @@ def compare(
     for sentence in notes.warnings:
         warnings.warn(sentence, LimenWarning, stacklevel=2)
     return result
+
+
+def forecast_from(frame: pd.DataFrame, options: Options, **roles: Any) -> Forecast | None:
+    """What a table like this one can settle. `roles` are the keywords of `compare` that name columns."""
+    notes = Notes()
+    with threadpool_limits(1):
+        return Analysis(prepare(frame, Roles.named(**roles), options, notes), options, notes).forecast

@@ -70,7 +70,7 @@ def examine(
     shuffles: Mapping[str, Sequence[Sequence[str]] | None] | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
-    fitted: Iterable[str] = (),
+    fitted: Iterable[str] | None = None,
     stronger: Groups | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
     on_step: Callable[[], object] = lambda: None,

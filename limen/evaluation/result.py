@@ -64,6 +64,7 @@ class Comparison(Views):
     adjusted_held_out_p_value: float
     alpha: float
     min_gain: float
+    strongest: tuple[str, ...]  # the candidates that the test rests on most
     safeguards: tuple[Safeguard, ...]  # the checks that raised p_value
     scores: dict[str, Any]
     curves: dict[str, Any]
@@ -88,12 +89,12 @@ class Comparison(Views):
     @property
     def findable_gain(self) -> float | None:
         """The true gain that a sample like this one finds in 80% of tries."""
-        return self.forecast and self.forecast.findable(self.alpha / self.n_hypotheses)
+        return self.forecast.findable(self.alpha / self.n_hypotheses) if self.forecast else None
 
     @property
     def excludable_gain(self) -> float | None:
         """The gain that a sample like this one rules out in 80% of tries, if there is no effect."""
-        return self.forecast and self.forecast.excludable
+        return self.forecast.excludable if self.forecast else None
 
     @property
     def clusters_needed(self) -> int | None:

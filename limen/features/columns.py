@@ -9,7 +9,6 @@ from limen.features.settings import FeatureSettings
 from limen.prompts.kinds import KINDS, FamilyKind
 from limen.records import Family
 from limen.signals import Metric, Signal
-from limen.signals.probes import PROBE_COLUMN
 
 Level = Literal["token", "response"]
 SPAN_LENGTH = "span_length"
@@ -17,7 +16,7 @@ IDENTITY_CONTROLS = ("input_token", "input_token_frequency", "emitted_answer")
 _RESERVED = {
     *("model", "table", "seed", "item", "cluster", "confirmation", "correct", "label", "default"),
     *("family", "template", "subtask", "response_length", "prompt_length", "position"),
-    *("speed_by_layer", "angle_by_layer", PROBE_COLUMN),
+    *("speed_by_layer", "angle_by_layer"),
     *IDENTITY_CONTROLS,
 }
 
@@ -47,7 +46,7 @@ class Catalogue:
         self.controls = list(controls)
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
-        self._signals = [signal for signal in applicable(signals, kind) if signal.role != "comparator"]
+        self._signals = applicable(signals, kind)
         self._obstacles = {
             name: reason
             for signal in signals

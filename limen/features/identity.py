@@ -7,7 +7,7 @@ from limen.prompts.graders import NO_ANSWER
 from limen.storage import digest
 
 _LONGEST_NAME = 40
-_UNSHARED = "(unshared)"
+UNSHARED = "(unshared)"
 _POOLED_COLUMNS = {"input_token": "an input token", "emitted_answer": "an answer"}
 
 
@@ -19,7 +19,7 @@ def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str,
     for name, what in _POOLED_COLUMNS.items():
         if name in table:
             pooled = _unshared(table, name)
-            columns[name] = table[name].mask(pooled, _UNSHARED)
+            columns[name] = table[name].mask(pooled, UNSHARED)
             notes[name] = [
                 f"In {family}, {count:,} of {sizes[family]:,} rows have {what} that no other cluster has. "
                 f"The control {name} counts those as one level."
@@ -44,8 +44,9 @@ def answer_name(text: str) -> str:
 
 
 def without_answer_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Number the emitted answers, since the evaluation's notes quote a control's levels."""
+    """Number the emitted answers."""
     if "emitted_answer" not in table:
         return table
     codes = pd.factorize(table["emitted_answer"], sort=True)[0]
-    return table.assign(emitted_answer=[f"answer {code + 1:03}" for code in codes])
+    numbered = [f"answer {code + 1:03}" for code in codes]
+    return table.assign(emitted_answer=np.where(table["emitted_answer"] == UNSHARED, UNSHARED, numbered))

@@ -14,7 +14,7 @@ from limen.signals import BUILT_IN, STRONG_BASELINES, Signal, built_in
 from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
 from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
-from limen.signals.probes import PROBES, at_depths, yardstick
+from limen.signals.probes import PROBES, at_depths
 from limen.signals.signal import Summary
 
 _OF_SAMPLES = {"samples", "sample_states", "meanings"}
@@ -47,8 +47,6 @@ def select_signals(
         signals.append(NEXT_PROBABILITIES)
     if settings.endpoint_norms:
         signals.append(ENDPOINT_NORMS)
-    if settings.probe:
-        signals.append(yardstick(settings.probe_depth, model.layers))
     signals += _load_own(settings, model, folder, signals) if own is None else own
     signals = [signal.for_depth(model.layers) for signal in signals]
     signals += _also_named(named, signals, model.layers)
@@ -108,7 +106,7 @@ def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelId
 
 def _names(signal: Signal) -> set[str]:
     """Those that a hypothesis can use."""
-    return set() if signal.role == "comparator" else {signal.name, *(each.name for each in signal.metrics)}
+    return {signal.name, *(each.name for each in signal.metrics)}
 
 
 def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:

@@ -39,13 +39,10 @@ class FeatureSettings(Spec):
     strong_baselines: bool = False
     entailment: EntailmentSpec = _ENTAILMENT
     endpoint_norms: bool = False
-    probe: bool = False
-    probe_depth: Depth = 0.5
     probe_depths: tuple[Depth, ...] = Field(default=(0.25, 0.5, 0.75, 1.0), min_length=1)
     keep_states: bool = False
     location: Location = "residual"
     include_first_token: bool = False
-    identity_levels: int = Field(default=100, ge=1)
     layer_shuffles: int = Field(default=5, ge=0, le=MAX_SHUFFLES)
     token_row_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
     token_input_shuffles: int = Field(default=1, ge=0, le=MAX_SHUFFLES)

@@ -60,9 +60,6 @@ def cell_table(
         if signal.fitted:
             columns |= {name: layout.inputs(signal, each) for name, each in values.items()}
             continue
-        if signal.role == "comparator":
-            columns |= {name: layout.vectors(vectors) for name, vectors in values.items()}
-            continue
         columns |= layout.columns(signal, values)
         for shuffle, draw, twins in _shuffled_twins(signal, values, trace, scrambled, layout):
             columns |= {shuffled_column(name, shuffle, draw): twin for name, twin in twins.items()}

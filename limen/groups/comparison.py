@@ -37,7 +37,7 @@ def compare_groups(
     confirmation: str | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
-    fitted: Iterable[str] = (),
+    fitted: Iterable[str] | None = None,
     **options: Any,
 ) -> GroupedComparison:
     """`compare` within each group of rows that share their values of `by`, corrected over all groups.

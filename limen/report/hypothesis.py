@@ -173,7 +173,7 @@ def _tests(group: Group, prefix: str) -> list[Block]:
 
         yield ["the verdict's test", formats.MISSING, formats.p_value(each["p_value"])]
         yield row("the held-out gain", each)
-        if misfit := each["misfit"]:
+        if misfit := each.get("misfit"):  # earlier methods had this check, and the untested probe below
             yield row("the same, once the baseline has what its own columns predict of the signal", misfit)
         if robust := each.get("robustness"):
             yield row(f"another learner: {robust['learner']}", robust)

@@ -5,6 +5,8 @@ from typing import Any
 
 from limen.display.formats import count, listing, short_percent
 from limen.display.gains import has_population_gain
+from limen.display.names import predictor_family
+from limen.display.verdicts import is_current
 from limen.prompts.kinds import KINDS
 from limen.report.sentences import CORRECTIONS, standing
 from limen.study.record.types import Results, Settings, StudyResults
@@ -129,9 +131,13 @@ def _predictors(opening: str, comparison: dict[str, Any]) -> str:
     controls = f", controlling for {listing(comparison['controls'])}" if comparison["controls"] else ""
     return (
         f"{opening} predicted {comparison['outcome']} by penalised {model} regression with splines and "
-        f"interactions on {listing(comparison['baselines'])}{controls}, and measured the held-out gain from "
+        f"interactions on {listing(comparison['baselines'])}{controls}, and measured the gain from "
         f"adding {listing(comparison['candidates'])}."
     )
+
+
+def _family(comparison: dict[str, Any]) -> str:
+    return predictor_family(comparison, "the candidates'")
 
 
 def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
@@ -143,6 +149,15 @@ def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
             f"swapping held-out losses within clusters{draws} each, at α = {alpha}. The smallest gain of "
             f"interest was {smallest} of the baseline loss, and intervals are 95% cluster bootstrap "
             "intervals."
+        )
+    if is_current(comparisons[0]):
+        return (
+            "Each candidate was residualised on the baselines and controls, and its terms were tested by a "
+            f"score test with sign flips of whole clusters{draws} (Hemerik, Goeman and Finos 2020), at "
+            f"α = {alpha} (method version {comparisons[0]['method_version']}). The gain is the share of the "
+            f"baseline's loss that is removed by a predictor which adds {_either(map(_family, comparisons))}. "
+            "It was estimated from the fall in deviance less its cluster-robust noise, with a 95% noncentral "
+            f"χ² interval, and checked on held-out rows. The smallest gain of interest was {smallest}."
         )
     return (
         "What baselines and controls predict of each candidate was removed, and the rest was tested by an "

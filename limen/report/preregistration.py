@@ -136,8 +136,8 @@ def _split(split: SplitSummary) -> str:
 
 def _rules(lock: Lock) -> list[Block]:
     rules = [
-        "useful: the p-value is at most α, the estimated gain with unlimited data reaches the smallest of "
-        "interest, and the held-out gain is positive.",
+        "useful: the p-value is at most α, the estimated gain reaches the smallest of interest, and the "
+        "held-out gain is positive.",
         "negligible: the estimate's whole 95% interval lies below the smallest gain of interest.",
         "detectable: the p-value is at most α.",
         "inconclusive: none of these.",
@@ -146,6 +146,7 @@ def _rules(lock: Lock) -> list[Block]:
         f"P-values are adjusted over the {count(lock['comparisons'], 'planned comparison')}, primary "
         "and secondary, "
         "any that fail included. Rows that lack a baseline or control are left out and counted. "
-        "The verdict is the first that holds:"
+        "The gain is that of a predictor which adds the candidates' lines and squares, or a linear probe's "
+        "score, and any further terms that the test finds. The verdict is the first that holds:"
     )
     return [Text(opening), Bullets(rules), Text(LIMITS)]

@@ -59,10 +59,10 @@ class DeclaredSignal(Spec):
             raise ConfigError(
                 f"{self.target} must return a limen.signals.Signal. It returned {signal!r:.80}."
             )
-        if signal.role == "comparator" or "peers" in signal.needs:
+        if "peers" in signal.needs:
             raise ConfigError(
-                f"{self.target}: the role comparator and the need peers serve LIMEN's own signals only. For "
-                "vectors, set `fitted`; for other models' outcomes, use item_difficulty."
+                f"{self.target}: the need peers serves LIMEN's own signals only. For other models' "
+                "outcomes, use item_difficulty."
             )
         return replace(signal, target=self.target)
 

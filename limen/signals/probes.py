@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from limen.signals.signal import Metric, Signal
 
-PROBE_COLUMN = "probe_state"
 _NO_EVIDENCE = "the model's own use of that direction"
 
 
@@ -17,14 +16,14 @@ def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
 
 PROBE = Signal(
     name="probe",
-    metrics=(Metric("probe", "what a logistic readout of one layer finds at the last token", _NO_EVIDENCE),),
+    metrics=(Metric("probe", "what a linear readout of one layer finds at the last token", _NO_EVIDENCE),),
     compute=lambda trace: {"probe": trace.states},
     level="token",
     needs={"states"},
     fitted="logistic",
     source="after Azaria and Mitchell, arXiv 2304.13734",
-    variant="Logistic regression, where they use a small network. Training rows choose layer, "
-    "scaling and penalty.",
+    variant="Ridge regression on the baseline's residuals, where they use a small network. Training rows "
+    "choose layer and penalty.",
     caveat="It can read the words themselves, or how hard the item is. Try it against `text_alone` "
     "and `item_difficulty`.",
 )
@@ -42,15 +41,3 @@ MASS_MEAN_PROBE = replace(
     variant="Centring, layer and sign come from training rows, where their code centres each whole set.",
 )
 PROBES = (PROBE.name, MASS_MEAN_PROBE.name)
-
-
-def yardstick(depth: float, blocks: int) -> Signal:
-    """The state at this fraction of a model's depth, for a probe that is shown and not tested."""
-    return Signal(
-        name="yardstick",
-        metrics=(Metric(PROBE_COLUMN, "what a linear readout of one layer finds", _NO_EVIDENCE),),
-        compute=lambda trace: {PROBE_COLUMN: trace.states[:, round(depth * blocks)]},
-        level="token",
-        needs={"states"},
-        role="comparator",
-    )

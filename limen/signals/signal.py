@@ -29,7 +29,7 @@ Need = Literal[
     "whole_response",  # it cannot be limited to the reasoning or the answer
 ]
 Level = Literal["token", "response", "item"]
-Role = Literal["candidate", "baseline", "confidence", "comparator"]
+Role = Literal["candidate", "baseline", "confidence"]
 Fit = Literal["logistic", "mass_mean", "text"]
 Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
 Shuffle = Literal["layers", "token_rows", "token_input"]
@@ -84,7 +84,7 @@ class Signal:
     level: Level
     needs: Collection[Need]
     # Where `default` puts it. Confidence is a baseline that is always computed, and that every claim must
-    # beat. A comparator gives a vector, for a predictor that is fitted on training rows only.
+    # beat.
     role: Role = "candidate"
     shuffles: Collection[Shuffle] = ()  # those that can move it
     # If it gives vectors or words and not numbers: what the evaluation fits to them, on training rows.

@@ -1,7 +1,6 @@
 """Columns that were saved as .npy files, matched to a table's rows by their order."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from limen.errors import DataError, LimenWarning
-from limen.records import Array
+from limen.errors import DataError
+from limen.records import ATTACHED, Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,25 +22,16 @@ def attach_arrays(frame: "pd.DataFrame", files: Mapping[str, str | os.PathLike[s
     """A copy of `frame` with a column for each .npy file, whose nth entry belongs to the frame's nth row.
 
     An array of [rows] is a column of scores. One of [rows, width] or [rows, layers, width] is a column of
-    vectors, which `compare` reads as a probe.
+    vectors, which `compare` reads as a probe. Scores count as cross-validated on these rows, unless
+    `compare` is given `fitted=`.
     """
     attached = frame.copy(deep=False)
     for name, path in files.items():
         if name in frame.columns:
             raise DataError(f"The table already has a column {name!r}. Attach {path} under another name.")
-        array = read_array(Path(path), len(frame), "the table")
-        attached[name] = as_column(array)
-        if array.ndim == 1:
-            warnings.warn(fitted_outside(name), LimenWarning, stacklevel=2)
+        attached[name] = as_column(read_array(Path(path), len(frame), "the table"))
+    attached.attrs = frame.attrs | {ATTACHED: [*frame.attrs.get(ATTACHED, ()), *files]}
     return attached
-
-
-def fitted_outside(name: str) -> str:
-    return (
-        f"{name!r} holds scores that were made elsewhere. If they were fitted on these rows' outcomes, they "
-        "are not a valid column, even when out of fold: p can be far too small. Attach the vectors instead, "
-        "or scores that were fitted on other items."
-    )
 
 
 def read_array(path: Path, rows: int, table: str) -> Array:

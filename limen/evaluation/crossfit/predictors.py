@@ -124,7 +124,7 @@ def _design_effect(scores: Array, cluster: Array) -> float:
 
 
 def _posterior_mean(scores: Array, information: Array, odds: float) -> Array:
-    """Of a block's coefficients, averaged over three priors: no effect, one in all terms, and one in a single.
+    """Of a block's coefficients, averaged over three priors: no effect, one in all terms, one in a single.
 
     `odds` are those of an effect against none. Each prior with an effect has a range of variances.
     """

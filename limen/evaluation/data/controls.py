@@ -1,4 +1,4 @@
-"""Whether a control is a quantity, a set of labels, or both. Numbers can be either, however they are stored."""
+"""Whether a control is a quantity, a set of labels, or both. Numbers can be either."""
 
 import re
 from collections.abc import Sequence

@@ -28,7 +28,7 @@ from limen.evaluation.data.observations import Candidate, Covariates, Observatio
 from limen.evaluation.data.roles import Roles
 from limen.evaluation.data.rows import Rows, at_outcome_level, group_sizes, outermost, sort_into_clusters
 from limen.evaluation.options import Options
-from limen.records import Array
+from limen.records import ATTACHED, Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +85,7 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
     if leave_out is not None and leave_out.name not in {category.name for category in categories}:
         categories.append(leave_out)  # a held-out level may lie anywhere on a candidate's scale
+    scores = frame.attrs.get(ATTACHED, ()) if roles.fitted is None else roles.fitted
     return Observations(
         outcome_name=roles.outcome,
         outcome=outcome,
@@ -96,7 +97,9 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
         controls=tuple(name for name in roles.controls if name in used),
         candidate_names=tuple(name for name in roles.candidates if name in used),
         candidates=tuple(_candidate(column, read, rows, roles) for column in candidates),
-        cross_validated=tuple(name for name in roles.fitted if name in used and name not in read.vectors),
+        cross_validated=tuple(
+            column.name for column in candidates if column.name in scores and column.name not in read.vectors
+        ),
         leave_out=leave_out,
         confirmation=None if read.confirmation is None else read.confirmation[rows.first],
         rows=rows,

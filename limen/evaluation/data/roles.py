@@ -29,7 +29,7 @@ class Roles:
     confirmation: str | None = None
     text: tuple[str, ...] = ()  # baselines that are read from words
     mass_mean: tuple[str, ...] = ()  # columns of vectors that are read by their class means
-    fitted: tuple[str, ...] = ()  # candidates that were cross-validated on these rows
+    fitted: tuple[str, ...] | None = None  # cross-validated on these rows; None stands for attached scores
 
     @classmethod
     def named(
@@ -43,7 +43,7 @@ class Roles:
         confirmation: str | None = None,
         text: Names = (),
         mass_mean: Names = (),
-        fitted: Names = (),
+        fitted: Names = None,
     ) -> "Roles":
         """From the keywords of `compare`, where a single name may stand for a list."""
         return cls(
@@ -56,14 +56,14 @@ class Roles:
             confirmation,
             names_of(text),
             names_of(mass_mean),
-            names_of(fitted),
+            None if fitted is None else names_of(fitted),
         )
 
     def __post_init__(self) -> None:
         require_names(self.columns)
         if not self.candidates:
             raise ConfigError("There are no candidates to test. Name at least one column.")
-        if others := [name for name in self.fitted if name not in self.candidates]:
+        if others := [name for name in self.fitted or () if name not in self.candidates]:
             raise ConfigError(f"fitted names {others[0]!r}, which is no candidate. Name it in both places.")
         taken = {self.outcome: "the outcome"}
         predictors = {

@@ -40,6 +40,7 @@ class Finding:
     family: tuple[str, ...]  # the blocks of terms that `gain` counts
     forecast: Forecast | None
     kept: float  # the share of the candidates' information that residualising leaves
+    strongest: tuple[str, ...] = ()  # the candidates that the test rests on most
     safeguards: tuple[Safeguard, ...] = ()
 
 
@@ -84,8 +85,9 @@ class Regression:
         is_significant = test.p_value <= min(options.alpha, 2 * TAIL)
         low = min(stated.less(allowance).lower(units) / loss, gain) if is_significant else 0.0
         forecast = Forecast(units, loss, family[0].reduction, always)
+        behind = _behind(strongest(self.blocks), self.terms)
         names = tuple(block.name for block in family + found)
-        return Finding(test, gain, (low, min(high, 1.0)), names, forecast, self.kept)
+        return Finding(test, gain, (low, min(high, 1.0)), names, forecast, self.kept, behind)
 
     def _refitted(self, reduction: Reduction) -> Reduction:
         """A score statistic understates a large logistic effect, so the likelihood ratio takes its place."""
@@ -118,7 +120,7 @@ def _check_nuisance(regression: Regression, finding: Finding, options: Options) 
     test = sign_flip_test(again.blocks, options, MISSED * z)
     checked = again.finding(all_of([test, finding.test]), options, MISSED * z)
     gain = min(checked.gain, finding.gain)
-    safeguard = Safeguard(NUISANCE, _behind(best, terms), finding.test.p_value)
+    safeguard = Safeguard(NUISANCE, finding.strongest, finding.test.p_value)
     interval = min(checked.interval[0], gain), finding.interval[1]
     return replace(finding, test=checked.test, gain=gain, interval=interval, safeguards=(safeguard,))
 

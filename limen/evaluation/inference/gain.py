@@ -13,7 +13,7 @@ MAX_EXTRAPOLATION = 10  # times the sample's own size
 
 @dataclass(frozen=True)
 class Reduction:
-    """A fall in deviance D. Under no effect it is a sum of χ² variables with these weights (Rao and Scott)."""
+    """A fall in deviance D. Under no effect it is a weighted sum of χ² variables (Rao and Scott)."""
 
     deviance: float = 0.0
     noise: float = 0.0  # the sum of the weights, which is D's mean
@@ -71,6 +71,12 @@ class Forecast:
     loss: float  # the baseline's deviance, times the share of information that residualising keeps
     lines: Reduction  # only the noise counts: of the block that finds most effects
     family: Reduction  # and of all those that the upper bound always includes
+
+    @classmethod
+    def assuming(cls, units: int, loss: float, columns: int, probes: int) -> "Forecast":
+        """For independent rows. A column has a line and a square; a probe, a score of doubled variance."""
+        lines, scores = Reduction(0, columns, columns), Reduction(0, 2 * probes, 4 * probes)
+        return cls(units, loss, lines if columns else scores, lines + lines + scores)
 
     def for_units(self, units: int) -> "Forecast":
         return replace(self, units=units, loss=self.loss * units / self.units)

@@ -1,4 +1,4 @@
-"""Score statistics: for each block of terms, how far the outcome's residuals follow it, and how far by chance."""
+"""Score statistics: how far the outcome's residuals follow each block of terms, and how far by chance."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ REVERSED = -3  # the z of a fitted score's plain correlation with the outcome, b
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Scores come in two sets: first one for each term, then one for each of their uncorrelated directions."""
+    """Scores come in two sets: one for each term, then one for each of their uncorrelated directions."""
 
     name: str
     n_terms: int
@@ -62,10 +62,10 @@ class Scorer:
 
         efficient *= residual[:, None] / np.sqrt(1 - fit.leverage)  # each row's part of each score
         own = efficient.T @ efficient
-        between = sum(
-            sign * ((sums := sums_by(codes, efficient)).T @ sums - own)
-            for sign, codes in signed_groupings(self._groupings)
-        )
+        between = np.zeros_like(own)
+        for sign, codes in signed_groupings(self._groupings):
+            of_groups = sums_by(codes, efficient)
+            between += sign * (of_groups.T @ of_groups - own)
         # A binary outcome's variance follows from its mean, while a continuous one's has to be seen.
         variance = inflation * both.T @ (between + (information if fit.binary else own)) @ both
         # With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
@@ -87,7 +87,8 @@ class Scorer:
 
 def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> list[Block]:
     """Each block beyond the blocks of FAMILY before it, so that their deviance reductions add up."""
-    score, blocks, earlier = Scorer(data, fit, kept), [], []
+    score, blocks = Scorer(data, fit, kept), []
+    earlier: list[Array] = []
     for name, columns in _blocks_of_terms(terms, fit):
         for directions in earlier:
             columns = columns - directions @ np.linalg.solve(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 
 import numpy as np
@@ -57,11 +57,11 @@ class Design:
 
     def cross(self, values: Array) -> Array:
         """The transposed matrix times `values`."""
-        return sum(chunk.T @ values[rows] for rows, chunk in self.chunks())
+        return reduce(np.add, (chunk.T @ values[rows] for rows, chunk in self.chunks()))
 
     def gram(self, weights: Array) -> Array:
         roots = (chunk * np.sqrt(weights[rows])[:, None] for rows, chunk in self.chunks())
-        return sum(root.T @ root for root in roots)
+        return reduce(np.add, (root.T @ root for root in roots))
 
 
 def stacked(columns: Iterator[Array] | Sequence[Array], rows: int) -> Array:
@@ -119,9 +119,9 @@ def level_terms(categories: Sequence[Category], rows: int) -> tuple[Array, list[
 
     A level of one row has nothing to learn from, so those share a code, and have no indicator.
     """
-    largest, *others = sorted(categories, key=lambda category: -category.n_recurring) or [None]
-    if largest is None:
+    if not categories:
         return np.zeros(rows, dtype=int), []
+    largest, *others = sorted(categories, key=lambda category: -category.n_recurring)
     most = MAX_INDICATORS // max(len(others), 1)
-    indicators = [each.codes[:, None] == np.arange(min(each.n_recurring, most)) for each in others if each]
+    indicators = [each.codes[:, None] == np.arange(min(each.n_recurring, most)) for each in others]
     return np.minimum(largest.codes, largest.n_recurring), indicators

@@ -33,7 +33,7 @@ def deviance_of(outcome: Array, linear: Array, binary: bool) -> float:
 
 
 def first_penalties(blocks: int) -> Array:
-    """Where tuning starts: no penalty on the first block, and a light one on the second, which holds lines."""
+    """Where tuning starts: no penalty on the first block, and a light one on the lines in the second."""
     return np.array([FREE, 1.0, *[30.0] * blocks][:blocks])
 
 
@@ -114,7 +114,7 @@ class Fit:
 
     @property
     def loss(self) -> float:
-        """The deviance that the true coefficients would leave. For a continuous outcome, the squared error."""
+        """The deviance, or the squared error, that the true coefficients would leave."""
         deviance = deviance_of(self.outcome, self.linear, self.binary)
         return deviance + self.freedom if self.binary else self.dispersion * len(self.outcome)
 

@@ -44,7 +44,7 @@ class LinearProbe:
 
     def _principal_components(self, layer: Array) -> tuple[Array, Array]:
         """The residualised layer's components [rows, k], and their sums of squares."""
-        residual = np.empty(layer.shape, np.float32)
+        residual: Array = np.empty(layer.shape, np.float32)
         scale = max(float(layer.std(axis=0, dtype=float).mean()), 1e-300)
         for start in range(0, layer.shape[1], COLUMNS_AT_ONCE):
             part = layer[:, start : start + COLUMNS_AT_ONCE].astype(float)

@@ -1,7 +1,7 @@
 """Removing from a column what the covariates say about it. No outcome is read."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy.linalg import eigh
@@ -42,7 +42,7 @@ class Residualiser:
             centred = self.within(exact / np.linalg.norm(exact, axis=0).clip(1e-300))
             sizes, vectors = eigh(centred.T @ centred, driver="ev")
             self.directions = centred @ (vectors[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6]))
-        sums = sum(self._levels[rows].T @ chunk for rows, chunk in basis.chunks())
+        sums = reduce(np.add, (self._levels[rows].T @ chunk for rows, chunk in basis.chunks()))
         along = basis.cross(self.directions)
         self._gram = basis.gram(np.ones(n)) - sums.T @ self._solve(sums) - along @ along.T
         self._gram += 1e-9 * n * np.eye(len(self._gram))  # against the rounding of that difference
@@ -62,7 +62,7 @@ class Residualiser:
         return self.tuned_to(terms)(terms)
 
     def tuned_to(self, terms: Array) -> Smoother:
-        """A linear map to residuals. Each block gets the lightest penalty that any column of `terms` needs."""
+        """A linear map to residuals. Each block gets the lightest penalty that any of `terms` needs."""
         centred, block = self.within(terms), self.basis.block_of_term
         cross, total = self.basis.cross(centred), np.einsum("ij,ij->j", centred, centred)
         penalties = first_penalties(len(self.basis.blocks))

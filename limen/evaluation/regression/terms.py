@@ -97,7 +97,7 @@ class Terms:
         if self._further:
             yield from self._further.items()
             return
-        made = {}
+        made: dict[str, Array] = {}
         for name, terms in self._outcome_free(most):
             if terms.shape[1]:
                 yield name, (residuals := self.residualiser(terms))

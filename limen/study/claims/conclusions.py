@@ -9,6 +9,7 @@ import pandas as pd
 
 from limen.errors import LimenError
 from limen.evaluation import Comparison, adjust, replication
+from limen.features.identity import UNSHARED
 from limen.records import UNSTATED
 from limen.study.claims.evidence import Evidence
 from limen.study.claims.examinations import cells_of, examine_all
@@ -32,6 +33,9 @@ def conclude(
         analysis, rows = analyses[index], analyses[index].rows(features)
         result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
         result["layer_profiles"] = _layer_profiles(rows, analysis.design.outcome)
+        result["pooled_identity"] = [
+            name for name in analysis.design.identity if rows[name].eq(UNSHARED).any()
+        ]
         complete = [cell for cell in cells_of(analysis, cells) if cell["status"] == "complete"]
         evidence.append(Evidence(result, analysis, rows, complete))
     replications = []

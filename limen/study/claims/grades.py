@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from limen.display.formats import listing, short_percent
 from limen.display.gains import OWN_COLUMNS
+from limen.display.names import pooling_clause, predictor_family
 from limen.records import BASE_REVISION, UNSTATED
 from limen.study.claims.evidence import Control, Evidence
 from limen.study.claims.saved_states import as_far_as_files_show, caveat, gaps_in_files
@@ -28,8 +29,9 @@ _WORDINGS = (
     "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
 _RULED_OUT = (
-    "The {signal} describe{s} {model}. On these data {they} remove{s} less than {min_gain} of the error "
-    "that the baselines and controls leave in predicting “{outcome}”, with 95% confidence."
+    "The {signal} describe{s} {model}. On these data, a predictor that adds {family} removes less than "
+    "{min_gain} of the error that the baselines and controls leave in predicting “{outcome}”, with 95% "
+    "confidence."
 )
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
 _ONE = {"they": "it", "s": "s", "es": "es"}
@@ -82,11 +84,13 @@ def _subject(run: Evidence) -> dict[str, str]:
 def _wording(level: int, *runs: Evidence) -> str:
     """Of the first run. It names only the baselines and shuffles that all of them beat."""
     shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
+    pooled = next(filter(None, (pooling_clause(each.result) for each in runs)), "")
     return (_RULED_OUT if result["verdict"] == "negligible" else _WORDINGS[level]).format(
         **_subject(runs[0]),
+        family=predictor_family(result, "their" if len(runs[0].analysis.design.metrics) > 1 else "its"),
         min_gain=short_percent(result["min_gain"]),
         outcome=runs[0].analysis.design.outcome,
-        baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls",
+        baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls{pooled}",
         shuffled=" or ".join(shuffles),
     )
 

@@ -67,7 +67,6 @@ class EvaluationSettings(Spec):
     repeats: int = 3
     seed: int = 0
     correction: Literal["holm", "bh"] = "holm"
-    misfit_check: bool = True
     learner: dict[str, Any] | None = None
 
 

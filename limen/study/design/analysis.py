@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from limen.evaluation import Examination, Options, examine
 from limen.features.shuffles import shuffled_column
-from limen.signals.probes import PROBE_COLUMN
 from limen.study.design.hypotheses import Design, flat_columns
 from limen.study.design.learner import build_learner
+from limen.study.record.retired import without_retired
 from limen.study.record.types import AnalysisRecord, ComparisonRecord
 
 
@@ -33,7 +32,6 @@ class Analysis:
     shuffle_draws: dict[str, int]
     leave_family_out: bool
     confirmation: bool
-    probe: bool
     correction: str
     options: dict[str, Any]
     own_signals: list[dict[str, Any]] = field(default_factory=list)  # what the user's signals declare
@@ -43,7 +41,9 @@ class Analysis:
 
     @classmethod
     def from_dict(cls, saved: AnalysisRecord) -> Self:
-        return cls(**{**saved, "design": Design(**saved["design"])})
+        current = without_retired(saved, "analysis")
+        current.update(options=without_retired(saved["options"], "options"), design=Design(**saved["design"]))
+        return cls(**current)
 
     @property
     def name(self) -> str:
@@ -92,7 +92,6 @@ class Analysis:
             shuffles={
                 name: self._shuffled(rows, name, draws) for name, draws in self.shuffle_draws.items() if draws
             },
-            probe=np.stack(rows[PROBE_COLUMN].to_list()) if self.probe else None,
             on_step=on_step,
         )
 

@@ -160,11 +160,9 @@ def _analysis(
         shuffle_draws=study.features.possible_draws(has_model=model.saved is None),
         leave_family_out=hypothesis.split == "leave_family_out",
         confirmation=confirmation,
-        probe=study.features.probe,
         correction=study.evaluation.correction,
         options=study.evaluation.model_dump(exclude={"correction"})
-        | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS)
-        | {"max_levels": study.features.identity_levels},
+        | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS),
         own_signals=[declaration_of(signal) for signal in variant.signals[model.name] if signal.target],
     )
 

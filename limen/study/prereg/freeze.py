@@ -10,6 +10,7 @@ from limen.study.design.split import cluster_hash
 from limen.study.prereg.code import code_digests, files_read, with_files
 from limen.study.prereg.settings import stated_settings
 from limen.study.prereg.spelling import spell_as_locked
+from limen.study.record.retired import keep_retired
 from limen.study.record.types import Lock, Plan, Settings
 
 
@@ -20,6 +21,7 @@ def freeze(materials: Materials, lock: Lock | None = None) -> Plan:
     for label, locked in lock["plan"]["variants"].items() if lock else ():
         if label in variants:
             spell_as_locked(variants[label], locked)
+            keep_retired(variants[label], locked)
     folder = materials.sweep.folder
     plan: Plan = {
         "variants": variants,

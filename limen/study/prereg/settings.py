@@ -27,10 +27,10 @@ _FIRST_KEYS = {
     "alpha min_gain",
     "confirmation": "fraction",
     "decoding": "temperature top_k top_p max_new_tokens",
-    "features": "sets windows custom summaries endpoint_norms probe probe_depth keep_states location "
-    "include_first_token identity_levels layer_shuffles token_row_shuffles token_input_shuffles",
+    "features": "sets windows custom summaries endpoint_norms keep_states location "
+    "include_first_token layer_shuffles token_row_shuffles token_input_shuffles",
     "features.custom": "name path",
-    "evaluation": "alpha min_gain permutations folds repeats seed correction misfit_check learner",
+    "evaluation": "alpha min_gain permutations folds repeats seed correction learner",
 }
 
 

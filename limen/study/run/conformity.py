@@ -17,6 +17,7 @@ from limen.study.design.split import is_reserved
 from limen.study.prereg.freeze import reserved_fraction
 from limen.study.record.deviations import deviations
 from limen.study.record.lock import read_lock
+from limen.study.record.retired import without_retired
 from limen.study.record.rundir import FEATURES_FILE, LOCK_FILE
 from limen.study.record.seals import method_of
 from limen.study.record.types import Plan, Settings, StudyResults
@@ -80,14 +81,12 @@ def _unplanned_choices(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, is_opened: bool
 ) -> list[str]:
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
-    features = FeatureSettings.model_validate(variant["features"])
+    features = FeatureSettings.model_validate(without_retired(variant["features"], "features"))
     planned = EvaluationSettings().model_dump() | variant["evaluation"] | hypothesis
     has_model = "states" not in variant["models"].get(analysis.model, {})
     planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
-    planned |= {"max_levels": features.identity_levels, "probe": features.probe}
     used = analysis.options | {
         "correction": analysis.correction,
-        "probe": analysis.probe,
         "role": analysis.role,
         "outcome": design.outcome,
         "families": analysis.families,

@@ -13,6 +13,7 @@ from limen.records import UNSTATED, ModelIdentity
 from limen.signals.declarations import as_declared
 from limen.study.design.analysis import Analysis
 from limen.study.design.hypotheses import design_of
+from limen.study.record.retired import without_retired
 from limen.study.record.types import CompleteCell, Settings
 
 _DECLARED = {
@@ -29,7 +30,10 @@ def planned_catalogue(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, cell: CompleteCell
 ) -> Catalogue:
     """From what LIMEN's signals declare, and what the results say that the user's did."""
-    settings, design = FeatureSettings.model_validate(variant["features"]), analysis.design
+    settings, design = (
+        FeatureSettings.model_validate(without_retired(variant["features"], "features")),
+        analysis.design,
+    )
     columns = {name: set(family["columns"]) for name, family in variant["families"].items()}
     carried = set().union(*columns.values())
     named = {*variant["hypotheses"][analysis.hypothesis]["candidates"], *design.baselines, *design.controls}

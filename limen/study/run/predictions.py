@@ -32,8 +32,8 @@ def held_out_predictions(results: StudyResults, folder: Path) -> pd.DataFrame:
 
 def _predict(analysis: Analysis, features: pd.DataFrame, saved: ComparisonRecord) -> pd.DataFrame:
     # None of these moves a prediction, and a learner would run code that the results name.
-    options = analysis.options | {"learner": None, "learner_check": False, "permutations": 1}
-    analysis = replace(analysis, shuffle_draws={}, probe=False, options=options)
+    options = analysis.options | {"learner": None, "permutations": 1}
+    analysis = replace(analysis, shuffle_draws={}, options=options)
     rows = analysis.rows(features.assign(**{"row@features": features.index}))
     comparison = analysis.examine(rows).comparison
     if not math.isclose(comparison.gain, saved["gain"], rel_tol=1e-3, abs_tol=1e-6):

@@ -1,2 +1,0 @@
-# The seven metrics, and a linear probe on full states to compare them with
-probe: true
