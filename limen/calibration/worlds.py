@@ -56,7 +56,7 @@ from limen.calibration.samples.ordinary import (
     missing_with_outcome,
     picked_best,
 )
-from limen.calibration.samples.states import probed, worded
+from limen.calibration.samples.states import cross_validated, probed, worded
 from limen.calibration.samples.table import Sample
 
 
@@ -259,6 +259,7 @@ PROBES: dict[str, World] = {
         f"probe_{name}": World(description, partial(probed, width=200, **settings))
         for name, description, settings in (
             ("clustered", "5 rows an item share states and outcome", {"tokens": 5}),
+            ("layers", "the probe chooses among 4 layers", {"layers": 4}),
             ("rare_outcome", "a 7% outcome", {"intercept": -3.0}),
             ("misfit", "states and outcome follow sign(confidence × length)", {"hidden": "corner"}),
             ("rare_answers", "states encode the answer, a control with 200 levels", {"hidden": "answers"}),
@@ -283,6 +284,18 @@ PROBES: dict[str, World] = {
             ("vectors", "the baseline is the words' embedding", {"of_words": 1.0, "baseline": "embedding"}),
         )
     },
+    **{
+        f"score_{width}": World(
+            f"a cross-validated score of {width} such states, named as fitted",
+            partial(cross_validated, width=width),
+        )
+        for width in (20, 200)
+    },
+    "score_effect": _real(
+        "the same of 200, with 0.6 log-odds per SD of one direction",
+        partial(cross_validated, width=200, effect=0.6),
+        50,
+    ),
     "fitted_effect": _real(
         "0.6 log-odds per SD of a direction that the words do not give",
         partial(worded, of_words=1.0, effect=0.6),

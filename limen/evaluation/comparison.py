@@ -46,8 +46,8 @@ def compare(
     by template. `leave_out` names a column whose levels are held out one at a time. `confirmation` names a
     boolean column: its false rows are fitted, and only its true rows are scored and tested.
 
-    A candidate or baseline whose cells are vectors is read by a linear probe, which never sees the outcomes of
-    the rows that it scores. `mass_mean` names those whose direction is the difference of the class means.
+    A candidate or baseline whose cells are vectors is read by a linear probe, which never sees the outcomes
+    of the rows that it scores. `mass_mean` names those whose direction is the difference of the class means.
     `text` names columns of free text, from each of which a baseline is fitted in the same way. `fitted` names
     candidates that were themselves fitted to these rows' outcomes by cross-validation; by default,
     the scores that `attach_arrays` added.

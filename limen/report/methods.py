@@ -155,7 +155,7 @@ def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
             "Each candidate was residualised on the baselines and controls, and its terms were tested by a "
             f"score test with sign flips of whole clusters{draws} (Hemerik, Goeman and Finos 2020), at "
             f"α = {alpha} (method version {comparisons[0]['method_version']}). The gain is the share of the "
-            f"baseline's loss that is removed by a predictor which adds {_either(map(_family, comparisons))}. "
+            f"baseline's loss removed by a predictor which adds {_either(map(_family, comparisons))}. "
             "It was estimated from the fall in deviance less its cluster-robust noise, with a 95% noncentral "
             f"χ² interval, and checked on held-out rows. The smallest gain of interest was {smallest}."
         )

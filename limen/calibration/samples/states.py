@@ -29,6 +29,7 @@ def probed(
     effect: float = 0.0,
     intercept: float = 0.0,
     hidden: str | None = None,
+    layers: int = 1,
 ) -> Sample:
     """The states encode confidence, length and s. `hidden` adds something that the outcome follows too."""
     item = np.arange(rows) // tokens
@@ -47,7 +48,7 @@ def probed(
         {"confidence": confidence, "length": length, "item": item, "group": group.astype(str)}
     )
     frame["outcome"] = (rng.random(rows) < expit(log_odds)).astype(float)
-    frame["state"] = list(_states(rng, encoded, item, width))
+    frame["state"] = list(np.stack([_states(rng, encoded, item, width) for _ in range(layers)], axis=1))
     roles = {
         "controls": ["length", "group"] if hidden == "answers" else ["length"],
         "cluster": ["item", "group"] if hidden == "templates" else "item",
@@ -55,6 +56,21 @@ def probed(
     return Sample(
         frame, {"outcome": "outcome", "baselines": ["confidence"], "candidates": ["state"], **roles}
     )
+
+
+def cross_validated(rng: Generator, width: int, effect: float = 0.0) -> Sample:
+    """The candidate is the out-of-fold score of a logistic probe on such states, and is named as `fitted`."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.preprocessing import scale
+
+    sample = probed(rng, width, effect=effect)
+    frame = sample.frame
+    states = scale(np.concatenate(frame["state"].to_list()).astype(float))
+    frame["score"] = cross_val_predict(
+        LogisticRegression(C=0.1), states, frame["outcome"], method="decision_function"
+    )
+    return Sample(frame, sample.columns | {"candidates": ["score"], "fitted": ["score"]})
 
 
 def worded(

@@ -1,7 +1,7 @@
 """Held-out predictions of the baseline, and of the baseline with the candidates' terms added.
 
-The terms are those of the test. They are made on all rows, which needs no outcome. Every coefficient and
-penalty comes from the training rows alone.
+The terms are those of the test. They are made on all rows, which needs no outcome. Every coefficient comes from
+the training rows alone. So do the baseline's few penalties, except among grouped folds, which share them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from limen.evaluation.crossfit.splits import Splits
 from limen.evaluation.data.observations import Candidate, Observations
 from limen.evaluation.data.rows import sums_by
 from limen.evaluation.regression.outcome import outcome_design
-from limen.evaluation.regression.penalised import deviance_of, fit, losses
+from limen.evaluation.regression.penalised import Fit, deviance_of, fit, losses
 from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
 from limen.records import Array
 
@@ -44,6 +44,9 @@ class CrossFit:
     def __init__(self, data: Observations, terms: Terms, splits: Splits, bootstrap: Bootstrap) -> None:
         self.data, self.terms, self.splits, self.bootstrap = data, terms, splits, bootstrap
         self.outcome = data.outcome[splits.scored]
+        self._whole: Fit | None = None
+        if splits.kind == "grouped_folds" and len(splits.repeats) > 1:
+            self._whole = self._fit(np.arange(len(data.outcome)))[0]
         self.folds = [[self._fit_baseline(*split) for split in repeat] for repeat in splits.repeats]
         self.baseline = self._collect(fold.linear[fold.held_out] for each in self.folds for fold in each)
         self.full = self._with_terms(terms)
@@ -65,12 +68,17 @@ class CrossFit:
         """Of the full predictor, if its probes are trained on residuals that were dealt to other rows."""
         return self.losses(self._with_terms(self.terms, shuffle=True))
 
-    def _fit_baseline(self, train: Array, held_out: Array) -> Fold:
+    def _fit(self, train: Array) -> tuple[Fit, Array, float, float]:
+        """The fit, its predictions for all rows, and the centre and spread of the outcome."""
         data, outcome = self.data, self.data.outcome[train]
         design, levels = outcome_design(data, self.terms.residualiser.basis, train)
         centre, spread = (0.0, 1.0) if data.binary else (outcome.mean(), outcome.std() or 1.0)
-        fitted = fit(design.only(train), levels[train], (outcome - centre) / spread, data.binary)
-        linear = fitted.predict(design, levels)
+        seen = design.only(train), levels[train], (outcome - centre) / spread
+        fitted = fit(*seen, data.binary) if self._whole is None else self._whole.refitted(*seen)
+        return fitted, fitted.predict(design, levels), centre, spread
+
+    def _fit_baseline(self, train: Array, held_out: Array) -> Fold:
+        fitted, linear, centre, spread = self._fit(train)
         return Fold(train, held_out, linear, fitted.residual, fitted.dispersion, centre, spread)
 
     def _collect(self, held_out: Iterable[Array]) -> Array:

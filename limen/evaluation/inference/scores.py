@@ -19,6 +19,7 @@ LEAST_VARIANCE = 0.25  # of a score, over what independent rows would give
 MAX_UNITS = (
     1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
 )
+FEW_UNITS, MEASURED_TERMS, MAX_REFITS, REFIT_CELLS = 100, 8, 32, 2_000_000
 REVERSED = -3  # the z of a fitted score's plain correlation with the outcome, below which it is turned round
 
 
@@ -46,6 +47,25 @@ class Scorer:
         self._fit, self._residual, self._dispersion = fit, fit.residual, fit.dispersion
         self._least_information = VANISHED * kept * fit.weights.sum()
         self._groupings = [renumbered(codes) for codes in data.groupings]
+        self._units, self._refitted = min(self._groupings, key=np.max), np.zeros((0, len(fit.outcome)))
+        if data.n_units <= FEW_UNITS:
+            draws = np.clip(REFIT_CELLS // len(fit.outcome), 2, MAX_REFITS)
+            signs = np.random.default_rng(0).choice((-1, 1), (data.n_units, draws))[self._units]
+            self._refitted = fit.curvature.unexplained(signs * (self._residual / fit.weights)[:, None]).T
+            self._refitted *= fit.weights
+
+    def _absorbed(self, terms: Array) -> float:
+        """The share of the scores' variance that fitting the baseline has taken out of the residuals.
+
+        A few clusters lose more than their rows' leverage says, which a wild bootstrap of the fit measures.
+        """
+        if not len(self._refitted):
+            return self._fit.leverage
+        seen, *refitted = (
+            float((sums_by(self._units, terms[:, :MEASURED_TERMS] * each[:, None]) ** 2).sum())
+            for each in (self._residual, *self._refitted)
+        )
+        return float(np.clip(1 - np.mean(refitted) / (seen + 1e-300), self._fit.leverage, 0.9))
 
     def __call__(self, name: str, terms: Array, inflation: float = 1) -> Block | None:
         """None if nothing is left of the terms. `inflation` multiplies the variance of their scores."""
@@ -60,7 +80,9 @@ class Scorer:
         both = np.hstack([np.diag(1 / np.sqrt(np.abs(np.diag(information)) + 1e-300))[:, is_left], whiten])
         n_terms, observed = int(is_left.sum()), residual @ terms @ both
 
-        efficient *= residual[:, None] / np.sqrt(1 - fit.leverage)  # each row's part of each score
+        efficient *= residual[:, None] / np.sqrt(
+            1 - self._absorbed(efficient)
+        )  # each row's part of each score
         own = efficient.T @ efficient
         between = np.zeros_like(own)
         for sign, codes in signed_groupings(self._groupings):

@@ -19,7 +19,7 @@ from scipy.sparse.linalg import splu
 from limen.evaluation.data.rows import count_groups, renumbered
 from limen.records import Array
 
-TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 200, 15, 14
+TUNING_BLOCK, MAX_TUNING_BLOCKS, TUNING_STEPS = 200, 6, 14
 BLOCK, SMALL_BLOCK, MANY_ROWS = 750, 250, 30_000
 LEAST_EVIDENCE = 5  # by how much the deviance must fall below that of noise alone
 

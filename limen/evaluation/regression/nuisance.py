@@ -29,10 +29,11 @@ def nuisance_fit(data: Observations, terms: Terms, term: Array) -> Array | None:
     if not inputs and len(categories) < 2:
         return None
     codes, cluster = [each.codes[rows] for each in categories], renumbered(data.cluster[rows])
-    target, found = standardised(_with_its_curves(term, terms)[rows]), []
+    whole, curved = (standardised(each[rows]) for each in _before_residualising(term, terms))
+    found = []
     for prediction in (
-        GaussianProcess(inputs, codes, cluster).held_out(target),
-        _trees(inputs, codes, cluster, target),
+        GaussianProcess(inputs, codes, cluster).held_out(curved),
+        _trees(inputs, codes, cluster, whole),
     ):
         if prediction is not None:
             found.append(np.zeros(len(term)))
@@ -44,16 +45,20 @@ def nuisance_fit(data: Observations, terms: Terms, term: Array) -> Array | None:
     return standardised(predictions @ weights) if z > PREDICTS else None
 
 
-def _with_its_curves(term: Array, terms: Terms) -> Array:
-    """`term` with the curves put back that residualising took out: a whole surface is easier to learn."""
+def _before_residualising(term: Array, terms: Terms) -> tuple[Array, Array]:
+    """`term` with what the basis took out put back, and that less its straight lines.
+
+    A whole surface is easier to learn than what is left of one. Trees need all of it, since a slope that is
+    taken out tilts every plateau, while slopes would only distract a Gaussian process.
+    """
     residualiser = terms.residualiser
     if terms.columns:
         term = term + terms.explained @ np.linalg.lstsq(terms.lines, term, rcond=1e-3)[0]
-    target = residualiser.within(term[:, None])[:, 0]
+    whole = residualiser.within(term[:, None])[:, 0]
     if len(residualiser.basis.blocks) < 2:
-        return target
+        return whole, whole
     lines = residualiser.within(residualiser.basis.blocks[1])
-    return target - lines @ np.linalg.lstsq(lines.T @ lines, lines.T @ target, rcond=1e-8)[0]
+    return whole, whole - lines @ np.linalg.lstsq(lines.T @ lines, lines.T @ whole, rcond=1e-8)[0]
 
 
 def _trees(inputs: list[Array], codes: list[Array], cluster: Array, target: Array) -> Array:
@@ -61,10 +66,10 @@ def _trees(inputs: list[Array], codes: list[Array], cluster: Array, target: Arra
 
     features, fold, predictions = np.column_stack([*inputs, *codes]), cluster % FOLDS, np.zeros(len(target))
     trees = HistGradientBoostingRegressor(
-        learning_rate=0.25,
-        max_iter=25,
-        max_leaf_nodes=12,
-        min_samples_leaf=8,
+        learning_rate=0.3,
+        max_iter=15,
+        max_leaf_nodes=24,
+        min_samples_leaf=5,
         max_bins=63,
         early_stopping=False,
     )

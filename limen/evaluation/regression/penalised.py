@@ -54,10 +54,13 @@ class Curvature:
     def __init__(self, design: Design, levels: Array, weights: Array) -> None:
         self.design, self.levels, self.weights = design, levels, weights
         self._gram, self._of_level = design.gram(weights), np.bincount(levels, weights)
+        self._of_terms, self._of_levels = np.zeros(0), 0.0
         by_level = csr_array((weights, levels, np.arange(len(levels) + 1)))
         self._sums = sum(by_level[rows].T @ chunk for rows, chunk in design.chunks())
 
     def penalise(self, of_terms: Array, of_levels: float) -> None:
+        if of_levels == self._of_levels and np.array_equal(of_terms, self._of_terms):
+            return
         self._of_terms, self._of_levels, self._diagonal = of_terms, of_levels, self._of_level + of_levels
         scaled = self._sums / np.sqrt(self._diagonal)[:, None]
         self._means = self._sums / self._diagonal[:, None]
@@ -123,6 +126,20 @@ class Fit:
         effects = np.append(self.effects, 0)[np.minimum(levels, len(self.effects))]
         return design @ self.coefficients + effects
 
+    def refitted(self, design: Design, levels: Array, outcome: Array) -> "Fit":
+        """The same terms and penalties on other rows. These coefficients are only where the search starts."""
+        effects = self.effects[: levels.max() + 1]
+        return _newton(
+            design,
+            levels,
+            outcome,
+            self.binary,
+            (self.coefficients, effects),
+            self.penalties,
+            0,
+            self.freedom,
+        )
+
     def fall_with(self, terms: Array) -> float:
         """How far the penalised deviance falls when `terms` join, with next to no penalty on them."""
         design, start = self.curvature.design.with_blocks(terms), np.zeros(terms.shape[1])
@@ -149,11 +166,12 @@ def _newton(
     start: tuple[Array, Array],
     penalties: Array,
     tuning_steps: int,
+    freedom: float = 0.0,
 ) -> Fit:
     """Newton's method with step halving. The penalties are updated after each of the first steps."""
     (coefficients, effects), block = start, design.block_of_term
     linear = design @ coefficients + effects[levels]
-    weighted_at, curvature, freedom = linear, None, 0.0
+    weighted_at, curvature = linear, None
 
     def cost(linear: Array, coefficients: Array, effects: Array) -> float:
         penalty = penalties[block] @ coefficients**2 + penalties[-1] * effects @ effects

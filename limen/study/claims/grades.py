@@ -84,13 +84,14 @@ def _subject(run: Evidence) -> dict[str, str]:
 def _wording(level: int, *runs: Evidence) -> str:
     """Of the first run. It names only the baselines and shuffles that all of them beat."""
     shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
+    baselines = ", ".join(["confidence", *_shared(map(_baselines_beaten, runs))])
     pooled = next(filter(None, (pooling_clause(each.result) for each in runs)), "")
     return (_RULED_OUT if result["verdict"] == "negligible" else _WORDINGS[level]).format(
         **_subject(runs[0]),
         family=predictor_family(result, "their" if len(runs[0].analysis.design.metrics) > 1 else "its"),
         min_gain=short_percent(result["min_gain"]),
         outcome=runs[0].analysis.design.outcome,
-        baselines=f"{', '.join(['confidence', *_shared(map(_baselines_beaten, runs))])} and the controls{pooled}",
+        baselines=f"{baselines} and the controls{pooled}",
         shuffled=" or ".join(shuffles),
     )
 
