@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from limen.evaluation.ridge import fit_ridge, losses
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, scale
@@ -23,6 +22,7 @@ from limen.calibration.runs import draw, judge, run_all
 from limen.calibration.samples.table import Sample
 from limen.calibration.worlds import CORE
 from limen.evaluation import Options
+from limen.evaluation.regression.penalised import losses
 
 ALPHA, FOLDS, SHUFFLES, CFI_DRAWS = 0.05, 5, 99, 10
 RIDGE = {False: 1.0, True: 3.0}  # by whether the design is flexible
@@ -47,13 +47,10 @@ def row_shuffle(
     given: np.ndarray, candidates: np.ndarray, outcome: np.ndarray, ridge: float, rng: np.random.Generator
 ) -> float:
     """Refit a logistic regression with the candidates' rows permuted, and compare training losses."""
-    start = np.zeros(1 + given.shape[1] + candidates.shape[1])
-    penalty = np.append(1e-6, np.full(len(start) - 1, ridge))
-    found = []
+    model, found = LogisticRegression(C=1 / ridge, solver="newton-cholesky", warm_start=True), []
     for order in (np.arange(len(outcome)), *(rng.permutation(len(outcome)) for _ in range(SHUFFLES))):
-        terms = np.column_stack([np.ones(len(outcome)), given, candidates[order]]).T
-        start = fit_ridge(terms, outcome, penalty, True, start)
-        found.append(losses(outcome, start @ terms, True).sum())
+        terms = np.column_stack([given, candidates[order]])
+        found.append(losses(outcome, model.fit(terms, outcome).decision_function(terms), True).sum())
     return float(np.mean(np.array(found) <= found[0]))
 
 

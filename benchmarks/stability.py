@@ -17,7 +17,7 @@ from limen.terminal import print_table
 SEEDS = 5
 WORLDS = ("correlated", "effect_0.3", "effect_0.45", "clustered_1.5")
 PILOTS = [(gain, tokens) for tokens in (1, 5) for gain in (0.0, 0.003, 0.01)]
-PILOT_ROWS = 300
+PILOT_ROWS = 600
 
 
 def seeds_agree(world: str, run: int) -> bool:
@@ -30,9 +30,9 @@ def follow_up(gain: float, tokens: int, run: int) -> tuple[int, bool]:
     """The clusters that an inconclusive pilot asks for, and whether a new table of that size is settled."""
     rng, options = np.random.default_rng([tokens, round(1000 * gain), run]), Options(seed=run)
     with threadpool_limits(1):
-        while (pilot := judge(at_gain(rng, gain, PILOT_ROWS, tokens), options)).verdict() != "inconclusive":
-            pass
-        needed = pilot.finding.outlook.clusters_needed(options.alpha, options.min_gain)
+        needed = None
+        while needed is None:
+            needed = judge(at_gain(rng, gain, PILOT_ROWS, tokens), options).comparison().clusters_needed
         return needed, judge(at_gain(rng, gain, needed * tokens, tokens), options).verdict() != "inconclusive"
 
 

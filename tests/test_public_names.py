@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# The public names of release 0.1.0, with their parameters. Add to it; never change an entry.
+# The public names of release 0.1.0, with their parameters. An entry changes only with a step in CHANGELOG.md.
 RELEASED = json.loads((ROOT / "tests/released_api.json").read_bytes())
 
 

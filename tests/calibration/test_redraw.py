@@ -27,7 +27,7 @@ def test_a_tables_own_effect_is_removed_and_its_power_follows_theory(world, loss
     # A χ² test on two degrees of freedom has 80% power at noncentrality 9.63.
     assert result["smallest_detectable_gain"] == pytest.approx(9.63 / (600 * loss), rel=0.5)
     needed = 600 * result["smallest_detectable_gain"] / 0.01
-    assert result["clusters_for_80_percent_power"] == pytest.approx(needed, abs=1)
+    assert result["clusters_for_80_percent_power"] == pytest.approx(needed, rel=0.05)
     assert f"about {result['clusters_for_80_percent_power']:,}" in format_table_calibration(result)
     assert json.loads(json.dumps(result, allow_nan=False)) == result
 

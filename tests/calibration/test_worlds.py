@@ -13,13 +13,13 @@ from limen.calibration.runs import draw, judge, rate
 from limen.calibration.samples.effects import SHAPES, true_relative_gain
 from limen.calibration.samples.table import Sample
 from limen.errors import ConfigError
-from limen.evaluation import Options, compare, mirrors
+from limen.evaluation import Options, compare
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.preparation import prepare
 from limen.evaluation.data.roles import Roles
 
 RUNS, MOST = 20, 4  # a test at its nominal 5% rejects more often than this once in 400 seeds
-QUICK = Options(permutations=199, repeats=1, folds=3, misfit_check=False, learner_check=False)
+QUICK = Options(permutations=199, repeats=1, folds=3)
 MIRRORED = ["outside_signed_product_600", "outside_xor_600", "ring_by_level", "random_development"]
 
 
@@ -46,7 +46,7 @@ def test_a_real_effect_is_called_useful_and_measured_rightly():
     found, truth = results("effect_0.45"), WORLDS["effect_0.45"].gain
     assert sum(result.verdict() == "useful" for result in found) >= 15
     assert np.mean([result.finding.gain for result in found]) == pytest.approx(truth, abs=0.01)
-    assert sum(low <= truth <= high for low, high in (each.interval for each in found)) >= 17
+    assert sum(low <= truth <= high for low, high in (each.finding.interval for each in found)) >= 17
 
 
 @pytest.mark.slow
@@ -55,8 +55,8 @@ def test_no_effect_in_a_large_table_is_called_negligible():
 
 
 @pytest.mark.parametrize("world", ["outside_xor_600", "ring_by_level"])
-def test_the_check_fails_without_mirrors(world, monkeypatch):
-    monkeypatch.setattr(mirrors.MirrorLearner, "mirrors", lambda *_: {})
+def test_the_check_fails_without_the_nuisance_fit(world, monkeypatch):
+    monkeypatch.setattr("limen.evaluation.inference.conditional.nuisance_fit", lambda *_: None)
     assert rejections(world, 8) > MOST
 
 
@@ -85,9 +85,9 @@ def test_every_world_gives_a_table_that_can_be_judged(world):
 @pytest.mark.parametrize("world", ["families", "effect_0.45"])
 def test_a_simulated_run_is_what_compare_gives(world):
     sample = draw(world, 0, 0)
-    trial, result = judge(sample, Options()), compare(sample.frame, **sample.columns)
-    assert (trial.verdict(), trial.finding.test.p_value) == (result.verdict, result.p_value)
-    assert trial.interval == pytest.approx(result.population_interval)
+    analysis, result = judge(sample, Options()), compare(sample.frame, **sample.columns)
+    assert (analysis.verdict(), analysis.finding.test.p_value) == (result.verdict, result.p_value)
+    assert analysis.finding.interval == pytest.approx(result.population_interval)
 
 
 def test_the_true_gain_matches_a_simulation():

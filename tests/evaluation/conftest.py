@@ -39,8 +39,7 @@ def roles():
 
 @pytest.fixture
 def quick(roles):
-    """Keywords for a comparison without the boosted checks."""
-    return roles | {"permutations": 999, "repeats": 1, "misfit_check": False, "learner_check": False}
+    return roles | {"permutations": 999, "repeats": 1}
 
 
 @pytest.fixture

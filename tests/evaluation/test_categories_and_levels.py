@@ -1,7 +1,6 @@
 """Confounds that live in categories, or in a label repeated on rows."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -15,15 +14,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 
 def compare(world, frame=None, **changes):
     sample = draw(world, 0, 0)
-    options = {"permutations": 999, "repeats": 1, "misfit_check": False, "learner_check": False}
+    options = {"permutations": 999, "repeats": 1}
     return limen.compare(sample.frame if frame is None else frame, **sample.columns | options | changes)
 
 
 @pytest.mark.parametrize(
     ("world", "repair", "without"),
     [
-        ("repeated_label_mixed", "level.FEW_MIXED", 0),
-        ("repeated_label_tokens", "level.MAX_SHARES", 0),
+        ("repeated_label_mixed", "data.rows.FEW_MIXED", 0),
+        ("repeated_label_tokens", "data.rows.MAX_SHARES", 0),
     ],
 )
 @pytest.mark.slow
@@ -61,7 +60,7 @@ def test_a_grouping_inside_another_is_the_outer_one():
 
 def test_cluster_size_is_controlled(monkeypatch):
     assert compare("informative_sizes").p_value > 0.05
-    monkeypatch.setattr("limen.evaluation.clusters.group_sizes", lambda *_: [])
+    monkeypatch.setattr("limen.evaluation.data.preparation.group_sizes", lambda *_: [])
     assert compare("informative_sizes").p_value < 0.01
 
 
@@ -71,12 +70,35 @@ def test_a_control_with_a_level_for_each_row_is_left_out_with_a_warning():
         assert compare("effect_0.45", frame, controls=["text"]).controls == ()
 
 
-def test_controls_of_the_wrong_type_are_pointed_out():
-    frame = draw("correlated", 0, 0).frame
-    frame["size"], frame["token_id"] = frame.margin.astype(str), np.arange(len(frame)) % 50
-    with pytest.raises(limen.LimenError, match="numbers stored as text"):
-        compare("correlated", frame, controls=["size"])
-    assert any("quantity" in note for note in compare("correlated", frame, controls=["token_id"]).notes)
+@pytest.mark.parametrize("kind", [int, float, str])
+@pytest.mark.parametrize("name", ["token", "token_id"])
+def test_ids_are_controlled_one_by_one_however_they_are_written(make_frame, quick, kind, name):
+    frame, rng = make_frame(1200), np.random.default_rng(3)
+    token = rng.integers(0, 60, 1200)
+    ease = rng.standard_normal(60)[token]
+    frame = frame.assign(y=rng.random(1200) < expit(1.5 * ease), signal=frame["signal"] + 2 * ease)
+    assert limen.compare(frame, **quick).verdict == "useful"
+    assert limen.compare(frame.assign(**{name: token.astype(kind)}), **quick, controls=name).p_value > 0.05
+
+
+def test_a_length_stays_a_quantity_and_one_stored_as_text_is_read_as_such(make_frame, make_table):
+    frame = make_frame(1200).assign(length=np.arange(1200) % 300)
+    frame["signal"] += frame["length"] / 100
+    assert not make_table(frame, controls=["length"]).covariates.categories
+    as_text = make_table(frame.assign(length=frame["length"].astype(str)), controls=["length"]).covariates
+    assert "length" in [column.name for column in as_text.numeric]
+
+
+def test_a_cluster_id_is_the_same_with_a_decimal_point(make_frame, quick):
+    frame = make_frame(effect=0.5)
+    spelt = frame["item"].astype(str).where(frame.index % 2 == 0, frame["item"].astype(float).astype(str))
+    assert limen.compare(frame.assign(item=spelt), **quick, cluster="item").n_clusters == 100
+
+
+def test_too_many_categories_are_refused(make_frame, quick):
+    flags = {f"flag {index}": np.arange(400) % (index + 2) == 0 for index in range(51)}
+    with pytest.raises(limen.LimenError, match="limit is 50"):
+        limen.compare(make_frame().assign(**flags), **quick, controls=list(flags))
 
 
 @pytest.mark.parametrize(
@@ -85,15 +107,6 @@ def test_controls_of_the_wrong_type_are_pointed_out():
 def test_a_list_in_place_of_a_name_is_a_clear_error(changes):
     with pytest.raises(limen.LimenError, match="column's name"):
         compare("correlated", **changes)
-
-
-def test_a_baseline_that_does_not_transfer_falls_back_to_a_constant():
-    generator = np.random.default_rng(0)
-    (c, s), family = generator.normal(size=(2, 3000)), np.arange(3000) % 4
-    right = generator.random(3000) < expit(1.5 * (-1) ** family * c)
-    frame = pd.DataFrame({"right": right, "c": c, "s": s, "family": family.astype(str)})
-    result = limen.compare(frame, outcome="right", baselines=["c"], candidates=["s"], leave_out="family")
-    assert result.scores["log_loss"]["baseline"] == pytest.approx(np.log(2), abs=0.01)
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ def test_a_real_effect_is_useful_and_its_gain_is_the_true_one(make_frame, roles)
         true_gain / result.scores["log_loss"]["baseline"], abs=0.02
     )
     assert result.p_value == result.held_out_p_value == 1e-4
-    assert result.misfit["retained"] == pytest.approx(1, abs=0.05)
+    assert (result.predictor_family, result.strongest) == (("lines", "squares"), ("signal",))
     assert result.scores["log_loss"]["difference"] == pytest.approx(-result.gain)
     assert result.relative_gain == pytest.approx(result.gain / result.scores["log_loss"]["baseline"])
 
@@ -63,10 +63,13 @@ def test_row_order_and_index_change_nothing_but_the_seed_does(make_frame, quick,
 
 
 def test_no_effect_is_inconclusive_in_a_small_table_and_negligible_in_a_large_one(make_frame, quick):
-    small = compare(make_frame(200), **quick)
-    assert (small.verdict, small.misfit, small.other_shapes) == ("inconclusive", None, None)
-    assert 1000 < small.clusters_needed < 5000
-    large = compare(make_frame(5000), **quick | {"learner_check": True})
+    small = compare(make_frame(100), **quick)
+    assert (small.verdict, small.clusters_needed) == (
+        "inconclusive",
+        None,
+    )  # 100 rows cannot foretell thousands
+    assert 1000 < compare(make_frame(600), **quick).clusters_needed < 3000
+    large = compare(make_frame(5000), **quick)
     assert (large.verdict, large.clusters_needed) == ("negligible", None)
 
 
@@ -93,7 +96,7 @@ def test_the_order_of_columns_changes_nothing(make_frame, quick, cluster):
     assert replace(second, **{role: tuple(names) for role, names in roles.items()}) == first
 
 
-def test_idle_baselines_do_not_weaken_the_baseline_and_the_cap_is_named(make_frame, quick):
+def test_idle_baselines_do_not_weaken_the_baseline(make_frame, quick):
     frame, rng = make_frame(2000), np.random.default_rng(1)
     idle = [f"a{index}" for index in range(22)]
     frame[[*idle, "length"]] = rng.standard_normal((2000, 23))
@@ -101,7 +104,6 @@ def test_idle_baselines_do_not_weaken_the_baseline_and_the_cap_is_named(make_fra
     few = compare(frame, **quick, controls=["length"])
     many = compare(frame, **quick | {"baselines": [*idle, "confidence"]}, controls=["length"])
     assert many.scores["log_loss"]["baseline"] < 1.01 * few.scores["log_loss"]["baseline"]
-    assert any("'confidence', 'length'" in note or "'length', 'confidence'" in note for note in many.notes)
 
 
 def test_useless_candidates_cost_the_held_out_predictor_little(make_frame, quick):
@@ -111,11 +113,19 @@ def test_useless_candidates_cost_the_held_out_predictor_little(make_frame, quick
     assert compare(frame, **quick | {"candidates": useless}).relative_gain > -0.01
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_strong_effect_in_few_rows_is_useful_beside_a_near_constant_baseline(make_frame, quick, seed):
+    frame = make_frame(300, effect=3, seed=seed)
+    frame["floor"] = np.where(np.arange(300) < 4, frame["signal"], -20.0)
+    result = compare(frame, **quick | {"baselines": ["confidence", "floor"]})
+    assert (result.verdict, result.p_value) == ("useful", 0.001) and result.relative_gain > 0.2
+
+
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [
         ({}, "useful"),
-        ({"adjusted_held_out_p_value": 0.5, "misfit": {"survived": False}}, "useful"),
+        ({"adjusted_held_out_p_value": 0.5}, "useful"),
         ({"population_gain": 0.009}, "detectable"),
         ({"gain": -0.01}, "detectable"),
         ({"adjusted_p_value": 0.06}, "inconclusive"),
@@ -130,7 +140,7 @@ def test_verdict_rule(make_frame, quick, change, verdict):
 def test_the_result_is_frozen_and_strict_json(make_frame, quick):
     result = compare(make_frame(effect=1), **quick)
     record = json.loads(json.dumps(result.to_dict(), allow_nan=False))
-    assert (record["verdict"], record["method_version"]) == (result.verdict, 2)
+    assert (record["verdict"], record["method_version"]) == (result.verdict, 3)
     assert sum(record["nulls"]["conditional"]["counts"]) == len(result.null_distribution) == 999
     assert result.p_value == (1 + (result.null_distribution >= result.statistic).sum()) / 1000
     with pytest.raises(FrozenInstanceError):
@@ -145,6 +155,7 @@ def test_the_result_is_frozen_and_strict_json(make_frame, quick):
         {"min_gain": float("nan")},
         {"permutations": 0},
         {"folds": 1},
+        {"folds": 101},
         {"repeats": 1.5},
         {"seed": -1},
         {"transform": "sqrt"},

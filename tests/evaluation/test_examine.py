@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.svm import LinearSVC
@@ -11,7 +10,7 @@ from sklearn.svm import LinearSVC
 from limen.errors import ConfigError, DataError
 from limen.evaluation import Options, compare, examine
 
-QUICK = Options(permutations=999, repeats=1, misfit_check=False, learner=LogisticRegression())
+QUICK = Options(permutations=999, repeats=1, learner=LogisticRegression())
 
 
 def test_the_comparison_is_that_of_compare(make_frame, roles):
@@ -22,10 +21,12 @@ def test_the_comparison_is_that_of_compare(make_frame, roles):
     assert found.comparison == compare(frame, **roles, controls=["family", "token"], cluster="item")
     assert found.robustness["learner"] == "HistGradientBoostingClassifier"
     record = json.loads(json.dumps(found.to_dict(), allow_nan=False))
-    loss = {rung["name"]: rung["loss"] for rung in record["ladder"]}
-    assert loss["controls+baselines"] - loss["all"] == pytest.approx(record["gain"])
-    alone = compare(frame, **roles | {"baselines": []}, controls=["family", "token"], cluster="item")
-    assert loss["controls"] - loss["controls+candidates"] == pytest.approx(alone.gain)
+    *_, last = record["steps"]
+    assert (last["population_gain"], last["gain"]) == (record["population_gain"], record["gain"])
+    first = compare(frame, **roles | {"baselines": []}, controls=["family"], cluster="item")
+    assert (found.steps[1]["population_gain"], found.steps[1]["gain"]) == pytest.approx(
+        (first.population_gain, first.gain), rel=1e-3
+    )
     parts = record["groups"]["family"]
     assert sum(part["gain"] * part["n_rows"] for part in parts) / 400 == pytest.approx(record["gain"])
     assert [part["outcome_mean"] for part in parts] == pytest.approx(
@@ -43,25 +44,16 @@ def test_a_category_whose_rows_were_averaged_is_absent_until_its_step(make_frame
     assert steps[0]["baseline"]["auroc"] == pytest.approx(0.5) and steps[-1]["baseline"]["auroc"] > 0.7
 
 
-def test_the_shares_of_confidence_and_identity_are_the_true_ones(make_frame, roles):
+def test_the_steps_are_the_true_ones(make_frame, roles):
     frame, rng = make_frame(4000), np.random.default_rng(1)
     frame["token"] = rng.random(4000) < 0.5
     ease = np.where(frame["token"], 0.5, -0.5)
     frame["y"] = frame["confidence"] + ease + rng.standard_normal(4000) / 2  # variances 1 and 0.25
     frame["signal"] = frame["confidence"] + rng.standard_normal(4000) / 50
     frame["noise"] = ease > 0
-    explained = examine(
-        frame, **roles, identity=["token"], options=replace(QUICK, learner=LinearRegression())
-    ).explained
-    expected = {"apparent_gain": 1.25, "after_baselines": 0.25, "after_identity": 0}
-    assert explained == pytest.approx(expected | {"share_confidence": 0.8, "share_identity": 0.2}, abs=0.06)
-
-
-def test_shares_of_no_gain_are_undefined(make_frame, roles):
-    frame = make_frame()
-    frame[["signal", "noise"]] = np.random.default_rng(1).standard_normal((400, 2))
-    explained = examine(frame, **roles, options=QUICK).explained
-    assert explained["share_confidence"] is explained["share_identity"] is explained["after_identity"] is None
+    found = examine(frame, **roles, identity=["token"], options=replace(QUICK, learner=LinearRegression()))
+    gains = {step["name"]: step["population_gain"] for step in found.steps}
+    assert gains == pytest.approx({"alone": 1.25 / 1.5, "confidence": 0.5, "identity": 0}, abs=0.03)
 
 
 def test_each_metric_alone_and_left_out(make_frame, roles):
@@ -93,17 +85,6 @@ def test_shuffles(make_frame, roles):
     assert breaks["gain"] + breaks["difference"] == pytest.approx(found.comparison.gain)
 
 
-@pytest.mark.parametrize("width", [30, 400])
-def test_a_probe_finds_a_real_direction_and_memorises_no_cluster(make_frame, roles, width):
-    frame, rng = make_frame(400), np.random.default_rng(1)
-    hidden, keywords = rng.standard_normal(100)[frame["item"]], roles | {"cluster": "item", "options": QUICK}
-    frame["y"] = rng.random(400) < expit(3 * hidden)
-    states = rng.standard_normal((100, width))[frame["item"]]  # tell which item it is, and nothing else
-    assert examine(frame, **keywords, probe=states).probe["relative_gain"] < 0.02
-    states += np.outer(hidden, rng.standard_normal(width))
-    assert examine(frame, **keywords, probe=states).probe["relative_gain"] > 0.15
-
-
 @pytest.mark.parametrize(
     "learner", [LogisticRegression(), LinearRegression(), ExtraTreesClassifier(10, min_samples_leaf=15)]
 )
@@ -124,8 +105,6 @@ def test_any_learner_checks_robustness_repeatably(make_frame, roles, learner):
         (False, {"options": replace(QUICK, learner=LogisticRegression(C=-1))}, ConfigError, "not be fitted"),
         (False, {"metrics": {"m": ["confidence"]}}, ConfigError, "is no candidate"),
         (False, {"shuffles": {"layers": [["absent"]]}}, DataError, "no column 'absent'"),
-        (False, {"probe": np.zeros((5, 3))}, DataError, r"shape \(5, 3\)"),
-        (False, {"probe": np.full((400, 3), np.nan)}, DataError, "missing or infinite states"),
     ],
 )
 def test_bad_arguments_are_explained(make_frame, roles, continuous, keywords, error, message):

@@ -16,6 +16,9 @@ from limen.evaluation import compare
         (lambda f: f, {"candidates": ["family"]}, "not numbers, such as"),
         (lambda f: f, {"outcome": "family"}, "Use numbers, true/false or yes/no"),
         (lambda f: f.assign(y=1), {}, "one class"),
+        (lambda f: f.assign(y=f["y"].mask(f.index < 30, -1)), {}, "-1 in 30 rows"),
+        (lambda f: f.assign(y=f["y"].mask(f.index < 2, 99)), {}, "99 in 2 rows"),
+        (lambda f: f.assign(y=f["noise"].mask(f.index < 2, np.inf) + f["signal"]), {}, "infinite in 2 rows"),
         (lambda f: f.assign(y=f.index < 3), {}, "3 rows with the rarer outcome"),
         (lambda f: f.assign(y=f["signal"]), {"candidates": ["noise"], "transform": "log"}, "no logarithm"),
         (lambda f: f.assign(item=f.index % 2), {"cluster": "item"}, "in 2 clusters"),
@@ -47,12 +50,7 @@ def test_refusals_name_the_cause(make_frame, quick, spoil, keywords, message):
         (
             lambda f: f.assign(y=f["y"].where(f["family"] != "b", 1)),
             {"controls": ["family"]},
-            "all right.*'b'",
-        ),
-        (
-            lambda f: f.assign(y=f["y"].where(f["family"] != "c", 0)),
-            {"controls": ["family"]},
-            "all wrong.*'c'",
+            "never varies in 1",
         ),
         (lambda f: f, {"permutations": 9}, "No p-value can reach"),
     ],
@@ -66,11 +64,23 @@ def test_repairs_warn_and_are_recorded(make_frame, quick, spoil, keywords, messa
 def test_rows_without_a_baseline_or_control_are_left_out_and_counted(make_frame, quick):
     frame = make_frame(effect=1)
     spoilt = frame.copy()
-    spoilt.loc[0:4, "y"], spoilt.loc[5:7, "confidence"], spoilt.loc[7:9, "family"] = np.nan, np.inf, None
+    spoilt.loc[0:4, "y"], spoilt.loc[5:7, "confidence"], spoilt.loc[7:9, "family"] = np.nan, np.nan, None
     with pytest.warns(LimenWarning, match="Left out 10 of 400 rows"):
         result = compare(spoilt, **quick, controls=["family"])
     assert result.excluded == {"missing y": 5, "missing confidence": 3, "missing family": 2}
     assert result.gain == compare(frame[10:], **quick, controls=["family"]).gain
+
+
+@pytest.mark.parametrize("column", ["signal", "confidence"])
+def test_an_infinity_ranks_beyond_the_other_values(make_frame, quick, column):
+    frame = make_frame(effect=1)
+    is_top = frame[column] > frame[column].quantile(0.7)
+    infinite, large = (
+        compare(frame.assign(**{column: frame[column].mask(is_top, value)}), **quick)
+        for value in (np.inf, frame[column][~is_top].max() + 1e-5)
+    )
+    assert (infinite.n_rows, infinite.verdict) == (400, "useful")
+    assert infinite.population_gain == pytest.approx(large.population_gain, rel=1e-3)
 
 
 def test_missingness_that_follows_the_outcome_is_no_gain(make_frame, quick):
@@ -139,8 +149,8 @@ def test_the_outcomes_storage_type_does_not_matter(make_frame, quick, kind):
 def test_categorical_and_boolean_controls_are_categories(make_frame, make_table):
     frame = make_frame()
     frame = frame.assign(code=(frame["item"] % 3).astype("category"), flag=frame["item"] < 30)
-    given = make_table(frame, controls=["family", "code", "flag", "item"]).given
-    assert [(c.name, len(c.levels)) for c in given.categories] == [("code", 3), ("family", 3), ("flag", 2)]
+    given = make_table(frame, controls=["family", "code", "flag", "item"]).covariates
+    assert [(c.name, len(c.counts)) for c in given.categories] == [("code", 3), ("family", 3), ("flag", 2)]
     assert [column.name for column in given.numeric] == ["confidence", "item"]
 
 

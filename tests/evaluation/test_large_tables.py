@@ -4,27 +4,24 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from limen.evaluation import Options, compare, examine, level_means, splits, terms
+from limen.evaluation import Options, compare, examine
+from limen.evaluation.crossfit import splits
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.examination import STEPS
+from limen.evaluation.regression import basis
 
 
-@pytest.mark.parametrize("cluster", [None, "item"])
-def test_sparse_level_terms_give_the_dense_result(make_frame, quick, monkeypatch, cluster):
+def test_chunks_in_single_precision_give_the_same_result(make_frame, quick, monkeypatch):
     frame, rng = make_frame(900), np.random.default_rng(1)
     token = rng.zipf(1.3, 900) % 150
     ease = rng.standard_normal(150)[token]
     frame = frame.assign(token=token.astype(str), y=rng.random(900) < expit(ease + frame["signal"]))
-    keywords = quick | {"controls": ["token", "family"], "cluster": cluster, "folds": 2}
-    dense = compare(frame, **keywords)
-    monkeypatch.setattr(terms, "SPARSE_FROM_ROWS", 0)
-    monkeypatch.setattr(terms, "_CHUNK", 100)
-    grams, gram = [], terms.PartlySparse.gram
-    monkeypatch.setattr(terms.PartlySparse, "gram", lambda *given: grams.append(1) or gram(*given))
-    sparse = compare(frame, **keywords)
-    assert grams
+    keywords = quick | {"controls": ["token", "family"], "cluster": "item", "folds": 2}
+    whole = compare(frame, **keywords)
+    monkeypatch.setattr(basis, "CHUNK", 100)
+    chunked = compare(frame, **keywords)
     for name in ("statistic", "population_gain", "population_interval", "gain", "interval"):
-        assert getattr(sparse, name) == pytest.approx(getattr(dense, name), rel=1e-4)
+        assert getattr(chunked, name) == pytest.approx(getattr(whole, name), rel=1e-3)
 
 
 @pytest.fixture
@@ -59,16 +56,3 @@ def test_an_examination_reports_each_step(make_frame, roles):
         make_frame(100), **roles, options=Options(repeats=1, permutations=99), on_step=lambda: steps.append(1)
     )
     assert len(steps) == STEPS
-
-
-@pytest.mark.parametrize("controls", [[], ["family"]])
-def test_the_savings_of_memory_give_the_same_result(make_frame, quick, monkeypatch, controls):
-    frame, keywords = make_frame(900, effect=1), quick | {"controls": controls, "folds": 2}
-    frame = frame.assign(y=frame["y"].astype(bool) ^ (frame["signal"].abs() < 0.2))  # calls for a curve
-    plain = compare(frame, **keywords)
-    monkeypatch.setattr(level_means, "MAX_COPIED_CELLS", 0)
-    monkeypatch.setattr(terms, "_CELLS_AT_A_TIME", 1)
-    monkeypatch.setattr(terms, "_FEWEST_AT_A_TIME", 2)
-    saving = compare(frame, **keywords)
-    for name in ("statistic", "population_gain", "population_interval", "gain", "interval"):
-        assert getattr(saving, name) == pytest.approx(getattr(plain, name), rel=1e-4)

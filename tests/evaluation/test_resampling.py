@@ -4,11 +4,20 @@ from itertools import product
 
 import numpy as np
 import pytest
-from limen.evaluation.resampling import MAX_UNITS, Bootstrap, flipped_sums, swap_test, unit_starts
-from limen.evaluation.significance import Scores, Statistics, flip_test
 from scipy import stats
 
 from limen.evaluation import Options, smallest_p_value
+from limen.evaluation.crossfit.bootstrap import MAX_UNITS, Bootstrap, swap_test, unit_starts
+from limen.evaluation.inference.gain import Reduction
+from limen.evaluation.inference.scores import Block
+from limen.evaluation.inference.sign_flips import flipped_sums, sign_flip_test, strength
+
+
+def block_of(name, sums, observed=None):
+    """Of uncorrelated terms, whose directions are the terms themselves."""
+    sums = np.vstack([sums, sums])
+    observed = sums.sum(axis=1) if observed is None else np.full(len(sums), observed)
+    return Block(name, len(sums) // 2, observed, [sums], Reduction(), np.zeros(0), None)
 
 
 def all_signs(count):
@@ -43,22 +52,22 @@ def test_a_rise_in_loss_is_never_significant():
 def test_flip_test_equals_enumeration(seed):
     rng = np.random.default_rng(seed)
     sums = [rng.normal(0.3, 1, (3, 10)) * [[1], [2], [0.5]], rng.normal(0, 1, (2, 10))]
-    shapes = [
-        Scores(f"kind {w}", w, each.sum(axis=1), [each]) for w, each in zip((0.8, 0.2), sums, strict=True)
-    ]
-    tails = [
-        Statistics(s.sums[0], 0).log_tail(s.sums[0] @ all_signs(10).T) - np.log(s.weight) for s in shapes
-    ]
-    strongest = np.min(tails, axis=0)  # the first is the observed one
-    assert flip_test(shapes, 0.0, Options()).p_value == pytest.approx(
-        np.mean(strongest <= strongest[0] + 1e-9)
-    )
+    blocks = [block_of(name, each) for name, each in zip(("lines", "squares"), sums, strict=True)]
+    strongest = np.max([strength(each, 0, each.sums[0] @ all_signs(10).T) for each in blocks], axis=0)
+    expected = np.mean(strongest >= strongest[0] - 1e-9)  # the first is the observed one
+    assert sign_flip_test(blocks, Options()).p_value == pytest.approx(expected)
+
+
+def test_the_flip_test_of_one_term_equals_scipys():
+    sums = np.random.default_rng(0).normal(0.5, 1, (1, 11))
+    exact = stats.permutation_test((sums[0],), np.sum, permutation_type="samples", n_resamples=np.inf)
+    assert sign_flip_test([block_of("lines", sums)], Options()).p_value == pytest.approx(exact.pvalue)
 
 
 def test_the_approximate_tail_of_one_term_is_the_normal_one():
     sums = np.random.default_rng(0).standard_normal((1, 500))
-    tail = Statistics(sums, 0).log_tail(np.array([[3 * np.sqrt((sums**2).sum())]]))
-    assert np.exp(tail[0]) == pytest.approx(2 * stats.norm.sf(3), rel=0.1)
+    block = block_of("lines", sums, 3 * np.linalg.norm(sums))
+    assert 0.7 / 10 ** strength(block, 0, block.observed[:, None])[0] == pytest.approx(2 * stats.norm.sf(3))
 
 
 @pytest.mark.parametrize(
@@ -67,10 +76,7 @@ def test_the_approximate_tail_of_one_term_is_the_normal_one():
 def test_an_overwhelming_score_gets_exactly_the_smallest_p_value(clusters, lowest):
     units = np.random.default_rng(0).standard_normal((2, clusters))
     assert smallest_p_value(clusters, 999) == lowest
-    assert (
-        flip_test([Scores("lines", 1, np.array([1e6, 1e6]), [units])], 0.0, Options(permutations=999)).p_value
-        == lowest
-    )
+    assert sign_flip_test([block_of("lines", units, 1e6)], Options(permutations=999)).p_value == lowest
 
 
 def test_flipped_sums_have_the_right_covariance_at_any_scale():

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from limen.evaluation.resampling import Bootstrap
-from limen.evaluation.scores import paired_scores
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
+
+from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.crossfit.metrics import paired_scores
 
 ROWS = 500
 

@@ -61,7 +61,7 @@ def test_confirmation_finds_a_real_effect_and_fits_no_shared_cluster(make_frame,
     frame = make_frame(1200, effect=1)
     frame["confirm"] = frame.index >= 602
     with pytest.warns(LimenWarning, match="2 exploration rows share a cluster"):
-        result = compare(frame, **quick | {"misfit_check": True}, cluster="item", confirmation="confirm")
+        result = compare(frame, **quick, cluster="item", confirmation="confirm")
     assert result.verdict == "useful"
 
 
@@ -99,7 +99,7 @@ def test_an_effect_transfers_although_its_size_differs_by_family(make_frame, qui
     effect = frame["family"].map({"a": 0.4, "b": 1, "c": 1.8}) * (frame["signal"] - 0.7 * frame["confidence"])
     frame["y"] = np.random.default_rng(1).random(3000) < expit(frame["confidence"] + effect)
     result = compare(frame, **quick, leave_out="family")
-    assert result.verdict == "useful" and any("products with baselines" in note for note in result.notes)
+    assert result.verdict == "useful" and "slopes by level" in result.predictor_family
 
 
 def test_a_majority_of_families_is_no_transfer_while_others_point_against_it(make_frame, quick):

@@ -1,13 +1,10 @@
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from threading import Barrier
 from types import SimpleNamespace
 
 import pandas as pd
 import psutil
 import pytest
-from limen.evaluation.lazy import cached_property
 
 from limen.errors import LimenError
 from limen.study.claims import examinations
@@ -32,7 +29,7 @@ def test_side_by_side_equals_one_by_one_and_the_bar_fills(monkeypatch, capsys):
     serial = outcomes(1)
     assert outcomes(3) == serial
     assert "folds must be" in serial[1] and serial[0] != serial[2]
-    assert "20/20" in capsys.readouterr().err
+    assert f"{4 * examinations.STEPS}/{4 * examinations.STEPS}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("gigabytes", "at_once"), [(1, 1), (5, 2), (100, 4)])
@@ -40,17 +37,3 @@ def test_no_more_run_at_once_than_memory_holds(monkeypatch, gigabytes, at_once):
     monkeypatch.setattr(examinations, "cpu_count", lambda: 16)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=gigabytes * 10**9))
     assert examinations._at_once(pd.DataFrame({"table": [0] * 200_000 + [1]}), 9) == at_once
-
-
-def test_one_comparisons_lazy_value_does_not_hold_up_anothers():
-    both_inside = Barrier(2, timeout=20)
-
-    class Lazy:
-        @cached_property
-        def place(self):
-            return both_inside.wait()
-
-    pair = [Lazy(), Lazy()]
-    with ThreadPoolExecutor(2) as pool:
-        places = list(pool.map(lambda each: each.place, pair))
-    assert sorted(places) == [0, 1] and [each.place for each in pair] == places

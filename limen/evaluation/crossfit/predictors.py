@@ -1,7 +1,7 @@
 """Held-out predictions of the baseline, and of the baseline with the candidates' terms added.
 
-The terms are those of the test. They are made on all rows, which needs no outcome. Every coefficient comes from
-the training rows alone. So do the baseline's few penalties, except among grouped folds, which share them.
+The terms are those of the test. They are made on all rows, which needs no outcome. Every coefficient comes
+from the training rows alone. So do the baseline's few penalties, except that repeated folds share them.
 """
 
 from collections.abc import Iterable, Sequence

@@ -13,6 +13,7 @@ from limen.records import Array
 MIN_CLUSTERS, FEW_CLUSTERS = 3, 20
 MIN_ROWS = 20
 MIN_MINORITY, FEW_MINORITY = 5, 25
+MAX_CATEGORIES = 50
 MIN_SHARING = 0.1  # of the rows must share their level with another, for a category to be controlled
 
 

@@ -145,6 +145,11 @@ def _read(frame: pd.DataFrame, roles: Roles, notes: Notes) -> FrameColumns:
         if is_labels:
             categories.append(name)
             labels[name] = read_labels(frame[name])
+    if len(categories) > guards.MAX_CATEGORIES:
+        raise DataError(
+            f"{len(categories)} controls are categories, and the limit is {guards.MAX_CATEGORIES}. "
+            "Join indicator columns into one category, or name fewer."
+        )
     return FrameColumns(
         numbers=numbers,
         candidates=candidates,

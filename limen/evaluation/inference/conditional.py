@@ -1,5 +1,6 @@
 """The conditional test and the gain, step by step. docs/method.md gives each step's formulas."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,15 +8,15 @@ import numpy as np
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import renumbered
 from limen.evaluation.inference.gain import TAIL, Forecast, Reduction
-from limen.evaluation.inference.scores import FAMILY, MAX_UNITS, Block, Scorer, score_blocks
+from limen.evaluation.inference.scores import FAMILY, FOUND, MAX_UNITS, Block, Scorer, score_blocks
 from limen.evaluation.inference.sign_flips import Test, all_of, sign_flip_test, strongest, transfer_test
 from limen.evaluation.options import Options
 from limen.evaluation.regression.nuisance import nuisance_fit
 from limen.evaluation.regression.outcome import fit_outcome
-from limen.evaluation.regression.terms import SCORES, Terms, residualiser_for
+from limen.evaluation.regression.terms import BY_LEVEL, SCORES, Terms, residualiser_for
 from limen.records import Array
 
-FOUND, SUSPECTED = 0.005, 0.05  # tail probabilities, below which a further block joins the gain; its bound
+SUSPECTED = 0.05  # the tail probability below which a further block joins the upper bound
 FOLLOWS = 1.645  # the z from which the outcome is taken to follow the nuisance fit
 MISSED = 1.5  # how much of a surface a nuisance fit is taken to miss, over what it finds, in amplitude
 LEAST_KEPT = 0.02  # of the candidates' information, below which a table says nothing about them
@@ -63,17 +64,19 @@ class Regression:
         self.kept = float(np.clip(np.average(terms.kept, weights=self.fit.weights), 0, 1))
         self.blocks = score_blocks(data, terms, self.fit, self.kept) if self.kept >= LEAST_KEPT else []
 
-    @property
-    def directions(self) -> Array:
-        """[rows, k]: the uncorrelated directions of the blocks that always count."""
-        always = [block.directions for block in self.blocks if block.directions is not None]
-        return np.hstack([np.zeros((len(self.data.outcome), 0)), *always])
+    def directions(self, names: Collection[str]) -> Array:
+        """[rows, k]: the uncorrelated directions of those of these blocks that count towards the gain."""
+        kept = [
+            block.directions for block in self.blocks if block.name in names and block.directions is not None
+        ]
+        return np.hstack([np.zeros((len(self.data.outcome), 0)), *kept])
 
     def finding(self, test: Test, options: Options, allowance: float = 0) -> Finding:
         fit, units = self.fit, self.data.n_units
         family = [block for block in self.blocks if block.name in FAMILY]
         if not family:  # the covariates determine the candidates, or leave no rows to compare
-            return Finding(test, 0.0, (0.0, float(self.kept < LEAST_KEPT)), (), None, self.kept)
+            varies = self.terms.probes or any(column.n_distinct > 1 for column in self.terms.columns)
+            return Finding(test, 0.0, (0.0, float(self.kept < LEAST_KEPT or not varies)), (), None, self.kept)
         further = [block for block in self.blocks if block not in family]
         found, suspected = ([b for b in further if b.reduction.tail(units) < p] for p in (FOUND, SUSPECTED))
         loss = self.kept * fit.loss / (1 if fit.binary else fit.dispersion)
@@ -87,11 +90,11 @@ class Regression:
         forecast = Forecast(units, loss, family[0].reduction, always)
         behind = _behind(strongest(self.blocks), self.terms)
         names = tuple(block.name for block in family + found)
-        return Finding(test, gain, (low, min(high, 1.0)), names, forecast, self.kept, behind)
+        return Finding(test, gain, (float(low), float(min(high, 1))), names, forecast, self.kept, behind)
 
     def _refitted(self, reduction: Reduction) -> Reduction:
         """A score statistic understates a large logistic effect, so the likelihood ratio takes its place."""
-        outcome, directions = self.data.outcome, self.directions
+        outcome, directions = self.data.outcome, self.directions(FAMILY)
         has_rows = min(outcome.sum(), (1 - outcome).sum()) >= ROWS_A_TERM * directions.shape[1]
         if not (self.data.binary and has_rows and reduction.tail(self.data.n_units) < SUSPECTED):
             return reduction
@@ -107,21 +110,24 @@ def _check_nuisance(regression: Regression, finding: Finding, options: Options) 
     """Could a surface in the covariates, which the basis misses and a candidate follows, explain the result?
 
     If so, the test is made again with a flexible fit of that surface among the covariates, and with an
-    allowance for the part that this fit misses in its turn. The upper bound stays.
+    allowance for the part that this fit misses in its turn. Either way the surface may have diluted a real
+    effect, so the upper bound is the higher of the two.
     """
     data, terms, best = regression.data, regression.terms, strongest(regression.blocks)
     if (prediction := nuisance_fit(data, terms, best.strongest)) is None:
         return finding
     surface = prediction[:, None]
     block = Scorer(data, regression.fit, regression.kept)(NUISANCE, terms.residualiser(surface))
-    if block is None or (z := block.observed[0] / np.sqrt(block.reduction.noise)) <= FOLLOWS:
-        return finding
+    z = 0 if block is None else block.observed[0] / np.sqrt(block.reduction.noise)
     again = Regression(data, Terms(data, residualiser_for(data, surface)), surface)
+    if z <= FOLLOWS:
+        high = again.finding(finding.test, options).interval[1]
+        return replace(finding, interval=(finding.interval[0], max(finding.interval[1], high)))
     test = sign_flip_test(again.blocks, options, MISSED * z)
     checked = again.finding(all_of([test, finding.test]), options, MISSED * z)
     gain = min(checked.gain, finding.gain)
     safeguard = Safeguard(NUISANCE, finding.strongest, finding.test.p_value)
-    interval = min(checked.interval[0], gain), finding.interval[1]
+    interval = min(checked.interval[0], gain), max(checked.interval[1], finding.interval[1])
     return replace(finding, test=checked.test, gain=gain, interval=interval, safeguards=(safeguard,))
 
 
@@ -138,7 +144,8 @@ def _check_transfer(regression: Regression, finding: Finding, options: Options) 
     """Where levels are held out, an effect counts only if it points the same way in all of them."""
     data, fit = regression.data, regression.fit
     assert data.leave_out is not None
-    scores = (fit.curvature.unexplained(regression.directions) * fit.residual[:, None]).T
+    shared = [block.name for block in regression.blocks if block.name != BY_LEVEL]
+    scores = (fit.curvature.unexplained(regression.directions(shared)) * fit.residual[:, None]).T
     units = (renumbered(codes) % MAX_UNITS for codes in data.groupings)
     test = all_of(transfer_test(scores, data.leave_out.codes, each, options) for each in units)
     if test.p_value <= finding.test.p_value:

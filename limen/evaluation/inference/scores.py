@@ -14,6 +14,7 @@ from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
 from limen.records import Array
 
 FAMILY = (LINES, SCORES, SQUARES)  # the blocks that always count towards the gain
+FOUND = 0.005  # the tail probability below which a further block counts too
 VANISHED = 3e-3  # of a candidate's variance: a direction that keeps less holds only the errors of the fit
 LEAST_VARIANCE = 0.25  # of a score, over what independent rows would give
 MAX_UNITS = (
@@ -33,7 +34,7 @@ class Block:
     sums: list[Array]  # [scores, units] for each grouping, scaled up to each score's whole variance
     reduction: Reduction
     strongest: Array  # [rows]: the combination of the terms that the residuals follow most
-    directions: Array | None  # [rows, k], kept for the blocks of FAMILY
+    directions: Array | None  # [rows, k], kept for the blocks that count towards the gain
     is_one_sided: bool = False
 
     @property
@@ -103,7 +104,8 @@ class Scorer:
         spectrum = np.maximum(np.linalg.eigvalsh(variance[n_terms:, n_terms:]), LEAST_VARIANCE)
         along = observed[n_terms:]
         reduction = Reduction(float(along @ along), float(spectrum.sum()), float(spectrum @ spectrum))
-        directions = terms @ whiten if name in FAMILY else None
+        counts = name in FAMILY or reduction.tail(self._units.max() + 1) < FOUND
+        directions = terms @ whiten if counts else None
         return Block(name, n_terms, observed, scaled, reduction, terms @ (whiten @ along), directions)
 
 
@@ -120,7 +122,7 @@ def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> lis
         is_fitted = name == SCORES or (name != LINES and terms.is_cross_validated.any())
         if columns.shape[1] and (block := score(name, columns, 2 if is_fitted else 1)):
             blocks.append(replace(block, is_one_sided=name == SCORES))
-            earlier += [] if block.directions is None else [block.directions]
+            earlier += [block.directions] if name in FAMILY and block.directions is not None else []
     return blocks
 
 

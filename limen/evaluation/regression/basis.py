@@ -95,7 +95,10 @@ def expansion(covariates: Covariates, candidates: Array) -> Design:
     n, numeric, large = len(candidates), covariates.numeric, large_levels(covariates.categories)
     lines = [column.scores for column in numeric]
     by_level = [(line, level) for line in lines for level in large]
-    by_level += [(2.0 * first, second) for first, second in combinations(large, 2) if (first & second).any()]
+    doubled = [2 * level.astype(np.int8) for level in large]
+    by_level += [
+        (doubled[i], large[j]) for i, j in combinations(range(len(large)), 2) if (large[i] & large[j]).any()
+    ]
     return Design((np.ones((n, 1)),)).with_blocks(
         stacked([*lines, *(standardised(share.values) for share in covariates.shares)], n),
         stacked(

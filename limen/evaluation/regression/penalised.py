@@ -17,6 +17,7 @@ from limen.evaluation.regression.basis import Design
 from limen.records import Array
 
 FREE, LEAST, MOST = 1e-3, 1e-2, 1e5  # penalties
+STANDS_OUT = 12  # times its block's prior variance, a squared coefficient gets a penalty of its own
 TUNING_STEPS, MAX_STEPS = 10, 30
 STALE = 0.05  # the mean squared change in log-odds after which the weights are computed again
 
@@ -32,14 +33,29 @@ def deviance_of(outcome: Array, linear: Array, binary: bool) -> float:
     return float(losses(outcome, linear, binary).sum() * (2 if binary else 1))
 
 
-def first_penalties(blocks: int) -> Array:
-    """Where tuning starts: no penalty on the first block, and a light one on the lines in the second."""
-    return np.array([FREE, 1.0, *[30.0] * blocks][:blocks])
+def first_penalties(block: Array) -> Array:
+    """Where tuning starts: none on the first block's terms, and a light one on the lines in the second."""
+    return np.array([FREE, 1.0, 30.0])[np.minimum(block, 2)]
 
 
-def tuned_penalties(penalties: Array, used: Array, squares: Array) -> tuple[Array, bool]:
-    """MacKay's update, from each block's effective terms and squared coefficients; and whether it settled."""
-    updated = np.append(FREE, np.clip(used / (squares + 1e-12), LEAST, MOST)[1:])
+def tuned_penalties(penalties: Array, block: Array, used: Array, squares: Array) -> tuple[Array, bool]:
+    """MacKay's update for each term, and whether it has settled.
+
+    It reads each term's effective degrees of freedom and its squared coefficients [terms, targets], and suits
+    the target that needs the lightest penalty. A block's terms share one, but for a term that stands out:
+    many idle products must not shrink the one that matters.
+    """
+
+    def shared_by(counts: Array) -> Array:
+        return (
+            sums_by(block, used * counts) / (sums_by(block, squares * counts[:, None]).max(axis=1) + 1e-12)
+        )[block]
+
+    own = used / (squares.max(axis=1) + 1e-12)
+    stands_out = own * (STANDS_OUT + 2 * np.log(squares.shape[1])) < shared_by(np.ones(len(block)))
+    updated = np.where(
+        block == 0, FREE, np.clip(np.where(stands_out, own, shared_by(~stands_out)), LEAST, MOST)
+    )
     return updated, bool(used @ np.abs(np.log(updated / penalties)) < 0.03 * used.sum() + 0.5)
 
 
@@ -91,7 +107,7 @@ class Fit:
     binary: bool
     coefficients: Array
     effects: Array  # of the levels
-    penalties: Array  # of each block, and last of the levels
+    penalties: Array  # of each term, and last of the levels
     linear: Array  # log-odds, or the mean
     cost: float  # the penalised deviance
     curvature: Curvature
@@ -143,7 +159,7 @@ class Fit:
     def fall_with(self, terms: Array) -> float:
         """How far the penalised deviance falls when `terms` join, with next to no penalty on them."""
         design, start = self.curvature.design.with_blocks(terms), np.zeros(terms.shape[1])
-        penalties = np.insert(self.penalties, -1, FREE)
+        penalties = np.insert(self.penalties, -1, np.full(terms.shape[1], FREE))
         start_at = np.append(self.coefficients, start), self.effects
         wider = _newton(design, self.curvature.levels, self.outcome, self.binary, start_at, penalties, 0)
         return max(self.cost - wider.cost, 0.0)
@@ -153,7 +169,7 @@ def fit(design: Design, levels: Array, outcome: Array, binary: bool) -> Fit:
     """The design's first term must be a constant. A continuous outcome should have a variance near 1."""
     coefficients = np.zeros(len(design.block_of_term))
     coefficients[0] = logit(outcome.mean()) if binary else outcome.mean()
-    penalties = np.append(first_penalties(len(design.blocks)), 3.0)
+    penalties = np.append(first_penalties(design.block_of_term), 3.0)
     start = coefficients, np.zeros(levels.max() + 1)
     return _newton(design, levels, outcome, binary, start, penalties, TUNING_STEPS)
 
@@ -169,12 +185,12 @@ def _newton(
     freedom: float = 0.0,
 ) -> Fit:
     """Newton's method with step halving. The penalties are updated after each of the first steps."""
-    (coefficients, effects), block = start, design.block_of_term
+    (coefficients, effects), block = start, np.append(design.block_of_term, len(design.blocks))
     linear = design @ coefficients + effects[levels]
     weighted_at, curvature = linear, None
 
     def cost(linear: Array, coefficients: Array, effects: Array) -> float:
-        penalty = penalties[block] @ coefficients**2 + penalties[-1] * effects @ effects
+        penalty = penalties[:-1] @ coefficients**2 + penalties[-1] * effects @ effects
         return deviance_of(outcome, linear, binary) + float(penalty)
 
     for step in range(MAX_STEPS):
@@ -182,9 +198,9 @@ def _newton(
         if curvature is None or (binary and np.mean((linear - weighted_at) ** 2) > STALE):
             weights = mean * (1 - mean) + 1e-10 if binary else np.ones(len(mean))
             weighted_at, curvature = linear, Curvature(design, levels, weights)
-        curvature.penalise(penalties[block], penalties[-1])
+        curvature.penalise(penalties[:-1], penalties[-1])
         slopes = (
-            design.cross(outcome - mean) - penalties[block] * coefficients,
+            design.cross(outcome - mean) - penalties[:-1] * coefficients,
             np.bincount(levels, outcome - mean) - penalties[-1] * effects,
         )
         moves = curvature.solve(*slopes)
@@ -201,10 +217,10 @@ def _newton(
         )
         if step < tuning_steps:
             of_terms, of_levels = curvature.effective_terms()
-            used = np.append(np.bincount(block, of_terms), of_levels)
-            squares, freedom = np.append(np.bincount(block, coefficients**2), effects @ effects), used.sum()
+            used = np.append(of_terms, of_levels)
+            squares, freedom = np.append(coefficients**2, effects @ effects)[:, None], used.sum()
             noise = 1.0 if binary else deviance_of(outcome, linear, False) / max(len(outcome) - freedom, 1)
-            penalties, has_settled = tuned_penalties(penalties, used, squares / max(noise, 1e-8))
+            penalties, has_settled = tuned_penalties(penalties, block, used, squares / max(noise, 1e-8))
             tuning_steps = 0 if has_settled and step else tuning_steps
         elif not binary or slopes[0] @ moves[0] + slopes[1] @ moves[1] < 0.05:
             break

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
 from limen.evaluation.data.columns import Category
-from limen.evaluation.data.rows import count_groups, renumbered, sums_by
+from limen.evaluation.data.rows import count_groups, renumbered
 from limen.evaluation.regression.basis import Design
 from limen.evaluation.regression.penalised import first_penalties, inverse_root, tuned_penalties
 from limen.records import Array
@@ -65,19 +65,17 @@ class Residualiser:
         """A linear map to residuals. Each block gets the lightest penalty that any of `terms` needs."""
         centred, block = self.within(terms), self.basis.block_of_term
         cross, total = self.basis.cross(centred), np.einsum("ij,ij->j", centred, centred)
-        penalties = first_penalties(len(self.basis.blocks))
+        penalties = first_penalties(block)
         for _ in range(TUNING_STEPS):
-            root = inverse_root(self._gram + np.diag(penalties[block]))
+            root = inverse_root(self._gram + np.diag(penalties))
             coefficients = root.T @ (root @ cross)
-            used = np.bincount(block, 1 - penalties[block] * (root**2).sum(axis=0))
-            error = total - (coefficients * (cross + penalties[block, None] * coefficients)).sum(axis=0)
+            used = 1 - penalties * (root**2).sum(axis=0)
+            error = total - (coefficients * (cross + penalties[:, None] * coefficients)).sum(axis=0)
             noise = np.maximum(error / max(self._freedom - used.sum(), 1), 1e-4)
-            penalties, has_settled = tuned_penalties(
-                penalties, used, (sums_by(block, coefficients**2) / noise).max(axis=1)
-            )
+            penalties, has_settled = tuned_penalties(penalties, block, used, coefficients**2 / noise)
             if has_settled:
                 break
-        return partial(self._residuals, inverse_root(self._gram + np.diag(penalties[block])))
+        return partial(self._residuals, inverse_root(self._gram + np.diag(penalties)))
 
     def _residuals(self, root: Array, terms: Array) -> Array:
         centred = self.within(terms)

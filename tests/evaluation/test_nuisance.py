@@ -1,16 +1,14 @@
-"""The mirror's learner against scikit-learn and finite differences, and what it does to a verdict."""
+"""The Gaussian process against scikit-learn and finite differences, and what it does to a verdict."""
 
 import numpy as np
 import pytest
-from limen.evaluation.kernel import Covariance, Smoother, deviance, deviance_of_noise
-from limen.evaluation.screen import Grid, Screen
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from limen.evaluation import compare
-from limen.evaluation.data.columns import Category
+from limen.evaluation.regression.gaussian_process import GaussianProcess, deviance, deviance_of_noise
 
 ROWS = 200
 EVERY_ROW = np.arange(ROWS)
@@ -26,17 +24,17 @@ def target(inputs):
     return np.sin(2 * inputs[0]) * inputs[1] + np.random.default_rng(1).normal(0, 0.5, ROWS)
 
 
-def test_the_posterior_mean_equals_scikit_learn(inputs, target):
+def test_a_held_out_prediction_equals_scikit_learn_without_the_cluster(inputs, target, monkeypatch):
     smooth, rough, weights = 2.0, 0.5, np.array([0.8, 0.3])
-    parameters = np.log([smooth, rough, 1e-9, *weights])
-    ours = Covariance(Smoother(inputs, [], EVERY_ROW).block(EVERY_ROW), parameters)
+    monkeypatch.setattr(GaussianProcess, "_tune", lambda *_: (np.log([smooth, rough, 1e-9, *weights]), 99))
+    ours = GaussianProcess(inputs, [], EVERY_ROW // 10).held_out(target)
     kernel = smooth * RBF((2 * weights) ** -0.5) + rough * Matern(weights**-0.5, nu=0.5)
-    reference = GaussianProcessRegressor(kernel, alpha=1, optimizer=None).fit(inputs.T, target)
-    np.testing.assert_allclose(ours.of_function @ ours.solve(target), reference.predict(inputs.T), atol=0.01)
+    reference = GaussianProcessRegressor(kernel, alpha=1, optimizer=None).fit(inputs.T[10:], target[10:])
+    np.testing.assert_allclose(ours[:10], reference.predict(inputs.T[:10]), atol=0.01)
 
 
 def test_the_gradient_equals_finite_differences(inputs, target):
-    smoother = Smoother(inputs, [EVERY_ROW % 3], EVERY_ROW // 4)
+    smoother = GaussianProcess(inputs, [EVERY_ROW % 3], EVERY_ROW // 4)
     blocks = [smoother.block(rows) for rows in np.split(EVERY_ROW, 2)]
     parameters = np.log([2, 0.5, 0.3, 0.8, 0.3, 0.6])
     steps = 0.02 * np.eye(len(parameters))
@@ -56,54 +54,37 @@ def test_the_deviance_of_noise_equals_a_normal_likelihood(inputs):
         for noise in (0.9, 1.0, 1.1)
         for share in (0.7, 0.85, 1.0, 1.2)
     )
-    ours = deviance_of_noise([Smoother(inputs, [], cluster).block(EVERY_ROW)], target)
+    ours = deviance_of_noise([GaussianProcess(inputs, [], cluster).block(EVERY_ROW)], target)
     assert ours == pytest.approx(-2 * best - ROWS * (1 + np.log(2 * np.pi)), abs=0.5)
 
 
 @pytest.mark.parametrize("rows", [600, 2500])
-def test_a_fit_knows_its_own_error_and_the_noise(rows):
+def test_a_surface_that_differs_by_level_is_learned(rows):
     rng = np.random.default_rng(3)
     inputs, level = rng.standard_normal((3, rows)), rng.integers(0, 2, rows)
     truth = np.sin(2 * inputs[0] + 3 * level) * np.tanh(inputs[1])
-    fit = Smoother(inputs, [level], np.arange(rows)).fit(truth + rng.normal(0, 0.5, rows), [0.5, 0.5, 0.5, 1])
-    assert fit.evidence > 50
-    assert fit.noise == pytest.approx(0.25, rel=0.15)
-    assert 0.5 < fit.error / np.mean((fit.fitted - truth) ** 2) < 2
+    predicted = GaussianProcess(inputs, [level], np.arange(rows)).held_out(truth + rng.normal(0, 0.5, rows))
+    assert np.corrcoef(predicted, truth)[0, 1] > 0.85
 
 
 def test_noise_that_clusters_share_is_no_evidence_of_a_function():
-    rng, cluster, evidence = np.random.default_rng(4), np.arange(300) // 6, []
-    for _ in range(5):
-        inputs, shared = rng.standard_normal((2, 50))[:, cluster], rng.standard_normal(50)[cluster]
-        target = shared + rng.normal(0, 0.3, 300)
-        evidence.append(
-            [Smoother(inputs, [], c).fit(target, [0.5, 0.5]).evidence for c in (cluster, np.arange(300))]
-        )
-    with_clusters, without = np.median(evidence, axis=0)
-    assert with_clusters < 5 and without > 50
-
-
-def test_the_screen_finds_the_columns_and_the_category_of_a_shape():
-    rng = np.random.default_rng(5)
-    scores, level = rng.standard_normal((6, 900)), rng.integers(0, 2, 900)
-    targets = np.array([np.sign(scores[1] * scores[4]) * (-1) ** level, np.zeros(900)]) + rng.normal(
-        size=(2, 900)
-    )
-    screen = Screen(list(scores), [Category.ranked("level", level, "ab", 10)], np.arange(900))
-    grids, agreement = screen.search(targets, range(6))
-    assert grids[agreement[:, 0].argmax()] == Grid((1, 4), (0,))
-    assert agreement[:, 0].max() > 7 > 4.5 > agreement[:, 1].max()
+    rng, cluster = np.random.default_rng(4), np.arange(300) // 6
+    inputs, shared = rng.standard_normal((2, 50))[:, cluster], rng.standard_normal(50)[cluster]
+    target = shared + rng.normal(0, 0.3, 300)
+    assert GaussianProcess(inputs, [], cluster).held_out(target) is None
+    assert GaussianProcess(inputs, [], np.arange(300)).held_out(target) is not None
 
 
 @pytest.fixture
 def mirrored(make_frame):
     """`signal` is a function of confidence and length, which the outcome follows, plus a part of its own."""
 
-    def make(shape, effect):
+    def make(shape, effect, size=1):
         frame, rng = make_frame(2000), np.random.default_rng(5)
         frame["u"], frame["v"], own = rng.standard_normal((3, 2000))
         product = frame["confidence"] * frame["u"]
         hidden = product * frame["v"] if shape == "product" else 1.5 * np.sign(product)
+        hidden *= size
         return frame.assign(signal=hidden + 0.5 * own, y=rng.random(2000) < expit(hidden + effect * own))
 
     return make
@@ -111,13 +92,18 @@ def mirrored(make_frame):
 
 @pytest.mark.parametrize("shape", ["product", "corner"])
 def test_a_held_out_gain_that_only_mends_the_baseline_is_no_finding(mirrored, quick, shape):
-    result = compare(mirrored(shape, 0), **quick | {"misfit_check": True}, controls=["u", "v"])
+    result = compare(mirrored(shape, 0), **quick, controls=["u", "v"])
     assert result.relative_gain > 0.03
     assert result.p_value > 0.05 and result.population_interval[0] == 0
-    assert not result.misfit["survived"] and result.misfit["retained"] < 0.2
-    assert any("curve in the baselines" in note for note in result.notes)
+    [safeguard] = result.safeguards
+    assert (safeguard.name, safeguard.columns, safeguard.p_value_without) == (
+        "nuisance fit",
+        ("signal",),
+        0.001,
+    )
+    assert "A safeguard decided this: “signal”" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize("shape", ["product", "corner"])
-def test_a_real_effect_is_found_beside_the_mirrored_one(mirrored, quick, shape):
-    assert compare(mirrored(shape, 0.7), **quick, controls=["u", "v"]).verdict == "useful"
+def test_a_real_effect_is_found_beside_a_lesser_surface(mirrored, quick, shape):
+    assert compare(mirrored(shape, 0.7, size=0.25), **quick, controls=["u", "v"]).verdict == "useful"
