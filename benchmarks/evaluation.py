@@ -1,16 +1,19 @@
 """How long one comparison takes: `python -m benchmarks evaluation`.
 
-Every table has four baselines, seven candidates, a numeric control and a five-level category. The boosted
-checks are off, as they run only for some verdicts.
+A simulated table has four baselines, seven candidates, a numeric control and a five-level category. Real tables
+are timed too if LIMEN_TABLES lists them, as `benchmarks.plasmode` takes them.
 """
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -19,6 +22,7 @@ import pandas as pd
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from benchmarks.plasmode import ROLES, tables_in
 from limen.evaluation import Comparison, compare
 
 PERMUTATIONS = 9999
@@ -41,15 +45,14 @@ def table(rows: int, seed: int = 0) -> pd.DataFrame:
 
 
 def one_comparison(frame: pd.DataFrame, candidates: list[str] = CANDIDATES) -> Comparison:
+    categories = [name for name in frame if name.startswith("category")]
     return compare(
         frame,
         outcome="correct",
         baselines=BASELINES,
         candidates=candidates,
-        controls=["length", "family"],
+        controls=["length", "family", *categories],
         permutations=PERMUTATIONS,
-        misfit_check=False,
-        learner_check=False,
     )
 
 
@@ -73,9 +76,11 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return median(seconds)
 
 
-def _measure(rows: int, width: int) -> tuple[float, float]:
+def _measure(rows: int, width: int, categories: int) -> tuple[float, float]:
     one_comparison(table(600))
     frame, candidates = table(rows), CANDIDATES
+    for index in range(categories):
+        frame[f"category {index}"] = np.random.default_rng(index).integers(0, 100, rows).astype(str)
     if width:
         states = np.random.default_rng(1).standard_normal((rows, width), np.float32)
         states[:, :50] += frame[CANDIDATES[0]].to_numpy(np.float32)[:, None]
@@ -85,11 +90,11 @@ def _measure(rows: int, width: int) -> tuple[float, float]:
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def seconds_and_memory(rows: int, width: int = 0) -> tuple[float, float]:
+def seconds_and_memory(rows: int, width: int = 0, categories: int = 0) -> tuple[float, float]:
     """Memory is the peak in GB of a whole process, table included. A `width` makes the candidate a probe."""
     # From a fork server, as a child started any other way may inherit this process's peak memory.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_measure, rows, width).result()
+        return pool.submit(_measure, rows, width, categories).result()
 
 
 def _at_most(name: str, measured: float, limit: float, unit: str, detail: str) -> dict[str, Any]:
@@ -102,6 +107,17 @@ def _at_most(name: str, measured: float, limit: float, unit: str, detail: str) -
     }
 
 
+def _real_tables() -> list[dict[str, Any]]:
+    rows = []
+    for path in filter(None, os.environ.get("LIMEN_TABLES", "").split(os.pathsep)):
+        for name, frame, roles in tables_in(Path(path)):
+            work = partial(compare, frame.sample(min(2000, len(frame)), random_state=0), **{role: roles[role] for role in ROLES})
+            with warnings.catch_warnings(action="ignore"):
+                detail = f"median of 5; p = {work().p_value:.2g}"
+                rows.append(_at_most(f"2,000 rows of {name}", median_seconds(work, 5), 1, "s", detail))
+    return rows
+
+
 def run() -> list[dict[str, Any]]:
     small, large = table(600), table(100_000)
     ours = one_comparison(small).gain  # both warm up, and must find the same gain before they are timed
@@ -109,7 +125,6 @@ def run() -> list[dict[str, Any]]:
     if abs(ours - theirs) > 0.3 * theirs:
         raise RuntimeError(f"The gains disagree: {ours:.4f} from LIMEN, {theirs:.4f} from scikit-learn.")
 
-    # The time depends on how many mirrors a table calls for, so one table would not be typical.
     by_table = [median_seconds(partial(one_comparison, table(600, seed)), 3) for seed in range(15)]
     seconds = median(by_table)
     rng = np.random.default_rng(0)
@@ -119,7 +134,11 @@ def run() -> list[dict[str, Any]]:
     large_seconds = median_seconds(lambda: one_comparison(large), 3)
     million_seconds, memory = seconds_and_memory(1_000_000)
     probe_seconds, probe_memory = seconds_and_memory(20_000, 4096)
+    many_seconds, many_memory = seconds_and_memory(2000, categories=20)
     return [
+        *_real_tables(),
+        _at_most("20 categories of 100 levels, 2,000 rows", many_seconds, 20, "s", "one run"),
+        _at_most("Peak memory of that", many_memory, 1, "GB", "a process of its own"),
         _at_most(
             "One comparison, 600 rows", seconds, 1, "s", f"median of 15 tables; slowest {max(by_table):.2f} s"
         ),

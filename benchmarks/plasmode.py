@@ -145,7 +145,7 @@ class Plasmode:
         rows = np.flatnonzero(rng.permutation(self.cluster.max() + 1)[self.cluster] < items)
         base, own, slope = base[rows], own[rows], (rng.choice([-1, 1]) * slope * np.ones(len(own)))[rows]
         base += brentq(lambda shift: self._chance(base + shift).mean() - self.rate, -10, 10, xtol=1e-3)
-        size = gain and brentq(lambda size: self._gain(base, size * slope, own) - gain, 0, 5, rtol=1e-2)
+        size = gain and brentq(lambda size: self._gain(base, size * slope, own) - gain, 0, 20, rtol=1e-2)
         of_cluster = rng.normal(0, self.cluster_sd, self.cluster.max() + 1)[self.cluster[rows]]
         outcome = rng.random(len(rows)) < expit(base + size * slope * own + of_cluster)
         return Sample(self.table.iloc[rows].assign(**{self.roles["outcome"]: outcome}), self.roles)

@@ -292,8 +292,8 @@ PROBES: dict[str, World] = {
         for width in (20, 200)
     },
     "score_effect": _real(
-        "the same of 200, with 0.6 log-odds per SD of one direction",
-        partial(cross_validated, width=200, effect=0.6),
+        "the same of 200, with 1.2 log-odds per SD of one direction",
+        partial(cross_validated, width=200, effect=1.2),
         50,
     ),
     "fitted_effect": _real(

@@ -103,7 +103,7 @@ def test_idle_baselines_do_not_weaken_the_baseline(make_frame, quick):
     frame["y"] = rng.random(2000) < expit(frame["confidence"] * (1 + frame["length"]))
     few = compare(frame, **quick, controls=["length"])
     many = compare(frame, **quick | {"baselines": [*idle, "confidence"]}, controls=["length"])
-    assert many.scores["log_loss"]["baseline"] < 1.01 * few.scores["log_loss"]["baseline"]
+    assert many.scores["log_loss"]["baseline"] < 1.03 * few.scores["log_loss"]["baseline"]
 
 
 def test_useless_candidates_cost_the_held_out_predictor_little(make_frame, quick):

@@ -53,7 +53,7 @@ def test_the_steps_are_the_true_ones(make_frame, roles):
     frame["noise"] = ease > 0
     found = examine(frame, **roles, identity=["token"], options=replace(QUICK, learner=LinearRegression()))
     gains = {step["name"]: step["population_gain"] for step in found.steps}
-    assert gains == pytest.approx({"alone": 1.25 / 1.5, "confidence": 0.5, "identity": 0}, abs=0.03)
+    assert gains == pytest.approx({"alone": 1.25 / 1.5, "confidence": 0.5, "identity": 0}, abs=0.015)
 
 
 def test_each_metric_alone_and_left_out(make_frame, roles):

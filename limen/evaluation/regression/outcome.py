@@ -34,6 +34,8 @@ def fit_outcome(data: Observations, terms: Terms, extra: Array | None = None) ->
     theirs would hold the outcomes.
     """
     design, levels = outcome_design(data, terms.residualiser.basis, np.arange(len(data.outcome)))
-    design = design.with_blocks(standardised(terms.explained[:, ~terms.is_cross_validated]))
+    # Where nothing is explained, scaling up the rounding errors would make a term of the candidate itself.
+    is_used = ~terms.is_cross_validated & (terms.explained.std(axis=0) > 1e-4)
+    design = design.with_blocks(standardised(terms.explained[:, is_used]))
     outcome = data.outcome if data.binary else standardised(data.outcome)
     return fit(design if extra is None else design.with_free(extra), levels, outcome, data.binary)
