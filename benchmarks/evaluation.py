@@ -1,7 +1,7 @@
 """How long one comparison takes: `python -m benchmarks evaluation`.
 
-A simulated table has four baselines, seven candidates, a numeric control and a five-level category. Real tables
-are timed too if LIMEN_TABLES lists them, as `benchmarks.plasmode` takes them.
+A simulated table has four baselines, seven candidates, a numeric control and a five-level category. Real
+tables are timed too if LIMEN_TABLES lists them, as `benchmarks.plasmode` takes them.
 """
 
 import multiprocessing
@@ -111,7 +111,11 @@ def _real_tables() -> list[dict[str, Any]]:
     rows = []
     for path in filter(None, os.environ.get("LIMEN_TABLES", "").split(os.pathsep)):
         for name, frame, roles in tables_in(Path(path)):
-            work = partial(compare, frame.sample(min(2000, len(frame)), random_state=0), **{role: roles[role] for role in ROLES})
+            work = partial(
+                compare,
+                frame.sample(min(2000, len(frame)), random_state=0),
+                **{role: roles[role] for role in ROLES},
+            )
             with warnings.catch_warnings(action="ignore"):
                 detail = f"median of 5; p = {work().p_value:.2g}"
                 rows.append(_at_most(f"2,000 rows of {name}", median_seconds(work, 5), 1, "s", detail))

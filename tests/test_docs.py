@@ -80,9 +80,9 @@ def test_a_table_of_many_models(follow, limen_cli):
     follow([table])
     before = json.loads(limen_cli(*plain.replace("\\", "").split()[1:], "--json").out)
     follow([harder])
-    with pytest.warns(match="made elsewhere"):
-        exec(blocks(page, "python")[0], names)
+    exec(blocks(page, "python")[0], names)
     after = pd.read_csv("by-model/table.csv")
+    assert all(each["fitted"] == ["my_score"] for each in names["result"].to_dict()["comparisons"])
     assert before["n_useful"] == before["n_groups"] == 3
     assert all(after.population_gain < [each["population_gain"] for each in before["comparisons"]])
     assert all(after.population_gain > 0)

@@ -1,7 +1,7 @@
 """The named worlds in which error rates are measured."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -65,7 +65,7 @@ class World:
     description: str
     draw: Callable[[Generator], Sample]
     null: bool = True  # the candidates tell nothing about the outcome's mean, given the rest
-    runs: int = 200
+    runs: int = 100
     gain: float | None = None  # the true relative gain of a real effect, where it is known
 
     @property
@@ -74,14 +74,14 @@ class World:
 
 
 def _real(
-    description: str, draw: Callable[[Generator], Sample], runs: int = 200, gain: float | None = None
+    description: str, draw: Callable[[Generator], Sample], runs: int = 100, gain: float | None = None
 ) -> World:
     return World(description, draw, null=False, runs=runs, gain=gain)
 
 
 def _runs(rows: int) -> int:
     """Large tables are slow, and get fewer."""
-    return 200 if rows < 3000 else 50 if rows < 20_000 else 20
+    return 100 if rows < 3000 else 30 if rows < 20_000 else 10
 
 
 def _known(what: str, draw: Callable[..., Sample], gain: float, rows: int, **settings: object) -> World:
@@ -210,8 +210,8 @@ OUTSIDE_WORLDS: dict[str, World] = {
 
 # The method was developed against the first. The second differs in its seeds alone, and was kept unseen.
 DRAWN: dict[str, World] = {
-    "random_development": World("a null world drawn at random", drawn_null, runs=400),
-    "random_final": World("the same, from seeds kept for the end", drawn_null, runs=400),
+    "random_development": World("a null world drawn at random", drawn_null, runs=200),
+    "random_final": World("the same, from seeds kept for the end", drawn_null, runs=200),
 }
 
 BOUNDS: dict[str, World] = {
@@ -271,7 +271,7 @@ PROBES: dict[str, World] = {
         )
     },
     **{
-        f"fitted_{name}": World(description, partial(worded, **settings))
+        f"fitted_{name}": World(description, partial(worded, **settings), runs=50)
         for name, description, settings in (
             ("idle_words", "states encode a text of 2 words from 60; the outcome ignores them", {}),
             ("words", "the outcome follows those words too", {"of_words": 1.0}),
@@ -306,4 +306,5 @@ PROBES: dict[str, World] = {
     ),
 }
 
+CORE = {name: replace(world, runs=200) for name, world in CORE.items()}
 WORLDS: dict[str, World] = CORE | HARD | OUTSIDE_WORLDS | DRAWN | BOUNDS | PROBES

@@ -56,7 +56,7 @@ def test_compare_on_a_spreadsheets_csv_equals_the_function(frame, tmp_path, lime
     assert read_results(tmp_path / "cli")["comparisons"][0]["gain"] == pytest.approx(expected.gain)
     for report in (tmp_path / "cli/report.html", limen.write_report(expected, tmp_path / "python").report):
         assert (
-            "the gain is real" in report.read_text()
+            "has a real gain" in report.read_text()
             and f"{expected.population_gain:.1%}" in report.read_text()
         )
 

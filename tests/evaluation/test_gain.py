@@ -1,5 +1,7 @@
 """The population's gain, its interval, and the shapes that they cover."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -62,3 +64,24 @@ def test_every_searched_shape_is_found_and_measured(draw, settings, kind):
 def test_a_stricter_test_needs_more_clusters(make_frame, quick):
     result = compare(make_frame(600), **quick)
     assert adjust([result], total=50)[0].clusters_needed > 1.1 * result.clusters_needed
+
+
+@pytest.mark.parametrize(
+    ("change", "is_said"),
+    [
+        ({}, False),
+        ({"gain": -0.001}, True),
+        ({"relative_interval": (0.0, 0.001)}, True),
+        ({"adjusted_p_value": 0.5}, True),
+    ],
+)
+def test_the_first_screen_names_the_column_where_the_held_out_gain_disagrees(
+    make_frame, quick, change, is_said
+):
+    text = " ".join(str(replace(compare(make_frame(effect=1.5), **quick), **change)).split())
+    assert ("disagrees" in text and "rests most on “signal”" in text) == is_said
+
+
+@pytest.mark.parametrize(("rows", "effect"), [(400, 1.5), (400, 0), (6000, 0)])
+def test_every_verdict_names_its_family(make_frame, quick, rows, effect):
+    assert " ".join(str(compare(make_frame(rows, effect), **quick)).split()).count("lines and squares") == 2

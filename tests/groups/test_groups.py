@@ -123,11 +123,11 @@ def test_the_command_gives_the_functions_answer_from_one_table_or_several(frame,
         rows.drop(columns="score").to_csv(tmp_path / f"{name}.csv", index=False)
         np.save(tmp_path / f"{name}.npy", rows.score)
     tables, arrays = ([tmp_path / f"{name}.{kind}" for name in "abc"] for kind in ("csv", "npy"))
-    done = limen_cli("compare", *tables, "--attach", "score", *arrays, *flags)
+    done = limen_cli("compare", *tables, "--attach", "score", *arrays, *flags, "--fitted")
     for found, wanted in zip(json.loads(done.out)["comparisons"], expected["comparisons"], strict=True):
-        assert all(found[key] == wanted[key] for key in ("model", "gain", "adjusted_p_value"))
-        assert "even when out of fold" in found["notes"][-1]
-    assert done.err.count("even when out of fold") == 1
+        assert all(found[key] == wanted[key] for key in ("model", "gain", "adjusted_p_value", "fitted"))
+    by_default = json.loads(limen_cli("compare", *tables, "--attach", "score", *arrays, *flags).out)
+    assert [each["fitted"] for each in by_default["comparisons"]] == [["score"]] * 3
     assert (
         "2 file(s) for 3 table(s)"
         in limen_cli("compare", *tables, "--attach", "score", *arrays[1:], *flags).err

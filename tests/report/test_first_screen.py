@@ -104,8 +104,8 @@ def test_a_signal_that_only_follows_length_is_shown_as_that():
     assert alone == pytest.approx(roc_auc_score(correct, frame.mine), abs=0.015)
     assert of_length == pytest.approx(roc_auc_score(correct, length), abs=0.015)
     assert f"Accuracy is {correct.mean():.0%}" in text and "explained by length" in text
-    rows = dict(re.findall(r"(signal alone|after \w+|final estimate) (-?[\d.]+)%", text))
-    assert list(rows) == ["signal alone", "after length", "after entropy", "final estimate"]
+    rows = dict(re.findall(r"(signal alone|after \w+) (-?[\d.]+)%", text))
+    assert list(rows) == ["signal alone", "after length", "after entropy"]
     assert float(rows["signal alone"]) > 25 and abs(float(rows["after length"])) < 2
 
 
@@ -121,7 +121,7 @@ def test_the_headline_says_no_more_than_the_grade():
     assert "helps predict" in headline([judged("useful", "incremental on this model")])
     text = said(study(judged("useful")))
     assert "seems to help" in text and "Seeds differ." in text
-    assert "helps predict" not in text and "the gain is real" not in text
+    assert "helps predict" not in text and "has a real gain" not in text
 
 
 def test_the_headline_counts_every_planned_model():
@@ -178,7 +178,9 @@ def test_published_results_read_without_exponents_or_nats(folder):
     results = read_results(folder)
     text = to_text(report_blocks(results))
     assert not EXPONENT.search(text) and not re.search(r"\bnats\b", text)
-    assert ("method's first version" in " ".join(text.split())) == (results.get("method_version", 1) == 1)
+    assert ("earlier version of the method" in " ".join(text.split())) == (
+        results.get("method_version", 1) < 3
+    )
 
 
 def test_long_names_of_many_models_stay_inside_the_figure():

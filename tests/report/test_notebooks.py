@@ -81,7 +81,7 @@ def test_a_comparison_points_to_the_examination_that_shows_the_signal_alone(resu
 
 def test_plots_hold_the_results_numbers(result):
     points = [line.get_xdata()[0] for line in result.plot().axes[0].lines if line.get_marker() == "o"]
-    assert points == [result.relative_gain, result.population_gain]
+    assert points == [result.population_gain]
     axes = Figure().add_subplot()
     assert result.plot("roc", ax=axes) is axes.figure
     assert list(axes.lines[-1].get_ydata()) == list(result.curves["roc"]["full"]["y"])
@@ -103,7 +103,7 @@ def test_a_saved_table_keeps_its_views_but_not_its_rows(result, tmp_path, monkey
 def test_a_run_of_the_first_release_opens(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/0.1.0/run", tmp_path / "run")
     run = limen.read_run(folder)
-    assert "inconclusive, estimate -1.98%" in repr(run) and "first version" in run._repr_html_()
+    assert "inconclusive, estimate -1.98%" in repr(run) and "earlier version" in run._repr_html_()
     assert run.plot(hypothesis="answer_correctness").axes and list(run.to_frame().n_rows) == [38]
     with pytest.raises(limen.LimenError, match="Did you mean 'answer_correctness'"):
         run.plot(hypothesis="answer_corectness")

@@ -57,7 +57,7 @@ def pooled(study):
 
 def test_the_features_are_those_of_the_full_arrays(tmp_path):
     family = FAMILY | {"columns": "id", "cluster": "question"}
-    features = {"sets": ["trajectory", "coe"], "probe": True}
+    features = {"sets": ["trajectory", "coe"]}
     rows = pooled(write(tmp_path, family=family, features=features)).features
     assert (len(rows), rows.cluster.nunique()) == (40, 20)
     for row in rows.itertuples():
@@ -70,7 +70,6 @@ def test_the_features_are_those_of_the_full_arrays(tmp_path):
             len(saved["prompt_ids"]),
             str(saved["prompt_ids"][-1]),
         )
-        np.testing.assert_allclose(row.probe_state, saved["hidden_states"][:, 2].mean(axis=0), atol=1e-5)
 
 
 def ready_made(saved):

@@ -61,7 +61,6 @@ def model(number=0, *, effect=1.5, survives_scrambling=False, seeds=(None,), cel
         DRAWS,
         leave_family_out=False,
         confirmation=False,
-        probe=False,
         correction="holm",
         options=options,
     )
@@ -145,7 +144,7 @@ def test_one_architecture_in_two_spellings_is_one():
 def test_only_a_negligible_gain_may_be_written_up_as_small():
     settled, unsettled = (claims(model(effect=0, options={"min_gain": gain}))[0] for gain in (0.25, 0.001))
     assert settled["grade"] == unsettled["grade"] == DESCRIPTIVE
-    assert "it removes less than 25% of the error" in settled["wording"]
+    assert "its lines and squares removes less than 25% of the error" in settled["wording"]
     assert "supports no claim" in unsettled["wording"]
 
 

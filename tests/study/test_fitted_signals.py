@@ -41,7 +41,7 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
     plain, strict = run.comparisons
     assert (plain["verdict"], plain["claim"]["grade"]) == ("useful", "stronger than its shuffles")
     assert (
-        "beyond confidence and the controls, and by more than it does with labels"
+        "only recurring ones are controlled), and by more than it does with labels"
         in plain["claim"]["wording"]
     )
     assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"

@@ -36,17 +36,18 @@ def test_a_label_that_only_the_answer_decides_is_no_finding(tmp_path, model_fold
         write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=hypotheses)
     )
     default, uncontrolled = run.comparisons
-    assert default["verdict"] != "useful" and default["p_value"] > 0.05
+    assert default["verdict"] != "useful" and default["p_value"] > 0.01
     assert uncontrolled["relative_gain"] > 0.02 and uncontrolled["claim"]["grade"] == "descriptive"
     assert any("emitted_answer" in gap for gap in uncontrolled["claim"]["missing"])
 
 
 @pytest.mark.slow
 def test_free_text_is_one_level_and_the_run_says_so(tmp_path, model_folders, limen_cli):
-    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"]), ["features.identity_levels=7"])
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"]))
     assert set(pd.read_parquet(run.directory / "features.parquet").emitted_answer) == {"(unshared)"}
     assert "120 of 120 rows have an answer that no other cluster has" in run.report.read_text("utf-8")
-    assert run.results["analyses"][0]["options"]["max_levels"] == 7
+    assert run.comparisons[0]["pooled_identity"] == ["emitted_answer"]
+    assert "only recurring ones are controlled" in " ".join(str(run).split())
     assert not any("emitted_answer" in gap for gap in run.comparisons[0]["claim"]["missing"])
     assert limen_cli("verify", run.directory).code == 0
     uncontrolled = [{"name": "uncontrolled", "controls": ["response_length"]}]

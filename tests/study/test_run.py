@@ -229,13 +229,13 @@ def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folde
             STATEMENTS | {"columns": ["score"]},
             STATEMENTS | {"path": "more.csv", "columns": ["score"]},
         ],
-        features={"probe": True, "custom": [{"_target_": "numpy.max"}], "summaries": ["mean", "last"]},
+        features={"custom": [{"_target_": "numpy.max"}], "summaries": ["mean", "last"]},
         evaluation=QUICK | {"learner": {"_target_": "sklearn.linear_model.Ridge", "alpha": 2.0}},
         hypotheses=[{"name": "h", "outcome": "score", "candidates": ["max"], "split": "leave_family_out"}],
     )
     [result] = limen.run_study(study).comparisons
     assert (result["split"], result["candidates"]) == ("leave_out", ["max_mean", "max_last"])
-    assert "Ridge" in result["robustness"]["learner"] and result["probe"]["gain"] is not None
+    assert "Ridge" in result["robustness"]["learner"]
     assert result["shuffles"]["token_rows"]["draws"] == 3
     assert limen_cli("verify", tmp_path / "out").code == 0
 

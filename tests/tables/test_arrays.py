@@ -24,10 +24,9 @@ def saved(array, save=np.save):
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "<f8", "u1", "?"])
 @pytest.mark.parametrize("shape", [(3,), (3, 1)])
-def test_scores_go_by_position_and_come_with_a_warning(tmp_path, dtype, shape):
+def test_scores_go_by_position(tmp_path, dtype, shape):
     np.save(tmp_path / "a.npy", np.array([1, 0, 0], dtype).reshape(shape))
-    with pytest.warns(limen.LimenWarning, match="even when out of fold"):
-        attached = limen.attach_arrays(FRAME, {"score": tmp_path / "a.npy"})
+    attached = limen.attach_arrays(FRAME, {"score": tmp_path / "a.npy"})
     assert attached.score.tolist() == [1, 0, 0] and list(FRAME) == ["item"]
 
 

@@ -21,7 +21,9 @@ MAX_UNITS = (
     1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
 )
 FEW_UNITS, MEASURED_TERMS, MAX_REFITS, REFIT_CELLS = 100, 8, 32, 2_000_000
-REVERSED = -3 * 2**0.5  # the z of a fitted score's correlation with the outcome, below which it is turned round
+REVERSED = (
+    -3 * 2**0.5
+)  # the z of a fitted score's correlation with the outcome, below which it is turned round
 
 
 @dataclass(frozen=True, eq=False)
