@@ -54,10 +54,10 @@ def events_of(sample: Sample, truth: float | None, options: Options) -> tuple[di
     """What happened in one run, and the estimate."""
     with threadpool_limits(1):
         analysis = judge(sample, options)
-        finding, verdict = analysis.finding, analysis.verdict()
+        finding, verdict, (low, high) = analysis.finding, analysis.verdict(), analysis.interval
     events = {"rejects": finding.test.p_value <= options.alpha}
     if truth is not None:
-        events["covers"] = finding.interval[0] <= truth <= finding.interval[1]
+        events["covers"] = low <= truth <= high
     return events | {each: verdict == each for each in VERDICTS}, finding.gain
 
 

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from limen.calibration.samples.dependence import (
     favoured_answer,
     informative_sizes,
+    numeric_ids,
     prompts,
     rare_answers,
     rare_answers_curved,
@@ -118,6 +119,7 @@ CORE: dict[str, World] = {
 HARD: dict[str, World] = {
     "token_identity": World("candidates encode the token, a control; 3,000 rows", token_identity, runs=50),
     "favoured_answer": World("candidates encode the emitted answer, a control", favoured_answer),
+    "numeric_ids": World("a control holds 150 ids as numbers, which a candidate follows", numeric_ids),
     "repeated_label": World("300 responses' labels repeated on 10 tokens each", repeated_label),
     "repeated_label_mixed": World(
         "the same, with some clusters of two responses", repeated_label_shared_prompts, runs=50

@@ -96,9 +96,10 @@ def _data(group: Group) -> str:
     rates = [outcome_mean(each) for each in group]
     if first["outcome_type"] != "binary" or not all(rates):
         return f"{size}."
+    label = first.get("positive_label", 1)
     rate = extent(rates, lambda each: f"{each:.0%}" if 0.05 < each < 0.95 else f"{each:.1%}")
     return f"{size}. " + (
-        f"Accuracy is {rate}." if is_accuracy(first) else f"{rate} have “{first['outcome']}” = 1."
+        f"Accuracy is {rate}." if is_accuracy(first) else f"{rate} have “{first['outcome']}” = {label:g}."
     )
 
 

@@ -36,6 +36,9 @@ _FIRST_MEANINGS = _MEANINGS | {
 _SAFEGUARDS = {
     "nuisance fit": "{columns} follows a surface in the baselines and controls that their terms miss, "
     "and the outcome follows it too",
+    "labels": "the effect lies between the values of {columns}, as if they were ids, and not within them",
+    "direction": "{columns} runs against the outcome, as a useless cross-validated score does. If a higher "
+    "score is meant to go with a lower outcome, negate it",
     "transfer": "the effect is not seen to point the same way in all levels of {columns}",
     "nothing left": "{columns} alone gets nearly every row right",
 }
@@ -188,13 +191,15 @@ def explanations(group: Sequence[Record]) -> list[str]:
         f"On {name}, {sentence}" if group[1:] else sentence[0].upper() + sentence[1:]
         for name, each in zip(model_names(group), group, strict=True)
         if is_current(each)
-        for sentence in (*_safeguards(each), *_disagreement(each))
+        for sentence in list(_safeguards(each)) or _disagreement(each)
     ]
 
 
 def _safeguards(comparison: Record) -> Iterator[str]:
-    for each in comparison["safeguards"] if comparison["verdict"] != "useful" else ():
-        if each["p_value_without"] <= comparison["alpha"] or each["name"] == "nothing left":
+    adjusted, alpha = comparison["adjusted_p_value"], comparison["alpha"]
+    for each in comparison["safeguards"]:
+        would_pass = each["p_value_without"] * adjusted / comparison["p_value"] <= alpha < adjusted
+        if would_pass or each["name"] == "nothing left":
             cause = _SAFEGUARDS[each["name"]].format(columns=_quoted(each["columns"]))
             yield f"a safeguard decided this: {cause}. Without it, {p_statement(each['p_value_without'])}."
 

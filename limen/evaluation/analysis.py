@@ -68,12 +68,24 @@ class Analysis:
             finding, test=test, gain=0.0, interval=(0.0, 0.0), safeguards=(safeguard,), forecast=None
         )
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """It rules out no gain that held-out rows clearly show, as they do in a near copy of a baseline."""
+        low, high = self.finding.interval
+        if high >= self.options.min_gain or any(
+            each.name == NOTHING_LEFT for each in self.finding.safeguards
+        ):
+            return low, high
+        held_out = self.held_out
+        held_low, held_high = held_out.bootstrap.relative_interval(held_out.before, held_out.after)
+        return low, held_high if held_low > high else high
+
     def verdict(self) -> str:
         """That of `comparison`, without the work that it does not depend on."""
         return decide(
             is_real=self.finding.test.p_value <= self.options.alpha,
             is_large=self.finding.gain >= self.options.min_gain,
-            is_bounded=self.finding.interval[1] < self.options.min_gain,
+            is_bounded=self.interval[1] < self.options.min_gain,
             helps_held_out=lambda: self.held_out.gain > 0,
         )
 
@@ -84,10 +96,11 @@ class Analysis:
             gains, bootstrap.starts, options.permutations, options.seed
         )
         self._note_limits()
-        scores, curves = self._scores()
+        (scores, curves), interval = self._scores(), self.interval
         return Comparison(
             outcome=data.outcome_name,
             outcome_type="binary" if data.binary else "continuous",
+            positive_label=data.positive_label,
             baselines=data.baselines,
             candidates=data.candidate_names,
             controls=data.controls,
@@ -100,8 +113,8 @@ class Analysis:
             excluded=data.excluded,
             predictor_family=finding.family,
             population_gain=finding.gain,
-            population_interval=finding.interval,
-            upper_bound=finding.interval[1],
+            population_interval=interval,
+            upper_bound=interval[1],
             gain=held_out.gain,
             relative_gain=held_out.relative_gain,
             interval=bootstrap.interval(bootstrap.means(gains)),
@@ -139,6 +152,11 @@ class Analysis:
             self.notes.add(
                 f"No p-value can reach alpha = {options.alpha:g}: {units} clusters and "
                 f"{options.permutations} permutations allow {lowest:.2g} at the lowest."
+            )
+        if not self.finding.family and self.finding.interval[1] == 0:
+            self.notes.add(
+                f"The baselines and controls all but determine {listed(self.data.candidate_names)}. If a "
+                "small difference from them is the signal, name that difference as the candidate."
             )
         if self.finding.kept < LITTLE_KEPT:
             finest = [each.name for each in sorted(covariates.categories, key=lambda each: -len(each.counts))]

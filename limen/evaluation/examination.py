@@ -142,7 +142,7 @@ def _steps(whole: Analysis, joining: Groups) -> list[dict[str, Any]]:
                 "name": name,
                 "columns": list(columns),
                 "population_gain": analysis.finding.gain,
-                "population_interval": analysis.finding.interval,
+                "population_interval": analysis.interval,
                 **held_out.bootstrap.gain(held_out.before, held_out.after),
                 "relative_gain": held_out.relative_gain,
                 "relative_interval": held_out.bootstrap.relative_interval(held_out.before, held_out.after),

@@ -39,6 +39,7 @@ class Comparison(Views):
 
     outcome: str
     outcome_type: str
+    positive_label: float | None  # the value of a binary outcome that counts as 1
     baselines: tuple[str, ...]
     candidates: tuple[str, ...]
     controls: tuple[str, ...]
@@ -104,6 +105,8 @@ class Comparison(Views):
         """
         if self.verdict != "inconclusive" or self.findable_gain is None or self.excludable_gain is None:
             return None
+        if self.safeguards or (self.forecast and self.forecast.units < self.n_clusters):
+            return None  # the limit is a safeguard or a second grouping, and not the number of clusters
         needed = units_needed(self.n_clusters, max(self.findable_gain, self.excludable_gain), self.min_gain)
         return needed if needed and needed > 1.1 * self.n_clusters else None
 

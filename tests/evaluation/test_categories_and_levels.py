@@ -124,3 +124,29 @@ def test_a_gain_is_not_lost_among_clusters_or_levels(world):
     options = Options(permutations=199)
     upper_ends = [judge(draw(world, 0, run), options).finding.interval[1] for run in range(5)]
     assert np.median(upper_ends) > WORLDS[world].gain
+
+
+def test_an_id_that_moves_the_candidate_only_a_little_is_found_out_by_the_outcome(make_frame, quick):
+    found = []
+    for seed in range(8):
+        frame, rng = make_frame(600, seed=seed), np.random.default_rng(100 + seed)
+        ease = rng.standard_normal(150)[frame["item"]]
+        frame = frame.assign(y=rng.random(600) < expit(1.5 * ease), signal=frame["signal"] + 0.35 * ease)
+        found.append(limen.compare(frame, **quick, controls="item"))
+    assert sum(each.p_value <= 0.05 for each in found) <= 1
+    assert sum(any(one.name == "labels" for one in each.safeguards) for each in found) >= 3
+
+
+def test_a_candidate_that_varies_only_between_held_out_levels_says_why_it_adds_nothing(make_frame, quick):
+    frame = make_frame(600)
+    frame["signal"] = frame["family"].map({"a": 0, "b": 1, "c": 2})
+    with pytest.warns(limen.LimenWarning, match="all but determine 'signal'"):
+        result = limen.compare(frame, **quick | {"candidates": "signal"}, leave_out="family")
+    assert result.controls == ("family",)
+
+
+def test_a_label_repeated_on_tokens_is_averaged_although_the_baseline_is_the_responses(make_frame, quick):
+    frame = make_frame(300, effect=1).assign(item=np.arange(300)).loc[np.arange(300).repeat(10)]
+    frame["signal"] += np.random.default_rng(1).normal(0, 3, 3000)
+    result = limen.compare(frame, **quick, cluster="item")
+    assert (result.n_rows, result.verdict) == (300, "useful")

@@ -18,6 +18,7 @@ from limen.evaluation import compare
         (lambda f: f.assign(y=1), {}, "one class"),
         (lambda f: f.assign(y=f["y"].mask(f.index < 30, -1)), {}, "-1 in 30 rows"),
         (lambda f: f.assign(y=f["y"].mask(f.index < 2, 99)), {}, "99 in 2 rows"),
+        (lambda f: f.assign(y=(f["y"] + 1).mask(f.index < 9, -1)), {}, "1 and 2, and -1 in 9 rows"),
         (lambda f: f.assign(y=f["noise"].mask(f.index < 2, np.inf) + f["signal"]), {}, "infinite in 2 rows"),
         (lambda f: f.assign(y=f.index < 3), {}, "3 rows with the rarer outcome"),
         (lambda f: f.assign(y=f["signal"]), {"candidates": ["noise"], "transform": "log"}, "no logarithm"),
@@ -52,6 +53,7 @@ def test_refusals_name_the_cause(make_frame, quick, spoil, keywords, message):
             {"controls": ["family"]},
             "never varies in 1",
         ),
+        (lambda f: f.assign(y=np.exp(3 * (f["noise"] + f["signal"]))), {}, "most of the variance"),
         (lambda f: f, {"permutations": 9}, "No p-value can reach"),
     ],
 )
@@ -104,9 +106,25 @@ def test_a_duplicate_candidate_counts_once(make_frame, quick):
 
 def test_a_candidate_that_restates_a_baseline_adds_nothing(make_frame, quick):
     frame = make_frame()
-    result = compare(frame.assign(signal=np.exp(-frame["confidence"])), **quick | {"candidates": ["signal"]})
+    with pytest.warns(LimenWarning, match="all but determine"):
+        result = compare(
+            frame.assign(signal=np.exp(-frame["confidence"])), **quick | {"candidates": ["signal"]}
+        )
     assert result.p_value > 0.5
     assert abs(result.relative_gain) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+@pytest.mark.parametrize("near", ["confidence", "noise"])
+def test_an_effect_in_a_small_difference_from_another_column_is_never_negligible(make_frame, quick, near):
+    frame = make_frame(3000, effect=1.5)
+    frame["signal"] = frame[near] + 0.04 * (frame["signal"] - 0.7 * frame["confidence"])
+    assert compare(frame, **quick).upper_bound > 0.05
+
+
+def test_the_first_screen_counts_the_higher_of_two_labels(make_frame, quick):
+    frame = make_frame()
+    assert f"{frame['y'].mean():.0%} have “y” = 2" in str(compare(frame.assign(y=frame["y"] + 1), **quick))
 
 
 def test_repeated_rows_share_a_cluster(make_frame, quick):

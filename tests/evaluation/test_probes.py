@@ -139,6 +139,17 @@ def test_a_cross_validated_score_counts_only_in_its_own_direction_and_with_twice
     assert "as not fitted" in " ".join(str(plain).split()) and "cross-validated" in str(fitted)
 
 
+def test_the_bias_of_leaving_a_cluster_out_is_no_finding(make_frame, quick):
+    frame, rng = make_frame(1000).assign(item=np.arange(1000) // 40), np.random.default_rng(1)
+    frame["y"] = rng.random(1000) < expit(rng.standard_normal(25)[frame["item"]])
+    frame["score"] = (frame["y"].sum() - frame.groupby("item")["y"].transform("sum")) / 960 + frame[
+        "noise"
+    ] / 200
+    result = compare(frame, **quick | {"candidates": "score"}, fitted="score", cluster="item")
+    assert (result.verdict, result.clusters_needed) == ("inconclusive", None)
+    assert "“score” runs against the outcome" in " ".join(str(result).split())
+
+
 def test_templated_text_is_compared_where_divide_and_conquer_fails(make_frame, quick, monkeypatch):
     """Which matrix makes it fail depends on the processor, so here all do."""
     svd = scipy.linalg.svd

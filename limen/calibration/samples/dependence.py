@@ -32,6 +32,14 @@ def token_identity(rng: Generator) -> Sample:
     )
 
 
+def numeric_ids(rng: Generator) -> Sample:
+    """A control holds the numbers of 150 subjects, whose ease sets the outcome and a tenth of a candidate."""
+    subject, c = rng.integers(0, 150, ROWS), rng.standard_normal(ROWS)
+    ease, candidates = rng.standard_normal(150)[subject], following(rng, 0.7 * c)
+    candidates[0] += ease / 3
+    return sample_of(rng, c, c + ease, candidates, subject=subject)
+
+
 def favoured_answer(rng: Generator) -> Sample:
     c, answer = rng.standard_normal(ROWS), rng.choice(4, ROWS, p=[0.55, 0.15, 0.15, 0.15])
     candidates = following(rng, 0.7 * c + 2 * (answer == 0))

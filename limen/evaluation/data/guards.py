@@ -88,13 +88,24 @@ def require_enough(
 
 
 def refuse_stray_labels(distinct: Array, outcome: Array, name: str) -> None:
-    """Labels 0 and 1 beside a code such as −1 or 99, which usually marks rows that were not graded."""
-    others = np.setdiff1d(distinct, (0, 1))
-    if len(distinct) - 2 == len(others) in (1, 2) and ((others <= -1) | (others >= 9)).all():
+    """Two labels beside a code such as −1 or 99, which usually marks rows that were not graded."""
+    is_code = (distinct <= -1) | (distinct >= 9)
+    labels, codes = distinct[~is_code].tolist(), distinct[is_code]
+    if labels in ([0, 1], [1, 2]) and len(codes) in (1, 2):
         raise DataError(
-            f"The outcome {name!r} holds 0 and 1, and {others[0]:g} in {(outcome == others[0]).sum()} rows. "
-            "If that marks rows without a label, leave them blank or out. If the values are points on a "
-            "scale, number them from 1."
+            f"The outcome {name!r} holds {labels[0]:g} and {labels[1]:g}, and {codes[0]:g} in "
+            f"{(outcome == codes[0]).sum()} rows. If that marks rows without a label, leave them blank or "
+            "out. If the values are points on a scale, add 10 to them all."
+        )
+
+
+def note_heavy_tails(outcome: Array, name: str, notes: Notes) -> None:
+    squares = np.sort((outcome - outcome.mean()) ** 2)
+    few = max(len(squares) // 100, 1)
+    if squares[-few:].sum() > squares.sum() / 2:
+        notes.add(
+            f"{few} row(s) hold most of the variance of {name!r}, so a gain in squared error is mostly about "
+            "them. To ask about all rows, use transform='log' or 'rank'."
         )
 
 

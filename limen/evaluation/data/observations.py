@@ -1,11 +1,14 @@
 """A user's table as checked arrays."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from limen.evaluation.data.columns import Category, Numeric, Vectors
 from limen.evaluation.data.fitted import FittedBaseline
-from limen.evaluation.data.rows import Rows, count_groups
+from limen.evaluation.data.guards import can_be_compared_within
+from limen.evaluation.data.rows import Rows, cells, count_groups, renumbered
 from limen.records import Array
 
 Candidate = Numeric | Vectors
@@ -42,6 +45,7 @@ class Observations:
     outcome_name: str
     outcome: Array
     binary: bool
+    positive_label: float | None  # the value of a binary outcome that counts as 1
     cluster: Array  # ascending codes, so that each cluster's rows lie together
     crossed: tuple[Array, ...]  # codes of further groupings, which cut across the clusters
     covariates: Covariates
@@ -63,6 +67,16 @@ class Observations:
     def n_units(self) -> int:
         """The independent units: the groups of the coarsest grouping."""
         return min(map(count_groups, self.groupings))
+
+    def possible_labels(self) -> Iterator[Category]:
+        """As categories, the numeric controls whose values recur in other clusters."""
+        taken = {category.name for category in self.covariates.categories}
+        for column in self.covariates.numeric:
+            if column.name in self.controls and column.name not in taken and column.n_distinct > 2:
+                codes = renumbered(column.values)
+                once_a_cluster = np.unique(cells(codes, self.cluster), return_index=True)[1]
+                if can_be_compared_within(np.bincount(codes[once_a_cluster])):
+                    yield Category.ranked(column.name, codes)
 
     def without(self, names: Collection[str]) -> "Observations":
         """As if these baselines and controls had not been named."""

@@ -63,8 +63,8 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     crossed = {name: read.codes[name] for name in groupings[1:]}
     left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
     sides = [side for side in (left_out, read.confirmation, *crossed.values()) if side is not None]
-    baselines = [read.numbers[name] for name in roles.baselines]
-    rows = at_outcome_level(source, ids, read.outcome, baselines, sides, notes)
+    measures = [*(read.numbers[name] for name in roles.baselines), *read.candidates.values()]
+    rows = at_outcome_level(source, ids, read.outcome, measures, sides, notes)
     outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
     guards.require_enough(outcome, ids[rows.first], binary, notes)
 
@@ -83,18 +83,21 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     used |= {column.name for column in categories} | {column.name for column in fitted}
     numeric += guards.missingness_indicators(candidates, notes)
     numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
+    controls = [name for name in roles.controls if name in used]
     if leave_out is not None and leave_out.name not in {category.name for category in categories}:
         categories.append(leave_out)  # a held-out level may lie anywhere on a candidate's scale
+        controls += [] if leave_out.name in used else [leave_out.name]
     scores = frame.attrs.get(ATTACHED, ()) if roles.fitted is None else roles.fitted
     return Observations(
         outcome_name=roles.outcome,
         outcome=outcome,
         binary=binary,
+        positive_label=float(read.outcome[rows.first].max()) if binary else None,
         cluster=ids[rows.first],
         crossed=tuple(codes[rows.first] for codes in crossed.values()),
         covariates=Covariates(tuple(numeric), tuple(categories), tuple(shares), tuple(fitted)),
         baselines=tuple(name for name in (*roles.baselines, *roles.text) if name in used),
-        controls=tuple(name for name in roles.controls if name in used),
+        controls=tuple(controls),
         candidate_names=tuple(name for name in roles.candidates if name in used),
         candidates=tuple(_candidate(column, read, rows, roles) for column in candidates),
         cross_validated=tuple(
@@ -207,7 +210,9 @@ def _outcome(values: Array, name: str, transform: str, notes: Notes) -> tuple[Ar
     distinct = np.unique(values)
     if len(distinct) != 2:
         guards.refuse_stray_labels(distinct, values, name)
-        return transformed(values, name, transform), False
+        values = transformed(values, name, transform)
+        guards.note_heavy_tails(values, name, notes)
+        return values, False
     if set(distinct) != {0, 1}:
         notes.add(f"The outcome has two values, so it is binary: {distinct[1]:g} counts as 1.", warn=False)
     if transform != "none":

@@ -150,20 +150,21 @@ def at_outcome_level(
     source: Array,
     ids: Array,
     outcome: Array,
-    baselines: Sequence[Array],
+    measures: Sequence[Array],
     sides: Sequence[Array],
     notes: Notes,
 ) -> Rows:
     """Average each cluster's rows if the outcome belongs to the cluster.
 
-    Otherwise a token's metric would be credited for what the response's other baselines already tell.
+    Otherwise a token's metric would be credited for what the response's other baselines already tell, and
+    its noise would hide what its mean tells. `measures` are the baselines and candidates.
     """
     ids_in_order = ids[source]
     if not _belongs_to_clusters(ids_in_order, outcome[source]):
         return Rows(source)
     within = np.diff(ids_in_order) == 0
     varies = np.zeros(len(within), dtype=bool)
-    for values in baselines:
+    for values in measures:
         varies |= within & (np.diff(values[source]) != 0)
     if len(np.unique(ids_in_order[1:][varies])) < 0.1 * (ids_in_order[-1] + 1):
         return Rows(source)
@@ -171,7 +172,7 @@ def at_outcome_level(
     source = source[np.lexsort(keys[::-1, source])]
     starts = np.flatnonzero(np.diff(keys[:, source], prepend=-1).any(axis=0))
     notes.add(
-        "The outcome is constant in every cluster, or nearly, while the baselines vary, so the "
+        "The outcome is constant in every cluster, or nearly, while other columns vary, so the "
         f"{len(source)} rows were averaged to {len(starts)}, at the outcome's level. "
         "Pass one row a cluster to choose the summary."
     )

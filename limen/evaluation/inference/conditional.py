@@ -21,7 +21,8 @@ FOLLOWS = 1.645  # the z from which the outcome is taken to follow the nuisance 
 MISSED = 1.5  # how much of a surface a nuisance fit is taken to miss, over what it finds, in amplitude
 LEAST_KEPT = 0.02  # of the candidates' information, below which a table says nothing about them
 ROWS_A_TERM = 5  # with the rarer outcome, below which a refit would overstate the deviance reduction
-NUISANCE, TRANSFER = "nuisance fit", "transfer"
+BETWEEN = 2.0  # the z from which an effect is taken to lie between a control's values, more than within them
+LABELS, NUISANCE, DIRECTION, TRANSFER = "labels", "nuisance fit", "direction", "transfer"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ def find(data: Observations, terms: Terms, options: Options) -> Finding:
     regression = Regression(data, terms)
     finding = regression.finding(sign_flip_test(regression.blocks, options), options)
     if finding.test.p_value <= options.alpha:
+        regression, finding = _check_labels(regression, finding, options)
+    if finding.test.p_value <= options.alpha:
         finding = _check_nuisance(regression, finding, options)
+    else:
+        finding = _note_direction(regression, finding, options)
     if data.leave_out is not None and regression.blocks:
         finding = _check_transfer(regression, finding, options)
     return finding
@@ -106,6 +111,43 @@ def _total(blocks: list[Block]) -> Reduction:
     return sum((block.reduction for block in blocks), Reduction())
 
 
+def _check_labels(regression: Regression, finding: Finding, options: Options) -> tuple[Regression, Finding]:
+    """Could a numeric control be an id, whose values set both the candidate and the outcome?
+
+    The effect then lies between its values more than within them (Hausman's contrast), and it is tested
+    again with the control as a category.
+    """
+    data, weights, term = regression.data, regression.fit.weights, strongest(regression.blocks).strongest
+    score, labels = Scorer(data, regression.fit, regression.kept), []
+    for control in data.possible_labels():
+        means = regression.terms.residualiser(
+            (np.bincount(control.codes, term) / control.counts)[control.codes, None]
+        )
+        block = score(LABELS, means - np.outer(term, (weights * term) @ means / (weights @ term**2)))
+        if block is not None and block.observed[0] > BETWEEN * np.sqrt(block.reduction.noise):
+            labels.append(control)
+    if not labels:
+        return regression, finding
+    data = replace(
+        data, covariates=replace(data.covariates, categories=(*data.covariates.categories, *labels))
+    )
+    again = Regression(data, Terms(data))
+    checked = again.finding(all_of([sign_flip_test(again.blocks, options), finding.test]), options)
+    safeguard = Safeguard(LABELS, tuple(each.name for each in labels), finding.test.p_value)
+    return again, replace(checked, safeguards=(safeguard,))
+
+
+def _note_direction(regression: Regression, finding: Finding, options: Options) -> Finding:
+    """A user's fitted score that runs against the outcome may be a good one with the other sign."""
+    data = regression.data
+    tails = [block.reduction.tail(data.n_units) for block in regression.blocks if block.is_opposed]
+    if not (data.cross_validated and tails and tails[0] <= options.alpha):
+        return finding
+    return replace(
+        finding, safeguards=(*finding.safeguards, Safeguard(DIRECTION, data.cross_validated, tails[0]))
+    )
+
+
 def _check_nuisance(regression: Regression, finding: Finding, options: Options) -> Finding:
     """Could a surface in the covariates, which the basis misses and a candidate follows, explain the result?
 
@@ -128,7 +170,9 @@ def _check_nuisance(regression: Regression, finding: Finding, options: Options) 
     gain = min(checked.gain, finding.gain)
     safeguard = Safeguard(NUISANCE, finding.strongest, finding.test.p_value)
     interval = min(checked.interval[0], gain), max(checked.interval[1], finding.interval[1])
-    return replace(finding, test=checked.test, gain=gain, interval=interval, safeguards=(safeguard,))
+    return replace(
+        finding, test=checked.test, gain=gain, interval=interval, safeguards=(*finding.safeguards, safeguard)
+    )
 
 
 def _behind(block: Block, terms: Terms) -> tuple[str, ...]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from limen.evaluation.data.columns import standardised
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import renumbered, signed_groupings, sums_by
 from limen.evaluation.inference.gain import Reduction
@@ -21,9 +20,6 @@ MAX_UNITS = (
     1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
 )
 FEW_UNITS, MEASURED_TERMS, MAX_REFITS, REFIT_CELLS = 100, 8, 32, 2_000_000
-REVERSED = (
-    -3 * 2**0.5
-)  # the z of a fitted score's correlation with the outcome, below which it is turned round
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +127,8 @@ def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> lis
 def _blocks_of_terms(terms: Terms, fit: Fit) -> Iterator[tuple[str, Array]]:
     is_fitted = terms.is_cross_validated
     yield LINES, terms.lines[:, ~is_fitted]
-    # Cross-validation sets a useless score slightly against the outcome, so only its own direction counts.
-    z = standardised(fit.outcome) @ (terms.lines + terms.explained)[:, is_fitted] / np.sqrt(len(fit.outcome))
+    # Cross-validation sets a useless score against the outcome, so only its own direction counts.
     probes = [probe.cross_fitted(fit.residual) for probe in terms.probes.values()]
-    yield SCORES, np.column_stack([terms.lines[:, is_fitted] * np.where(z < REVERSED, -1, 1), *probes])
+    yield SCORES, np.column_stack([terms.lines[:, is_fitted], *probes])
     yield SQUARES, terms.squares
     yield from terms.further(fit.linear)
