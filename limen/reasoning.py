@@ -19,8 +19,14 @@ _CLOSING_MARKS = {
     "<|channel|>analysis": "<|channel|>final<|message|>",
     "<|channel|>commentary": "<|channel|>final<|message|>",
 }
-_OPENING = re.compile("|".join(map(re.escape, _CLOSING_MARKS)), re.IGNORECASE)
-_CLOSING = re.compile("(?:" + "|".join(map(re.escape, _CLOSING_MARKS.values())) + r")\s*", re.IGNORECASE)
+# Decoded without its special tokens, gpt-oss leaves only the names of its channels.
+_BARE_OPENING = r"(?-i:\A\s*analysis(?=[A-Z][a-z]*[ ,:'’]+[A-Za-z\"“]))"
+_BARE_CLOSING = "(?-i:assistantfinal)"
+_OPENING = re.compile("|".join([*map(re.escape, _CLOSING_MARKS), _BARE_OPENING]), re.IGNORECASE)
+_CLOSING = re.compile(
+    "(?:" + "|".join([*map(re.escape, _CLOSING_MARKS.values()), _BARE_CLOSING]) + r")\s*", re.IGNORECASE
+)
+_ANALYSIS, _FINAL = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
 
 
 def reasoning_spans(text: str, opened: bool = False) -> list[tuple[int, int]]:
@@ -50,14 +56,18 @@ def answer_of(text: str, opened: bool = False) -> str:
     return text
 
 
-def first_stop(text: str, stops: Iterable[str], opened: bool = False) -> int | None:
-    """Where the first stop string begins in the answer. One that holds a mark counts in reasoning too."""
+def first_stop(text: str, stops: Iterable[str], opened: bool = False, after_text: bool = False) -> int | None:
+    """Where the first stop string begins in the answer. One that holds a mark counts in reasoning too.
+
+    With `after_text`, one that only white space precedes is passed over.
+    """
     spans = reasoning_spans(text, opened)
     places = (
         found.start()
         for stop in stops
         for found in re.finditer(f"(?={re.escape(stop)})", text)
         if reasoning_spans(stop) or not any(start <= found.start() < end for start, end in spans)
+        if not after_text or answer_of(text[: found.start()], opened).strip()
     )
     return min(places, default=None)
 
@@ -75,6 +85,21 @@ def ends_in_reasoning(text: str) -> bool:
 
 def starts_with_reasoning(text: str) -> bool:
     return _OPENING.match(text.lstrip()) is not None
+
+
+def with_channel_marks(prompt: str, response: str) -> str:
+    """The response with the special tokens that it has lost, where `prompt` is one of gpt-oss."""
+    bare = re.fullmatch(r"\s*analysis(.*)assistantfinal(.*)", response, re.DOTALL)
+    if bare and prompt.endswith("<|start|>assistant"):
+        return _ANALYSIS + bare[1] + _FINAL + bare[2]
+    return response
+
+
+def reasoning_marks(known: str) -> tuple[str, str]:
+    """What opens and closes reasoning for a model whose template and special tokens are in `known`."""
+    if "<|channel|>" in known:
+        return _ANALYSIS, _FINAL
+    return next((pair for pair in _CLOSING_MARKS.items() if pair[1] in known), ("<think>", "</think>"))
 
 
 def without_empty_reasoning(prompt: str) -> str:

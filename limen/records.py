@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,6 +24,10 @@ AXES: tuple[Axis, ...] = ("tokens", "layers", "width")
 UNSTATED = "unstated"  # the revision or architecture of saved states, where the study gives none
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
+# With no max_new_tokens, a response that reaches one of these limits is generated again with the next.
+# Short answers then keep their large batches. The last is the ceiling.
+TOKEN_LIMITS = (16, 128, 1024)
+MAX_NEW_TOKENS = 131_072
 
 
 def layer_at(depth: float, blocks: int) -> int:
@@ -116,6 +120,8 @@ class Request:
     fixed_prefix: int = 0  # characters that scrambling leaves in place; messages' contents count end to end
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)  # these imply chat
     seed: int | None = None  # replaces the decoding's, so that one call can sample a prompt many times
+    # The response opens with <think>…</think>, which stands for whatever marks the chat template writes.
+    reasoning_apart: bool = False
 
     @property
     def prompt_characters(self) -> int:
@@ -126,12 +132,18 @@ class Request:
 
 @dataclass(frozen=True)
 class Decoding:
-    max_new_tokens: int = 16
+    max_new_tokens: int | None = 16  # None goes on until the response ends, within TOKEN_LIMITS
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
     seed: int = 0
     stop: tuple[str, ...] = ()
+    stop_after_text: bool = False  # a stop string in the white space that opens an answer is passed over
+
+    @property
+    def token_limit(self) -> int:
+        """The room that a response gets at first."""
+        return self.max_new_tokens or TOKEN_LIMITS[0]
 
 
 @dataclass(frozen=True)
@@ -161,7 +173,9 @@ class Trajectories:
     prompt_tokens: Array  # [responses]
     truncated_tokens: Array  # [responses] tokens removed by a declared truncation
     hit_token_limit: Array  # [responses] generation ended at max_new_tokens
-    mean_paths: Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if there is none
+    mean_paths: (
+        Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if none, or one `is_huge`
+    )
     token_id: Array  # [rows]
     input_token_id: Array  # [rows] the token whose states these are
     top1_token_id: Array  # [rows]
@@ -209,3 +223,20 @@ class Trajectories:
         # States grow with depth, so one that stands out in an early layer may still be small for its path.
         limits = np.maximum(HUGE_STATE_RATIO * usual, _HUGE_PEAK_RATIO * usual.max())
         return ordinary & (sizes > limits).any(axis=1)
+
+    def without_huge_means(self) -> "Trajectories":
+        """With NaN for what was reduced over a huge state, before the whole run showed it to be one."""
+        if not self.is_huge.any():
+            return self
+        has_huge = np.logical_or.reduceat(self.is_huge, self.offsets[:-1])
+        # A token's curvature is taken from its own state and the two before it.
+        is_bent = self.is_huge.copy()
+        for lag in (1, 2):
+            is_bent |= np.roll(self.is_huge, lag) & (self.position >= lag)
+        spoilt = {"effective_rank": has_huge, "token_curvature": is_bent}
+        readings = {
+            name: np.where(spoilt[name], np.nan, values) if name in spoilt else values
+            for name, values in self.readings.items()
+        }
+        means = np.where(has_huge[:, None, None], np.nan, self.mean_paths)
+        return replace(self, mean_paths=means, readings=readings)

@@ -15,7 +15,7 @@ from limen.extraction.extractor import Extractor, Progress
 from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages, checked_messages
 from limen.extraction.inputs.offsets import TokenLocator
 from limen.metrics import METRIC_NAMES, trajectory_metrics
-from limen.records import HUGE_STATE_RATIO, Array, Decoding, Message, Request, Trajectories
+from limen.records import HUGE_STATE_RATIO, TOKEN_LIMITS, Array, Decoding, Message, Request, Trajectories
 from limen.spans import checked_spans, in_spans
 from limen.storage import digest
 
@@ -75,7 +75,7 @@ class Extraction:
                 **{name: np.concatenate([part[name] for part in parts]) for name in METRIC_NAMES},
                 **rows.baselines,
                 "top1_token_id": rows.top1_token_id,
-                "is_sink": rows.is_sink,
+                "is_sink": rows.is_sink | rows.is_huge,
             }
         )
         if flags:
@@ -105,7 +105,7 @@ def extract(
     prompts: Iterable[str | Sequence[Message]],
     *,
     responses: Iterable[str] | None = None,
-    max_new_tokens: int = 16,
+    max_new_tokens: int | None = None,
     temperature: float = 0.0,
     top_k: int | None = None,
     top_p: float | None = None,
@@ -123,6 +123,8 @@ def extract(
 
     `model` is a hub id, a folder or a loaded model. A prompt is text or a list of messages. Text is
     used as given, unless `chat`, a `system` prompt or `chat_template_kwargs` make it a user's message.
+    With no `max_new_tokens`, a reply in chat or a response with a `stop` runs until it ends, up to 1,024
+    tokens. Other text has no end to wait for, and is continued for 16.
     `options` are Extractor's: tokenizer, revision, dtype, device, location, state, keep_states, truncate, …
     """
     questions = _as_list("prompts", prompts)
@@ -140,10 +142,12 @@ def extract(
             f"progress is {progress!r}. Give a function that takes a count, such as tqdm's update."
         )
     stops = (stop,) if isinstance(stop, str) else () if stop is None else tuple(stop)
-    decoding = Decoding(max_new_tokens, temperature, top_k, top_p, seed, stops)
     if system is not None:
         questions = [_with_system(index, prompt, system) for index, prompt in enumerate(questions)]
     arguments = {} if chat_template_kwargs is None else chat_template_kwargs
+    has_end = stops or chat or arguments or not all(isinstance(prompt, str) for prompt in questions)
+    limit = TOKEN_LIMITS[0] if max_new_tokens is None and not has_end else max_new_tokens
+    decoding = Decoding(limit, temperature, top_k, top_p, seed, stops)
     requests = [
         Request(prompt, answer, chat_template_kwargs=arguments)
         for prompt, answer in zip(questions, answers, strict=True)
@@ -153,10 +157,16 @@ def extract(
     if responses is None and temperature and len(set(map(digest, questions))) < len(questions):
         message = "A repeated prompt gets the same sample each time. Call again with another seed for more."
         warnings.warn(message, LimenWarning, stacklevel=2)
+    if max_new_tokens is None and (cut := int(trajectories.hit_token_limit.sum())):
+        message = (
+            f"{cut:,} of {len(trajectories):,} responses had not ended within {limit or TOKEN_LIMITS[-1]:,} "
+            "tokens or the model's context. hit_token_limit marks them. Set max_new_tokens, `stop` or `chat`."
+        )
+        warnings.warn(message, LimenWarning, stacklevel=2)
     if huge := int(trajectories.is_huge.sum()):
         message = (
             f"{huge:,} of {len(trajectories.paths):,} tokens have a state over {HUGE_STATE_RATIO} times the "
-            "usual size at its layer, which can dominate a mean. to_frame(flags=True) marks them as is_huge."
+            "usual size at its layer. Like a first token they are marked is_sink: leave them out of means."
         )
         warnings.warn(message, LimenWarning, stacklevel=2)
     return Extraction(trajectories, extractor.token_locator(requests), tuple(filter(None, answers)))

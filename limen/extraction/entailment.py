@@ -45,7 +45,8 @@ class Meanings:
         depth, width = config.get("num_hidden_layers", 0), config.get("hidden_size", config.get("d_model", 0))
         self.identity = ModelIdentity(model, pinned, pinned, config.get("model_type", ""), depth, width)
         folder = None if cache_dir is None else Path(cache_dir).expanduser()
-        self._store = ArrayStore(folder, self.identity, {"meanings": pinned, "truncate": truncate})
+        # Format 3 changed nothing in these entries, so they stay in the folder of format 2.
+        self._store = ArrayStore(folder, self.identity, {"meanings": pinned, "truncate": truncate}, version=2)
 
     def _judge(self) -> "InferenceModel":
         from limen.extraction.forward.inference import InferenceModel

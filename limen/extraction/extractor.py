@@ -4,10 +4,11 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,7 @@ class Extractor:
         """
         entries = dict(self._entries(requests, decoding, chat, scramble, progress))
         ordered = [entries[index] for index in range(len(requests))]
-        return assemble(ordered, self.identity, self._location, self._wanted)
+        return assemble(ordered, self.identity, self._location, self._wanted).without_huge_means()
 
     def extract_only(
         self,
@@ -157,53 +158,80 @@ class Extractor:
             message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
             warnings.warn(message, LimenWarning, stacklevel=4)
         for group in groups:
-            report = progress
-            if group.decoding and (scramble is not None or self._wanted.reads_last):
-                # The responses are generated first, and then read again.
-                plain = replace(group, scramble=None, wanted=self._wanted.while_generating)
-                report = progress and _in_halves(progress)
-                real = self._answer(plain, cache_dir, report, compute)
-                generated = {index: Generated.of(entry) for index, entry in real}
+            is_read_again = bool(group.decoding) and (scramble is not None or self._wanted.reads_last)
+            report = progress and _in_halves(progress) if is_read_again else progress
+            attempts, pending = group.attempts(), group.requests
+            for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
+                attempt = first_pass = replace(attempt, requests=pending)
+                if is_read_again:  # the responses are generated first
+                    first_pass = replace(attempt, scramble=None, wanted=self._wanted.while_generating)
+                generated, pending = {}, {}
+                for batch in self._answer(first_pass, cache_dir, compute):
+                    going = {i for i in batch if following and following.continues(batch[i], attempt)}
+                    pending |= {index: group.requests[index] for index in going}
+                    finished = {index: entry for index, entry in batch.items() if index not in going}
+                    if is_read_again:
+                        generated |= {index: Generated.of(entry) for index, entry in finished.items()}
+                        _report(report, finished)
+                    else:
+                        yield from _report(report, finished)
                 members = {index: group.requests[index] for index in sorted(generated)}
-                group = replace(group, requests=members, generated=generated)
-            yield from self._answer(group, cache_dir, report, compute)
+                for batch in self._answer(
+                    replace(attempt, requests=members, generated=generated), cache_dir, compute
+                ):
+                    yield from _report(report, batch)
 
     def _answer(
-        self, group: RequestGroup, cache_dir: Path | None, progress: Progress | None, compute: bool
-    ) -> Iterator[tuple[int, Entry]]:
-        settings, conditions = self._settings(group), self._runner.conditions()
-        store = EntryStore(cache_dir, self.identity, settings | conditions)
+        self, group: RequestGroup, cache_dir: Path | None, compute: bool
+    ) -> Iterator[dict[int, Entry]]:
+        """Entries by request: the cached ones first, and then a batch at a time."""
+        if not group.requests:
+            return
         waiting: dict[str, list[int]] = defaultdict(list)
         for index in group.requests:
             waiting[_request_key(group, index)].append(index)
-
-        for key, entry in self._read(store, waiting, compute):
-            yield from ((index, entry) for index in waiting.pop(key))
-        # Format 1 did not say how an entry was computed, so it serves only the usual way.
-        is_usual = not (group.wanted.additions or conditions.keys() & {"arithmetic", "attention"})
-        if waiting and cache_dir and is_usual:
-            settings |= self._runner.first_release_revisions()
-            earlier = EntryStore(cache_dir, self.identity, settings, version=1)
-            for key, entry in self._still_valid(self._read(earlier, waiting, compute), group, waiting):
-                yield from ((index, entry) for index in waiting.pop(key))
-        missing = sum(map(len, waiting.values()))
-        if progress and missing < len(group.requests):
-            progress(len(group.requests) - missing)
+        for key, entry in self._cached(group, waiting, cache_dir, compute):
+            yield dict.fromkeys(waiting.pop(key), entry)
         if not waiting or not compute:
             return
 
+        store = EntryStore(cache_dir, self.identity, self._settings(group) | self._runner.conditions()[0])
         store.prepare()
         keys = {indices[0]: key for key, indices in waiting.items()}
         try:
             with closing(self._compute(group, list(keys))) as batches:
                 for batch in batches:
                     store.add({_stored_key(keys[first], entry): entry for first, entry in batch.items()})
-                    answered = [(index, batch[first]) for first in batch for index in waiting[keys[first]]]
-                    if progress:
-                        progress(len(answered))
-                    yield from answered
+                    yield {index: batch[first] for first in batch for index in waiting[keys[first]]}
         finally:
             store.flush()  # finished batches outlive an error or Ctrl-C
+
+    def _cached(
+        self, group: RequestGroup, waiting: dict[str, list[int]], cache_dir: Path | None, repair: bool
+    ) -> Iterator[tuple[str, Entry]]:
+        """Entries for the keys that are still `waiting`, of today's format or of an earlier one."""
+        if cache_dir is None:
+            return
+        settings, possible = self._settings(group), self._runner.conditions()
+
+        def read(key: dict[str, Any], version: int | None = None) -> Iterator[tuple[str, Entry]]:
+            return self._read(EntryStore(cache_dir, self.identity, key, version), waiting, repair)
+
+        for conditions in possible:
+            yield from read(settings | conditions)
+        earlier = read(settings | possible[0], version=2)
+        # Format 1 did not say how an entry was computed, so it serves only the usual way.
+        if not (group.wanted.additions or possible[0].keys() - {"decoder_marks"}):
+            first = (
+                read(settings | self._runner.first_release_revisions(), version=1) if waiting else iter(())
+            )
+            earlier = chain(earlier, self._still_valid(first, group, waiting))
+        codec = cache(lambda: self._runner.codec(self._truncate))
+        for key, entry in earlier:
+            if self._runner.has_mended_tokenizer:
+                return
+            if not review.may_predate_format_3(entry, group) or review.suits_format_3(entry, group, codec()):
+                yield key, entry
 
     def _read(
         self, store: EntryStore, waiting: dict[str, list[int]], repair: bool
@@ -233,16 +261,22 @@ class Extractor:
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         # No location: an entry holds the last state both before and after the final norm.
+        decoding = group.decoding and asdict(group.decoding)
+        if (
+            decoding and not decoding["stop_after_text"]
+        ):  # so that the key is what it was without that setting
+            del decoding["stop_after_text"]
         return {
             "revision": self.identity.revision,
             "tokenizer_revision": self.identity.tokenizer_revision,
             "runs_own_code": self._runner.runs_own_code,
             "dtype": self._dtype,
             "keep_states": group.wanted.keep_states,
-            "decoding": group.decoding and asdict(group.decoding),
+            "decoding": decoding,
             "chat": group.chat,
             "scramble": group.scramble,
             **group.wanted.additions,
+            **({"fits_context": True} if group.fits_context else {}),
         }
 
 
@@ -258,6 +292,12 @@ def _groups(
         RequestGroup(members, effective_decoding(decoding) if open_ended else None, is_chat, scramble, wanted)
         for (open_ended, is_chat), members in sorted(kinds.items())
     ]
+
+
+def _report(progress: Progress | None, finished: dict[int, Entry]) -> Iterable[tuple[int, Entry]]:
+    if progress and finished:
+        progress(len(finished))
+    return finished.items()
 
 
 def _in_halves(progress: Progress) -> Progress:
@@ -289,4 +329,6 @@ def _request_key(group: RequestGroup, index: int) -> str:
         parts.append(json.dumps([sorted(each.items()) for each in written]))
     if (decoding := group.decoding_of(index)) and decoding != group.decoding:
         parts.append({"seed": decoding.seed})
+    if request.reasoning_apart:
+        parts.append({"reasoning_apart": True})
     return digest(parts)[:32]

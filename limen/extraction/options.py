@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from limen.checks import require_one_of, require_whole
 from limen.errors import ConfigError
-from limen.records import Decoding, Reduction, State, layer_at
+from limen.records import MAX_NEW_TOKENS, Decoding, Reduction, State, layer_at
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
@@ -60,7 +60,9 @@ def checked_wanted(
 
 def effective_decoding(decoding: Decoding) -> Decoding:
     """The checked settings, with everything that cannot change a response reset, as the cache keys them."""
-    max_new_tokens = require_whole("max_new_tokens", decoding.max_new_tokens, least=1)
+    max_new_tokens = decoding.max_new_tokens
+    if max_new_tokens is not None:
+        max_new_tokens = require_whole("max_new_tokens", max_new_tokens, least=1, most=MAX_NEW_TOKENS)
     seed = require_whole("seed", decoding.seed)
     top_k = None if decoding.top_k is None else require_whole("top_k", decoding.top_k, least=1)
     temperature, top_p = decoding.temperature, decoding.top_p
@@ -74,10 +76,11 @@ def effective_decoding(decoding: Decoding) -> Decoding:
     if not all(isinstance(stop, str) and stop for stop in stops):
         raise ConfigError(f"stop is {decoding.stop!r}. Give strings of at least one character.")
     stops = tuple(sorted(set(stops)))
+    after_text = bool(decoding.stop_after_text and stops)
     if temperature == 0:
-        return Decoding(max_new_tokens, stop=stops)
+        return Decoding(max_new_tokens, stop=stops, stop_after_text=after_text)
     nucleus = None if top_p is None or top_p == 1 else float(top_p)
-    return Decoding(max_new_tokens, float(temperature), top_k, nucleus, seed, stops)
+    return Decoding(max_new_tokens, float(temperature), top_k, nucleus, seed, stops, after_text)
 
 
 def _is_number(value: object) -> bool:

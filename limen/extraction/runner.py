@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from limen.errors import ConfigError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs.sequences import RequestGroup
-from limen.extraction.models.identity import Checkpoint, resolve_checkpoint
-from limen.extraction.models.precision import arithmetic_shortcuts, describe_precision
+from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, resolve_checkpoint
+from limen.extraction.models.precision import (
+    Precision,
+    arithmetic_shortcuts,
+    describe_precision,
+    quantisation,
+)
 from limen.records import ModelIdentity
 
 if TYPE_CHECKING:
@@ -58,13 +63,36 @@ class Runner:
     def is_altered(self) -> bool:
         return self._borrowed is not None and self._borrowed.is_altered
 
-    def conditions(self) -> dict[str, Any]:
-        """What decides the results now, and can change while the revisions stay the same."""
+    @cached_property
+    def has_mended_tokenizer(self) -> bool:
+        """Whether text is split otherwise than it was before cache format 3."""
+        if self._borrowed or not may_need_mistral_fix(self.settings):
+            return False
+        return bool(getattr(self._model().tokenizer, "fix_mistral_regex", False))
+
+    def conditions(self) -> list[dict[str, Any]]:
+        """What decides the results now, and can change while the revisions stay the same.
+
+        There are several possibilities only for quantised weights on a device that is not here.
+        """
         conditions: dict[str, Any] = {"arithmetic": self._shortcuts() or None}
         if self._borrowed:
             conditions["attention"] = self._borrowed.capping_attention
             conditions["decoder_marks"] = self._borrowed.decoder_marks
-        return {name: value for name, value in conditions.items() if value is not None}
+        conditions = {name: value for name, value in conditions.items() if value is not None}
+        if self._borrowed or not quantisation(self.settings):
+            return [conditions]
+        try:
+            possible = [self._weights]
+        except ConfigError:
+            possible = [Precision(self._dtype), Precision(self._dtype, True), Precision("float16")]
+        return [conditions | {"weights": asdict(each)} for each in possible]
+
+    @cached_property
+    def _weights(self) -> Precision:
+        if self._borrowed or not quantisation(self.settings):
+            return Precision(self._dtype)
+        return self._model().precision(self._dtype)
 
     def first_release_revisions(self) -> dict[str, str]:
         """As cache format 1 has them. It held no adapters, and knew a loaded model as it is known today."""
@@ -76,7 +104,7 @@ class Runner:
         }
 
     def precision(self) -> str:
-        return describe_precision(self._dtype, self.settings, self._shortcuts())
+        return describe_precision(self._weights, self.settings, self._shortcuts())
 
     def check_device(self) -> None:
         if self._borrowed is None:

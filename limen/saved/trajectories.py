@@ -63,7 +63,7 @@ def read_trajectories(
         devices=("saved as",),
         precisions=tuple(sorted(precisions)),
         **columns,
-    )
+    ).without_huge_means()
 
 
 def compact_paths(states: Array) -> Array:

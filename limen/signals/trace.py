@@ -59,9 +59,9 @@ class Trace:
     def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
         """The same, of each response's mean path."""
         run = self.run
-        if self.span == "response" and not full:
+        if self.span == "response" and not full and (run.states is None or not run.is_huge.any()):
             return self._apply(function, run.mean_paths)
-        kept = run.is_within(self.span) & ~run.is_sink
+        kept = run.is_within(self.span) & ~run.is_sink & ~run.is_huge
         return self._apply(function, response_means(self.states, run.offsets, kept))
 
     def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:

@@ -88,7 +88,7 @@ def test_what_changes_a_result_is_in_the_key(folder, tmp_path):
     assert cached(dtype="bfloat16") == cached(keep_states=True) == 0
     assert cached(requests=[Request("one "), Request("three", " five"), Request("thr", "ee four")]) == 0
     changes = {"max_new_tokens": 5, "temperature": 0.9, "top_k": 5, "top_p": 0.9, "seed": 1, "stop": ("x",)}
-    assert set(changes) == set(vars(SAMPLED))
+    assert {*changes, "stop_after_text"} == set(vars(SAMPLED))  # test_endings.py has that one
     for name, value in changes.items():
         assert cached(decoding=Decoding(**{**vars(SAMPLED), name: value})) == 0, name
 

@@ -171,9 +171,9 @@ def test_a_template_that_cannot_take_the_messages_is_refused(template, message):
         extract(chat_model(template), [SYSTEM, QUESTION])
 
 
-def test_what_a_template_would_get_wrong_silently_is_warned_of():
+def test_what_a_template_would_get_wrong_silently_is_warned_of_or_refused():
     pair = chat_model(templates.PLAIN)
     with pytest.warns(LimenWarning, match="does not read 'enable_thinking'"):
         extract(pair, "Hi", chat_template_kwargs={"enable_thinking": False}, max_new_tokens=1)
-    with pytest.warns(LimenWarning, match="wrapped twice"):
+    with pytest.raises(ConfigError, match="wrapped twice"):
         extract(pair, "<user>Hi</><assistant>", chat=True, max_new_tokens=1)

@@ -9,7 +9,6 @@ import torch
 import limen
 from limen.extraction import Extractor
 from limen.extraction.cache import shards
-from limen.extraction.forward import engine
 from limen.extraction.inputs import tokens
 from limen.extraction.inputs.chat import ChatTemplate
 from limen.extraction.inputs.decoder import DecoderOpening
@@ -23,7 +22,7 @@ from tests.tiny_models import END, START, byte_fallback_tokenizer, tiny_model, t
 def as_format_1():
     """Extraction as it was when that format was written."""
 
-    def first_stop(text, stops, _opened):
+    def first_stop(text, stops, *_):
         return min((text.index(stop) for stop in stops if stop in text), default=None)
 
     def opening(config, *_):
@@ -36,9 +35,9 @@ def as_format_1():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shards, "FORMAT_VERSION", 1)
         patch.setattr(shards, "_DETAILS", shards._DETAILS[:5])
-        patch.setattr(Runner, "conditions", lambda _: {})
+        patch.setattr(Runner, "conditions", lambda _: [{}])
         patch.setattr(ChatTemplate, "prompt_text", ChatTemplate.generation_text)
-        patch.setattr(engine, "first_stop", first_stop)
+        patch.setattr(tokens, "first_stop", first_stop)
         patch.setattr(tokens, "decoder_opening", opening)
         patch.setattr(tokens, "_LONGEST_CHARACTER", 1)
         patch.setattr(tokens.TextCodec, "with_reasoning", without_reasoning)

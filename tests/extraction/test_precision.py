@@ -7,7 +7,7 @@ import transformers
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from limen.extraction import Extractor
-from limen.extraction.models.precision import describe_precision
+from limen.extraction.models.precision import Precision, describe_precision
 from limen.records import Request
 from tests.extraction import reference
 from tests.tiny_models import tiny_model
@@ -62,7 +62,7 @@ def test_coarser_arithmetic_is_recorded_and_cached_apart(folder, tmp_path):
     ],
 )
 def test_quantisation_is_named(settings, words):
-    described = describe_precision("float16", {"quantization_config": settings}, [])
+    described = describe_precision(Precision("float16"), {"quantization_config": settings}, [])
     assert described == f"float16 with weights quantised by {words}"
 
 

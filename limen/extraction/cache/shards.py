@@ -14,7 +14,7 @@ from limen.extraction.cache.entries import Entry
 from limen.records import Array, ModelIdentity
 from limen.storage import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ROOT = "trajectories"
 FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 # The header has a checksum of its own, so that a look-up can trust it without reading the arrays.

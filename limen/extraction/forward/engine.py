@@ -26,7 +26,6 @@ from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
 from limen.extraction.models.failures import is_out_of_memory
 from limen.extraction.options import Wanted
-from limen.reasoning import first_stop
 from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
@@ -179,7 +178,7 @@ def _generate(
     finished: dict[int, TokenSequence] = {}
     recorder.add_inputs(slots, [sequence.tokens[-1] for sequence in sequences], (lengths - 1).tolist())
     final, sources = _read(batch, (lengths[:, None] - 1).tolist(), recorder, slots)
-    for count in range(1, decoding.max_new_tokens + 1):
+    for count in range(1, max(sequence.most_rows for sequence in sequences) + 1):
         for rows, logits, places in _logit_chunks(network, final, sources):
             drawn = None
             if decoding.temperature:
@@ -188,7 +187,7 @@ def _generate(
             recorder.add_logits(slots[rows], logits, places, drawn)
         for number, slot in zip(active.tolist(), slots.tolist(), strict=True):
             response = tuple(recorder.rows["token_id"][slot + 1 - count : slot + 1].tolist())
-            if sequence := _if_finished(sequences[number], response, decoding, end_tokens, codec):
+            if sequence := codec.if_finished(sequences[number], response, end_tokens):
                 finished[number] = sequence
         going = np.array([number not in finished for number in active])
         if not going.any():
@@ -200,19 +199,3 @@ def _generate(
         recorder.add_points(slots, reading.points)
         final, sources = reading.final, np.arange(len(active))
     return [finished[number] for number in range(len(sequences))]
-
-
-def _if_finished(
-    sequence: TokenSequence,
-    response: tuple[int, ...],
-    decoding: Decoding,
-    end_tokens: frozenset[int],
-    codec: TextCodec,
-) -> TokenSequence | None:
-    ended, full = response[-1] in end_tokens, len(response) == decoding.max_new_tokens
-    if not (ended or full or decoding.stop):
-        return None
-    text = codec.response_text(sequence, response[:-1] if ended else response)
-    if (stop := first_stop(text, decoding.stop, sequence.in_reasoning)) is not None:
-        return sequence.answered(response, text[:stop])
-    return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None

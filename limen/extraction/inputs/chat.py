@@ -12,11 +12,14 @@ from jinja2 import TemplateError
 
 from limen.errors import ConfigError, LimenWarning, ModelError
 from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages
-from limen.reasoning import reasoning_spans, starts_with_reasoning, without_empty_reasoning
+from limen.reasoning import reasoning_marks, reasoning_spans, starts_with_reasoning, without_empty_reasoning
 from limen.records import Message, Request
 
 MARK = "\ue000limen\ue000"  # private-use characters, which merge with no token before them
 _TEMPLATE_DATE = "26 Jul 2024"  # Llama's chat templates would print today's, which no rerun could repeat
+_OTHER_MARK = "\ue000other\ue000"
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # by which templates take it
+_SHORTEST_ENDING = 3  # characters; a lone quote or full stop also occurs within answers
 _OPEN_ARGUMENTS = {"tools", "documents", "chat_template"}  # of apply_chat_template's own
 
 
@@ -45,6 +48,35 @@ class ChatTemplate:
             return self.generation_text(request)
         return text.removesuffix(" ") if response.startswith(" ") else text
 
+    def with_own_marks(self, request: Request) -> tuple[str, str]:
+        """The prompt and the response, whose <think>…</think> is written as this model writes reasoning."""
+        reasoning, _, answer = str(request.response).removeprefix("<think>").partition("</think>")
+        prompt = self.generation_text(request)
+        reply = {"role": "assistant", "content": MARK} | dict.fromkeys(_REASONING_KEYS, _OTHER_MARK)
+        turn = self._render([*as_messages(request.prompt), reply], request.chat_template_kwargs)
+        opening, is_written, closing = turn.rpartition(MARK)[0].rpartition(_OTHER_MARK)
+        if is_written and opening.startswith(prompt):
+            return prompt, opening.removeprefix(prompt) + reasoning.strip() + closing + answer.lstrip()
+        known = [str(self._tokenizer.chat_template), *self._tokenizer.get_added_vocab()]
+        opening, closing = reasoning_marks(" ".join(known))
+        opening = "" if prompt.rstrip().endswith(opening) else opening
+        return without_empty_reasoning(prompt) if opening else prompt, opening + reasoning + closing + answer
+
+    @cached_property
+    def end_of_turn(self) -> str:
+        """The first line that follows an answer: what closes its turn, or else what opens the next one."""
+        if not getattr(self._tokenizer, "chat_template", None):
+            return ""
+        turns = [*as_messages("a"), {"role": "assistant", "content": MARK}]
+        # The last turn first: gpt-oss closes earlier ones with the mark that also closes its reasoning.
+        for messages in (turns, [*turns, *as_messages(_OTHER_MARK)]):
+            with suppress(ModelError):
+                _, found, rest = self._render(messages, {}).rpartition(MARK)
+                ending = rest.partition(_OTHER_MARK)[0].strip().partition("\n")[0].strip()
+                if found and len(ending) >= _SHORTEST_ENDING:
+                    return ending
+        return ""
+
     def generation_text(self, request: Request) -> str:
         return self._render(
             as_messages(request.prompt), request.chat_template_kwargs, add_generation_prompt=True
@@ -69,7 +101,7 @@ class ChatTemplate:
             roles = [message["role"] for message in as_messages(request.prompt)]
             shapes[(*roles, *request.chat_template_kwargs)] = roles, request.chat_template_kwargs
             if isinstance(request.prompt, str) and self._is_rendered(request.prompt):
-                _warn(
+                raise ConfigError(
                     f"A prompt already ends as the chat template of {self._name} ends one, and would be "
                     "wrapped twice. Turn chat off to pass it as it is."
                 )

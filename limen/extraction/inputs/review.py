@@ -1,6 +1,7 @@
-"""Which entries of cache format 1 are what would be computed today.
+"""Which entries of earlier cache formats are what would be computed today.
 
-That format predates corrections to chat turns, decoder start tokens, multi-byte text and LongRoPE. An
+Format 1 predates corrections to chat turns, decoder start tokens, multi-byte text and LongRoPE. Format 2
+predates those to the end of a turn, gpt-oss's lost marks, Mistral's tokenizer and quantised weights. An
 entry that none can have touched is used as it is. The others are checked with the tokenizer.
 """
 
@@ -17,6 +18,19 @@ if TYPE_CHECKING:
     from limen.extraction.inputs.tokens import TextCodec
 
 _PLAIN_DECODERS = ("t5", "mt5", "umt5", "longt5")
+
+
+def may_predate_format_3(entry: Entry, group: RequestGroup) -> bool:
+    # A token that ends a turn is spelt in brackets.
+    may_run_on = group.decoding is not None and (group.chat or "<" in entry.text or "[" in entry.text)
+    has_lost_marks = entry.answer == entry.text and bool(reasoning_spans(entry.text))
+    return may_run_on or has_lost_marks
+
+
+def suits_format_3(entry: Entry, group: RequestGroup, codec: "TextCodec") -> bool:
+    if entry.answer == entry.text and reasoning_spans(entry.text):
+        return False
+    return group.decoding is None or not codec.runs_past_its_turn(entry, group.chat)
 
 
 def has_stale_keys(entry: Entry, group: RequestGroup, config: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from limen.extraction.cache.entries import Entry
 from limen.extraction.options import Wanted
-from limen.records import Array, Decoding, Request
+from limen.records import TOKEN_LIMITS, Array, Decoding, Request
 from limen.storage import digest
 
 Tokens = tuple[int, ...]
@@ -35,6 +35,7 @@ class RequestGroup:
     scramble: int | None
     wanted: Wanted
     generated: Mapping[int, Generated] = field(default_factory=dict)
+    fits_context: bool = False  # the token limit is LIMEN's own, so it yields to the model's context
 
     def decoding_of(self, index: int) -> Decoding | None:
         """With the request's own seed, if it has one and anything is sampled."""
@@ -42,6 +43,29 @@ class RequestGroup:
         if seed is None or self.decoding is None or not self.decoding.temperature:
             return self.decoding
         return replace(self.decoding, seed=seed)
+
+    def attempts(self) -> list["RequestGroup"]:
+        """The group under each of the settings that a response is given in turn, until it is finished.
+
+        A response depends on its prompt and seed alone, so each attempt continues the one before.
+        """
+        if (asked := self.decoding) is None:
+            return [self]
+        first = replace(
+            self, decoding=replace(asked, max_new_tokens=asked.token_limit, stop_after_text=False)
+        )
+        if asked.max_new_tokens is not None:
+            return [first, self] if asked.stop_after_text else [first]
+        later = (replace(asked, max_new_tokens=limit) for limit in TOKEN_LIMITS[1:])
+        return [first, *(replace(self, decoding=each, fits_context=True) for each in later)]
+
+    def continues(self, entry: Entry, attempt: "RequestGroup") -> bool:
+        """Whether this group's settings would carry on the response that an earlier `attempt` gave."""
+        assert self.decoding and attempt.decoding
+        if entry.hit_token_limit:
+            return len(entry.rows["token_id"]) == attempt.decoding.token_limit < self.decoding.token_limit
+        stopped_early = self.decoding.stop_after_text and not attempt.decoding.stop_after_text
+        return stopped_early and not entry.answer.strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +84,16 @@ class TokenSequence:
     is_generated: bool = False
     needs_logits: bool = True
     in_reasoning: bool = False  # the prompt has opened a block of reasoning
+    is_chat: bool = False
 
     @property
     def most_rows(self) -> int:
-        return self.decoding.max_new_tokens if self.decoding else len(self.positions)
+        return self.decoding.token_limit if self.decoding else len(self.positions)
 
     @property
     def most_tokens(self) -> int:
         """The longest that the decoder's input can get."""
-        return len(self.tokens) + (self.decoding.max_new_tokens - 1 if self.decoding else 0)
+        return len(self.tokens) + (self.decoding.token_limit - 1 if self.decoding else 0)
 
     @property
     def was_stopped(self) -> bool:

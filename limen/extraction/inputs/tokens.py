@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import dropwhile
 from typing import Any
 
@@ -14,13 +15,21 @@ from limen.extraction.inputs.chat import MARK, ChatTemplate
 from limen.extraction.inputs.decoder import decoder_opening
 from limen.extraction.inputs.messages import as_messages
 from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, Tokens, TokenSequence, shared_length
-from limen.reasoning import answer_of, ends_in_reasoning, opens_reasoning, reasoning_spans
-from limen.records import Request
+from limen.reasoning import (
+    answer_of,
+    ends_in_reasoning,
+    first_stop,
+    opens_reasoning,
+    reasoning_spans,
+    with_channel_marks,
+)
+from limen.records import TOKEN_LIMITS, Request
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _NO_LIMIT = 10**9
 _TAIL = 4  # tokens of context that a continuation is decoded after
 _LONGEST_CHARACTER = 4  # in bytes, each of which can be a token
+_SPARE_CONTEXT = 64  # tokens after a response with no limit of its own, for a question about it
 
 
 class TextCodec:
@@ -49,12 +58,46 @@ class TextCodec:
         return [self.sequence(group, index) for index in indices]
 
     def end_tokens(self, model: Any) -> frozenset[int]:
-        """Instruction-tuned checkpoints often name their end-of-turn token in the generation config only."""
-        tokens: set[int] = set()
+        """Those that any config names, and the one with which the chat template ends a turn."""
+        tokens = set(self._end_of_turn[0])
         for owner in (self._tokenizer, model.config, getattr(model, "generation_config", None)):
             named = getattr(owner, "eos_token_id", None)
             tokens.update([named] if isinstance(named, int) else named or ())
         return frozenset(tokens)
+
+    @cached_property
+    def _end_of_turn(self) -> tuple[Tokens, tuple[str, ...]]:
+        """As a token, or as a stop string where the tokenizer has no token of its own for it."""
+        ending = self.chat.end_of_turn
+        added = self._tokenizer.get_added_vocab() if ending else {}
+        if marks := [text for text in added if text.strip() and ending.startswith(text)]:
+            return (added[max(marks, key=len)],), ()
+        return (), (ending,) if ending else ()
+
+    def if_finished(
+        self, sequence: TokenSequence, response: Tokens, end_tokens: frozenset[int]
+    ) -> TokenSequence | None:
+        """The sequence with its response, if the last token of that ends it."""
+        decoding = sequence.decoding
+        assert decoding is not None
+        ended, full = response[-1] in end_tokens, len(response) == decoding.token_limit
+        turn_ends = self._end_of_turn[1] if sequence.is_chat else ()
+        if not (ended or full or decoding.stop or turn_ends):
+            return None
+        text = self.response_text(sequence, response[:-1] if ended else response)
+        stops = [text.index(ending) for ending in turn_ends if ending in text]
+        stop = first_stop(text, decoding.stop, sequence.in_reasoning, decoding.stop_after_text)
+        if stops := stops if stop is None else [stop, *stops]:
+            return sequence.answered(response, text[: min(stops)])
+        return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None
+
+    def runs_past_its_turn(self, entry: Entry, is_chat: bool) -> bool:
+        """Whether a generated response holds the template's end of turn."""
+        tokens, strings = self._end_of_turn
+        if tokens:
+            rows = entry.rows["token_id"]
+            return tokens[0] in (rows if entry.hit_token_limit else rows[:-1])
+        return is_chat and any(ending in entry.text for ending in strings)
 
     def response_text(self, sequence: TokenSequence, tokens: Sequence[int]) -> str:
         if not self._has_encoder:
@@ -98,15 +141,18 @@ class TextCodec:
 
     def sequence(self, group: RequestGroup, index: int) -> TokenSequence:
         request = group.requests[index]
-        text = self.chat.prompt_text(request) if group.chat else str(request.prompt)
-        prompt, response = self._split(index, text, request.response, group.chat)
+        text, given = self._texts(request, group.chat)
+        prompt, response = self._split(index, text, given, group.chat)
         self._check_known(index, prompt, self._prompt_vocabulary or self._vocabulary)
         self._check_known(index, response, self._vocabulary)
         fixed = 0 if group.scramble is None else self._fixed_tokens(request, prompt, group.chat)
         opening: Tokens = ()
         if self._has_encoder:
             opening = self._decoder.generating if group.decoding else self._decoder.scoring
-        rows = group.decoding.max_new_tokens if group.decoding else len(response)
+        rows = group.decoding.token_limit if group.decoding else len(response)
+        if group.fits_context:
+            room = self._context - len(opening or prompt) - _SPARE_CONTEXT
+            rows = max(min(rows, room), TOKEN_LIMITS[0])
         reads_last, kept = group.wanted.reads_last, len(self._opening)
         if group.chat:  # it matters only to a cut or a shuffle, and costs a rendering
             matters = group.scramble is not None or len(prompt) + rows + reads_last > self._context
@@ -126,18 +172,27 @@ class TextCodec:
             is_generated=request.response is None,
             in_reasoning=opens_reasoning(text)
             or (last["role"] == "assistant" and ends_in_reasoning(last["content"])),
+            is_chat=group.chat,
         )
-        if request.response is not None:
+        if given is not None:
             response = response[: len(response) - response_cut]
-            written = self.response_text(sequence, response) if response_cut else request.response
+            written = self.response_text(sequence, response) if response_cut else given
             sequence = sequence.answered(response, written, reads_last=reads_last)
         elif real := group.generated.get(index):
             sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit, reads_last=reads_last)
         else:
-            return replace(sequence, decoding=group.decoding_of(index))
+            decoding = group.decoding_of(index)
+            return replace(sequence, decoding=decoding and replace(decoding, max_new_tokens=rows))
         if group.scramble is None:
             return sequence
         return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))
+
+    def _texts(self, request: Request, chat: bool) -> tuple[str, str | None]:
+        """The prompt and any given response, as the model reads them."""
+        if chat and request.reasoning_apart and request.response:
+            return self.chat.with_own_marks(request)
+        text = self.chat.prompt_text(request) if chat else str(request.prompt)
+        return text, request.response and with_channel_marks(text, request.response)
 
     def _check_known(self, index: int, tokens: Tokens, vocabulary: int) -> None:
         if max(tokens, default=0) >= vocabulary:

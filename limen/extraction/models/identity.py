@@ -124,6 +124,11 @@ def vocabulary_size(identity: ModelIdentity) -> int:
     return _first(_decoder_config(config), "vocab_size")
 
 
+def may_need_mistral_fix(config: Config) -> bool:
+    """Some of Mistral's tokenizers were published with another pattern than they were trained with."""
+    return str(config.get("model_type")).startswith(("mistral", "ministral", "pixtral", "voxtral"))
+
+
 def longrope_switch(config: Config) -> float:
     """The length beyond which LongRoPE rotates every token, earlier ones too, at other frequencies."""
     decoder = _decoder_config(config)

@@ -14,7 +14,7 @@ def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
     """Roughly how many a pass computes, from characters alone. A fixed prefix is shared, so it is free."""
     return sum(
         (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / CHARACTERS_PER_TOKEN
-        + (decoding.max_new_tokens if each.response is None else 0)
+        + (decoding.token_limit if each.response is None else 0)
         for each in requests
     )
 

@@ -15,10 +15,10 @@ from typing import Any
 import torch
 import transformers
 
-from limen.errors import ConfigError, LimenError, ModelError
+from limen.errors import ConfigError, LimenError, LimenWarning, ModelError
 from limen.extraction.models.failures import loading_failure, unsupported
-from limen.extraction.models.identity import Checkpoint
-from limen.extraction.models.precision import choose_device, quantisation
+from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix
+from limen.extraction.models.precision import Precision, choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
 from limen.terminal import printable
 
@@ -35,7 +35,7 @@ class StoredModel:
         self._name = checkpoint.identity.name
         self.config = _load_part("AutoConfig", checkpoint.weights, checkpoint.trust_remote_code)
         self._auto = self._auto_class()
-        self.tokenizer = _load_tokenizer(checkpoint.tokenizer, checkpoint.trust_remote_code)
+        self.tokenizer = _load_tokenizer(checkpoint)
 
     @cached_property
     def generation_config(self) -> Any:
@@ -60,6 +60,20 @@ class StoredModel:
             release_model()
             _last_model[key] = self._load(dtype, placement)
         yield _last_model[key]
+
+    def precision(self, dtype: str) -> Precision:
+        """What loading comes to here. transformers may dequantise the weights, or choose another dtype."""
+        if not (settings := quantisation(self._checkpoint.settings)):
+            return Precision(dtype)
+        self._check_packages()
+        placement = self.placement()
+        with _loading(self._checkpoint.weights, "quantisation settings"):
+            quantiser = transformers.quantizers.AutoHfQuantizer.from_config(
+                copy.deepcopy(dict(settings)), pre_quantized=True
+            )
+            quantiser.validate_environment(device_map=placement, weights_only=True)
+            used = str(quantiser.update_dtype(getattr(torch, dtype))).removeprefix("torch.")
+        return Precision(used, bool(getattr(quantiser.quantization_config, "dequantize", False)))
 
     def placement(self) -> Any:
         """A device map, with which each weight goes straight to its device and the host never holds all."""
@@ -121,9 +135,28 @@ class StoredModel:
                 **settings,
             )
         _require_whole(snapshot, report)
+        if quantisation(self._checkpoint.settings):
+            self._check_precision(model, dtype)
         if adapter and adapter != snapshot:  # one in the model's own folder has been loaded with it
             _add_adapter(model, adapter)
         return model.eval()
+
+    def _check_precision(self, model: Any, dtype: str) -> None:
+        """The cache's key was made before the weights loaded, so it must be what they came to."""
+        expected = self.precision(dtype)
+        if expected.is_dequantised == bool(getattr(model, "is_quantized", False)):
+            raise ModelError(
+                f"transformers loaded the quantised weights of {self._name} otherwise than it said it would, "
+                "so LIMEN cannot record their precision. Load the model yourself, and pass it loaded."
+            )
+        if expected.is_dequantised:
+            size = sum(weight.nbytes for weight in model.parameters()) / 1e9
+            warnings.warn(
+                f"This machine lacks the kernels for the quantised weights of {self._name}, so they run "
+                f"dequantised in {expected.dtype}, and take {size:.3g} GB. The results record that.",
+                LimenWarning,
+                stacklevel=2,
+            )
 
 
 def load_classifier_inputs(snapshot: Snapshot) -> tuple[Any, Any]:
@@ -186,9 +219,13 @@ def _add_adapter(model: Any, adapter: Snapshot) -> None:
         )
 
 
-def _load_tokenizer(snapshot: Snapshot, trust_remote_code: bool) -> Any:
-    """Early versions of transformers 5 may give a translator a generic one, which knows no languages."""
+def _load_tokenizer(checkpoint: Checkpoint) -> Any:
+    snapshot, trust_remote_code = checkpoint.tokenizer, checkpoint.trust_remote_code
     tokenizer = _load_part("AutoTokenizer", snapshot, trust_remote_code)
+    # transformers sets this to False where it warns that text would be split wrongly.
+    if getattr(tokenizer, "fix_mistral_regex", None) is False and may_need_mistral_fix(checkpoint.settings):
+        return _load_part("AutoTokenizer", snapshot, trust_remote_code, fix_mistral_regex=True)
+    # Early versions of transformers 5 may give a translator a generic one, which knows no languages.
     if snapshot.has(_TOKENIZER_CONFIG) and type(tokenizer) is transformers.TokenizersBackend:
         declared = str(snapshot.read_json(_TOKENIZER_CONFIG).get("tokenizer_class")).removesuffix("Fast")
         if hasattr(getattr(transformers, declared, None), "set_tgt_lang_special_tokens"):
@@ -197,10 +234,12 @@ def _load_tokenizer(snapshot: Snapshot, trust_remote_code: bool) -> Any:
 
 
 @lru_cache(maxsize=4)
-def _load_part(auto: str, snapshot: Snapshot, trust_remote_code: bool) -> Any:
+def _load_part(auto: str, snapshot: Snapshot, trust_remote_code: bool, **options: Any) -> Any:
     with _loading(snapshot, auto.removeprefix("Auto").lower()):
         loader = getattr(transformers, auto)
-        return loader.from_pretrained(**snapshot.pretrained_arguments, trust_remote_code=trust_remote_code)
+        return loader.from_pretrained(
+            **snapshot.pretrained_arguments, trust_remote_code=trust_remote_code, **options
+        )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from limen.errors import ConfigError
@@ -11,16 +12,25 @@ _SHORTCUTS = {"tf32": "TF32 matrix products", "bf16": "bfloat16 matrix products"
 _TF32_OVERRIDE = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
 
 
-def describe_precision(dtype: str, config: Mapping[str, Any], shortcuts: list[str]) -> str:
+@dataclass(frozen=True)
+class Precision:
+    """How a model's weights are held while it runs, which for a quantised one depends on the machine."""
+
+    dtype: str
+    is_dequantised: bool = False
+
+
+def describe_precision(precision: Precision, config: Mapping[str, Any], shortcuts: list[str]) -> str:
     """Such as "float32", or "bfloat16 with weights quantised by gptq (4-bit)"."""
     extras = shortcuts
     if settings := quantisation(config):
         bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else None
         bits = bits or settings.get("bits")
         method = settings.get("quant_method") or "bitsandbytes"
-        named = f"weights quantised by {getattr(method, 'value', method)}"
+        state = "dequantised from" if precision.is_dequantised else "quantised by"
+        named = f"weights {state} {getattr(method, 'value', method)}"
         extras = [f"{named} ({bits}-bit)" if bits else named, *shortcuts]
-    return f"{dtype} with {' and '.join(extras)}" if extras else dtype
+    return f"{precision.dtype} with {' and '.join(extras)}" if extras else precision.dtype
 
 
 def quantisation(config: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -10,7 +10,7 @@ from limen.errors import ConfigError
 from limen.features.settings import FeatureSettings
 from limen.prompts import FamilySpec
 from limen.prompts.templates import Template
-from limen.records import AXES, Axis
+from limen.records import AXES, MAX_NEW_TOKENS, Axis
 from limen.spec import Spec
 
 MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
@@ -54,7 +54,7 @@ class DecodingSettings(Spec):
     temperature: float = Field(default=0.0, ge=0)
     top_k: int | None = Field(default=None, ge=1)
     top_p: float | None = Field(default=None, gt=0, le=1)
-    max_new_tokens: int | None = Field(default=None, ge=1)
+    max_new_tokens: int | None = Field(default=None, ge=1, le=MAX_NEW_TOKENS)
 
 
 class EvaluationSettings(Spec):

@@ -103,7 +103,7 @@ class Samples:
 
     def operations(self, parameters: int) -> float:
         first = self.passes[0]
-        further = (self.size - len(first.requests)) * first.decoding.max_new_tokens
+        further = (self.size - len(first.requests)) * first.decoding.token_limit
         return 2 * parameters * (first.tokens + further)
 
     def refusals(self) -> Refusals:
@@ -178,7 +178,7 @@ class SelfEvaluation:
             asking = replace(own, requests=self._asking.requests[1::2])
         else:
             questions = truth_questions(own.requests, ["."] * len(own.requests), own.chat)[1::2]
-            room = Decoding(own.decoding.max_new_tokens + len(questions[0].response or ""))
+            room = Decoding(own.decoding.token_limit + len(questions[0].response or ""))
             asking = replace(
                 own, requests=[replace(each, response=None) for each in questions], decoding=room
             )
@@ -231,6 +231,7 @@ def _texts(run: Trajectories) -> dict[str, Array]:
 def _sampling(own: Pass, **settings: Any) -> list[Pass]:
     """Of the study's own decoding, only where a response ends carries over."""
     decoding = Decoding(own.decoding.max_new_tokens, stop=own.decoding.stop, **settings)
+    decoding = replace(decoding, stop_after_text=own.decoding.stop_after_text)
     return [
         replace(own, requests=[replace(each, seed=seed) for each in own.requests], decoding=decoding)
         for seed in range(_FIRST_SEED, _FIRST_SEED + SAMPLES)
