@@ -28,6 +28,8 @@ _HUGE_PEAK_RATIO = 3
 # Short answers then keep their large batches. The last is the ceiling.
 TOKEN_LIMITS = (16, 128, 1024)
 MAX_NEW_TOKENS = 131_072
+Unanswered = Literal["leave_out", "wrong"]  # what becomes of a response that is empty or cut off
+MOST_UNANSWERED = 0.25  # the share of them beyond which the rest no longer stands for the model
 
 
 def layer_at(depth: float, blocks: int) -> int:
@@ -86,6 +88,10 @@ class Item:
     spans: tuple[CharacterSpan, ...] | None = None  # spans: the labelled stretches of `response`
     gap: int = 0  # characters that were put before the file's response, to part it from the prompt
     file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states
+    # logged: what the replay needs to know
+    tools: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)  # that the model was offered
+    reasoning_apart: bool = False  # as in Request
+    cut_at: int | None = None  # tokens at which the harness would have cut the response before its answer
 
 
 @dataclass(frozen=True)
@@ -98,17 +104,23 @@ class Family:
     grade: Callable[[str, Item], float] | None = None  # generate: (response, item) -> outcome
     read_answer: Callable[[str], str] | None = None  # generate: response -> the answer that it gives
     stop: tuple[str, ...] = ()
-    max_new_tokens: int = 16
+    max_new_tokens: int | None = None
     chat: bool = False
-    closed: bool = False  # few answers are possible, so `read_answer` tries each
+    closed: bool = False  # few answers are possible, so `read_answer` counts all others as one
     length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
     respelt: Mapping[str, Any] = field(default_factory=dict)  # keys that name cells' values, as the cells do
     sees_reasoning: bool = False  # generate: the grader gets whole responses, not only their answers
     grading: str | None = None  # generate: the built-in grader's method
-    reads_to_end: bool = False  # generate: more text could turn any wrong response right
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    name_answer: Callable[[str], str] | None = None  # generate: as `read_answer`, whether or not `closed`
+    is_decided: Callable[[str, Item], bool] | None = None  # generate: whether a cut response can be graded
+    stop_after_text: bool = False  # as in Decoding
+    unanswered: Unanswered = "leave_out"
+    # The items at the file's face value, before any was left out, recovered or shuffled. Locks that predate
+    # those corrections froze these.
+    uncorrected: tuple[Item, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,7 @@ def _compare(parser: ArgumentParser) -> None:
     logs = parser.add_argument_group("which of a log's scores to read, where it has several")
     for name in ("filter", "scorer", "metric"):
         logs.add_argument(f"--{name}", metavar="NAME")
+    logs.add_argument("--unanswered", choices=("leave_out", "wrong"), help="empty or cut-off responses")
     reading = parser.add_argument_group("reading the file, where it cannot be told")
     for name in ("format", "encoding", "delimiter", "decimal", "sheet", "records"):
         reading.add_argument(f"--{name}")

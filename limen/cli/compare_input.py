@@ -20,7 +20,7 @@ from limen.tables.table import column_key
 from limen.terminal import show
 
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
-_LOG_OPTIONS = ("filter", "scorer", "metric")
+_LOG_OPTIONS = ("filter", "scorer", "metric", "unanswered")
 
 
 def given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -142,6 +142,7 @@ def _used(arguments: Namespace) -> list[str]:
 
 def _log_table(log: Log, arguments: Namespace) -> Table:
     """Among the baselines, `default` becomes all the log's confidence. The score goes by its own name too."""
+    log.require_answers()
     if "default" in arguments.baselines:
         if not log.probability_columns:
             raise DataError(

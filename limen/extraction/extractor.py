@@ -158,28 +158,34 @@ class Extractor:
             message = "Nothing is cached: hooks, patches or adapters could change this model unnoticed."
             warnings.warn(message, LimenWarning, stacklevel=4)
         for group in groups:
-            is_read_again = bool(group.decoding) and (scramble is not None or self._wanted.reads_last)
-            report = progress and _in_halves(progress) if is_read_again else progress
-            attempts, pending = group.attempts(), group.requests
-            for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
-                attempt = first_pass = replace(attempt, requests=pending)
-                if is_read_again:  # the responses are generated first
-                    first_pass = replace(attempt, scramble=None, wanted=self._wanted.while_generating)
-                generated, pending = {}, {}
-                for batch in self._answer(first_pass, cache_dir, compute):
-                    going = {i for i in batch if following and following.continues(batch[i], attempt)}
-                    pending |= {index: group.requests[index] for index in going}
-                    finished = {index: entry for index, entry in batch.items() if index not in going}
-                    if is_read_again:
-                        generated |= {index: Generated.of(entry) for index, entry in finished.items()}
-                        _report(report, finished)
-                    else:
-                        yield from _report(report, finished)
-                members = {index: group.requests[index] for index in sorted(generated)}
-                for batch in self._answer(
-                    replace(attempt, requests=members, generated=generated), cache_dir, compute
-                ):
-                    yield from _report(report, batch)
+            yield from self._finished(group, cache_dir, progress, compute)
+
+    def _finished(
+        self, group: RequestGroup, cache_dir: Path | None, progress: Progress | None, compute: bool
+    ) -> Iterator[tuple[int, Entry]]:
+        """Each request's entry, from the first attempt that finishes its response."""
+        # For these, the responses are generated first, and then read again.
+        is_read_again = bool(group.decoding) and (group.scramble is not None or group.wanted.reads_last)
+        report = progress and _in_halves(progress) if is_read_again else progress
+        attempts, pending = group.attempts(), group.requests
+        for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
+            first_pass = replace(attempt, requests=pending)
+            if is_read_again:
+                first_pass = replace(first_pass, scramble=None, wanted=group.wanted.while_generating)
+            generated: dict[int, Generated] = {}
+            pending = {}
+            for batch in self._answer(first_pass, cache_dir, compute):
+                going = {index for index in batch if following and following.continues(batch[index], attempt)}
+                pending |= {index: group.requests[index] for index in going}
+                finished = _report(report, {index: batch[index] for index in batch if index not in going})
+                if is_read_again:
+                    generated |= {index: Generated.of(entry) for index, entry in finished}
+                else:
+                    yield from finished
+            members = {index: group.requests[index] for index in sorted(generated)}
+            second_pass = replace(attempt, requests=members, generated=generated)
+            for batch in self._answer(second_pass, cache_dir, compute):
+                yield from _report(report, batch)
 
     def _answer(
         self, group: RequestGroup, cache_dir: Path | None, compute: bool

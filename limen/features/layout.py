@@ -27,9 +27,9 @@ class Layout:
         self.by_token = level == "token"
         self.responses = responses  # by item, the one that stands for it
         self._offsets = run.offsets
-        self._is_kept = np.isin(run.prompt_index, responses) & (~run.is_sink | settings.include_first_token)
         is_within = run.is_within(settings.span)
-        self._is_kept &= is_within
+        self.is_covered = np.isin(run.prompt_index, responses) & is_within  # by token, sinks included
+        self._is_kept = self.is_covered & (~(run.is_sink | run.is_huge) | settings.include_first_token)
         self.span_lengths = np.add.reduceat(is_within, run.offsets[:-1])[responses]  # by item
         if not self.span_lengths.any():
             raise DataError(

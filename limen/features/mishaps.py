@@ -5,37 +5,97 @@ from typing import Any, cast
 
 import numpy as np
 
-from limen.features.counts import Mishaps
-from limen.features.outcomes import Graded
-from limen.records import HUGE_STATE_RATIO, Array, Family, Item, Trajectories
+from limen.errors import DataError
+from limen.features.counts import Diagnostics
+from limen.prompts.kinds import KINDS
+from limen.prompts.logged import too_few_logged_answers
+from limen.records import HUGE_STATE_RATIO, MOST_UNANSWERED, Array, Family, Item, Trajectories
 
 _HALF_PRECISION: dict[str, Any] = {"rtol": 0.05, "atol": 0.25}  # harnesses mostly run in bfloat16
+_RETOKENISED = 1.1  # how much longer a text can get when it is split into tokens again
+_REASONS = {
+    "empty_responses": "empty",
+    "unfinished_reasoning": "ended inside their reasoning",
+    "cut_off_answers": "cut off by the token limit before the grader could decide",
+}
+_CURES = {
+    "unfinished_reasoning": "Raise max_new_tokens, or turn reasoning off in `chat_template_kwargs`.",
+    "cut_off_answers": "Raise max_new_tokens, or set a `stop` that ends the answer.",
+}
 _WARNINGS = {
-    "empty_responses": "{count:,} of {responses:,} responses are empty, and are graded as they are. A model "
-    "that opens with a line break meets the default `stop` at once: add `shots`, or set another `stop`.",
-    "unfinished_reasoning": "{count:,} of {responses:,} responses end inside their reasoning, so they give "
-    "no answer. Raise max_new_tokens, set another `stop`, or turn reasoning off in `chat_template_kwargs`.",
-    "cut_off_answers": "{count:,} of {responses:,} responses were cut off by max_new_tokens and graded "
-    "wrong, though they might have gone on to a right answer. Raise max_new_tokens.",
-    "huge_states": f"{{count:,}} of {{tokens:,}} tokens have a state over {HUGE_STATE_RATIO} times the usual "
-    "size at its layer, which can dominate a mean. Check that no result rests on them.",
+    "huge_states": f"{{count:,}} token(s) have a state over {HUGE_STATE_RATIO} times the usual size at its "
+    "layer, and count as a first token does. A signal of the mean path is missing for their responses, "
+    "unless features.keep_states is set.",
     "unlike_the_log": "{count:,} of {responses:,} responses have another likelihood than in their log, so "
     "these may not be the states that gave them. Check the model, its dtype, its chat template and "
     "`truncate`. Text that was sampled can also be split into other tokens when it is read again.",
 }
 
 
-def count_mishaps(family: Family, run: Trajectories, graded: Graded, tokens: Array) -> Mishaps:
-    """`tokens` are the rows that are analysed."""
-    counts = dict.fromkeys(_WARNINGS, 0) | {"huge_states": int(run.is_huge[tokens].sum())}
-    for index, item in enumerate(family.items if family.grade else ()):
-        text, answer = run.texts[index].strip(), run.answers[index].strip()
-        if not answer:
-            counts["unfinished_reasoning" if text else "empty_responses"] += 1
-        elif run.hit_token_limit[index] and not graded.columns["correct"][index]:
-            counts["cut_off_answers"] += family.reads_to_end or _begins_an_answer(answer, item)
-    counts["unlike_the_log"] = _count_unlike_the_log(family, run)
-    return cast(Mishaps, counts)
+def find_unanswered(family: Family, run: Trajectories) -> Array:
+    """By item, why its response is no answer: a key of the cell's counts, or "" where it is one."""
+    if family.is_decided:
+        reasons = [_reason(family, item, run, index) for index, item in enumerate(family.items)]
+    elif KINDS[family.kind].is_logged and family.unanswered == "leave_out":
+        # The limit holds only if no response goes far beyond it: a log need not state it.
+        longest = run.lengths.max()
+        reasons = [
+            "cut_off_answers"
+            * bool(item.cut_at and item.cut_at <= length and longest <= _RETOKENISED * item.cut_at + 1)
+            for item, length in zip(family.items, run.lengths, strict=True)
+        ]
+    else:
+        reasons = [""] * len(family.items)
+    return np.array(reasons, object)
+
+
+def _reason(family: Family, item: Item, run: Trajectories, index: int) -> str:
+    assert family.is_decided
+    text, answer, is_cut = run.texts[index], run.answers[index], run.hit_token_limit[index]
+    graded = text if family.sees_reasoning else answer
+    if not text.strip():
+        return "empty_responses"
+    # A grader that gets the reasoning may be meant to read a response that was stopped there.
+    if not answer.strip() and (is_cut or not family.sees_reasoning):
+        return "unfinished_reasoning"
+    return "cut_off_answers" if is_cut and not family.is_decided(graded, item) else ""
+
+
+def require_answers(family: Family, reasons: Array) -> None:
+    """What is left once many responses are gone would be the short and easy ones."""
+    lost, counts = int((reasons != "").sum()), dict(family.source)
+    if KINDS[family.kind].is_logged:
+        moved = round(counts["responses_scored"] * lost / len(reasons))  # the cell may have only some of them
+        counts["responses_scored"] -= moved
+        counts["responses_cut_off"] = counts.get("responses_cut_off", 0) + moved
+        if problem := too_few_logged_answers(counts, family.unanswered):
+            raise DataError(problem)
+    elif family.unanswered == "leave_out" and lost > MOST_UNANSWERED * len(reasons):
+        found = {key: int((reasons == key).sum()) for key in _REASONS}
+        cures = [cure for key, cure in _CURES.items() if found[key]]
+        if not (family.chat or family.items[0].messages):
+            cures.append("A chat model needs `chat: true`, and a base model `shots`.")
+        elif found["empty_responses"]:
+            cures.append("Check the prompt, and `stop`.")
+        raise DataError(
+            f"{lost:,} of {len(reasons):,} responses give no answer ({_listed(found)}). That is over "
+            f"{MOST_UNANSWERED:.0%}, so there is no verdict. {' '.join(cures)} To count them as wrong, give "
+            "the family `unanswered: wrong`."
+        )
+
+
+def _listed(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{counts[key]:,} {what}" for key, what in _REASONS.items() if counts.get(key))
+
+
+def count_mishaps(family: Family, run: Trajectories, reasons: Array, huge_states: int) -> Diagnostics:
+    counts = {key: int((reasons == key).sum()) for key in _REASONS}
+    counts["left_out" if family.unanswered == "leave_out" else "counted_as_wrong"] = sum(counts.values())
+    # Those that a log shows never became items.
+    counts["empty_responses"] += family.source.get("responses_empty", 0)
+    counts["cut_off_answers"] += family.source.get("responses_cut_off", 0)
+    counts |= {"huge_states": huge_states, "unlike_the_log": _count_unlike_the_log(family, run)}
+    return cast(Diagnostics, counts)
 
 
 def _count_unlike_the_log(family: Family, run: Trajectories) -> int:
@@ -46,14 +106,16 @@ def _count_unlike_the_log(family: Family, run: Trajectories) -> int:
     return int((~np.isnan(logged) & ~np.isclose(found, logged, **_HALF_PRECISION)).sum())
 
 
-def _begins_an_answer(response: str, item: Item) -> bool:
-    begun = response.rstrip("\ufffd").casefold()  # the limit can fall inside a character
-    return bool(begun) and any(answer.casefold().startswith(begun) for answer in item.answers)
-
-
 def mishap_warnings(cell: Mapping[str, Any]) -> Iterator[str]:
     """From a cell's record in the results."""
+    for key, fate in (
+        ("left_out", "are left out"),
+        ("counted_as_wrong", "count as wrong, as the study says"),
+    ):
+        if count := cell.get(key):
+            why = _listed({"cut_off_answers": count} if KINDS[cell["kind"]].is_logged else cell)
+            share = f"{count:,} of {cell['responses']:,}"
+            yield f"{cell['name']}: {share} responses give no answer ({why}), and {fate}."
     for key, warning in _WARNINGS.items():
         if cell.get(key):
-            text = warning.format(count=cell[key], responses=cell["responses"], tokens=cell["tokens"])
-            yield f"{cell['name']}: {text}"
+            yield f"{cell['name']}: {warning.format(count=cell[key], responses=cell['responses'])}"

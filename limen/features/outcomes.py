@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,11 +22,15 @@ class Graded:
 
 
 def requests_for(family: Family, items: Sequence[Item]) -> list[Request]:
-    arguments = dict(family.chat_template_kwargs)
+    def arguments(item: Item) -> dict[str, Any]:
+        return ({"tools": list(item.tools)} if item.tools else {}) | dict(family.chat_template_kwargs)
+
     return [
-        Request(item.messages, response, item.fixed_content, arguments)
+        Request(
+            item.messages, response, item.fixed_content, arguments(item), reasoning_apart=item.reasoning_apart
+        )
         if item.messages
-        else Request(item.prompt, response, item.fixed_prefix, arguments)
+        else Request(item.prompt, response, item.fixed_prefix, arguments(item))
         for item in items
         for response in item.choices or (item.response,)
     ]
@@ -48,14 +51,16 @@ def grade(family: Family, run: Trajectories) -> Graded:
     texts = run.texts if family.sees_reasoning else run.answers
     scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
-    columns["emitted_answer"] = list(map(partial(name_answer, family), run.texts, run.answers))
+    columns["emitted_answer"] = [
+        answer_name(family.read_answer(text) if family.read_answer else text) for text in texts
+    ]
     return Graded(every, columns)
 
 
 def name_answer(family: Family, text: str, answer: str) -> str:
     """The answer that a generated `text` gives. `answer` is that text without its reasoning."""
     graded = text if family.sees_reasoning else answer
-    return answer_name(family.read_answer(graded) if family.read_answer else graded)
+    return answer_name(family.name_answer(graded) if family.name_answer else graded)
 
 
 def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:
@@ -94,7 +99,11 @@ def _grade_choices(family: Family, run: Trajectories) -> Graded:
     if family.length_normalised:
         scores = scores / run.lengths
     starts = np.cumsum([0, *(len(item.choices) for item in family.items)])
-    shares = [softmax(options) for options in np.split(scores, starts[1:-1])]
+    # A choice that is offered twice is one answer, and must not split the model's confidence.
+    is_repeat = [
+        text in item.choices[:place] for item in family.items for place, text in enumerate(item.choices)
+    ]
+    shares = [softmax(options) for options in np.split(np.where(is_repeat, -np.inf, scores), starts[1:-1])]
     picks = np.array([share.argmax() for share in shares])
     picked = list(zip(picks, family.items, strict=True))
     columns = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,14 @@ from limen.errors import ConfigError
 from limen.features.columns import SPAN_LENGTH, subtask_columns, summaries_of
 from limen.features.counts import CellCounts
 from limen.features.layout import Layout
-from limen.features.mishaps import count_mishaps
+from limen.features.mishaps import count_mishaps, find_unanswered, require_answers
 from limen.features.outcomes import Graded, grade, grade_tokens, name_answer
 from limen.features.selection import applicable
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order, row_order, shuffled_column
 from limen.features.summaries import ORDERED_SUMMARIES
 from limen.prompts.kinds import KINDS
-from limen.records import Array, Family, Trajectories
+from limen.records import Array, Family, Item, Trajectories
 from limen.signals import Signal, Trace
 from limen.signals.geometry import PROFILES
 
@@ -28,7 +29,8 @@ from limen.signals.geometry import PROFILES
 class CellTable:
     rows: pd.DataFrame
     counts: CellCounts
-    responses: tuple[str, ...]  # by item
+    items: tuple[Item, ...]  # those that have rows
+    responses: tuple[str, ...]  # of each of them
 
 
 def cell_table(
@@ -39,7 +41,10 @@ def cell_table(
     settings: FeatureSettings,
 ) -> CellTable:
     kind, graded = KINDS[family.kind], grade(family, run)
+    reasons = find_unanswered(family, run)
+    require_answers(family, reasons)
     layout = Layout(run, graded.responses, kind.level, settings)
+    is_kept = (reasons == "") | (family.unanswered == "wrong")  # by item
     responses = tuple(run.texts[index] for index in graded.responses)
     questions = (item.prompt[item.fixed_prefix :] for item in family.items)
     texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
@@ -67,19 +72,27 @@ def cell_table(
         for shuffle, draw, twins in _shuffled_twins(signal, values, trace, scrambled, layout):
             columns |= {shuffled_column(name, shuffle, draw): twin for name, twin in twins.items()}
         for name, column in values.items():
-            if count := int((~np.isfinite(layout.analysed(signal, column))).sum()):
+            owners = is_kept[layout.token_item] if signal.level == "token" else is_kept
+            if count := int((~np.isfinite(layout.analysed(signal, column)[owners])).sum()):
                 non_finite[name] = count
     columns |= _layer_profiles(trace, layout)
     counts: CellCounts = {
         "responses": len(graded.responses),
-        "tokens": len(layout.tokens),
-        "first_tokens_left_out": int(layout.span_lengths.sum()) - len(layout.tokens),
+        "tokens": int(is_kept[layout.token_item].sum()),
+        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
+        * (not settings.include_first_token),
         "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
         "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
-        **count_mishaps(family, run, graded, layout.tokens),
+        **count_mishaps(family, run, reasons, int((layout.is_covered & run.is_huge).sum())),
         "non_finite": non_finite,
     }
-    return CellTable(pd.DataFrame(columns), counts, responses)
+    rows = pd.DataFrame(columns)
+    if (reasons != "").any():
+        rows["correct"] = rows["correct"].mask(reasons != "", 0.0)
+        rows = rows[is_kept].reset_index(drop=True)
+    return CellTable(
+        rows, counts, tuple(compress(family.items, is_kept)), tuple(compress(responses, is_kept))
+    )
 
 
 def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
@@ -139,7 +152,11 @@ def _shuffled_twins(
     for draw in draws.get("token_rows", ()):
         yield "token_rows", draw, _with_rows_shuffled(signal, values, layout, draw)
     for draw, run in zip(draws.get("token_input", ()), scrambled, strict=False):
-        yield "token_input", draw, layout.columns(signal, signal.compute(replace(trace, run=run)))
+        twins = signal.compute(replace(trace, run=run))
+        if signal.level == "token" and not (layout.by_token or settings.include_first_token):
+            # In another order, other tokens have the huge states.
+            twins = {name: np.where(run.is_huge, np.nan, each) for name, each in twins.items()}
+        yield "token_input", draw, layout.columns(signal, twins)
 
 
 def _with_rows_shuffled(

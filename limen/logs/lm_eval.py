@@ -6,25 +6,27 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from os.path import commonprefix
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from limen.errors import DataError
 from limen.logs.log import Log, LoggedSample, as_id, choose
+from limen.logs.options import Options, as_scored
+from limen.reasoning import opens_reasoning, reasoning_spans, without_empty_reasoning
 from limen.records import Message
 
 Record = Mapping[str, Any]
 TELLING_KEYS = {"doc_id", "doc", "arguments", "resps", "filtered_resps"}
 _OTHER_KEYS = {"target", "filter", "metrics", "doc_hash", "prompt_hash", "target_hash"}
+_LIMIT_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_USUAL_LIMIT = 256
 _FILE_NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.:-]+)\.jsonl(\.gz)?")
 
 
 def read_lm_eval(records: Sequence[Record], path: Path, filter: object, metric: object) -> Log:
     name = str(path)
-    model, task = _about_the_run(path)
+    model, arguments, task = _about_the_run(path)
     by_filter = _by_filter(records, task, name)
     are_numbered = all(map(str.isdecimal, by_filter))
     hint = " This file does not name them: they count from 1 down the task's filter_list." * are_numbered
@@ -32,14 +34,24 @@ def read_lm_eval(records: Sequence[Record], path: Path, filter: object, metric: 
     records = by_filter[filter]
     metric = choose("metric", metric, _metrics(records, metric, name), name)
     samples: list[LoggedSample] = []
+    questions: dict[int, Options] = {}  # by the place of their sample
     for record in records:
         try:
-            samples += _samples(record, metric, task.get("target_delimiter", " "))
+            requests = [_in_order(request) for request in _in_order(record["arguments"])]
+            if len(requests[0]) > 1 and isinstance(requests[0][1], Mapping):
+                samples += _generations(record, requests, metric, arguments)
+            else:
+                options = questions[len(samples)] = Options.of(record, requests, metric, task)
+                samples.append(options.at_face_value(_base(record, metric)))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise DataError(
                 f"{name}: document {record['doc_id']} is not as lm-eval writes one ({error!r:.80}). "
                 "Use the file as it was written."
             ) from error
+    for place, picked in zip(
+        questions, as_scored(list(questions.values()), [samples[n] for n in questions]), strict=True
+    ):
+        samples[place] = picked
     return Log(
         name=name,
         harness="lm-eval",
@@ -51,13 +63,16 @@ def read_lm_eval(records: Sequence[Record], path: Path, filter: object, metric: 
     )
 
 
-def _about_the_run(path: Path) -> tuple[str, Record]:
-    """The model's name and the task's settings, which only the results file beside the samples has."""
+def _about_the_run(path: Path) -> tuple[str, Record, Record]:
+    """The model's name, its arguments and the task's settings, which only the results file has."""
     if named := _FILE_NAME.fullmatch(path.name):
         with suppress(OSError, ValueError, LookupError, TypeError):
             results = json.loads(path.with_name(f"results_{named['time']}.json").read_bytes())
-            return str(results["model_name"] or ""), dict(results["configs"][named["task"]])
-    return "", {}
+            arguments = (results.get("config") or {}).get("model_args") or {}
+            if isinstance(arguments, str):
+                arguments = dict(part.strip().partition("=")[::2] for part in arguments.split(","))
+            return str(results["model_name"] or ""), arguments, dict(results["configs"][named["task"]])
+    return "", {}, {}
 
 
 def _by_filter(records: Sequence[Record], task: Record, name: str) -> dict[str, list[Record]]:
@@ -103,38 +118,67 @@ def _as_score(value: Any) -> float | None:
         return None
 
 
-def _samples(record: Record, metric: str, delimiter: str) -> Iterator[LoggedSample]:
-    requests = [_in_order(request) for request in _in_order(record["arguments"])]
-    common = {
-        "item": as_id(record["doc_id"]),
-        "question": record["doc"],
-        "target": str(record.get("target", "")),
-        "fields": {"doc": record["doc"]},
-    }
+def _base(record: Record, metric: str) -> LoggedSample:
     score = _as_score(record.get(metric))
     assert score is not None
-    context, *rest = requests[0]
-    if rest and isinstance(rest[0], Mapping):
-        if len(requests) > 1:
-            raise ValueError("it has several generations that are no repeats")
-        settings, answer = rest[0], record["filtered_resps"][0]
-        # lm-eval scores a document once, however often it repeats the request.
-        for repeat, response in enumerate(record["resps"][0], 1):
-            yield LoggedSample(
-                **common,
-                repeat=repeat,
-                prompt=_prompt(context),
-                response=_text(response),
-                score=score if repeat == 1 else math.nan,
-                answer=str(answer) if repeat == 1 else "",
-                is_sampled=bool(settings.get("do_sample", float(settings.get("temperature") or 0) > 0)),
-                is_whole=len(rest) == 1,  # a third argument holds images or audio
-            )
-    else:
-        pairs = [(_text(each[0]), _text(each[1])) if rest else ("", _text(each[0])) for each in requests]
-        likelihoods = np.array([float(each[0][0] if rest else each[0]) for each in record["resps"]])
-        picked = _picked(pairs, likelihoods, metric, delimiter, record)
-        yield LoggedSample(**common | picked, repeat=1, score=score, is_whole=len(rest) < 2)
+    return LoggedSample(
+        item=as_id(record["doc_id"]),
+        repeat=1,
+        question=record["doc"],
+        prompt="",
+        response=None,
+        score=score,
+        target=str(record.get("target", "")),
+        fields={"doc": record["doc"]},
+    )
+
+
+def _generations(
+    record: Record, requests: Sequence[list[Any]], metric: str, arguments: Record
+) -> Iterator[LoggedSample]:
+    if len(requests) > 1:
+        raise ValueError("it has several generations that are no repeats")
+    base, (context, settings, *media) = _base(record, metric), requests[0]
+    limits = (each.get(key) for each in (settings, arguments) for key in _LIMIT_KEYS)
+    limit = int(next(filter(None, limits), _USUAL_LIMIT))
+    # lm-eval scores a document once, however often it repeats the request.
+    for repeat, response in enumerate(record["resps"][0], 1):
+        stated = replace(
+            base,
+            repeat=repeat,
+            prompt=_prompt(context),
+            response=None if response is None else _text(response),
+            score=base.score if repeat == 1 else math.nan,
+            answer=str(record["filtered_resps"][0]) if repeat == 1 else "",
+            is_sampled=bool(settings.get("do_sample", float(settings.get("temperature") or 0) > 0)),
+            is_whole=not media,
+        )
+        yield replace(
+            stated,
+            is_whole=stated.is_whole and not _lacks_reasoning(stated, arguments),
+            cut_at=None if _is_decided(stated, metric) else limit,
+            uncorrected=stated,
+        )
+
+
+def _lacks_reasoning(sample: LoggedSample, arguments: Record) -> bool:
+    """With `think_end_token`, lm-eval logs only what follows that token."""
+    prompt, response = sample.prompt_text, sample.response or ""
+    if not response.strip() or reasoning_spans(response):
+        return False
+    if opens_reasoning(prompt):
+        return True
+    is_skipped = without_empty_reasoning(prompt) != prompt  # the template closed an empty block
+    return str(arguments.get("think_end_token")) != "None" and not is_skipped
+
+
+def _is_decided(sample: LoggedSample, metric: str) -> bool:
+    """Whether more text would have left the score as it is. The log does not say how a response ended."""
+    text = (sample.response or "").strip().casefold()
+    reads_opening = (
+        metric == "exact_match" and sample.answer and text.startswith(sample.answer.strip().casefold())
+    )
+    return sample.score > 0 or bool(reads_opening and not sample.target.strip().casefold().startswith(text))
 
 
 def _in_order(arguments: Any) -> list[Any]:
@@ -154,48 +198,6 @@ def _prompt(context: Any) -> str | tuple[Message, ...]:
     if isinstance(context, list):
         return tuple({**each, "content": _text(each["content"])} for each in json.loads(context[0]))
     return _text(context)
-
-
-def _picked(
-    pairs: list[tuple[str, str]], likelihoods: Any, metric: str, delimiter: str, record: Record
-) -> dict[str, Any]:
-    """The option that the metric takes for the model's answer."""
-    from scipy.special import entr, softmax  # late: a study file is checked without SciPy
-
-    count = len(pairs) // 2 if "acc_mutual_info" in record else len(pairs)
-    contexts, continuations = map(list, zip(*pairs[:count], strict=True))
-    options = [text.removeprefix(delimiter) for text in continuations]
-    if len(set(contexts)) > 1:  # as in WinoGrande, where the options share what follows them
-        shared = re.sub(r"\S*\Z", "", commonprefix(contexts))  # noqa: RUF071
-        options = [text.removeprefix(shared) for text in contexts]
-    scores = likelihoods[:count]
-    if metric == "acc_mutual_info":
-        scores = scores - likelihoods[count:]
-    elif metric in ("acc_norm", "acc_bytes"):
-        with np.errstate(divide="ignore"):
-            scores = scores / [len(text if metric == "acc_norm" else text.encode()) for text in options]
-    pick = int(np.argmax(scores))
-    probabilities = {"log_probability_sum": float(likelihoods[pick])}
-    if count > 1:
-        shares = softmax(scores)
-        second, first = np.sort(shares)[-2:].tolist()
-        probabilities |= {
-            "choice_probability": first,
-            "choice_margin": first - second,
-            "choice_entropy": float(entr(shares).sum()),
-        }
-    target = str(record.get("target", ""))
-    is_index = (
-        len(set(contexts)) == 1 and target.isdecimal() and target not in options and int(target) < count
-    )
-    return {
-        "target": options[int(target)] if is_index else target,
-        "prompt": contexts[pick],
-        "response": continuations[pick],
-        "answer": options[pick],
-        "option_scores": tuple(scores.tolist()) if count > 1 else (),
-        "probabilities": probabilities,
-    }
 
 
 def _remarks(samples: Sequence[LoggedSample], metric: str) -> Iterator[str]:

@@ -6,10 +6,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from limen.errors import ConfigError, suggest
-from limen.records import Message, transcript
+from limen.errors import ConfigError, DataError, suggest
+from limen.reasoning import answer_of, ends_in_reasoning
+from limen.records import MOST_UNANSWERED, Message, Unanswered, transcript
 from limen.tables import Table
 from limen.tables.nested import table_from_records
+
+Status = Literal["scored", "unscored", "failed", "invalidated", "cut_off", "empty", "contradictory"]
+LOSSES: Mapping[Status, str] = {
+    "unscored": "that the harness did not score",
+    "failed": "whose run failed",
+    "invalidated": "marked as invalid",
+    "cut_off": "cut off by a limit",
+    "empty": "with no answer in their text",
+    "contradictory": "whose score fits no reading of their options",
+}
+# These depend on the item or on what the model did with it, so the rest is no fair sample.
+_NO_ANSWERS: tuple[Status, ...] = ("failed", "invalidated", "cut_off", "empty")
 
 
 @dataclass(frozen=True)
@@ -21,21 +34,39 @@ class LoggedSample:
     question: Any  # what is asked, the same in every log of the task
     prompt: str | tuple[Message, ...]
     response: str | None  # None where the model gave none
-    score: float = math.nan
+    score: float = math.nan  # the harness's, whatever the status
     answer: str = ""  # as the harness took it from the response
     target: str = ""
     error: str = ""
     is_sampled: bool = False
-    is_whole: bool = True  # the text is all that the model read and wrote: no image, no hidden reasoning
+    is_whole: bool = True  # the log has all that the model read and wrote: no image, no hidden reasoning
     option_scores: tuple[float, ...] = ()  # in multiple choice, what the harness ranked the options by
     probabilities: Mapping[str, float] = field(default_factory=dict)  # named as a study names them
     fields: Mapping[str, Any] = field(default_factory=dict)  # the task's own: `doc` or `metadata`
+    flaw: Literal["invalidated", "cut_off", "contradictory"] | None = None  # as the log shows
+    unanswered: Unanswered = "leave_out"
+    tools: tuple[Mapping[str, Any], ...] = ()  # as `Item` has these three
+    reasoning_apart: bool = False
+    cut_at: int | None = None
+    uncorrected: "LoggedSample | None" = None  # at the log's face value, where that may differ
 
     @property
-    def status(self) -> Literal["scored", "unscored", "failed"]:
-        if math.isfinite(self.score):
+    def status(self) -> Status:
+        if self.flaw == "invalidated":
+            return self.flaw
+        if self.error:
+            return "failed"
+        if not math.isfinite(self.score):
+            return "unscored"
+        if self.flaw == "contradictory":
+            return self.flaw
+        if self.unanswered == "wrong" or self.option_scores:
             return "scored"
-        return "failed" if self.error else "unscored"
+        text = self.response or ""
+        # A response that was scored right had given its answer, whatever came after.
+        if (self.flaw == "cut_off" or ends_in_reasoning(text)) and self.score <= 0:
+            return "cut_off"
+        return "empty" if self.is_whole and not answer_of(text).strip() else "scored"
 
     @property
     def prompt_text(self) -> str:
@@ -50,7 +81,7 @@ class LoggedSample:
             "repeat": self.repeat,
             "prompt": self.prompt_text,
             "response": self.response,
-            "score": self.score,
+            "score": self.score if self.status == "scored" else math.nan,
             "status": self.status,
             "answer": self.answer,
             "target": self.target,
@@ -73,7 +104,7 @@ class Log:
     @property
     def notes(self) -> tuple[str, ...]:
         counts = Counter(sample.status for sample in self.samples)
-        lacking = [f"{counts[status]:,} {status}" for status in ("unscored", "failed") if counts[status]]
+        lacking = [f"{counts[status]:,} {status.replace('_', ' ')}" for status in LOSSES if counts[status]]
         if not lacking:
             return self.remarks
         total = len(self.samples)
@@ -84,9 +115,29 @@ class Log:
     def probability_columns(self) -> list[str]:
         return list(dict.fromkeys(name for sample in self.samples for name in sample.probabilities))
 
+    def require_answers(self) -> None:
+        if problem := too_few_answers(Counter(sample.status for sample in self.samples)):
+            raise DataError(f"{self.name}: {problem}")
+
     def table(self) -> Table:
         """Row n is sample n, counted from 1. Its cells are trimmed, so a model is never given these."""
         return table_from_records(enumerate(map(LoggedSample.record, self.samples), 1), self.name, "sample")
+
+
+def too_few_answers(counts: Mapping[Any, int]) -> str | None:
+    """From the number of responses with each status: why they allow no verdict, if so."""
+    lost = {status: count for status in _NO_ANSWERS if (count := counts.get(status, 0))}
+    total = sum(lost.values()) + counts.get("scored", 0)
+    if sum(lost.values()) <= MOST_UNANSWERED * total:
+        return None
+    parts = ", ".join(f"{count:,} {LOSSES[status]}" for status, count in lost.items())
+    cure = "Run those samples again."
+    if lost.keys() & {"cut_off", "empty"}:
+        cure = "Run them again with a higher token limit, or set `unanswered` to wrong to keep their scores."
+    return (
+        f"{sum(lost.values()):,} of {total:,} responses are no answers of the model's ({parts}). That is "
+        f"over {MOST_UNANSWERED:.0%}, so there is no verdict. {cure}"
+    )
 
 
 def as_id(value: Any) -> int | str:

@@ -4,13 +4,16 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
+from limen.checks import require_one_of
 from limen.errors import DataError, LimenWarning
 from limen.logs.inspect_ai import read_archive, read_inspect
 from limen.logs.lm_eval import TELLING_KEYS, read_lm_eval
 from limen.logs.log import Log, choose
+from limen.records import Unanswered
 from limen.tables.decoding import decode
 from limen.tables.files import format_suffix, read_bytes
 from limen.tables.nested import json_documents
@@ -29,15 +32,17 @@ def read_log(
     filter: str | int | None = None,
     scorer: str | None = None,
     metric: str | int | None = None,
+    unanswered: Unanswered = "leave_out",
 ) -> "pd.DataFrame":
     """A log of lm-eval or Inspect as a table, with a row for each response.
 
-    `score` is the harness's own, and NaN where it gave none. Where a log has several filters (lm-eval),
-    scorers (Inspect) or metrics, name one. `path` may be a folder that holds a single log.
+    `score` is the harness's own, and NaN where it gave none or the model gave no answer: `status` says why.
+    With `unanswered="wrong"`, responses that are empty or cut off keep their scores. Where a log has several
+    filters (lm-eval), scorers (Inspect) or metrics, name one. `path` may be a folder that holds a single log.
     """
     import pandas as pd
 
-    log = open_log(Path(path), filter=filter, scorer=scorer, metric=metric)
+    log = open_log(Path(path), filter=filter, scorer=scorer, metric=metric, unanswered=unanswered)
     for note in log.notes:
         warnings.warn(f"{log.name}: {note}", LimenWarning, stacklevel=2)
     frame = pd.json_normalize([sample.record() for sample in log.samples])
@@ -47,7 +52,20 @@ def read_log(
     return frame
 
 
-def open_log(path: Path, *, filter: object = None, scorer: object = None, metric: object = None) -> Log:
+def open_log(
+    path: Path,
+    *,
+    filter: object = None,
+    scorer: object = None,
+    metric: object = None,
+    unanswered: Unanswered = "leave_out",
+) -> Log:
+    require_one_of("unanswered", unanswered, get_args(Unanswered))
+    log = _read(path, filter, scorer, metric)
+    return replace(log, samples=tuple(replace(sample, unanswered=unanswered) for sample in log.samples))
+
+
+def _read(path: Path, filter: object, scorer: object, metric: object) -> Log:
     path = _only_log_in(path) if (path := path.expanduser()).is_dir() else path
     name, records = str(path), _records(path)
     if _is_inspect(records):

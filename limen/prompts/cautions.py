@@ -21,12 +21,12 @@ def cautions(
     flaws = {
         "rows_with_repeated_choices": (
             [example for example in kept if len(set(example.options)) < len(example.options)],
-            "have a repeated choice, which splits the model's confidence between equal answers",
+            "have a repeated choice, " + ("and are left out" if spec.lettered else "which counts once"),
             "Remove the duplicate choices",
         ),
         "rows_among_their_examples": (
             [example for example in kept if any(_shows_answer(shot, example) for shot in shots)],
-            "are also among the few-shot examples, so their prompts show their own answers",
+            "are also among the few-shot examples, whose answers their prompts show, and are left out",
             "Remove the repeats, or set `cluster` so that equal questions share one",
         ),
         "rows_with_conflicting_labels": (
@@ -59,6 +59,12 @@ def cautions(
             "`cluster`, or the test will find gains that are not there."
         )
     yield from _doubtful_cells(table, spec, [*shots, *kept])
+
+
+def cannot_be_tested(example: Example, shots: Sequence[Example], spec: FamilySpec) -> bool:
+    """Its prompt shows its answer, or two letters share one answer and the model's confidence in it."""
+    has_twins = spec.lettered and len(set(example.options)) < len(example.options)
+    return has_twins or any(_shows_answer(shot, example) for shot in shots)
 
 
 def _first(table: Table, examples: Sequence[Example]) -> str:

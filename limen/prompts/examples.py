@@ -150,14 +150,15 @@ def _generated(table: Table, spec: FamilySpec, examples: list[Example]) -> Itera
 def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     for example, (choices, gold) in zip(examples, choices_and_gold(table, spec), strict=True):
         example = replace(example, shown=choices[gold], choices=choices, options=choices, gold=gold)
-        if spec.lettered:
-            letters = tuple(ascii_uppercase[: len(choices)])
-            listing = "\n".join(
-                f"{letter}. {choice}" for letter, choice in zip(letters, choices, strict=True)
-            )
-            values = {**example.values, OPTIONS_FIELD: listing}
-            example = replace(_clustered(example), values=values, shown=letters[gold], choices=letters)
-        yield example
+        yield lettered(_clustered(example), choices, gold) if spec.lettered else example
+
+
+def lettered(example: Example, options: tuple[str, ...], gold: int) -> Example:
+    """With these options listed in its prompt, and their letters as its choices."""
+    letters = tuple(ascii_uppercase[: len(options)])
+    listing = "\n".join(f"{letter}. {option}" for letter, option in zip(letters, options, strict=True))
+    values = {**example.values, OPTIONS_FIELD: listing}
+    return replace(example, values=values, shown=letters[gold], choices=letters, options=options, gold=gold)
 
 
 def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:

@@ -3,21 +3,23 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from limen.errors import ConfigError, DataError, LimenWarning
+from limen.prompts.answer_names import make_answer_namer, make_closed_namer
 from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
-from limen.prompts.cautions import cautions
+from limen.prompts.cautions import cannot_be_tested, cautions
 from limen.prompts.choices import with_choices_unpacked
 from limen.prompts.conversations import with_messages_unpacked
 from limen.prompts.examples import Example, read_examples
 from limen.prompts.file_keys import RUNNING_MODELS, Sources, with_file_keys
-from limen.prompts.graders import make_answer_reader, make_grader, reads_to_end, sees_reasoning
+from limen.prompts.graders import make_decider, make_grader, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.logged import build_logged_family
-from limen.prompts.open_answers import make_open_answer_reader
 from limen.prompts.origins import with_origins
+from limen.prompts.positions import needs_shuffling, shuffled, shuffled_shots
 from limen.prompts.rows import filter_rows, tidy_text
 from limen.prompts.sampling import draw_shots, into_clusters, sample
 from limen.prompts.sources import read_dataset, read_file
@@ -76,37 +78,48 @@ def build_family(
     paraphrases = min(spec.paraphrases or len(templates), len(templates))
     kept = sample(clusters, spec, paraphrases * len(kind.sides), counts)
     flaws = [*filtered.notes, *cautions(table, spec, shots, kept, counts)]
-    writers = [
-        ItemWriter(spec, index, template, shots, is_rendered) for index, template in enumerate(templates)
-    ]
-    items = tuple(
-        item
-        for example in kept
-        for index in pick_templates(example, templates, paraphrases)
-        for item in writers[index].write(example)
-    )
+    shuffles = needs_shuffling(examples, table, spec, fields)
+    shown = [shots, shuffled_shots(shots)] if shuffles else [shots]
+    writers = [[ItemWriter(spec, *each, one, is_rendered) for each in enumerate(templates)] for one in shown]
+    uncorrected, written = [], []
+    for example in kept:
+        for index in pick_templates(example, templates, paraphrases):
+            uncorrected += (own := list(writers[0][index].write(example)))
+            if shuffles:
+                own = [replace(item, id=own[0].id) for item in writers[1][index].write(shuffled(example))]
+            written += [] if cannot_be_tested(example, shots, spec) else own
+    if not (items := tuple(written)):
+        raise DataError(f"Family {spec.name!r} has no row to test: {' '.join(flaws)}")
+    if shuffles:
+        counts["rows_with_shuffled_options"] = len(kept)
+        flaws.append("its right option is nearly always in one place, so each row's options are shuffled.")
     counts.update(templates=len(templates), items=len(items), clusters=len({item.cluster for item in items}))
     provenance = spec.model_dump(include={"builtin", "url", "sha256", "dataset"}, exclude_none=True)
     closed = _has_few_answers(examples) if spec.closed is None else spec.closed
-    make_reader = make_answer_reader if closed else make_open_answer_reader
+    grade = make_grader(spec.grader, folder) if kind.generates else None
+    name_answer = make_answer_namer(spec.grader, items, closed) if grade else None
     return Family(
         name=spec.name,
         kind=spec.kind,
         items=items,
-        grade=make_grader(spec.grader, folder) if kind.generates else None,
-        read_answer=make_reader(spec.grader, items) if kind.generates else None,
+        grade=grade,
+        read_answer=make_closed_namer(spec.grader, items) if grade and closed else name_answer,
+        name_answer=name_answer,
+        is_decided=make_decider(spec.grader, grade) if grade else None,
         stop=_default_stop(spec, examples, is_rendered) if spec.stop is None else spec.stop,
-        max_new_tokens=spec.max_new_tokens or Family.max_new_tokens,
+        stop_after_text=spec.stop is None,
+        max_new_tokens=spec.max_new_tokens,
+        unanswered=spec.unanswered,
         chat=spec.chat,
         closed=closed,
         length_normalised=spec.length_normalised,
         source=provenance | counts,
         sees_reasoning=sees_reasoning(spec.grader),
         grading=spec.grading if kind.generates else None,
-        reads_to_end=reads_to_end(spec.grader),
         chat_template_kwargs=spec.chat_template_kwargs,
         respelt={**filtered.respelt, "label_values": label_words(table, spec)},
         notes=(*_losses(spec.name, counts), *(f"Family {spec.name!r}: {flaw}" for flaw in flaws)),
+        uncorrected=tuple(uncorrected),
     )
 
 

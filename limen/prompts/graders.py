@@ -1,18 +1,17 @@
 """Graders: (response, item) -> outcome."""
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from limen.errors import ConfigError
 from limen.plugins import load_target
-from limen.prompts.grading.formulas import is_equivalent, require_library
-from limen.prompts.grading.matching import says
+from limen.prompts.grading.formulas import has_closed_box, is_equivalent, require_library
+from limen.prompts.grading.matching import begins, says
 from limen.prompts.grading.notation import join_spaced_thousands
 from limen.prompts.grading.numbers import numbers_in
-from limen.prompts.grading.words import normalise
 from limen.prompts.patterns import find, search
 from limen.prompts.sections import CustomGrader, GraderSpec
 from limen.reasoning import answer_of, reasoning_spans
@@ -37,31 +36,12 @@ def sees_reasoning(spec: GraderSpec | CustomGrader | None) -> bool:
     return bool(spec and spec.pattern and reasoning_spans(spec.pattern.replace("\\", "")))
 
 
-def reads_to_end(spec: GraderSpec | CustomGrader | None) -> bool:
-    """Whether a right answer may come anywhere in a response. Of a user's function, nothing is known."""
-    if not isinstance(spec, GraderSpec):
-        return False
-    reads_opening = spec.method in ("exact", "prefix") or (spec.method, spec.number) == ("numeric", "first")
-    return bool(spec.pattern) or not reads_opening
-
-
-def make_answer_reader(spec: GraderSpec | CustomGrader | None, items: Sequence[Item]) -> Callable[[str], str]:
-    """Names which of a family's answers a response gives, whatever else it goes on to say."""
-    is_custom = isinstance(spec, CustomGrader)
-    grader = _BuiltinGrader(
-        spec if isinstance(spec, GraderSpec) else GraderSpec(method="prefix" if is_custom else "exact")
-    )
-    by_answer = {item.answers: item for item in items if item.answers}
-
-    @cache
-    def read(response: str) -> str:
-        if len(by_answer) > 1:
-            given = sorted({answers[0] for answers, item in by_answer.items() if grader(response, item)})
-            if given or not is_custom:
-                return " + ".join(given) or NO_ANSWER
-        return next(iter(normalise(answer_of(response))), NO_ANSWER)
-
-    return read
+def make_decider(spec: GraderSpec | CustomGrader | None, grade: Grader) -> Callable[[str, Item], bool]:
+    """Whether a response that was cut off has the grade that it would have had whole."""
+    if isinstance(spec, CustomGrader):
+        # Nothing is known of its reading. With no answer to look for, it judges whatever text there is.
+        return lambda response, item: not item.answers or grade(response, item) > 0
+    return _BuiltinGrader(spec or GraderSpec()).is_decided
 
 
 @dataclass(frozen=True)
@@ -72,6 +52,25 @@ class _BuiltinGrader:
         text = response if sees_reasoning(self.spec) else answer_of(response)
         part = find(self.spec.pattern, text) if self.spec.pattern else text
         return float(part is not None and any(self._accepts(part, answer) for answer in item.answers))
+
+    def is_decided(self, response: str, item: Item) -> bool:
+        text = part = response if sees_reasoning(self.spec) else answer_of(response)
+        if self.spec.pattern:
+            if not (found := search(self.spec.pattern, text)):
+                return False
+            if found.end() < len(text):
+                return True
+            part = find(self.spec.pattern, text) or ""
+        part, method = part.rstrip("\ufffd"), self.spec.method  # the limit can fall inside a character
+        if method == "math":
+            return has_closed_box(part)
+        if method == "numeric" and self.spec.number == "last":
+            return False
+        if self(response, item):
+            return True
+        if method == "numeric":
+            return bool(numbers_in(part)) and not any(_begins_number(part, each) for each in item.answers)
+        return method in ("exact", "prefix") and not any(begins(part, each) for each in item.answers)
 
     def _accepts(self, response: str, answer: str) -> bool:
         if self.spec.method == "regex":
@@ -88,6 +87,12 @@ class _BuiltinGrader:
         found = numbers_in(response) or [math.nan]
         number = found[0 if self.spec.number == "first" else -1]
         return math.isclose(number, wanted, rel_tol=1e-12, abs_tol=self.spec.tolerance)
+
+
+def _begins_number(text: str, answer: str) -> bool:
+    """Whether `text` ends inside its first number, and that could still become `answer`."""
+    open_number = re.fullmatch(r"\D*?(-?\.?\d(?:\d|,(?=\d|$)|\.(?!\D))*)", text)
+    return open_number is not None and answer.startswith(open_number[1].replace(",", ""))
 
 
 @dataclass(frozen=True)

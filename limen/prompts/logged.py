@@ -1,64 +1,66 @@
 """A family from a harness's log: its prompts and responses as they were, and its scores as the outcome."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from os.path import commonprefix
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from limen.errors import ConfigError, DataError
 from limen.logs import Log, LoggedSample, open_log
+from limen.logs.log import LOSSES, too_few_answers
 from limen.prompts.examples import Example, common_parts
 from limen.prompts.file_keys import Sources, with_file_keys
 from limen.prompts.rows import filter_rows
 from limen.prompts.sampling import into_clusters, sample
 from limen.prompts.sources import find_local
 from limen.prompts.spec import FamilySpec
-from limen.records import Family, Item, Logged, Origin, transcript
+from limen.records import Family, Item, Logged, Origin, Unanswered, transcript
 from limen.storage import digest
 
-_LOSSES = {
-    "responses_unscored": "that the harness did not score",
-    "responses_failed": "whose run failed",
-    "responses_empty": "with no text, and so no states",
-    "responses_not_whole": "with an image, hidden reasoning or a closing tool call, which cannot be replayed",
+_LOSSES = {f"responses_{status}": what for status, what in LOSSES.items()} | {
+    "responses_not_whole": "that cannot be replayed, since the log lacks part of what the model read or "
+    "wrote (its reasoning, an image, its tools, or the conversation before a solver rewrote it)"
 }
 
 
 def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, sources: Sources) -> Family:
     path = find_local(str(spec.log), folder, data_dir, folders=True)
-    log = open_log(path, filter=spec.filter, scorer=spec.scorer, metric=spec.metric)
+    log = open_log(
+        path, filter=spec.filter, scorer=spec.scorer, metric=spec.metric, unanswered=spec.unanswered
+    )
     _require_usable(log, spec)
     counts: Counter[str] = Counter(rows_read=len(log.samples))
     filtered = filter_rows(log.table(), spec, counts)
-    rows = []
-    for row in filtered.table.rows:
-        if loss := _loss(log.samples[row.number - 1], sources.reads_text):
-            counts[loss] += 1
-        else:
-            rows.append(row)
+    counts.update(f"responses_{_status(log.samples[row.number - 1], sources)}" for row in filtered.table.rows)
     losses = ", ".join(f"{counts[key]:,} {what}" for key, what in _LOSSES.items() if counts[key])
-    if not rows:
-        raise DataError(f"{log.name} has no response to study. It has {losses}.")
+    # Rows are drawn at the log's face value, so that a correction brings in no other row.
+    stated = [each.uncorrected or each for each in log.samples]
+    rows = [row for row in filtered.table.rows if _seems_usable(stated[row.number - 1], sources)]
     examples = [
-        _as_example(example, log.samples[example.row - 1])
+        _as_example(example, stated[example.row - 1])
         for example in common_parts(filtered.table.with_rows(rows), spec, [])
     ]
     examples = with_file_keys(examples, filtered.table, sources)
-    kept = sample(into_clusters(examples, counts), spec, 1, counts)
-    samples = [log.samples[example.row - 1] for example in kept]
+    drawn = sample(into_clusters(examples, counts), spec, 1, counts)
+    kept = [example for example in drawn if _status(log.samples[example.row - 1], sources) == "scored"]
+    if not kept:
+        cure = "Log the reasoning and the events, or save the states as you generate."
+        cure = cure if counts["responses_not_whole"] else "Run the task again."
+        raise DataError(f"{log.name} has no response to study. It has {losses}. {cure}")
     # The lines that every prompt opens with are instructions and examples, which no shuffle should move.
-    texts = [each.prompt for each in log.samples if isinstance(each.prompt, str)]
-    opening = commonprefix(texts)  # noqa: RUF071
-    items = tuple(
-        _as_item(example, each, spec, opening.rfind("\n") + 1)
-        for example, each in zip(kept, samples, strict=True)
-    )
+    opening = commonprefix([each.prompt for each in stated if isinstance(each.prompt, str)])  # noqa: RUF071
+    fixed_prefix = opening.rfind("\n") + 1
+    items = tuple(_as_item(each, log.samples[each.row - 1], spec, fixed_prefix) for each in kept)
     counts.update(items=len(items), clusters=len({item.cluster for item in items}))
-    notes = [*log.remarks, *filtered.notes, *_notes(samples, losses, len(filtered.table))]
+    notes = [*log.remarks, *filtered.notes]
+    notes += [f"of {len(filtered.table):,} responses, it leaves out {losses}."] if losses else []
+    notes += filter(None, [too_few_logged_answers(counts, spec.unanswered)])
     return Family(
         name=spec.name,
-        kind="logged_choice" if samples[0].option_scores else "logged",
+        kind="logged_choice" if log.samples[0].option_scores else "logged",
         items=items,
         source={
             "harness": log.harness,
@@ -69,7 +71,16 @@ def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, s
         chat_template_kwargs=spec.chat_template_kwargs,
         respelt=filtered.respelt,
         notes=tuple(f"Family {spec.name!r}: {note}" for note in notes),
+        unanswered=spec.unanswered,
+        uncorrected=tuple(_as_item(each, stated[each.row - 1], spec, fixed_prefix) for each in drawn),
     )
+
+
+def too_few_logged_answers(counts: Mapping[str, Any], unanswered: Unanswered) -> str | None:
+    """From a family's `source`. Responses that count as wrong but have no states are not held against it."""
+    by_status = {status: counts.get(f"responses_{status}", 0) for status in ("scored", *LOSSES)}
+    by_status["scored"] += counts.get("responses_not_whole", 0)
+    return too_few_answers(by_status | ({"empty": 0} if unanswered == "wrong" else {}))
 
 
 def _require_usable(log: Log, spec: FamilySpec) -> None:
@@ -87,12 +98,18 @@ def _require_usable(log: Log, spec: FamilySpec) -> None:
         )
 
 
-def _loss(logged: LoggedSample, is_replayed: bool) -> str | None:
+def _status(logged: LoggedSample, sources: Sources) -> str:
     if logged.status != "scored":
-        return f"responses_{logged.status}"
-    if is_replayed and not logged.is_whole:
-        return "responses_not_whole"
-    return None if logged.response else "responses_empty"
+        return logged.status
+    if sources.reads_text and not logged.is_whole:
+        return "not_whole"
+    return "scored" if logged.response else "empty"
+
+
+def _seems_usable(stated: LoggedSample, sources: Sources) -> bool:
+    return (
+        math.isfinite(stated.score) and bool(stated.response) and (stated.is_whole or not sources.reads_text)
+    )
 
 
 def _as_example(example: Example, logged: LoggedSample) -> Example:
@@ -111,6 +128,7 @@ def _as_item(example: Example, logged: LoggedSample, spec: FamilySpec, fixed_pre
         prompt, messages = transcript(logged.prompt), logged.prompt
     else:  # as Inspect writes a conversation for a model that has no chat template
         prompt, messages = transcript(logged.prompt) + "\n", None
+    log_probability = logged.probabilities.get("log_probability_sum", math.nan)
     return Item(
         id=example.key[:16],
         cluster=example.cluster,
@@ -127,13 +145,9 @@ def _as_item(example: Example, logged: LoggedSample, spec: FamilySpec, fixed_pre
             answer=logged.answer,
             sample=logged.repeat if logged.is_sampled else None,
             option_scores=logged.option_scores,
-            log_probability=logged.probabilities.get("log_probability_sum"),
+            log_probability=None if math.isnan(log_probability) else log_probability,
         ),
+        tools=logged.tools if messages else (),
+        reasoning_apart=logged.reasoning_apart and bool(messages),
+        cut_at=logged.cut_at,
     )
-
-
-def _notes(samples: Sequence[LoggedSample], losses: str, total: int) -> Iterator[str]:
-    if losses:
-        yield f"of {total:,} responses, it leaves out {losses}."
-    if errors := sum(bool(each.error) for each in samples):
-        yield f"{errors:,} responses were scored although their run failed. They are kept."

@@ -34,13 +34,13 @@ from limen.prompts.sections import (
     Turn,
     Values,
 )
-from limen.records import Kind
+from limen.records import MAX_NEW_TOKENS, Kind, Unanswered
 from limen.tables.files import format_suffix
 from limen.tables.values import to_text
 
 _CHAT_KEYS = ("system", "messages", "shots_as_turns", "chat_template_kwargs")
 _LOG_KEYS = (
-    *("name", "kind", "log", "filter", "scorer", "metric", "chat", "chat_template_kwargs"),
+    *("name", "kind", "log", "filter", "scorer", "metric", "chat", "chat_template_kwargs", "unanswered"),
     *("where", "exclude", "cluster", "cluster_pattern", "columns", "per_cluster", "limit"),
 )
 _KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
@@ -78,7 +78,8 @@ class FamilySpec(FileSpec):
     list_separator: Text | None = None
     grader: GraderSpec | CustomGrader | None = None
     stop: Texts | None = None
-    max_new_tokens: PositiveInt | None = None
+    max_new_tokens: Annotated[PositiveInt, Field(le=MAX_NEW_TOKENS)] | None = None
+    unanswered: Unanswered = "leave_out"
     closed: bool | None = None
 
     choices: Texts = ()
@@ -231,6 +232,8 @@ class FamilySpec(FileSpec):
         for key in _KIND_KEYS:
             if getattr(self, key) and key not in kind.required_keys + kind.optional_keys:
                 raise ValueError(f"`{key}` has no meaning in a family of kind {self.kind}. Remove it")
+        if self.unanswered != "leave_out" and not kind.generates:
+            raise ValueError(f"`unanswered` has no meaning in a family of kind {self.kind}. Remove it")
         if self.spans and self.replace:
             raise ValueError("`replace` would move the characters that `spans` counts. Remove it")
         if self.prompt and self.templates:

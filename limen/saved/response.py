@@ -24,6 +24,7 @@ _RANGES = {
 }
 _ROUNDING = 1e-2
 _FEWEST_LAYERS = 3
+WITHOUT_PADDING = "Cut each array to the response's own tokens, as the attention mask gives them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,15 @@ def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
             f"{path}: `hidden_states` has values that are not finite. float16 overflows in many models: save "
             "float32 or bfloat16, and no padding."
         )
-    logits = arrays.get("logits")
+    states, logits = arrays["hidden_states"], arrays.get("logits")
+    # No token has one value throughout, and no two have exactly the same states.
+    is_filler = states.min(axis=(1, 2)) == states.max(axis=(1, 2))
+    is_filler[1:] |= (states[1:] == states[:-1]).all(axis=(1, 2))
+    if is_filler.any():
+        raise DataError(
+            f"{path}: {is_filler.sum()} of the {len(states)} rows of `hidden_states` are padding: constant, "
+            f"or copies of the row before. {WITHOUT_PADDING}"
+        )
     if logits is not None and (logits.shape[1] < 2 or not np.isfinite(logits.max(axis=1)).all()):
         raise DataError(
             f"{path}: `logits` has a row that is no distribution over tokens. Save the raw logits."

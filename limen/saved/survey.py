@@ -1,20 +1,22 @@
 """A first pass over a model's files: they agree in shape, and each has a digest."""
 
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 
-from limen.errors import DataError
+from limen.errors import DataError, LimenWarning
 from limen.metrics.mistakes import check_vocabulary_is_whole
 from limen.progress import with_progress
-from limen.records import Axis
-from limen.saved.response import SavedResponse, read_response
+from limen.records import Array, Axis
+from limen.saved.response import WITHOUT_PADDING, SavedResponse, read_response
 
 _CHANCE_MATCHES = 10
+_FEWEST_PADDED = 3
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,15 @@ class Survey:
     width: int
     arrays: frozenset[str]
     precisions: tuple[str, ...]
-    notes: tuple[str, ...]
 
 
 def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
     first = read_response(paths[0], axes)
-    layout, notes, arrays = first.layout, _doubts(first), frozenset(first.arrays)
+    _require_whole_vocabulary(first, paths[0])
+    layout, arrays = first.layout, frozenset(first.arrays)
     _, points, width = first.states.shape
     del first
-    files, precisions, odd, matches = {}, set(), set(), np.zeros(2, int)
+    files, tokens, precisions, matches = {}, {}, set(), np.zeros(2, int)
     for path in with_progress(paths, f"checking {name}", len(paths), "file"):
         response = read_response(path, axes)
         for key in ("arrays", *layout):
@@ -53,7 +55,13 @@ def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
         states_digest = sha256(np.ascontiguousarray(response.states).data).hexdigest()
         files[path] = SavedFile(path, response.digest, states_digest, len(response.states))
         precisions.add(response.precision)
-        odd |= response.odd_baselines
+        if odd := response.odd_baselines:
+            raise DataError(
+                f"{path}: the saved {', '.join(sorted(odd))} cannot be what limen.probability_baselines "
+                "gives. Save its arrays, or the logits."
+            )
+        if "token_ids" in response.arrays:
+            tokens[path] = response.arrays["token_ids"].copy()
         matches += _matches(response)
         del response  # or two files would be in memory while the next is read
     own, following = matches
@@ -63,12 +71,26 @@ def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
             f"{own:,} times, and the next row's {following:,} times, so the rows are shifted by one. A row "
             "holds what predicts its token: begin with the states and logits of the prompt's last token."
         )
-    if odd:
-        notes += (
-            f"the saved {', '.join(sorted(odd))} cannot be what limen.probability_baselines gives. A "
-            "baseline that is weaker than the model's real confidence flatters the candidates.",
-        )
-    return Survey(files, points, width, arrays, tuple(sorted(precisions)), notes)
+    _require_no_pad_token(tokens)
+    return Survey(files, points, width, arrays, tuple(sorted(precisions)))
+
+
+def _require_no_pad_token(tokens: Mapping[Path, Array]) -> None:
+    """A batch's pad token has real states. It shows as runs at one end of several files, and nowhere else."""
+    for step in (1, -1):
+        followed: set[int] = set()
+        runs = defaultdict(list)
+        for path, written in tokens.items():
+            ids = written[::step]
+            followed.update(ids[:-1][ids[:-1] != ids[1:]].tolist())
+            if len(ids) > 2 and ids[-1] == ids[-2] and (ids != ids[-1]).any():
+                runs[int(ids[-1])].append(path)
+        for token, padded in runs.items():
+            if token not in followed and len(padded) >= _FEWEST_PADDED:
+                raise DataError(
+                    f"{len(padded):,} files, such as {padded[0]}, are filled up with the token {token}, "
+                    f"which occurs nowhere else, so it is padding. {WITHOUT_PADDING}"
+                )
 
 
 def _matches(response: SavedResponse) -> tuple[int, int]:
@@ -78,8 +100,10 @@ def _matches(response: SavedResponse) -> tuple[int, int]:
     return int((likeliest == tokens[:-1]).sum()), int((likeliest == tokens[1:]).sum())
 
 
-def _doubts(response: SavedResponse) -> tuple[str, ...]:
+def _require_whole_vocabulary(response: SavedResponse, path: Path) -> None:
     with warnings.catch_warnings(record=True, action="always") as caught:
         if "logits" in response.arrays:
             check_vocabulary_is_whole(response.arrays["logits"][:100].astype(np.float64))
-    return tuple(str(warning.message) for warning in caught or ())
+    for warning in caught or ():
+        if issubclass(warning.category, LimenWarning):
+            raise DataError(f"{path}: {warning.message}")

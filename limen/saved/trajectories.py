@@ -120,7 +120,7 @@ def _baselines(response: SavedResponse) -> dict[str, Array]:
         return ready | {"top1_token_id": np.full(len(response.states), _UNKNOWN_TOKEN)}
     likeliest, slices = logits.argmax(axis=1), _slices(logits)
     tokens = np.array_split(arrays.get("token_ids", likeliest), len(slices))
-    with warnings.catch_warnings(action="ignore", category=LimenWarning):  # the survey has said it once
+    with warnings.catch_warnings(action="ignore", category=LimenWarning):  # the survey has judged the logits
         parts = list(map(probability_baselines, slices, tokens))
     computed = {name: np.concatenate([part[name] for part in parts]) for name in BASELINE_NAMES}
     return computed | {"top1_token_id": likeliest}

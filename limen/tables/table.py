@@ -81,8 +81,10 @@ class Table:
         return found[0]
 
     def text(self, row: Row, column: str) -> str:
-        """One cell, which must not be a list."""
+        """One cell, which must not be a list of several values."""
         cell = row[column]
+        if isinstance(cell, tuple) and len(cell) == 1:
+            return cell[0]
         if isinstance(cell, tuple):
             raise DataError(
                 f"{self.where(row)}: column {column!r} holds a list where one value is needed. "

@@ -66,8 +66,9 @@ def test_a_family_keeps_the_logs_text_and_clusters_its_epochs():
     }
     assert paris[0].cluster == paris[1].cluster
     assert paris[0].messages == ({"role": "user", "content": "The capital of France?"},)
-    assert (len(quiz.items), quiz.source["clusters"], quiz.source["responses_failed"]) == (6, 3, 2)
-    assert "of 8 responses, it leaves out 2 whose run failed" in quiz.notes[-1]
+    assert (len(quiz.items), quiz.source["clusters"], quiz.source["responses_failed"]) == (4, 2, 2)
+    # This log has no events, and so no descriptions of the tools that one item used.
+    assert "of 8 responses, it leaves out 2 whose run failed, 2 that cannot be replayed" in quiz.notes[-1]
     [plain] = family(**QUIZ, chat=False, where={"item": "sky", "repeat": 2}).items
     assert (plain.prompt, plain.messages) == ("system: Be brief.\nuser: The colour of the sky?\n", ())
 
@@ -84,10 +85,10 @@ def test_responses_that_cannot_be_read_again_are_left_out_and_counted(tmp_path):
     _, paris, sky, *_ = log["samples"]
     paris["messages"][0]["content"] = [{"type": "image", "image": "a.png"}]
     sky["output"]["choices"][0]["message"]["content"][0]["redacted"] = True
-    log["samples"][-1]["output"]["choices"][0]["message"]["content"] = ""
+    log["samples"][5]["output"]["choices"][0]["message"]["content"] = ""
     (tmp_path / "log.json").write_text(json.dumps(log))
     counts = family(log=tmp_path / "log.json", scorer="includes").source
-    assert (counts["responses_not_whole"], counts["responses_empty"], counts["items"]) == (2, 1, 3)
+    assert (counts["responses_not_whole"], counts["responses_empty"], counts["items"]) == (4, 1, 1)
 
 
 def test_what_a_log_cannot_be_used_for_is_refused():

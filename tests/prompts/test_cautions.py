@@ -24,7 +24,7 @@ def test_a_question_among_its_own_examples(load):
     ]
     with pytest.warns(LimenWarning, match="1 of 5 rows are also among the few-shot examples"):
         family = load(rows, **QA, shots=1, cluster="course")
-    assert sum(item.prompt[0].lower() == item.prompt[-1].lower() for item in family.items) == 1
+    assert [item.prompt[0].lower() == item.prompt[-1].lower() for item in family.items] == [False] * 4
 
 
 def test_one_stem_with_other_choices_is_another_question(load):

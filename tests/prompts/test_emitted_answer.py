@@ -1,7 +1,6 @@
 import pytest
 
-from limen.prompts.graders import make_answer_reader
-from limen.prompts.open_answers import make_open_answer_reader
+from limen.prompts.answer_names import make_answer_namer, make_closed_namer
 from limen.prompts.spec import CustomGrader, GraderSpec
 from limen.records import Item
 
@@ -19,7 +18,7 @@ RESPONSES = [" he went home", " He, she said.", " she", " they say she did", ""]
     ],
 )
 def test_what_follows_an_answer_does_not_hide_it(grader, expected):
-    assert list(map(make_answer_reader(grader, ITEMS), RESPONSES)) == expected
+    assert list(map(make_closed_namer(grader, ITEMS), RESPONSES)) == expected
 
 
 @pytest.mark.parametrize(
@@ -48,4 +47,4 @@ def test_what_follows_an_answer_does_not_hide_it(grader, expected):
 )
 def test_an_open_answer_is_named_by_what_the_grader_reads(grader, responses, expected):
     items = [Item(answer, answer, "p", answers=(answer,)) for answer in ("New York", "Oslo")]
-    assert list(map(make_open_answer_reader(grader, items), responses)) == expected
+    assert list(map(make_answer_namer(grader, items, closed=False), responses)) == expected

@@ -182,14 +182,29 @@ def test_a_cell_cannot_lead_out_of_the_folder(tmp_path):
         pooled(study)
 
 
-def test_doubtful_files_are_warned_of(tmp_path):
-    def notes(change):
-        return " ".join(prepare(load_sweep(write(tmp_path, change))).workload.notes)
+def padded(saved, fill):
+    """`fill` gives the three rows that follow the states."""
+    more = {"hidden_states": fill(saved["hidden_states"]), "logits": saved["logits"][[0, 0, 0]]}
+    more["token_ids"] = np.full(3, saved["logits"].shape[1] - 1)
+    saved = saved | {"token_ids": saved["token_ids"] % (saved["logits"].shape[1] - 1)}
+    return saved | {name: np.concatenate([saved[name], rows]) for name, rows in more.items()}
 
-    assert "each counts as independent" in notes(dict) and "far:" not in notes(dict)
-    assert "40 files, such as 000.npz, hold the very states" in notes(lambda _: arrays(0))
-    assert "only the likeliest" in notes(lambda a: a | {"logits": -np.sort(-a["logits"])})
-    assert "the saved margin cannot be" in notes(lambda a: ready_made(a) | {"margin": a["token_ids"] + 2.0})
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda _: arrays(0), "40 files, such as 000.npz, hold the very states"),
+        (lambda a: a | {"logits": -np.sort(-a["logits"])}, "only the likeliest"),
+        (lambda a: ready_made(a) | {"margin": a["token_ids"] + 2.0}, "the saved margin cannot be"),
+        (lambda a: padded(a, lambda states: 0 * states[[0, 0, 0]]), "000.npz: 3 of .* are padding"),
+        (lambda a: padded(a, lambda states: states[[-1, -1, -1]]), "000.npz: 3 of .* are padding"),
+        (lambda a: padded(a, lambda states: states[:1] + [[[1]], [[2]], [[3]]]), "40 files.* it is padding"),
+    ],
+)
+def test_files_that_would_give_wrong_numbers_are_refused(tmp_path, change, message):
+    assert "each counts as independent" in " ".join(prepare(load_sweep(write(tmp_path))).workload.notes)
+    with pytest.raises(DataError, match=message):
+        prepare(load_sweep(write(tmp_path, change)))
 
 
 def test_memory_holds_one_file_at_a_time(tmp_path):

@@ -8,36 +8,9 @@ import pytest
 from transformers import AutoTokenizer
 
 import limen
-from limen.features.mishaps import count_mishaps
 from limen.features.outcomes import grade
 from limen.prompts import FamilySpec, load_family
 from tests.helpers import QUESTIONS, STATEMENTS, read_results, statements, write_study
-
-
-@pytest.mark.parametrize(("grader", "cut_off"), [("prefix", 1), ("contains", 3)])
-def test_mishaps_are_told_from_wrong_answers(tmp_path, grader, cut_off):
-    responses = [  # the text, its answer, and whether it hit the limit
-        (" ", " ", False),
-        ("It is Cape Town", "", True),  # the prompt opened the reasoning
-        (" Cape To", " Cape To", True),
-        (" Cape", " Cape", False),
-        (" Durban, or", " Durban, or", True),
-        ("\ufffd", "\ufffd", True),
-        (" Cape Town, and", " Cape Town, and", True),
-    ]
-    (tmp_path / "t.csv").write_text("q,a\n" + "".join(f"q{n},Cape Town\n" for n in range(7)))
-    family = load_family(FamilySpec(path="t.csv", prompt="{q}", answer="a", grader=grader), folder=tmp_path)
-    texts, answers, hit = zip(*responses, strict=True)
-    run = SimpleNamespace(texts=texts, answers=answers, hit_token_limit=hit, is_huge=np.array([1, 0, 1]))
-    graded = grade(family, run)
-    assert list(graded.columns["correct"]) == [0, 0, 0, 0, 0, 0, 1]
-    assert count_mishaps(family, run, graded, np.array([1, 2])) == {
-        "empty_responses": 1,
-        "unfinished_reasoning": 1,
-        "cut_off_answers": cut_off,
-        "huge_states": 1,
-        "unlike_the_log": 0,
-    }
 
 
 def test_either_copy_of_the_right_choice_is_right(tmp_path):

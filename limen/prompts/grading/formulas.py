@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import zlib
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,8 @@ from limen.errors import ConfigError
 from limen.prompts.grading.notation import UNSPACED, join_typeset_thousands, plain_notation
 
 _SECONDS = 5
+_DECIMALS = 6  # to which the library rounds
+_CLOSED_BOX = regex.compile(r"\\boxed ?(\{(?:[^{}]++|(?1))*+\})")
 _DELIMITED = regex.compile(r"\\boxed|\\fbox|\\\(|\\\[|(?<!\\)\$[^$]+\$(?!\d)")
 _PROSE = regex.compile(
     r"(?<!\S)(?!(?:sin|cos|tan|log|exp|sqrt|and)\b)"
@@ -42,11 +45,52 @@ def require_library() -> None:
 def is_equivalent(response: str, answer: str) -> bool:
     from math_verify import verify
 
-    # The library reads "15 * 495 = $7,425" as a list, so a sum that ends in a number is cut to that number.
-    if "=" not in answer and not _DELIMITED.search(response):
-        result = _RESULT.fullmatch(_last_formula(response))
-        response = result["number"] if result else response
+    response = response if "=" in answer else _result(response)
     return bool(verify(_parsed(answer, True), _parsed(response, False), timeout_seconds=_time_limit()))
+
+
+def has_closed_box(response: str) -> bool:
+    return _CLOSED_BOX.match(response, max(response.rfind("\\boxed"), 0)) is not None
+
+
+def value_name(text: str, is_whole: bool = False) -> str:
+    """One name for the formulas that have one value. Empty where `text` gives none."""
+    from math_verify.errors import TimeoutException
+    from math_verify.utils import timeout
+
+    parsed = _parsed(text if is_whole else _result(text), is_whole)
+    try:
+        return timeout(_time_limit())(_name)(parsed[0]) if parsed else ""
+    except (TimeoutException, ArithmeticError, TypeError, ValueError, RecursionError):
+        return str(parsed[-1])  # as it was written
+
+
+def _name(formula: Any) -> str:
+    """Its value, at arbitrary values of any variables. Comparing each pair would take too long."""
+    import sympy
+
+    if isinstance(formula, sympy.Eq) and formula.lhs.is_Symbol and not formula.rhs.free_symbols:
+        return _name(formula.rhs)  # x = 4 is 4
+    if isinstance(formula, sympy.MatrixBase):
+        return f"matrix{formula.shape}({', '.join(map(_name, formula))})"
+    if isinstance(formula, sympy.Expr):
+        point = {each: 1 + zlib.crc32(str(each).lower().encode()) / 2**32 for each in formula.free_symbols}
+        value = complex(formula.subs(point).doit().evalf())
+        parts = (f"{round(part, _DECIMALS) + 0.0:.15g}" for part in (value.real, value.imag))
+        return "formula " * bool(point) + " + i ".join(parts).removesuffix(" + i 0")
+    if isinstance(formula, sympy.core.relational.Relational):
+        formula = formula.canonical
+    if not getattr(formula, "args", None):
+        return str(formula)
+    names = list(map(_name, formula.args))
+    is_ordered = not isinstance(formula, sympy.FiniteSet | sympy.Union | sympy.And | sympy.Or)
+    return f"{type(formula).__name__}({', '.join(names if is_ordered else sorted(names))})"
+
+
+def _result(response: str) -> str:
+    """The library reads "15 * 495 = $7,425" as a list, so a sum is cut to the number that it ends in."""
+    result = None if _DELIMITED.search(response) else _RESULT.fullmatch(_last_formula(response))
+    return result["number"] if result else response
 
 
 @lru_cache(maxsize=1024)

@@ -29,6 +29,20 @@ def says(response: str, answer: str, method: str) -> bool:
     return any(_says(said, wanted, method) for said in _readings(response) for wanted in _readings(answer))
 
 
+def begins(response: str, answer: str) -> bool:
+    """Whether more text could make `response` the answer."""
+    if not regex.search(r"\w", response) or normalise(response) in (("a",), ("an",), ("the",)):
+        return True
+    # The last word may be unfinished, and so may its punctuation, as in "3." or "O'".
+    said = {"".join(words) for words in (normalise(response), without_article(response))}
+    wanted = {"".join(words) for words in (normalise(answer), without_article(answer))}
+    return any(whole.startswith(start) for start in said for whole in wanted)
+
+
+def without_answer_marks(text: str) -> str:
+    return _COMPILED[-1][0].sub(" ", text)
+
+
 def _starts_inside_korean_word(response: str, answer: str) -> bool:
     """Korean joins endings to a word, but sets a space before it."""
     opening = regex.match(r"\p{Hangul}{1,2}", unicodedata.normalize("NFC", answer))

@@ -1,6 +1,7 @@
 """Accepted answers that a model has no room to write."""
 
 from limen.extraction import count_tokens
+from limen.records import TOKEN_LIMITS
 from limen.study.design.cells import Cell
 
 _WRITTEN_OUT = ("exact", "prefix", "contains", "numeric", "math")  # graders whose answers are no patterns
@@ -8,7 +9,7 @@ _WRITTEN_OUT = ("exact", "prefix", "contains", "numeric", "math")  # graders who
 
 def too_long_answers(cell: Cell) -> str | None:
     """A warning, if for some items even the shortest accepted answer exceeds `max_new_tokens`."""
-    family, limit = cell.family, cell.job.decoding.max_new_tokens
+    family, limit = cell.family, cell.job.decoding.max_new_tokens or TOKEN_LIMITS[-1]
     if family.grading not in _WRITTEN_OUT:
         return None
     # No token is shorter than a byte, so most families need no tokenizer.

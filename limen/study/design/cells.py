@@ -140,7 +140,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     cells = []
     for seed in seeds:
         sampling = {} if seed is None else {"seed": seed, **settings.model_dump(exclude={"max_new_tokens"})}
-        decoding = Decoding(settings.max_new_tokens or family.max_new_tokens, stop=family.stop, **sampling)
+        limit = settings.max_new_tokens or family.max_new_tokens
+        decoding = Decoding(limit, stop=family.stop, stop_after_text=family.stop_after_text, **sampling)
         name = " / ".join(
             filter(None, [model.name, family.name, "" if seed is None else f"seed {seed}", label])
         )

@@ -62,6 +62,20 @@ class Materials:
     def families(self) -> list[Family]:
         return [family for variant in self.variants for family in variant.families.values()]
 
+    def uncorrected(self) -> "Materials":
+        """With the items, and so the split, that a lock from before the corrections to outcomes froze."""
+        variants = tuple(
+            replace(each, families={name: _uncorrected(family) for name, family in each.families.items()})
+            for each in self.variants
+        )
+        families, split = (
+            [f for each in variants for f in each.families.values()],
+            self.sweep.settings.confirmation,
+        )
+        return Materials(
+            self.sweep, variants, reserved_clusters(families, split.fraction) if split else frozenset()
+        )
+
 
 def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
@@ -73,7 +87,7 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     loaded = [
         build_family(spec, folder=sweep.folder, data_dir=data_dir, sources=sources) for spec in specs.values()
     ]
-    by_spec = dict(zip(specs, merge_identical_prompts(loaded), strict=True))
+    by_spec = dict(zip(specs, _with_merged_clusters(loaded), strict=True))
     resolved: dict[Any, tuple[Model, ...]] = {}
     variants = []
     for label, study in sweep.variants.items():
@@ -100,6 +114,22 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     split = sweep.settings.confirmation
     reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
+
+
+def _uncorrected(family: Family) -> Family:
+    return replace(family, items=family.uncorrected)
+
+
+def _with_merged_clusters(families: Sequence[Family]) -> list[Family]:
+    """First by the uncorrected items, so that leaving one out moves no other across the split."""
+    merged = []
+    for family, stated in zip(
+        families, merge_identical_prompts(list(map(_uncorrected, families))), strict=True
+    ):
+        clusters = {item.id: item.cluster for item in stated.items}
+        items = tuple(replace(item, cluster=clusters[item.id]) for item in family.items)
+        merged.append(replace(family, items=items, uncorrected=stated.items))
+    return merge_identical_prompts(merged)
 
 
 def _used(families: Mapping[str, Family], hypotheses: Sequence[Hypothesis]) -> list[Family]:

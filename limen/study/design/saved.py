@@ -1,7 +1,7 @@
 """Saved states as a study's model: which file belongs to which item, and what the files leave unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -70,7 +70,7 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     pattern = Template.parse(str(spec.states))
     owners: dict[Path, tuple[Family, Item]] = {}
     for family in families:
-        for item in family.items:
+        for item in family.uncorrected:
             path = _file_of(pattern, family, item)
             if (first := owners.setdefault(path, (family, item)))[1] is not item:
                 raise ConfigError(
@@ -81,6 +81,9 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     bases = [base for base in (folder, study.data_dir) if base is not None]
     base = next((base for base in bases if any((base / path).is_file() for path in owners)), folder)
     owners = {base / path: owner for path, owner in sorted(owners.items())}
+    # The file of a response that was left out is frozen if it is there, as earlier locks have it.
+    used = {(family.name, item.id) for family in families for item in family.items}
+    owners = {path: own for path, own in owners.items() if (own[0].name, own[1].id) in used or path.is_file()}
     if missing := [path for path in owners if not path.is_file()]:
         raise DataError(
             f"{name} lacks the files of {len(missing):,} of {len(owners):,} responses, such as {missing[0]} "
@@ -106,7 +109,10 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
         layers=found.points - 1,
         width=found.width,
     )
-    notes = tuple(f"{name}: {note}" for note in _notes(found, owners))
+    _require_no_copies(found, owners, name)
+    is_coarse = set(found.precisions) - {"float32", "float64"}
+    note = f"{name}: the states were saved in low precision. If the logits were too, that flatters geometry."
+    notes = (note,) if is_coarse else ()
     return SavedStates(identity, spec.axes, found.arrays, dict(files), notes)
 
 
@@ -144,15 +150,13 @@ def _place(family: Family, item: Item) -> str:
     return f"{item.origin.place if item.origin else item.id} of {family.name!r}"
 
 
-def _notes(found: Survey, owners: Mapping[Path, tuple[Family, Item]]) -> Iterator[str]:
-    yield from found.notes
+def _require_no_copies(found: Survey, owners: Mapping[Path, tuple[Family, Item]], name: str) -> None:
     clusters = defaultdict(set)
     for path, (_, item) in owners.items():
         clusters[found.files[path].states_digest].add(item.cluster)
     if copies := [file for file in found.files.values() if len(clusters[file.states_digest]) > 1]:
-        yield (
-            f"{len(copies):,} files, such as {copies[0].path.name}, hold the very states of a file in "
-            "another cluster. Copies across a split give false gains: save them again, or set `cluster`."
+        raise DataError(
+            f"Of {name}, {len(copies):,} files, such as {copies[0].path.name}, hold the very states of a "
+            "file in another cluster. Copies across a split give false gains: save them again, or set "
+            "`cluster`."
         )
-    if set(found.precisions) - {"float32", "float64"}:
-        yield "the states were saved in low precision. If the logits were too, that flatters geometry."

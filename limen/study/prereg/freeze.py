@@ -5,6 +5,7 @@ from typing import Any
 
 from limen.records import Family
 from limen.storage import digest, jsonable
+from limen.study.design.corrections import OUTCOME_RULES, predates_corrections
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.split import cluster_hash
 from limen.study.prereg.code import code_digests, files_read, with_files
@@ -15,8 +16,12 @@ from limen.study.record.types import Lock, Plan, Settings
 
 def freeze(materials: Materials, lock: Lock | None = None) -> Plan:
     """With a lock, what decides no result is stated as it is there, so that both have one digest."""
+    is_earlier = lock is not None and predates_corrections(lock["plan"])
+    materials = materials.uncorrected() if is_earlier else materials
     clusters = {item.cluster for family in materials.families for item in family.items}
     variants = jsonable({variant.label: _freeze_variant(variant) for variant in materials.variants})
+    for variant in () if is_earlier else variants.values():
+        variant["outcome_rules"] = OUTCOME_RULES
     for label, locked in lock["plan"]["variants"].items() if lock else ():
         if label in variants:
             spell_as_locked(variants[label], locked)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from limen.errors import DataError, DeviationError
 from limen.study.config.compose import Sweep
+from limen.study.design.corrections import correction_notes, predates_corrections
 from limen.study.design.materials import Materials, gather, with_registered_columns
 from limen.study.design.workload import Workload, make_workload
 from limen.study.prereg.defaults import notes_on_defaults, registered_defaults
@@ -40,6 +41,7 @@ def prepare(sweep: Sweep) -> Prepared:
     if lock is None:
         return Prepared(materials, freeze(materials), None, [], _exploration(materials))
     materials, notes = _as_registered(materials, lock)
+    notes += correction_notes(materials) if predates_corrections(lock["plan"]) else []
     plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
     workload = replace(workload, notes=(*workload.notes, *notes))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)

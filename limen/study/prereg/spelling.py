@@ -3,7 +3,6 @@
 from typing import Any
 
 from limen.prompts.sections import GraderSpec
-from limen.records import Family
 from limen.study.record.types import Settings
 
 # These only say where items come from and how they are read. The items' digests decide.
@@ -11,7 +10,8 @@ _READING_KEYS = (
     *("url", "sha256", "dataset", "format", "encoding", "delimiter", "header", "sheet", "records", "decimal"),
     *("answer_format", "list_separator", "label_values"),
 )
-_IMPLIED = {"grader": GraderSpec().model_dump(mode="json"), "max_new_tokens": Family.max_new_tokens}
+_IMPLIED = {"grader": GraderSpec().model_dump(mode="json")}
+_EARLIER_LIMITS = {None, 16}  # of max_new_tokens, which were one limit under the first outcome rules
 
 
 def spell_as_locked(variant: Settings, locked: Settings) -> None:
@@ -19,6 +19,9 @@ def spell_as_locked(variant: Settings, locked: Settings) -> None:
     for name, family in variant["families"].items():
         if variant["data"][name] == locked["data"].get(name):
             _take_over(family, locked["families"][name])
+            limit = locked["families"][name]["max_new_tokens"]
+            if "outcome_rules" not in locked and {limit, family["max_new_tokens"]} <= _EARLIER_LIMITS:
+                family["max_new_tokens"] = limit
 
 
 def _take_over(section: dict[str, Any], locked: dict[str, Any]) -> None:

@@ -146,7 +146,7 @@ def _examples(cell: Cell, built: CellTable, count: int) -> list[GradedExample]:
     chosen = [*ranked[:highest], *ranked[len(ranked) - lowest :]]
     examples: list[GradedExample] = []
     for index in chosen:
-        item = cell.family.items[index]
+        item = built.items[index]
         question = item.prompt[item.fixed_prefix :]
         examples.append(
             {
