@@ -20,6 +20,10 @@ FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
         ("[THINK]Lyon?[/THINK]Paris", "Paris"),
         (f"<|channel|>analysis<|message|>Lyon?{FINAL}Paris", "Paris"),
         ("<|channel|>final<|message|>Paris", "Paris"),
+        ("analysisLyon?assistantfinalParis", "Paris"),
+        ("analysisThe user asks", ""),
+        ("analysis of the final data", "analysis of the final data"),
+        ("analysisResult = 1", "analysisResult = 1"),
     ],
 )
 def test_the_answer_is_what_lies_outside_the_reasoning(text, answer):

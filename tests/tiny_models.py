@@ -1,5 +1,6 @@
 """Tiny random models of many architectures, with a byte-level tokenizer. Nothing is downloaded."""
 
+from itertools import pairwise
 from pathlib import Path
 
 END, START = "<|end|>", "<|start|>"
@@ -136,3 +137,21 @@ def save_tiny_model(architecture, folder, seed=0, **settings):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Path(folder)
+
+
+def chain_model(*chains, added=()):
+    """A model that follows each token of a chain with the next one, whatever came before."""
+    import torch
+
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(list(added), special_tokens=True)
+    size = len(tokenizer)
+    model, _ = tiny_model("llama", vocab_size=size, hidden_size=272, tie_word_embeddings=False)
+    with torch.no_grad():
+        model.model.embed_tokens.weight.copy_(1000 * torch.eye(size, 272))
+        model.model.norm.weight.fill_(1)
+        model.lm_head.weight.zero_()
+        for chain in chains:
+            for (token,), (following,) in pairwise(tokenizer.encode(text) for text in chain):
+                model.lm_head.weight[following, token] = 1
+    return model, tokenizer

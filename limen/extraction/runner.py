@@ -10,7 +10,7 @@ from limen.errors import ConfigError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs.sequences import RequestGroup
-from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, resolve_checkpoint
+from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, mistral_fix, resolve_checkpoint
 from limen.extraction.models.precision import (
     Precision,
     arithmetic_shortcuts,
@@ -68,7 +68,7 @@ class Runner:
         """Whether text is split otherwise than it was before cache format 3."""
         if self._borrowed or not may_need_mistral_fix(self.settings):
             return False
-        return bool(getattr(self._model().tokenizer, "fix_mistral_regex", False))
+        return bool(mistral_fix(self._model().tokenizer))
 
     def conditions(self) -> list[dict[str, Any]]:
         """What decides the results now, and can change while the revisions stay the same.

@@ -1,11 +1,17 @@
 """What changes a model's arithmetic without changing its weights is recorded, and is in the cache's key."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
+from limen.errors import LimenWarning
 from limen.extraction import Extractor
 from limen.extraction.models.precision import Precision, describe_precision
 from limen.records import Request
@@ -75,3 +81,52 @@ def test_a_checkpoint_in_half_precision_loads_as_float32_with_its_soft_cap(tmp_p
     assert transformers.modeling_utils.safe_open is opener
     model = type(model).from_pretrained(tmp_path, dtype=torch.float32, attn_implementation="eager")
     reference.assert_matches(result, 0, model, tokenizer.encode("One two"), tokenizer.encode("abc"))
+
+
+@pytest.fixture
+def fp8_folder(tmp_path):
+    """Laid out as the FP8 releases of Qwen3 are."""
+    model, tokenizer = tiny_model("qwen3", hidden_size=128, intermediate_size=128, head_dim=64)
+    weights = {}
+    for name, weight in model.state_dict().items():
+        weights[name] = weight.to(torch.float8_e4m3fn if name.endswith("proj.weight") else torch.bfloat16)
+        if name.endswith("proj.weight"):
+            weights[f"{name}_scale_inv"] = torch.ones(weight.shape[0] // 128, weight.shape[1] // 128)
+    model.config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    model.config.save_pretrained(folder := tmp_path / "model")
+    tokenizer.save_pretrained(folder)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a card may run FP8 as it is")
+def test_weights_that_run_dequantised_are_recorded_and_cached_apart(fp8_folder, tmp_path, monkeypatch):
+    with pytest.warns(LimenWarning, match="run dequantised in float32"):
+        result = Extractor(fp8_folder, cache_dir=tmp_path).run(REQUESTS)
+    assert result.precisions == ("float32 with weights dequantised from fp8",)
+    # A machine that only reads what its workers wrote.
+    assert Extractor(fp8_folder, cache_dir=tmp_path, device="cuda").count_cached(REQUESTS) == 1
+    monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *_, **__: None)
+    assert Extractor(fp8_folder, cache_dir=tmp_path).count_cached(REQUESTS) == 0
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+def test_the_dtype_that_a_quantiser_insists_on_is_recorded(fp8_folder, monkeypatch):
+    monkeypatch.setattr(FineGrainedFP8HfQuantizer, "update_dtype", lambda *_: torch.float16)
+    [precision] = Extractor(fp8_folder, dtype="bfloat16", device="cpu").run(REQUESTS).precisions
+    assert precision.startswith("float16 with")
+
+
+@pytest.mark.slow
+def test_mistrals_tokenizer_is_mended_where_transformers_says_so(tmp_path):
+    vocabulary = {
+        word: number for number, word in enumerate(["a", "12", "1", "2", *map(hex, range(100_000))])
+    }
+    backend = Tokenizer(models.WordLevel(vocabulary, "a"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
+    tiny_model("mistral")[0].save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"transformers_version": "4.50.0"}))
+    # Mistral's own pattern takes digits one at a time.
+    assert Extractor(tmp_path).run([Request("a", " 12")]).token_id.tolist() == [2, 3]

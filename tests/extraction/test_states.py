@@ -132,5 +132,8 @@ def test_a_huge_state_in_mid_text_is_marked_and_warned_of(gpt2):
     [mark] = tokenizer.encode(";")
     model.transformer.wte.weight.data[mark] *= 1000
     with pytest.warns(limen.LimenWarning, match="2 of 13 tokens have a state over 10 times"):
-        rows = limen.extract(model, ["Go "], **options).to_frame(flags=True)
-    assert rows.is_huge.tolist() == (rows.input_token_id == mark).tolist()
+        result = limen.extract(model, ["Go "], **options, readings=["across_tokens"])
+    rows, run = result.to_frame(flags=True), result.trajectories
+    assert rows.is_huge.tolist() == rows.is_sink.tolist() == (rows.input_token_id == mark).tolist()
+    assert np.isnan(run.mean_paths).all() and np.isnan(run.readings["effective_rank"]).all()
+    assert np.isfinite(run.readings["token_curvature"]).sum() == 13 - 2 - 2 * 3

@@ -1,5 +1,6 @@
 """Feature tables from made-up trajectories, against values worked out directly."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from limen.features.shuffles import layer_order
 from limen.features.summaries import summarise
 from limen.features.table import cell_table
 from limen.metrics import BASELINE_NAMES
+from limen.metrics.optional import chain_of_embedding
 from limen.records import Family, Item, ModelIdentity, Trajectories
 
 MODEL = ModelIdentity("m", "a" * 40, "a" * 40, "gpt2", layers=5, width=16)
@@ -81,6 +83,21 @@ def test_a_response_is_one_row_without_its_sink_and_non_finite_values_are_counte
     assert table("given", run, include_first_token=True).rows.tortuosity_mean[0] == pytest.approx(
         tortuosity[:3].mean()
     )
+
+
+def test_a_huge_state_stays_out_of_every_mean():
+    run = trajectories([4, 3])
+    run.paths[1] *= 1000
+    lengths = trajectory_metrics(run.paths)["path_length"]
+    built = table("given", run.without_huge_means(), sets=["trajectory", "coe"])
+    assert built.rows.path_length_mean.tolist() == pytest.approx(
+        [lengths[[0, 2, 3]].mean(), lengths[4:].mean()]
+    )
+    assert built.rows.coe_r.isna().tolist() == [True, False]
+    assert (built.counts["huge_states"], built.counts["non_finite"]["coe_r"]) == (1, 1)
+    with_states = table("given", replace(run, states=run.paths).without_huge_means(), sets=["coe"])
+    expected = chain_of_embedding(run.paths[[0, 2, 3]].mean(axis=0)[None])["coe_r"]
+    assert with_states.rows.coe_r[0] == pytest.approx(expected[0])
 
 
 def test_shuffles_move_only_what_they_should():

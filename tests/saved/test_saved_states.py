@@ -198,7 +198,7 @@ def padded(saved, fill):
         (lambda a: ready_made(a) | {"margin": a["token_ids"] + 2.0}, "the saved margin cannot be"),
         (lambda a: padded(a, lambda states: 0 * states[[0, 0, 0]]), "000.npz: 3 of .* are padding"),
         (lambda a: padded(a, lambda states: states[[-1, -1, -1]]), "000.npz: 3 of .* are padding"),
-        (lambda a: padded(a, lambda states: states[:1] + [[[1]], [[2]], [[3]]]), "40 files.* it is padding"),
+        (lambda a: padded(a, lambda states: states[0] + np.c_[1:4][:, None]), "40 files.* it is padding"),
     ],
 )
 def test_files_that_would_give_wrong_numbers_are_refused(tmp_path, change, message):
@@ -208,7 +208,7 @@ def test_files_that_would_give_wrong_numbers_are_refused(tmp_path, change, messa
 
 
 def test_memory_holds_one_file_at_a_time(tmp_path):
-    study = write(tmp_path, lambda saved: arrays(saved["token_ids"].sum(), tokens=10, width=5000))
+    study = write(tmp_path, lambda saved: arrays(saved["logits"].view("u4")[0, 0], tokens=10, width=5000))
     pooled(write(tmp_path / "first"))  # so that no import is counted
     tracemalloc.start()
     assert len(pooled(study).features) == 40

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from limen.prompts.open_answers import make_open_answer_reader
 from scipy.special import log_softmax
 from scipy.stats import entropy
 from transformers import AutoModelForSequenceClassification, BertConfig
@@ -17,7 +18,6 @@ from limen.extraction import Meanings, cache_summary
 from limen.extraction.entailment import group_by_meaning
 from limen.features.questions import question_of
 from limen.features.settings import FeatureSettings
-from limen.prompts.open_answers import make_open_answer_reader
 from limen.records import Decoding, Item, Request
 from limen.signals import Trace, built_in
 from limen.study.design.follow_ups import Pass, follow_ups

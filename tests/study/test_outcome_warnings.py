@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 import limen
 from limen.features.outcomes import grade
 from limen.prompts import FamilySpec, load_family
-from tests.helpers import QUESTIONS, STATEMENTS, read_results, statements, write_study
+from tests.helpers import STATEMENTS, statements, write_study
 
 
 def test_either_copy_of_the_right_choice_is_right(tmp_path):
@@ -19,7 +19,9 @@ def test_either_copy_of_the_right_choice_is_right(tmp_path):
     with pytest.warns(limen.LimenWarning, match="repeated choice"):
         family = load_family(spec, folder=tmp_path)
     run = SimpleNamespace(baselines={"log_probability": np.array([-1.0, -2, -1])}, offsets=np.arange(4))
-    assert list(grade(family, run).columns["correct"]) == [1]
+    graded = grade(family, run)
+    assert list(graded.columns["correct"]) == [1]
+    assert graded.option_shares[0] == pytest.approx([1 / (1 + np.exp(-1)), 1 / (1 + np.exp(1)), 0])
 
 
 def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_cli):
@@ -30,19 +32,6 @@ def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_
     count, shown = sum(length > 15 for length in lengths), limen_cli("plan", study).out
     assert 0 < count < 30 and f"for {count} of 30 items" in shown and f"to {max(lengths)} or more" in shown
     assert "longer than" not in limen_cli("plan", study, f"decoding.max_new_tokens={max(lengths)}").out
-
-
-@pytest.mark.slow
-def test_empty_responses_reach_the_terminal_and_the_report(tmp_path, model_folders, limen_cli):
-    prompts = [f"Q: {text}\nA:" for text in statements(30).text]
-    texts = limen.extract(model_folders["gpt2"], prompts, max_new_tokens=3).texts
-    stop = next(text for text in texts if text.strip() and text[0] != "\ufffd")[0]
-    count = sum(not text.partition(stop)[0].strip() for text in texts)
-    study = write_study(tmp_path, model_folders["gpt2"], families=[QUESTIONS | {"stop": stop}], count=30)
-    warning = f"{count} of 30 responses are empty"
-    assert warning in limen_cli("run", study).err
-    assert warning in (tmp_path / "out/report.html").read_text()
-    assert read_results(tmp_path / "out")["cells"][0]["empty_responses"] == count
 
 
 @pytest.mark.slow

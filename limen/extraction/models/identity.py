@@ -129,6 +129,19 @@ def may_need_mistral_fix(config: Config) -> bool:
     return str(config.get("model_type")).startswith(("mistral", "ministral", "pixtral", "voxtral"))
 
 
+def mistral_fix(tokenizer: Any) -> bool | None:
+    """Whether transformers has mended that pattern. False is where it warns that it should be asked to."""
+    owners = (getattr(tokenizer, "backend_tokenizer", None), tokenizer)
+    return next(
+        (
+            each.fix_mistral_regex
+            for each in owners
+            if each is not None and hasattr(each, "fix_mistral_regex")
+        ),
+        None,
+    )
+
+
 def longrope_switch(config: Config) -> float:
     """The length beyond which LongRoPE rotates every token, earlier ones too, at other frequencies."""
     decoder = _decoder_config(config)

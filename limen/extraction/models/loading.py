@@ -17,7 +17,7 @@ import transformers
 
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError
 from limen.extraction.models.failures import loading_failure, unsupported
-from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix
+from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, mistral_fix
 from limen.extraction.models.precision import Precision, choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
 from limen.terminal import printable
@@ -222,8 +222,7 @@ def _add_adapter(model: Any, adapter: Snapshot) -> None:
 def _load_tokenizer(checkpoint: Checkpoint) -> Any:
     snapshot, trust_remote_code = checkpoint.tokenizer, checkpoint.trust_remote_code
     tokenizer = _load_part("AutoTokenizer", snapshot, trust_remote_code)
-    # transformers sets this to False where it warns that text would be split wrongly.
-    if getattr(tokenizer, "fix_mistral_regex", None) is False and may_need_mistral_fix(checkpoint.settings):
+    if mistral_fix(tokenizer) is False and may_need_mistral_fix(checkpoint.settings):
         return _load_part("AutoTokenizer", snapshot, trust_remote_code, fix_mistral_regex=True)
     # Early versions of transformers 5 may give a translator a generic one, which knows no languages.
     if snapshot.has(_TOKENIZER_CONFIG) and type(tokenizer) is transformers.TokenizersBackend:
