@@ -10,6 +10,7 @@ from limen.errors import ConfigError, DataError, LimenWarning
 from limen.prompts.answer_names import make_answer_namer, make_closed_namer
 from limen.prompts.answers import label_words
 from limen.prompts.builtin.data import builtin_table
+from limen.prompts.builtin.recipes import RECIPES
 from limen.prompts.cautions import cannot_be_tested, cautions
 from limen.prompts.choices import with_choices_unpacked
 from limen.prompts.conversations import with_messages_unpacked
@@ -107,7 +108,8 @@ def build_family(
         name_answer=name_answer,
         is_decided=make_decider(spec.grader, grade) if grade else None,
         stop=_default_stop(spec, examples, is_rendered) if spec.stop is None else spec.stop,
-        stop_after_text=spec.stop is None,
+        stop_after_text=spec.stop is None
+        or list(spec.stop) == RECIPES.get(spec.builtin or "", {}).get("stop"),
         max_new_tokens=spec.max_new_tokens,
         unanswered=spec.unanswered,
         chat=spec.chat,

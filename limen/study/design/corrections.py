@@ -1,5 +1,6 @@
 """Locks from before the corrections to what counts as an outcome. They hold, and runs say what changed."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,17 +18,17 @@ def predates_corrections(plan: Mapping[str, Any]) -> bool:
 
 def correction_notes(materials: Materials) -> list[str]:
     """What a run does otherwise than the release that registered it. The counts are in the cells' notes."""
-    changes = [
-        f"in {family.name!r}, {change}"
-        for variant in materials.variants
-        for family in variant.used_families
-        for change in _changes(family, variant.study.decoding.max_new_tokens)
-    ]
+    families: dict[str, dict[str, None]] = defaultdict(dict)  # by change, in order
+    for variant in materials.variants:
+        for family in variant.used_families:
+            for change in _changes(family, variant.study.decoding.max_new_tokens):
+                families[change][repr(family.name)] = None
+    changes = [f"in {', '.join(names)}, {change}" for change, names in families.items()]
     changes.append("huge states stay out of means")
     return [
         "This study was registered before LIMEN corrected what counts as an outcome. It keeps its lock, "
         "and its results may differ from those of that release. "
-        f"What changed: {'; '.join(dict.fromkeys(changes))}."
+        f"What changed: {'; '.join(changes)}."
     ]
 
 
