@@ -1,11 +1,12 @@
 """Responses whose outcome or signals say more of the study's settings than of the model."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from limen.errors import DataError
+from limen.errors import ConfigError, DataError
 from limen.features.counts import Diagnostics
 from limen.prompts.kinds import KINDS
 from limen.prompts.logged import too_few_logged_answers
@@ -36,6 +37,8 @@ def find_unanswered(family: Family, run: Trajectories) -> Array:
     """By item, why its response is no answer: a key of the cell's counts, or "" where it is one."""
     if family.is_decided:
         reasons = [_reason(family, item, run, index) for index, item in enumerate(family.items)]
+        if "cut_off_answers" in reasons and family.grading is None and not _looks_for_answers(family, run):
+            reasons = [reason.replace("cut_off_answers", "") for reason in reasons]
     elif KINDS[family.kind].is_logged and family.unanswered == "leave_out":
         # The limit holds only if no response goes far beyond it: a log need not state it.
         longest = run.lengths.max()
@@ -59,6 +62,22 @@ def _reason(family: Family, item: Item, run: Trajectories, index: int) -> str:
     if not answer.strip() and (is_cut or not family.sees_reasoning):
         return "unfinished_reasoning"
     return "cut_off_answers" if is_cut and not family.is_decided(graded, item) else ""
+
+
+def _looks_for_answers(family: Family, run: Trajectories) -> bool:
+    """Whether a user's grader uses an item's answers or columns. If not, it judges whatever text there is."""
+    assert family.grade
+    scored = [
+        (text, item, family.grade(text, item)) for text, item in zip(run.texts, family.items, strict=True)
+    ]
+    right = [each for each in scored if each[2] > 0]
+    try:
+        return not right or any(
+            family.grade(text, replace(item, answers=("no such answer",), columns={})) != score
+            for text, item, score in right
+        )
+    except ConfigError:  # it could not do without them
+        return True
 
 
 def require_answers(family: Family, reasons: Array) -> None:

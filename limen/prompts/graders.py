@@ -39,8 +39,7 @@ def sees_reasoning(spec: GraderSpec | CustomGrader | None) -> bool:
 def make_decider(spec: GraderSpec | CustomGrader | None, grade: Grader) -> Callable[[str, Item], bool]:
     """Whether a response that was cut off has the grade that it would have had whole."""
     if isinstance(spec, CustomGrader):
-        # Nothing is known of its reading. With no answer to look for, it judges whatever text there is.
-        return lambda response, item: not item.answers or grade(response, item) > 0
+        return lambda response, item: grade(response, item) > 0  # nothing is known of how it reads
     return _BuiltinGrader(spec or GraderSpec()).is_decided
 
 
@@ -61,7 +60,9 @@ class _BuiltinGrader:
             if found.end() < len(text):
                 return True
             part = find(self.spec.pattern, text) or ""
-        part, method = part.rstrip("\ufffd"), self.spec.method  # the limit can fall inside a character
+        if not "".join(item.answers).isascii():  # the limit can fall inside a character
+            part = part.rstrip("\ufffd")
+        method = self.spec.method
         if method == "math":
             return has_closed_box(part)
         if method == "numeric" and self.spec.number == "last":

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from limen.prompts.open_answers import make_open_answer_reader
 from scipy.special import log_softmax
 from scipy.stats import entropy
 from transformers import AutoModelForSequenceClassification, BertConfig
@@ -18,6 +17,7 @@ from limen.extraction import Meanings, cache_summary
 from limen.extraction.entailment import group_by_meaning
 from limen.features.questions import question_of
 from limen.features.settings import FeatureSettings
+from limen.prompts.answer_names import make_answer_namer
 from limen.records import Decoding, Item, Request
 from limen.signals import Trace, built_in
 from limen.study.design.follow_ups import Pass, follow_ups
@@ -69,7 +69,7 @@ def test_agreement_and_entropy_are_of_the_answers_that_the_grader_reads():
     readings = {"sample_texts": sampled, "sample_answers": sampled}
     run = replace(trajectories([1, 1]), texts=texts, answers=texts, readings=readings)
     items = [Item(str(number), str(number), "p", answers=("Lima",)) for number in range(2)]
-    family = {"grade": lambda *_: 0.0, "read_answer": make_open_answer_reader(None, items)}
+    family = {"grade": lambda *_: 0.0, "name_answer": make_answer_namer(None, items, closed=False)}
     rows = table("generate", run, items, family, sets=["consistency"]).rows
     assert rows.agreement.tolist() == [0.5, 0]
     np.testing.assert_allclose(rows.sample_entropy, [1.5 * math.log(2), 0])

@@ -29,6 +29,17 @@ CHAINS = [
 ]
 
 
+HERE = "tests.study.test_unanswered"
+
+
+def ends_in_answer(response, item):
+    return response.endswith(item.answers[0])
+
+
+def is_short(response, item):
+    return len(response) < 5
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chain")
@@ -52,6 +63,8 @@ def study(folder, model, endings, **keys):
     [
         ({}, {"empty_responses": 1, "cut_off_answers": 0, "left_out": 1}, 35, 20),
         ({"max_new_tokens": 8}, {"empty_responses": 1, "cut_off_answers": 3, "left_out": 4}, 32, 17),
+        ({"max_new_tokens": 8, "grader": {"_target_": f"{HERE}.ends_in_answer"}}, {"left_out": 4}, 32, 17),
+        ({"max_new_tokens": 8, "grader": {"_target_": f"{HERE}.is_short"}}, {"left_out": 1}, 35, 32),
         ({"stop": "\n"}, {"empty_responses": 3, "left_out": 3}, 33, 18),
         ({"max_new_tokens": 8, "unanswered": "wrong"}, {"counted_as_wrong": 4}, 36, 17),
     ],

@@ -31,7 +31,7 @@ def says(response: str, answer: str, method: str) -> bool:
 
 def begins(response: str, answer: str) -> bool:
     """Whether more text could make `response` the answer."""
-    if not regex.search(r"\w", response) or normalise(response) in (("a",), ("an",), ("the",)):
+    if regex.fullmatch(r"[\s\p{P}`$<]*", response) or normalise(response) in (("a",), ("an",), ("the",)):
         return True
     # The last word may be unfinished, and so may its punctuation, as in "3." or "O'".
     said = {"".join(words) for words in (normalise(response), without_article(response))}
