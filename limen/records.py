@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -25,6 +25,12 @@ UNSTATED = "unstated"  # the revision or architecture of saved states, where the
 ATTACHED = "limen.attached"  # in a frame's attrs: the columns that came from .npy files
 HUGE_STATE_RATIO = 10
 _HUGE_PEAK_RATIO = 3
+# With no max_new_tokens, a response that reaches one of these limits is generated again with the next.
+# Short answers then keep their large batches. The last is the ceiling.
+TOKEN_LIMITS = (16, 128, 1024)
+MAX_NEW_TOKENS = 131_072
+Unanswered = Literal["leave_out", "wrong"]  # what becomes of a response that is empty or cut off
+MOST_UNANSWERED = 0.25  # the share of them beyond which the rest no longer stands for the model
 
 
 def layer_at(depth: float, blocks: int) -> int:
@@ -83,6 +89,10 @@ class Item:
     spans: tuple[CharacterSpan, ...] | None = None  # spans: the labelled stretches of `response`
     gap: int = 0  # characters that were put before the file's response, to part it from the prompt
     file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states
+    # logged: what the replay needs to know
+    tools: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)  # that the model was offered
+    reasoning_apart: bool = False  # as in Request
+    cut_at: int | None = None  # tokens at which the harness would have cut the response before its answer
 
 
 @dataclass(frozen=True)
@@ -95,17 +105,23 @@ class Family:
     grade: Callable[[str, Item], float] | None = None  # generate: (response, item) -> outcome
     read_answer: Callable[[str], str] | None = None  # generate: response -> the answer that it gives
     stop: tuple[str, ...] = ()
-    max_new_tokens: int = 16
+    max_new_tokens: int | None = None
     chat: bool = False
-    closed: bool = False  # few answers are possible, so `read_answer` tries each
+    closed: bool = False  # few answers are possible, so `read_answer` counts all others as one
     length_normalised: bool = False  # choice: rank by mean, not summed, log-probability
     source: Mapping[str, Any] = field(default_factory=dict)  # data digest and counts; never a path or text
     notes: tuple[str, ...] = ()  # warnings about its data, for the terminal and the report
     respelt: Mapping[str, Any] = field(default_factory=dict)  # keys that name cells' values, as the cells do
     sees_reasoning: bool = False  # generate: the grader gets whole responses, not only their answers
     grading: str | None = None  # generate: the built-in grader's method
-    reads_to_end: bool = False  # generate: more text could turn any wrong response right
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    name_answer: Callable[[str], str] | None = None  # generate: as `read_answer`, whether or not `closed`
+    is_decided: Callable[[str, Item], bool] | None = None  # generate: whether a cut response can be graded
+    stop_after_text: bool = False  # as in Decoding
+    unanswered: Unanswered = "leave_out"
+    # The items at the file's face value, before any was left out, recovered or shuffled. Locks that predate
+    # those corrections froze these.
+    uncorrected: tuple[Item, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -117,6 +133,8 @@ class Request:
     fixed_prefix: int = 0  # characters that scrambling leaves in place; messages' contents count end to end
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)  # these imply chat
     seed: int | None = None  # replaces the decoding's, so that one call can sample a prompt many times
+    # The response opens with <think>…</think>, which stands for whatever marks the chat template writes.
+    reasoning_apart: bool = False
 
     @property
     def prompt_characters(self) -> int:
@@ -127,12 +145,18 @@ class Request:
 
 @dataclass(frozen=True)
 class Decoding:
-    max_new_tokens: int = 16
+    max_new_tokens: int | None = 16  # None goes on until the response ends, within TOKEN_LIMITS
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
     seed: int = 0
     stop: tuple[str, ...] = ()
+    stop_after_text: bool = False  # a stop string in the white space that opens an answer is passed over
+
+    @property
+    def token_limit(self) -> int:
+        """The room that a response gets at first."""
+        return self.max_new_tokens or TOKEN_LIMITS[0]
 
 
 @dataclass(frozen=True)
@@ -162,7 +186,9 @@ class Trajectories:
     prompt_tokens: Array  # [responses]
     truncated_tokens: Array  # [responses] tokens removed by a declared truncation
     hit_token_limit: Array  # [responses] generation ended at max_new_tokens
-    mean_paths: Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if there is none
+    mean_paths: (
+        Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if none, or one `is_huge`
+    )
     token_id: Array  # [rows]
     input_token_id: Array  # [rows] the token whose states these are
     top1_token_id: Array  # [rows]
@@ -210,3 +236,20 @@ class Trajectories:
         # States grow with depth, so one that stands out in an early layer may still be small for its path.
         limits = np.maximum(HUGE_STATE_RATIO * usual, _HUGE_PEAK_RATIO * usual.max())
         return ordinary & (sizes > limits).any(axis=1)
+
+    def without_huge_means(self) -> "Trajectories":
+        """With NaN for what was reduced over a huge state, before the whole run showed it to be one."""
+        if not self.is_huge.any():
+            return self
+        has_huge = np.logical_or.reduceat(self.is_huge, self.offsets[:-1])
+        # A token's curvature is taken from its own state and the two before it.
+        is_bent = self.is_huge.copy()
+        for lag in (1, 2):
+            is_bent |= np.roll(self.is_huge, lag) & (self.position >= lag)
+        spoilt = {"effective_rank": has_huge, "token_curvature": is_bent}
+        readings = {
+            name: np.where(spoilt[name], np.nan, values) if name in spoilt else values
+            for name, values in self.readings.items()
+        }
+        means = np.where(has_huge[:, None, None], np.nan, self.mean_paths)
+        return replace(self, mean_paths=means, readings=readings)

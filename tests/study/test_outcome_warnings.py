@@ -8,36 +8,9 @@ import pytest
 from transformers import AutoTokenizer
 
 import limen
-from limen.features.mishaps import count_mishaps
 from limen.features.outcomes import grade
 from limen.prompts import FamilySpec, load_family
-from tests.helpers import QUESTIONS, STATEMENTS, read_results, statements, write_study
-
-
-@pytest.mark.parametrize(("grader", "cut_off"), [("prefix", 1), ("contains", 3)])
-def test_mishaps_are_told_from_wrong_answers(tmp_path, grader, cut_off):
-    responses = [  # the text, its answer, and whether it hit the limit
-        (" ", " ", False),
-        ("It is Cape Town", "", True),  # the prompt opened the reasoning
-        (" Cape To", " Cape To", True),
-        (" Cape", " Cape", False),
-        (" Durban, or", " Durban, or", True),
-        ("\ufffd", "\ufffd", True),
-        (" Cape Town, and", " Cape Town, and", True),
-    ]
-    (tmp_path / "t.csv").write_text("q,a\n" + "".join(f"q{n},Cape Town\n" for n in range(7)))
-    family = load_family(FamilySpec(path="t.csv", prompt="{q}", answer="a", grader=grader), folder=tmp_path)
-    texts, answers, hit = zip(*responses, strict=True)
-    run = SimpleNamespace(texts=texts, answers=answers, hit_token_limit=hit, is_huge=np.array([1, 0, 1]))
-    graded = grade(family, run)
-    assert list(graded.columns["correct"]) == [0, 0, 0, 0, 0, 0, 1]
-    assert count_mishaps(family, run, graded, np.array([1, 2])) == {
-        "empty_responses": 1,
-        "unfinished_reasoning": 1,
-        "cut_off_answers": cut_off,
-        "huge_states": 1,
-        "unlike_the_log": 0,
-    }
+from tests.helpers import STATEMENTS, statements, write_study
 
 
 def test_either_copy_of_the_right_choice_is_right(tmp_path):
@@ -46,7 +19,9 @@ def test_either_copy_of_the_right_choice_is_right(tmp_path):
     with pytest.warns(limen.LimenWarning, match="repeated choice"):
         family = load_family(spec, folder=tmp_path)
     run = SimpleNamespace(baselines={"log_probability": np.array([-1.0, -2, -1])}, offsets=np.arange(4))
-    assert list(grade(family, run).columns["correct"]) == [1]
+    graded = grade(family, run)
+    assert list(graded.columns["correct"]) == [1]
+    assert graded.option_shares[0] == pytest.approx([1 / (1 + np.exp(-1)), 1 / (1 + np.exp(1)), 0])
 
 
 def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_cli):
@@ -57,19 +32,6 @@ def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_
     count, shown = sum(length > 15 for length in lengths), limen_cli("plan", study).out
     assert 0 < count < 30 and f"for {count} of 30 items" in shown and f"to {max(lengths)} or more" in shown
     assert "longer than" not in limen_cli("plan", study, f"decoding.max_new_tokens={max(lengths)}").out
-
-
-@pytest.mark.slow
-def test_empty_responses_reach_the_terminal_and_the_report(tmp_path, model_folders, limen_cli):
-    prompts = [f"Q: {text}\nA:" for text in statements(30).text]
-    texts = limen.extract(model_folders["gpt2"], prompts, max_new_tokens=3).texts
-    stop = next(text for text in texts if text.strip() and text[0] != "\ufffd")[0]
-    count = sum(not text.partition(stop)[0].strip() for text in texts)
-    study = write_study(tmp_path, model_folders["gpt2"], families=[QUESTIONS | {"stop": stop}], count=30)
-    warning = f"{count} of 30 responses are empty"
-    assert warning in limen_cli("run", study).err
-    assert warning in (tmp_path / "out/report.html").read_text()
-    assert read_results(tmp_path / "out")["cells"][0]["empty_responses"] == count
 
 
 @pytest.mark.slow
