@@ -152,7 +152,7 @@ def _calibrate(parser: ArgumentParser) -> None:
 def _cache(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["size", "check", "prune"], default="size")
     parser.add_argument("--cache-dir", type=Path, metavar="DIR")
-    prune = parser.add_argument_group("what prune removes, besides damaged and stale partial files")
-    prune.add_argument("--model", metavar="ID")
-    prune.add_argument("--older-than", type=float, metavar="DAYS")
-    prune.add_argument("--all", action="store_true")
+    prune = parser.add_argument_group("what prune removes; by default, damaged and stale partial files")
+    prune.add_argument("--model", metavar="ID", help="only this model's files, sound ones too")
+    prune.add_argument("--older-than", type=float, metavar="DAYS", help="only older files, sound ones too")
+    prune.add_argument("--all", action="store_true", help="every file, unless a filter excludes it")

@@ -1,5 +1,6 @@
 """Size, check and prune the cache. Only files named as the cache names them are ever touched."""
 
+import math
 import os
 import re
 import time
@@ -53,24 +54,25 @@ def prune_cache(
     older_than_days: float | None = None,
     everything: bool = False,
 ) -> int:
-    """Remove damaged and stale partial files, and the shards that match every option given.
+    """Remove the files that match every filter given, and return the bytes freed.
 
-    Returns the bytes freed.
+    With no filter, that is the damaged and the stale partial files, or with `everything` all.
     """
     if older_than_days is not None and not older_than_days >= 0:
         raise ConfigError(f"older_than_days is {older_than_days!r}. Give zero or more days.")
-    now = time.time()
-    doomed = set(_files(cache_dir, shards.SHARD_NAME) if everything else check_cache(cache_dir))
-    for path in _files(cache_dir, _PARTIAL_NAME):
-        with _visiting(path):
-            if everything or now - path.stat().st_mtime > _STALE_SECONDS:
-                doomed.add(path)
-    if model is not None or older_than_days is not None:
-        for path in set(_files(cache_dir, shards.SHARD_NAME)) - doomed:
-            with _visiting(path):
-                old = older_than_days is None or now - path.stat().st_mtime >= older_than_days * _DAY_SECONDS
-                if old and model in (None, shards.read_index(path)["model"]):
-                    doomed.add(path)
+    is_filtered, now = model is not None or older_than_days is not None, time.time()
+    least_age = -math.inf if older_than_days is None else older_than_days * _DAY_SECONDS
+    whole = _files(cache_dir, shards.SHARD_NAME) if everything or is_filtered else check_cache(cache_dir)
+    least_ages = dict.fromkeys(whole, least_age)
+    if model is None:  # a partial file does not say whose it is
+        partial_age = least_age if everything and not is_filtered else max(least_age, _STALE_SECONDS)
+        least_ages |= dict.fromkeys(_files(cache_dir, _PARTIAL_NAME), partial_age)
+    doomed = []
+    for path, age in least_ages.items():
+        with _visiting(path), suppress(shards.DamagedShard):
+            is_old = now - path.stat().st_mtime >= age
+            if is_old and (model is None or shards.read_index(path)["model"] == model):
+                doomed.append(path)
     freed = 0
     for path in doomed:
         with _visiting(path):
