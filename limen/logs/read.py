@@ -105,8 +105,8 @@ def _records(path: Path) -> list[Any]:
         raise DataError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     if is_archive:
         return [read_archive(path)]
-    text, notes = decode(read_bytes(path), str(path), None)
-    if notes:
+    text, encoding = decode(read_bytes(path), str(path), None)
+    if not encoding.startswith(("ascii", "utf")):
         raise DataError(f"{path} is not UTF-8, so its text has been changed. Use the file as it was written.")
     if not re.match(r"\s*[\[{]", text):
         raise DataError(_not_a_log(str(path)))

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from limen.checks import require_one_of
 from limen.errors import ConfigError, DataError
-from limen.tables.decoding import decode
+from limen.tables.decoding import decode, encoding_notes
 from limen.tables.delimited import named_delimiter, sniff_delimiter, split_lines
 from limen.tables.files import format_suffix, read_bytes, refuse_markup
 from limen.tables.grid import Header, table_from_grid
@@ -61,7 +61,8 @@ def read_table(
     elif format == "xlsx":
         table = settle_total(read_workbook(data, name, sheet, header, used), used)
     else:
-        text, notes = decode(data, name, encoding)
+        text, found = decode(data, name, encoding)
+        notes = [] if encoding else encoding_notes(text, found)
         format = format or _text_format(text, name)
         is_json = format in ("json", "jsonl")
         check_size(name, text.count("\n{" if is_json else "\n"), MAX_ROWS, "rows")

@@ -88,7 +88,7 @@ def regular_table(
         return None
     if sample.notes or any(TOTAL.fullmatch(cell.strip()) for cell in lines[-1][1]):
         return None
-    rows = _ArrowRows(grid[1:].rename_columns(sample.columns), read_rows)
+    rows = _ArrowRows(grid[1:].rename_columns(list(sample.columns)), read_rows)
     return replace(sample, rows=rows, delimiter=delimiter)
 
 

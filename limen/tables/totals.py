@@ -1,4 +1,4 @@
-"""A last row that may be a total. It is left out only where it could not serve as data."""
+"""A last row that may be a total. It is left out where it could not serve as data, and else refused."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 
+from limen.errors import DataError
 from limen.tables.grid import skip_note
 from limen.tables.table import Row, Table, column_key
 from limen.tables.values import parse_number
@@ -24,8 +25,10 @@ def settle_total(table: Table, used: Iterable[str]) -> Table:
     if any(_breaks_pattern(str(last[column]), [str(row[column]) for row in above]) for column in columns):
         note = skip_note("total", [last.number], table.unit)
         return replace(table, rows=tuple(above), notes=(*table.notes, note))
-    note = f"The last row ({table.unit} {last.number}) is read as data. If it is a total, remove it."
-    return replace(table, notes=(*table.notes, note))
+    raise DataError(
+        f"{table.where(last)} is labelled and adds up like a total, but could be data. If it is a total, "
+        "remove it. If it is data, move it up, so that it is not the last row."
+    )
 
 
 def _ends_in_total(rows: Sequence[Row]) -> bool:

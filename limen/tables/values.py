@@ -12,10 +12,11 @@ from functools import lru_cache
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
 _SPACERS = " \u00a0\u202f'’"
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_INFINITY = re.compile(r"([+-]?)(?:inf|infinity|∞|\.inf|1[.,]#inf0*)", re.IGNORECASE)
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?|[+-]?inf(?:inity)?",
+        rf"|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?",
         re.IGNORECASE,
     )
     for mark, group in (".,", ",.")
@@ -118,7 +119,8 @@ def parse_number(text: str, decimal: str = ".") -> float | None:
         return float(text)
     plain = text.replace("−", "-").replace("–", "-").removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(plain):
-        return None
+        infinity = _INFINITY.fullmatch(plain)
+        return float(f"{infinity[1]}inf") if infinity else None
     for separator in _SPACERS + ("," if decimal == "." else "."):
         plain = plain.replace(separator, "")
     return float(plain.replace(",", ".")) / (100 if text.endswith("%") else 1)

@@ -95,3 +95,11 @@ def test_exported_text_cannot_start_a_formula(text):
 def test_exported_numbers_and_plain_text_are_unchanged():
     rows = [{"a": -0.5, "b": "x;=1"}, {"a": np.float64(-2.5), "c": None, "b": float("nan")}]
     assert to_safe_csv(rows) == '"a","b","c"\n-0.5,"x;=1",""\n-2.5,"",""\n'
+
+
+@pytest.mark.parametrize("role", ["numeric", "either"])
+@pytest.mark.parametrize("spelling", ["inf", "Inf", "Infinity", "1e999", "∞", ".inf", "1.#INF"])
+def test_an_infinity_stays_one_however_it_is_spelt(tmp_path, spelling, role):
+    (tmp_path / "t.csv").write_text(f"id,s\na,{spelling}\nb,-{spelling}\nc,1.5\n", encoding="utf-8")
+    frame = read_table(tmp_path / "t.csv").to_frame(outcome=None, **{role: ["s"]})
+    assert list(frame.s) == [np.inf, -np.inf, 1.5]

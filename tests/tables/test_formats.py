@@ -7,9 +7,9 @@ import io
 import json
 import lzma
 import math
+import re
 import zipfile
 
-import chardet
 import pandas as pd
 import pytest
 from openpyxl import Workbook
@@ -110,12 +110,12 @@ def test_what_is_skipped_is_noted(tmp_path):
         "Skipped 1 repeated header row (line 6).",
         "Skipped 1 total row (line 8).",
     )
-    assert "Windows-1252" in read_table(save(tmp_path, SAVED["windows.csv"])).notes[0]
+    assert "cp1252" in read_table(save(tmp_path, SAVED["windows.csv"])).notes[0]
 
 
 def test_damaged_utf8_shows_what_became_of_it_and_can_be_located(tmp_path):
     path = save(tmp_path, "q,a\ncafé,1\n".encode() + b"x\xff,2\n")
-    assert "'cafÃ©'" in read_table(path).notes[0]
+    assert repr(read_table(path).texts("q")[0]) in read_table(path).notes[0]
     with pytest.raises(LimenError, match="line 3: byte 0xff"):
         read_table(path, encoding="utf-8")
 
@@ -125,16 +125,28 @@ def test_a_last_row_that_only_says_total_is_data(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "used"),
+    [
+        ("word,label\ncat,1\ndog,0\nfox,0\nsum,1\n", ["word", "label"]),
+        ("word,n\ncat,2\ndog,4\nmean,3\n", ["word", "n"]),
+        ("word,n,note\ncat,2,x\ndog,4,y\nsum,6,\n", ["word", "n"]),
+    ],
+)
+def test_a_row_that_could_be_a_total_or_data_is_refused_until_it_is_moved(tmp_path, text, used):
+    header, *rows = text.splitlines()
+    with pytest.raises(LimenError, match=f"line {len(rows) + 1} is labelled and adds up"):
+        read_table(save(tmp_path, text), used=used)
+    assert len(read_table(save(tmp_path, "\n".join([header, *rows[::-1]])), used=used)) == len(rows)
+
+
+@pytest.mark.parametrize(
     ("text", "used", "rows"),
     [
-        ("word,label\ncat,1\ndog,0\nfox,0\nsum,1\n", ["word", "label"], 4),
-        ("word,n\ncat,2\ndog,4\nmean,3\n", ["word", "n"], 3),
-        ("word,n,note\ncat,2,x\ndog,4,y\nsum,6,\n", ["word", "n"], 3),
         ("word,n,note\ncat,2,x\ndog,4,y\nsum,6,\n", ["note", "n"], 2),
         ("id,label\na,1\nb,0\nc,1\nTotal,2\n", ["label"], 3),
     ],
 )
-def test_a_row_like_a_total_is_left_out_only_if_it_cannot_be_data(tmp_path, text, used, rows):
+def test_a_total_that_cannot_be_data_is_left_out(tmp_path, text, used, rows):
     table = read_table(save(tmp_path, text), used=used)
     assert len(table) == rows and "total" in table.notes[0]
 
@@ -147,13 +159,37 @@ def test_a_value_that_equals_the_only_columns_name_is_data(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_short_unicode_files_are_never_taken_for_a_code_page(tmp_path, cell, encoding):
     table = read_table(save(tmp_path, f"q,a\n{cell},{cell}\n".encode(encoding)))
-    assert (table.texts("a"), table.notes) == ([cell], ())
+    assert table.texts("a") == [cell]
+    assert [encoding in note for note in table.notes] == [True] * (not encoding.startswith("utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "rows"),
+    [
+        ("cp1250", ["Jaké je hlavní město Česka?,Praha", "Která řeka teče Prahou?,Vltava"]),
+        ("cp1251", ["Столица Франции?,Париж", "Столица России?,Москва"]),
+        ("koi8-r", ["Столица Франции?,Париж", "Столица России?,Москва"]),
+        ("cp1252", ["Où se trouve la préfecture ?,Besançon", "Größte Stadt?,Zürich"]),
+        ("cp1253", ["Ποια είναι η πρωτεύουσα?,Αθήνα", "Ποιο νησί?,Κρήτη"]),
+        ("cp1255", ["מהי בירת צרפת?,פריז", "מהי בירת איטליה?,רומא"]),
+        ("shift_jis", ["日本の首都はどこですか,東京", "一番高い山は何ですか,富士山"]),
+        ("gbk", ["中国的首都是哪里,北京", "最长的河流是什么,长江"]),
+        ("euc-kr", ["한국의 수도는?,서울", "가장 높은 산은?,한라산"]),
+    ],
+)
+def test_a_code_page_is_read_as_it_was_saved_and_named(tmp_path, encoding, rows):
+    data = "\r\n".join(["question,answer", *rows]).encode(encoding)
+    table = read_table(save(tmp_path, data))
+    assert table.texts("answer") == [row.partition(",")[2] for row in rows]
+    [note] = table.notes
+    assert data.decode(re.match(r"Read as (\S+)\.", note)[1]) == data.decode(encoding)
+    assert not read_table(save(tmp_path, data), encoding=encoding).notes
 
 
 def test_a_letter_far_into_a_file_decides_its_encoding(tmp_path):
-    text = "q,a\n" + f"{'x' * 999},y\n" * 400 + "z,é\n"
+    text = "q,a\n" + "What is the capital of that country?,Some town\n" * 4500 + "Where?,the café\n"
     for encoding in ("utf-8", "cp1252"):
-        assert read_table(save(tmp_path, text.encode(encoding))).texts("a")[-1] == "é"
+        assert read_table(save(tmp_path, text.encode(encoding))).texts("a")[-1] == "the café"
 
 
 def test_sparse_rows_and_an_unnamed_index_do_not_move_the_header(tmp_path):
@@ -199,13 +235,6 @@ def test_prose_full_of_commas_and_line_breaks_does_not_hide_the_delimiter(tmp_pa
 
 def test_a_stray_nul_does_not_change_the_encoding(tmp_path):
     assert read_table(save(tmp_path, CSV.replace("twice", "twice\0"))).texts("text")[0] == "Café, “open”"
-
-
-@pytest.mark.parametrize("name", ["utf16-no-bom.csv", "windows.csv"])
-def test_the_older_chardet_that_lm_eval_installs_is_enough(tmp_path, monkeypatch, name):
-    detect = chardet.detect
-    monkeypatch.setattr(chardet, "detect", lambda data: detect(data))
-    assert_is_the_table(read_table(save(tmp_path, SAVED[name])))
 
 
 def test_a_declared_encoding(tmp_path):
@@ -266,7 +295,6 @@ BROKEN = [
     ("t.csv", "1,2\n3,4\n", r"line 1 holds numbers"),
     ("t.csv", "a,b\n", "no rows"),
     ("t.csv", "", "is empty"),
-    ("t.csv", "a,b\né,è\n".encode() + b"\x81,1\n", r"line 3: byte 0x81"),
     ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "gzip file that was cut off"),
     ("t.csv.gz", gzip.compress(CSV.encode())[:-8] + bytes(8), "damaged gzip"),
     ("t.csv.bz2", bz2.compress(CSV.encode()), "is compressed with bzip2"),

@@ -45,7 +45,7 @@ def test_measuring_copes_with_every_kind_of_column(tmp_path):
         "a.b": ["x", None],
         "large": pa.array(["x", "y"], pa.large_string()),
         "view": pa.array(["x", "y"], pa.string_view()),
-        "json": pa.array(["1", "2"], pa.json_()),
+        "json": pa.array(["1", "2"], getattr(pa, "json_", pa.string)()),  # from pyarrow 19
         "bytes": [b"x", b"y"],
         "map": pa.array([[("k", "v")], []], pa.map_(pa.string(), pa.string())),
         "objects": [[{"t": "x", "n": 1}], None],
