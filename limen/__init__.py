@@ -1,12 +1,16 @@
 """LIMEN: do layer-wise trajectory metrics predict what output probabilities do not?"""
 
+# `python -m limen` runs this while the working folder still comes first on the path, so it imports nothing
+# that a file there could stand in for. importlib is loaded by then.
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from limen.errors import LimenError, LimenWarning
 from limen.version import __version__
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
+    from limen.errors import LimenError, LimenWarning
     from limen.evaluation import compare
     from limen.extraction import extract
     from limen.groups import compare_groups
@@ -33,6 +37,8 @@ __all__ = [
 
 # Imported on first use, so that `limen --help` is instant and `compare` never loads torch.
 _HOMES = {
+    "LimenError": "limen.errors",
+    "LimenWarning": "limen.errors",
     "attach_arrays": "limen.tables.arrays",
     "compare": "limen.evaluation",
     "compare_groups": "limen.groups",
@@ -46,7 +52,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'limen' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

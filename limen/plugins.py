@@ -1,14 +1,15 @@
-"""Users' own metrics, graders and learners, named by Hydra's `_target_`."""
+"""Users' own metrics, graders and learners, named by Hydra's `_target_`, and which of them may run."""
 
 import ast
 import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from limen import plugin_files
 from limen.errors import ConfigError
@@ -18,20 +19,85 @@ _imported: dict[str, tuple[Path, dict[Path, str]]] = {}  # by package: its folde
 _added_paths: set[str] = set()
 
 
-def locate(target: str, folder: Path | None = None) -> Any:
+@dataclass(frozen=True)
+class Permission:
+    """What code a command may run, besides scikit-learn's estimators."""
+
+    folder: Path  # of the study or the run
+    scope: Literal["none", "beside", "any"]
+    skipped: set[str] = field(default_factory=set)
+
+
+# Not a context variable, which the threads that fit a learner would not see. Outside a command, as in
+# `load_family`, the caller has named the code.
+_permissions: list[Permission] = []
+
+
+@contextmanager
+def permitting(permission: Permission) -> Iterator[Permission]:
+    _permissions.append(permission)
+    try:
+        yield permission
+    finally:
+        _permissions.remove(permission)
+
+
+def looking_at(folder: Path, trust_code: bool) -> AbstractContextManager[Permission]:
+    """For a command that only looks at a study or a run, which may be someone else's."""
+    return permitting(Permission(folder.absolute(), "any" if trust_code else "none"))
+
+
+def may_run_code() -> bool:
+    return not _permissions or _permissions[-1].scope != "none"
+
+
+def skips(target: str) -> bool:
+    """Whether this command must do without the target. If so, that is noted for it to say."""
+    if may_run_code() or _is_estimator(target):
+        return False
+    _permissions[-1].skipped.add(target)
+    return True
+
+
+def _is_estimator(target: str) -> bool:
+    """The name is checked first, since importing any other module would run it."""
+    if not target.startswith("sklearn."):
+        return False
+    from sklearn.base import BaseEstimator
+
+    found = _import(target)
+    return isinstance(found, type) and issubclass(found, BaseEstimator)
+
+
+def _require_permission(target: str, is_beside: bool) -> None:
+    scope = _permissions[-1].scope if _permissions else "any"
+    if not (scope == "any" or (scope == "beside" and is_beside) or _is_estimator(target)):
+        raise ConfigError(
+            f"_target_ {target!r} is neither in a module beside the study nor a scikit-learn estimator. "
+            "Check its name, or add --trust-code (in Python, trust_code=True) to let it run."
+        )
+
+
+def _import(target: str) -> Any:
     from hydra.utils import get_object
 
-    sources = _sources(_code_beside(target, folder), folder) if folder else {}
-    if folder and sources:
-        _forget_other_versions(folder, sources)
-        plugin_files.watch(sources, folder)
     try:
-        found = get_object(target)
+        return get_object(target)
     except (ImportError, ValueError) as error:
         raise ConfigError(
             f"Could not import _target_ {target!r}: {error.__cause__ or error}. "
             "Write it as module.name, with the module beside the study file or installed."
         ) from error
+
+
+def locate(target: str, folder: Path | None = None) -> Any:
+    folder = folder or (_permissions[-1].folder if _permissions else None)
+    sources = _sources(_code_beside(target, folder), folder) if folder and may_run_code() else {}
+    _require_permission(target, is_beside=bool(sources))
+    if folder and sources:
+        _forget_other_versions(folder, sources)
+        plugin_files.watch(sources, folder)
+    found = _import(target)
     package = target.partition(".")[0]
     if folder and sources and not _lies_in(sys.modules[package], [folder]):
         raise ConfigError(f"The module {package!r} beside the study has an installed namesake. Rename yours.")
@@ -66,6 +132,8 @@ def _lies_in(module: Any, folders: Iterable[Path]) -> bool:
 def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable[..., Any]:
     """A function with the spec's other keys bound, or an instance of a class built from them."""
     target = spec["_target_"]
+    if skips(target):
+        return partial(_refuse_call, target)
     found = locate(target, folder)
     # Arguments stay plain data: `instantiate` would interpolate any `${…}` in them.
     arguments = {key: value for key, value in spec.items() if key not in ("_target_", "_partial_")}
@@ -81,22 +149,28 @@ def load_target(spec: Mapping[str, Any], folder: Path | None = None) -> Callable
     return partial(found, **arguments)
 
 
-def target_digest(spec: Mapping[str, Any], folder: Path, *, hidden: bool = False) -> str:
-    """Digest of the target's module and of the code beside the study that it imports."""
+def _refuse_call(target: str, *_: Any) -> None:
+    raise ConfigError(f"This needs to run {target}. Read that code, and add --trust-code if you trust it.")
+
+
+def target_digest(spec: Mapping[str, Any], folder: Path, *, hidden: bool = False) -> str | None:
+    """Of the target's module and the code beside the study that it imports. None if it is out of reach."""
     target = spec["_target_"]
-    home = getattr(inspect.getmodule(locate(target, folder)), "__file__", None) or ""
-    sources = _sources(
-        _code_beside(target, folder, hidden) or [Path(home)] * home.endswith(".py"), folder, hidden
-    )
-    return digest(sorted((file.name, source) for file, source in sources.items()))
+    if not (files := _code_beside(target, folder, hidden)):
+        if skips(target):  # only importing it would tell where it is
+            return None
+        home = getattr(inspect.getmodule(locate(target, folder)), "__file__", None) or ""
+        files = [Path(home)] * home.endswith(".py")
+    return digest(sorted((file.name, source) for file, source in _sources(files, folder, hidden).items()))
 
 
 def target_files(spec: Mapping[str, Any], folder: Path) -> set[str]:
     """The data files that the target's code has read or names, and those that its arguments name."""
     arguments = [value for key, value in spec.items() if key not in ("_target_", "name")]
-    return plugin_files.files_used(
-        _sources(_code_beside(spec["_target_"], folder), folder), arguments, folder
-    )
+    sources = _sources(_code_beside(spec["_target_"], folder), folder)
+    if not may_run_code():  # what it names is known without running it
+        plugin_files.watch(sources, folder)
+    return plugin_files.files_used(sources, arguments, folder)
 
 
 def _sources(pending: list[Path], folder: Path, hidden: bool = False) -> dict[Path, str]:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from limen.display.views import Views, in_brief
 from limen.errors import LimenError, LimenWarning, StorageError
 from limen.records import Array
-from limen.storage import is_unedited
+from limen.storage import is_unedited, jsonable
 from limen.study.config.compose import Sweep, load_sweep
 from limen.study.record.results import read_results, table_results, write_results
-from limen.study.record.rundir import claim_run_dir, default_run_dir
+from limen.study.record.rundir import EXAMPLES_FILE, claim_run_dir, default_run_dir
 from limen.study.record.types import ComparisonRecord, StudyResults, TableResults
 from limen.terminal import one_line
 
@@ -34,6 +34,7 @@ class Run(Views, Generic[SavedResults]):
     directory: Path
     results: SavedResults
     _predictions: Mapping[str, Array] | None = field(default=None, compare=False)  # of a table
+    problems: Sequence[str] = field(default=(), compare=False)  # in full, which only a fresh run has
 
     @property
     def status(self) -> str:
@@ -46,6 +47,11 @@ class Run(Views, Generic[SavedResults]):
     @property
     def report(self) -> Path:
         return self.directory / "report.html"
+
+    @property
+    def examples(self) -> Path | None:
+        """The page of graded examples, which quotes the data."""
+        return path if (path := self.directory / EXAMPLES_FILE).is_file() else None
 
     @cached_property
     def predictions(self) -> "pd.DataFrame":
@@ -70,8 +76,10 @@ class Run(Views, Generic[SavedResults]):
         from limen.display.document import Text, printable_throughout
         from limen.report.overview import summary_blocks
 
-        where = Text(one_line(f"Report: {self.report}"), "note")
-        return [*summary_blocks(printable_throughout(self.results)), where]
+        return [
+            *summary_blocks(printable_throughout(self.results)),
+            *(Text(each, "note") for each in places(self)),
+        ]
 
     def __repr__(self) -> str:
         verdicts = Counter(each.get("verdict", "not evaluated") for part in self._records() for each in part)
@@ -79,6 +87,12 @@ class Run(Views, Generic[SavedResults]):
         if verdicts.total() == len(self.comparisons) == 1:
             found = in_brief(self.comparisons[0])
         return one_line(f"Run({self.results['study']}: {found}; in {self.directory})")
+
+
+def places(run: Run[Any]) -> list[str]:
+    """Where to read on."""
+    examples = [f"Graded examples, which quote your data: {run.examples}"] if run.examples else []
+    return list(map(one_line, [*examples, f"Report: {run.report}"]))
 
 
 def read_run(directory: str | Path) -> Run[Any]:
@@ -93,17 +107,19 @@ def read_run(directory: str | Path) -> Run[Any]:
 
 
 def run_study(
-    study: str | Path, overrides: Sequence[str] = (), *, allow_deviations: bool = False
+    study: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    allow_deviations: bool = False,
+    trust_code: bool = False,
 ) -> Run[StudyResults]:
     """Run a study as `limen run` does. An override with several values sweeps them.
 
     An incomplete run warns. One in which nothing could be evaluated raises, once its record is saved.
     """
-    from limen.report.sentences import problems
-
-    run = run_sweep(load_sweep(study, overrides), allow_deviations=allow_deviations)
+    run = run_sweep(load_sweep(study, overrides, trust_code=trust_code), allow_deviations=allow_deviations)
     if run.status != "complete":
-        message = f"The run in {run.directory} is incomplete. {' '.join(problems(run.results))}"
+        message = f"The run in {run.directory} is incomplete. {' '.join(run.problems)}"
         if not run.comparisons:
             raise LimenError(message)
         warnings.warn(message, LimenWarning, stacklevel=2)
@@ -111,14 +127,17 @@ def run_study(
 
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
+    from limen.report.sentences import problems
     from limen.study.prereg.prepared import prepare
     from limen.study.run.execute import execute
 
-    prepared = prepare(sweep)
-    if not allow_deviations:
-        prepared.refuse_deviations()
-    with claim_run_dir(sweep.settings.output_dir or default_run_dir(sweep.settings.name)) as folder:
-        return _finish(execute(prepared, folder), folder)
+    with sweep.running():
+        prepared = prepare(sweep)
+        if not allow_deviations:
+            prepared.refuse_deviations()
+        with claim_run_dir(sweep.settings.output_dir or default_run_dir(sweep.settings.name)) as folder:
+            results = execute(prepared, folder)
+            return replace(_finish(results, folder), problems=problems(results))
 
 
 def write_report(
@@ -132,6 +151,7 @@ def write_report(
 
 
 def _finish(results: SavedResults, folder: Path) -> Run[SavedResults]:
-    from limen.report import render_report
+    from limen.report import render_examples, render_report
 
+    render_examples(jsonable(results), folder)
     return Run(folder, write_results(folder, results, before=lambda saved: render_report(saved, folder)))

@@ -13,6 +13,18 @@ def private_cache(tmp_path_factory):
     os.environ["LIMEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def _private_exposure_log(tmp_path_factory):
+    """Tests share their rows, and one test's run must be no pilot of another's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+session_log = pytest.fixture(_private_exposure_log, scope="session", autouse=True, name="session_log")
+module_log = pytest.fixture(_private_exposure_log, scope="module", autouse=True, name="module_log")
+own_log = pytest.fixture(_private_exposure_log, autouse=True, name="own_log")
+
+
 @pytest.fixture(scope="session")
 def model_folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")

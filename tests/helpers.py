@@ -1,5 +1,6 @@
 """Small studies over tiny random models."""
 
+import inspect
 import json
 
 import numpy as np
@@ -15,7 +16,7 @@ QUESTIONS = {
     "name": "questions",
     "path": "statements.csv",
     "prompt": "Q: {text}\nA:",
-    "grader": {"_target_": "tests.helpers.has_even_sum"},
+    "grader": {"_target_": "parity.has_even_sum"},
     "max_new_tokens": 3,
 }
 QUICK = {"permutations": 199, "repeats": 1, "folds": 3}
@@ -36,6 +37,7 @@ def statements(count=120, seed=0):
 def write_study(folder, models, *, file="study.yaml", count=120, **keys):
     folder.mkdir(parents=True, exist_ok=True)
     statements(count).to_csv(folder / "statements.csv", index=False)
+    (folder / "parity.py").write_text(inspect.getsource(has_even_sum))
     study = {
         "models": [models] if isinstance(models, str) else list(models),
         "families": [STATEMENTS],

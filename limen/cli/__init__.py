@@ -3,7 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -18,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _safe_workers():
         warnings.simplefilter("default", LimenWarning)
         warnings.showwarning = _show_warning
         try:
@@ -32,6 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             show("\nInterrupted. What was extracted is cached: the same command resumes.", file=sys.stderr)
             return 130
+
+
+@contextmanager
+def _safe_workers() -> Iterator[None]:
+    """Workers start as `python -m`, which would import from the working folder."""
+    earlier = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["PYTHONSAFEPATH"] = earlier
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

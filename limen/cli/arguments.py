@@ -43,10 +43,11 @@ def _parser() -> ArgumentParser:
     _with_study(command("plan", "plan:plan", "check a study and show its cells and cost; loads no weights"))
     register = _with_study(command("register", "registration:register", "freeze a study's plan in a lock"))
     register.add_argument("--replace", action="store_true", help="supersede an earlier lock, which is kept")
-    verify = command("verify", "registration:verify", "check a study against its lock, or recompute a run")
+    verify = command("verify", "verify:verify", "check a study against its lock, or recompute a run")
     _with_study(verify, "STUDY|RUN_DIR")
     report = command("report", "run:report", "render a run's report again from its saved results")
     report.add_argument("directory", type=Path, metavar="RUN_DIR")
+    _with_trust(report, "changes nothing: a report needs none of a study's code")
     _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
     _calibrate(command("calibrate", "calibrate:calibrate", "measure error rates and power by simulation"))
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
@@ -62,7 +63,12 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
         "overrides", nargs="*", default=[], metavar="key=value", help="such as evaluation.alpha=0.01"
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides such as seed=0,1,2")
+    _with_trust(parser, "run whatever code the study or run names; read it first")
     return parser
+
+
+def _with_trust(parser: ArgumentParser, summary: str) -> None:
+    parser.add_argument("--trust-code", action="store_true", help=summary)
 
 
 def _compare(parser: ArgumentParser) -> None:
@@ -147,6 +153,7 @@ def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--json", action="store_true")
+    _with_trust(parser, "import the learner that the run names; read it first")
 
 
 def _cache(parser: ArgumentParser) -> None:

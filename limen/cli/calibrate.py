@@ -4,14 +4,18 @@ from argparse import Namespace
 from dataclasses import replace
 
 from limen import calibration
+from limen.cli.studies import show_skipped
 from limen.errors import ConfigError
+from limen.plugins import looking_at
 from limen.storage import to_json
 from limen.terminal import show
 
 
 def calibrate(arguments: Namespace) -> None:
     if arguments.directory is not None:
-        return _calibrate_run(arguments)
+        with looking_at(arguments.directory, arguments.trust_code) as permission:
+            _calibrate_run(arguments)
+        return show_skipped(permission.skipped, "no size depends on it", aside=arguments.json)
     rows = calibration.calibrate_worlds(
         arguments.worlds,
         runs=arguments.runs,

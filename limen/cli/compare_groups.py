@@ -8,8 +8,8 @@ from limen.display import formats
 from limen.display.table import legend, readable_table
 from limen.groups import GroupedComparison
 from limen.groups.rows import name_of
-from limen.storage import write_atomically
-from limen.study.record.rundir import claim_run_dir
+from limen.study.record.publishing import names_in, public_message, public_name
+from limen.study.record.rundir import TABLE_FILE, claim_run_dir, write_own
 from limen.tables import to_safe_csv
 from limen.terminal import print_table, show
 
@@ -34,12 +34,14 @@ def write_group_reports(result: GroupedComparison, root: Path) -> Path:
         reports = {}
         for number, (group, each) in enumerate(result.results.items(), 1):
             name = name_of(group, result.by)
-            own = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", name)])[:60]
+            own = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", public_name(name))])[:60]
             reports[group] = write_report(each, folder / own, name=name).report.relative_to(folder).as_posix()
+        columns = {name for each in result.comparisons.values() for name in names_in(each.to_dict())}
+        errors = {group: public_message(why, columns) for group, why in result.not_evaluated.items()}
         rows = [
-            {"group": name_of(group, result.by), **cells}
-            | {"report": reports.get(group), "error": result.not_evaluated.get(group)}
+            {"group": public_name(name_of(group, result.by)), **cells}
+            | {"report": reports.get(group), "error": errors.get(group)}
             for group, cells in result.to_frame().to_dict("index").items()
         ]
-        write_atomically(folder / "table.csv", to_safe_csv(rows))
-    return folder / "table.csv"
+        write_own(folder, {TABLE_FILE: to_safe_csv(rows)})
+    return folder / TABLE_FILE

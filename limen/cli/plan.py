@@ -4,8 +4,9 @@ from argparse import Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING
 
+from limen.cli.studies import show_skipped, sweep_of
+from limen.plugins import looking_at
 from limen.prompts.kinds import KINDS
-from limen.study.config.compose import load_sweep
 from limen.study.record.deviations import describe_deviations
 from limen.terminal import print_table, show
 
@@ -15,12 +16,17 @@ if TYPE_CHECKING:
 
 
 def plan(arguments: Namespace) -> None:
-    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+    sweep = sweep_of(arguments)
 
     from limen.study.prereg.prepared import prepare
 
-    prepared = prepare(sweep)
-    work = prepared.workload
+    with looking_at(sweep.folder, sweep.trust_code) as permission:
+        _print_plan(prepare(sweep))
+    show_skipped(permission.skipped, "it was not tried, and its columns and their cost are assumed")
+
+
+def _print_plan(prepared: "Prepared") -> None:
+    sweep, work = prepared.materials.sweep, prepared.workload
     show(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
     _print_costs(work)
     _print_comparisons(work)

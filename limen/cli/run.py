@@ -3,29 +3,35 @@
 import sys
 from argparse import Namespace
 
-from limen.study.config.compose import load_sweep
+from limen.cli.studies import sweep_of
+from limen.storage import file_digest
+from limen.study.record.rundir import RESULTS_FILE, make_room
 from limen.terminal import show
 
 
 def run(arguments: Namespace) -> int:
-    sweep = load_sweep(arguments.study, arguments.overrides, needs_flag=True)
+    sweep = sweep_of(arguments)
 
-    from limen.report import sentences
     from limen.report.overview import terminal_summary
-    from limen.workflow import run_sweep
+    from limen.workflow import places, run_sweep
 
     finished = run_sweep(sweep, allow_deviations=arguments.allow_deviations)
     results = finished.results
-    show(f"\n{terminal_summary(results)}\n\nReport: {finished.report}")
+    show(f"\n{terminal_summary(results)}\n", *places(finished), sep="\n")
     if finished.status == "complete":
         return 0
-    show("error: the run is incomplete.", *sentences.problems(results), sep="\n  ", file=sys.stderr)
+    show("error: the run is incomplete.", *finished.problems, sep="\n  ", file=sys.stderr)
     return 2 if all(cell["user_can_fix"] for cell in results["cells"] if cell["status"] == "failed") else 1
 
 
 def report(arguments: Namespace) -> None:
-    from limen.report import render_report
-    from limen.workflow import read_run
+    from limen.report import render_examples, render_report
+    from limen.workflow import places, read_run
 
     run = read_run(arguments.directory)
-    show(f"Report: {render_report(run.results, run.directory)}")
+    render_report(run.results, run.directory)
+    render_examples(run.results, run.directory)
+    make_room(
+        run.directory, {RESULTS_FILE: file_digest(run.directory / RESULTS_FILE)}
+    )  # what the pages are of
+    show(*places(run), sep="\n")

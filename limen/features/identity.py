@@ -41,11 +41,3 @@ def answer_name(text: str) -> str:
     """The same for texts that differ only in case and spacing. A long one is cut, and ends in its hash."""
     name = " ".join(text.casefold().split()) or NO_ANSWER
     return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}… {digest(name)[:12]}"
-
-
-def without_answer_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Number the emitted answers, since the evaluation's notes quote a control's levels."""
-    if "emitted_answer" not in table:
-        return table
-    codes = pd.factorize(table["emitted_answer"], sort=True)[0]
-    return table.assign(emitted_answer=[f"answer {code + 1:03}" for code in codes])

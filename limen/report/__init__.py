@@ -3,35 +3,41 @@
 from pathlib import Path
 
 from limen.report.main_table import main_table_csv, main_table_latex
-from limen.storage import write_atomically
-from limen.study.record.types import Lock, Results
+from limen.study.record.publishing import published
+from limen.study.record.rundir import EXAMPLES_FILE, TABLE_FILE, write_own
+from limen.study.record.types import Results
 
-__all__ = ["render_preregistration", "render_report"]
+__all__ = ["render_examples", "render_report", "report_files"]
 
 
-def render_report(results: Results, folder: Path) -> Path:
-    """Write the report in both forms, with its exports, and return the HTML file."""
+def report_files(results: Results) -> dict[str, str]:
+    """The report in both forms, with its exports, by their names in a run's folder."""
     from limen.display.document import Figures, flattened, printable_throughout, to_html, to_markdown
     from limen.report.methods import methods_paragraph
     from limen.report.overview import report_blocks
 
-    results = printable_throughout(results)
+    results = printable_throughout(published(results))  # those of format 1 were saved as they came
     blocks = report_blocks(results)
-    for block in flattened(blocks):
-        if isinstance(block, Figures):
-            for figure in block.figures:
-                write_atomically(folder / block.file(figure), figure.svg)
-    write_atomically(folder / "table.csv", main_table_csv(results))
-    write_atomically(folder / "table.tex", main_table_latex(results))
-    write_atomically(folder / "methods.txt", methods_paragraph(results) + "\n")
-    write_atomically(folder / "report.md", to_markdown(blocks))
-    write_atomically(folder / "report.html", to_html(f"LIMEN report: {results['study']}", blocks))
+    drawn = (block for block in flattened(blocks) if isinstance(block, Figures))
+    return {block.file(figure): figure.svg for block in drawn for figure in block.figures} | {
+        TABLE_FILE: main_table_csv(results),
+        "table.tex": main_table_latex(results),
+        "methods.txt": methods_paragraph(results) + "\n",
+        "report.md": to_markdown(blocks),
+        "report.html": to_html(f"LIMEN report: {results['study']}", blocks),
+    }
+
+
+def render_report(results: Results, folder: Path) -> Path:
+    write_own(folder, report_files(results))
     return folder / "report.html"
 
 
-def render_preregistration(lock: Lock, path: Path) -> Path:
-    from limen.display.document import printable_throughout, to_markdown
-    from limen.report.preregistration import preregistration_blocks
+def render_examples(results: Results, folder: Path) -> None:
+    """The one page that quotes the data. Saved results have no examples, but for those of format 1."""
+    from limen.display.document import printable_throughout, to_html
+    from limen.report.appendix import examples
 
-    write_atomically(path, to_markdown(preregistration_blocks(printable_throughout(lock))))
-    return path
+    if results["kind"] == "study" and results.get("examples"):
+        blocks = examples(printable_throughout(results["examples"]))
+        write_own(folder, {EXAMPLES_FILE: to_html("LIMEN: graded examples", blocks)})

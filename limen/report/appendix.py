@@ -1,4 +1,4 @@
-"""The report's closing sections, which cover the whole run."""
+"""The report's closing sections, which cover the whole run, and the page of graded examples."""
 
 from dataclasses import astuple
 
@@ -9,7 +9,7 @@ from limen.features.caveats import caveats_of
 from limen.report.methods import methods_paragraph
 from limen.signals import BUILT_IN, Caveat, built_in
 from limen.signals.geometry import window
-from limen.study.record.types import Results, StudyResults
+from limen.study.record.types import GradedExample, Results, StudyResults
 
 
 def replication(results: StudyResults) -> list[Block]:
@@ -33,7 +33,7 @@ def replication(results: StudyResults) -> list[Block]:
 
 
 def data(results: StudyResults) -> list[Block]:
-    return [Heading(2, "Data"), *_examples(results), _cells(results), _metrics(results)]
+    return [Heading(2, "Data"), _cells(results), _metrics(results)]
 
 
 def _cells(results: StudyResults) -> Fold:
@@ -64,9 +64,9 @@ def _cells(results: StudyResults) -> Fold:
     return Fold("Counts for each model and family", [table, Bullets(sources)])
 
 
-def _examples(results: StudyResults) -> list[Block]:
+def examples(graded: list[GradedExample]) -> list[Block]:
     blocks: list[Block] = []
-    for model in dict.fromkeys(each["model"] for each in results["examples"]):
+    for model in dict.fromkeys(each["model"] for each in graded):
         rows = [
             [
                 each["family"],
@@ -75,18 +75,18 @@ def _examples(results: StudyResults) -> list[Block]:
                 " / ".join(each["expected"]),
                 formats.number(each["score"], "g"),
             ]
-            for each in results["examples"]
+            for each in graded
             if each["model"] == model
         ]
         blocks += [
-            Heading(3, model),
+            Heading(2, model),
             TableBlock(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
         ]
     note = (
-        "High and low scores in equal numbers, without their few-shot examples. report.examples=0 "
-        "leaves them out."
+        "This page quotes your data, so leave it out of what you share. It has high and low scores in equal "
+        "numbers, without their few-shot examples. With report.examples=0 it is not written."
     )
-    return [Fold("Graded examples", [Text(note, "note"), *blocks])] if blocks else []
+    return [Heading(1, "Graded examples"), Text(note, "note"), *blocks]
 
 
 def _metrics(results: StudyResults) -> Fold:

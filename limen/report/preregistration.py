@@ -1,12 +1,63 @@
 """The readable twin of a lock, fit to post on a registry."""
 
+import glob
+import hashlib
+import itertools
+import re
+from pathlib import Path
 from typing import Any
 
-from limen.display.document import Block, Bullets, Code, Heading, TableBlock, Text
+from limen.display.document import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    TableBlock,
+    Text,
+    printable_throughout,
+    to_markdown,
+)
 from limen.display.formats import count, listing, short_percent
 from limen.report.methods import describe_decoding, saved_models
 from limen.report.sentences import CORRECTIONS, LIMITS
+from limen.storage import write_atomically
+from limen.study.record.publishing import map_texts, public_name, published
 from limen.study.record.types import Lock, Settings, SplitSummary
+
+_SEAL = re.compile(r"(.*)\n<!-- SHA-256 of the text above: (\w+) -->\n", re.DOTALL)
+
+
+def preregistration_page(lock: Lock) -> str:
+    """It ends in its own digest, by which any release can tell it from a page that was edited."""
+    text = to_markdown(preregistration_blocks(printable_throughout(map_texts(public_name, published(lock)))))
+    return f"{text}\n<!-- SHA-256 of the text above: {hashlib.sha256(text.encode()).hexdigest()} -->\n"
+
+
+def write_preregistration(lock: Lock, study: Path) -> Path:
+    """Beside the study, under the first name that holds nothing but an unedited page of LIMEN's."""
+    page = preregistration_page(lock)
+    for number in itertools.count(1):
+        path = study.with_suffix(f".preregistration{f'-{number}' if number > 1 else ''}.md")
+        # An older release's page lacks the last line.
+        if not path.exists() or _is_sealed(found := _read(path)) or found == page.rpartition("\n<!--")[0]:
+            break
+    write_atomically(path, page)
+    return path
+
+
+def edited_pages(lock: Lock, study: Path) -> list[Path]:
+    """Those that give the lock's digest, and are not as LIMEN wrote them."""
+    paths = sorted(study.parent.glob(f"{glob.escape(study.stem)}.preregistration*.md"))
+    return [path for path in paths if lock["digest"] in (text := _read(path)) and not _is_sealed(text)]
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8", "replace") if path.is_file() else ""
+
+
+def _is_sealed(page: str) -> bool:
+    parts = _SEAL.fullmatch(page)
+    return parts is not None and hashlib.sha256(parts[1].encode()).hexdigest() == parts[2]
 
 
 def preregistration_blocks(lock: Lock) -> list[Block]:

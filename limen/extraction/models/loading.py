@@ -20,6 +20,7 @@ from limen.extraction.models.failures import loading_failure, unsupported
 from limen.extraction.models.identity import Checkpoint
 from limen.extraction.models.precision import choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
+from limen.plugins import may_run_code
 from limen.terminal import printable
 
 logger = logging.getLogger("limen.extraction")
@@ -33,6 +34,8 @@ class StoredModel:
     def __init__(self, checkpoint: Checkpoint, device: str, device_map: Any) -> None:
         self._checkpoint, self._device, self._device_map = checkpoint, device, device_map
         self._name = checkpoint.identity.name
+        if checkpoint.trust_remote_code and not may_run_code():
+            raise ModelError(f"This needs to run the code of {self._name}. Add --trust-code if you trust it.")
         self.config = _load_part("AutoConfig", checkpoint.weights, checkpoint.trust_remote_code)
         self._auto = self._auto_class()
         self.tokenizer = _load_tokenizer(checkpoint.tokenizer, checkpoint.trust_remote_code)

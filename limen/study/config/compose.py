@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from limen.errors import ConfigError, suggest
+from limen.plugins import Permission, permitting
 from limen.study.config.files import find_study, group_options, read_mapping
 from limen.study.config.grid import expand_grid, select_entries
-from limen.study.config.hydra_app import as_text, hydra_app, hydra_errors
+from limen.study.config.hydra_app import as_text, hydra_app, hydra_errors, launcher_commands
 from limen.study.config.overrides import MULTIRUN_FLAGS, key_of, parse_overrides, value_of, variant_label
 from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, Study
 from limen.study.config.validation import validate_study
@@ -26,6 +28,7 @@ class Launcher:
 
     config: dict[str, Any]
     overrides: tuple[str, ...]
+    commands: tuple[str, ...] = ()  # the keys that can hold shell commands
 
     @property
     def is_remote(self) -> bool:
@@ -40,6 +43,7 @@ class Sweep:
     overrides: tuple[str, ...]
     variants: dict[str, Study]  # by swept analysis choices; a study with none has the one variant ""
     launcher: Launcher
+    trust_code: bool = False
 
     @property
     def folder(self) -> Path:
@@ -50,8 +54,19 @@ class Sweep:
         """Any variant, for the keys that all share."""
         return next(iter(self.variants.values()))
 
+    def running(self) -> AbstractContextManager[Permission]:
+        """For `run` and `register`, which execute the modules beside a study as a script would."""
+        if self.launcher.commands and not self.trust_code:
+            raise ConfigError(
+                f"{self.launcher.commands[0]} can run shell commands. Read it, and add --trust-code "
+                "(in Python, trust_code=True) to let it."
+            )
+        return permitting(Permission(self.folder, "any" if self.trust_code else "beside"))
 
-def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: bool = False) -> Sweep:
+
+def load_sweep(
+    study: str | Path, overrides: Sequence[str] = (), *, needs_flag: bool = False, trust_code: bool = False
+) -> Sweep:
     """With `needs_flag`, a comma in an override sweeps only if `-m` is among them, as in Hydra."""
     if isinstance(overrides, str):
         raise ConfigError(f"overrides must be a list of strings. Pass [{overrides!r}].")
@@ -74,7 +89,8 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
 
     pooled: dict[str, dict[str, Any]] = {}
     with hydra_errors(path.name):
-        hydra_app(path.parent, {"hydra": hydra_config}).compose_config("limen", parsed.hydra, RunMode.RUN)
+        app = hydra_app(path.parent, {"hydra": hydra_config})
+        commands = launcher_commands(app.compose_config("limen", parsed.hydra, RunMode.RUN), path.name)
         for point in parsed.points:
             config: dict[str, Any] = _compose(content, choices, point, path.parent) | fixed
             validate_study(config, path.name)
@@ -83,7 +99,8 @@ def load_sweep(study: str | Path, overrides: Sequence[str] = (), *, needs_flag: 
                 if key in config:
                     first[key] += [entry for entry in config[key] if entry not in first[key]]
     variants = {label: validate_study(config, path.name) for label, config in pooled.items()}
-    return Sweep(path, tuple(overrides), variants, Launcher(hydra_config, tuple(parsed.hydra)))
+    launcher = Launcher(hydra_config, tuple(parsed.hydra), commands)
+    return Sweep(path, tuple(overrides), variants, launcher, trust_code)
 
 
 def _require_multirun_flag(overrides: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from limen.prompts.written import keep_as_written
 MAX_BYTES = 5 * 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 30
+COMPARED_WITH_CELLS = ("where", "exclude", "label_values")
 
 
 def built_in_folder(name: str) -> Path:
@@ -46,8 +47,7 @@ def group_options(group: str, study_folder: Path | None = None) -> dict[str, Pat
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, value in node.value:
-            keep_as_written(key, value)
+        for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
@@ -58,11 +58,36 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
+class _AsWritten(_Loader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)  # so that merged keys count too
+        for key, value in node.value:
+            keep_as_written(key, value)
+        return yaml.SafeLoader.construct_mapping(self, node, deep)
+
+
 def read_mapping(path: Path) -> dict[str, Any]:
+    """A family's filters and label values are compared with cells, so they alone stay as written."""
+    content = _load(path, _Loader)
+    _check_size(content, path)
+    if any(key in family for family in _families(content) for key in COMPARED_WITH_CELLS):
+        written = _families(_load(path, _AsWritten))
+        for family, own in zip(_families(content), written, strict=True):
+            family |= {key: own[key] for key in COMPARED_WITH_CELLS if key in own}
+    return content
+
+
+def _families(content: dict[str, Any]) -> list[dict[str, Any]]:
+    given = [content, content.get("families"), content.get("family")]  # a preset is itself one
+    entries = (entry for each in given for entry in (each if isinstance(each, list) else [each]))
+    return [entry for entry in entries if isinstance(entry, dict)]
+
+
+def _load(path: Path, loader: type[_Loader]) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Keep data in files that families name.")
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = yaml.load(path.read_bytes(), loader)
     except OSError as error:
         raise ConfigError(f"Could not read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
@@ -74,7 +99,6 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not readable YAML ({error}). Save it as plain UTF-8 text.") from error
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold `key: value` lines. `limen init DIR` writes an example.")
-    _check_size(content, path)
     return content
 
 

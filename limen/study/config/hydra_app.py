@@ -18,10 +18,29 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from limen.errors import ConfigError
 from limen.study.config.files import config_folders
+
+# Each imports, calls or writes to what it names, or sets up the workers.
+_CODE_KEYS = ("callbacks", "searchpath", "job.env_set", "sweeper.params", "output_subdir")
+_NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
+_PLUGINS = {
+    "sweeper": ("hydra._internal.core_plugins.basic_sweeper.BasicSweeper",),
+    "launcher": (
+        "hydra._internal.core_plugins.basic_launcher.BasicLauncher",
+        "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher",
+        "hydra_plugins.hydra_submitit_launcher.submitit_launcher.LocalLauncher",
+        "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher",
+    ),
+}
+
+
+class _Loader(ConfigLoaderImpl):
+    def _process_config_searchpath(self, *_: Any, **__: Any) -> None:
+        """Hydra would import each `pkg://` of hydra.searchpath, before the key could be refused."""
 
 
 def hydra_app(study_folder: Path, content: dict[str, Any]) -> Hydra:
@@ -33,7 +52,37 @@ def hydra_app(study_folder: Path, content: dict[str, Any]) -> Hydra:
     search_path = create_config_search_path(f"file://{built_in}")
     for folder in reversed(own):
         search_path.prepend("study", f"file://{folder}")
-    return Hydra("limen", ConfigLoaderImpl(search_path))
+    return Hydra("limen", _Loader(search_path))
+
+
+def launcher_commands(config: DictConfig, source: str) -> tuple[str, ...]:
+    """Refuses the keys that call code, and returns the launcher's that can hold shell commands.
+
+    `config` is composed, since a preset or an override can set any key that the study file can.
+    """
+    hydra: Any = OmegaConf.to_container(config.hydra)
+    refused = [key for key in _CODE_KEYS if OmegaConf.select(config.hydra, key)]
+    refused += [key for key in ("job_logging", "hydra_logging") if hydra[key] not in (_NO_LOGGING, None)]
+    for kind, plugins in _PLUGINS.items():
+        settings = dict(hydra[kind]) if isinstance(hydra[kind], dict) else {}
+        if settings.pop("_target_", None) not in plugins or "_target_" in str(settings):
+            refused.append(f"{kind}._target_")
+    if refused:
+        raise ConfigError(
+            f"{source} sets hydra.{refused[0]}, by which Hydra could run code or write files. Remove it. "
+            "A study may choose and set up the launcher basic, joblib, submitit_local or submitit_slurm."
+        )
+    return tuple(
+        f"hydra.launcher.{key}"
+        for key, value in hydra["launcher"].items()
+        if value and (key in ("setup", "python") or not _is_plain(value, hydra["job"]["name"]))
+    )
+
+
+def _is_plain(value: Any, job_name: str) -> bool:
+    """A line break would end a comment of Slurm's script, and an interpolation could bring one in."""
+    text = str(value).replace("${hydra.job.name}", job_name).replace("${hydra.sweep.dir}", "")
+    return not isinstance(value, dict | list) and "${" not in text and text.isprintable()
 
 
 def sweep_points(overrides: list[Override]) -> list[list[str]]:

@@ -92,6 +92,7 @@ class Confirmation(Spec):
 
 class ReportSettings(Spec):
     examples: int = Field(default=6, ge=0)
+    keep_labels: bool = False
 
 
 class Study(Spec):

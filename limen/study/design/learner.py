@@ -8,7 +8,7 @@ import numpy as np
 
 from limen.errors import ConfigError
 from limen.evaluation.learners import require_suitable
-from limen.plugins import load_target, locate
+from limen.plugins import load_target, locate, skips
 
 
 def build_learner(spec: Mapping[str, Any] | None) -> Any:
@@ -17,7 +17,8 @@ def build_learner(spec: Mapping[str, Any] | None) -> Any:
     from sklearn.base import BaseEstimator
 
     target = spec.get("_target_")
-    # `limen verify` builds this from someone else's results, so nothing but an estimator may be called.
+    if isinstance(target, str) and skips(target):
+        return None
     found = locate(target) if isinstance(target, str) else None
     if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
         raise ConfigError(

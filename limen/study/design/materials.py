@@ -20,6 +20,7 @@ from limen.study.config.schema import Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
 from limen.study.design.models import Model, resolve_entailment, resolve_models
 from limen.study.design.saved import file_columns, find_states, require_supported
+from limen.study.design.skipped_code import skipped_signals
 from limen.study.design.split import merge_identical_prompts, reserved_clusters
 
 ColumnsByRole = Mapping[str, Sequence[str]]
@@ -118,7 +119,8 @@ def _signals(
         lacking["text"] = (
             f"reads words, and saved states have none. Give the family {bare[0]!r} its `response`."
         )
-    signals = select_signals(study.features, model.identity, folder, named, not model.saved)
+    own = skipped_signals(study.features, model.identity, named)
+    signals = select_signals(study.features, model.identity, folder, named, not model.saved, own)
     for signal, need in product(signals, lacking):
         if need in signal.needs and is_asked_for(signal, study.features, named):
             raise ConfigError(f"{signal.name} {lacking[need]}")

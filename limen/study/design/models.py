@@ -14,6 +14,7 @@ from limen.records import BASE_REVISION, ModelIdentity
 from limen.study.config.files import group_options
 from limen.study.config.schema import ModelSpec
 from limen.study.design.saved import SavedStates
+from limen.study.record.publishing import public_name
 
 FOLDER_KEY = "folder "  # how a lock's name for an unnamed folder begins
 
@@ -59,7 +60,7 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
         own_revision = identity.revision.partition(BASE_REVISION)[0]
         key = f"{FOLDER_KEY}{own_revision[-12:]}" if is_local and not spec.name else name
-        models.append(Model(name, key, identity, source, options))
+        models.append(Model(public_name(name), key, identity, source, options))
     return tuple(models)
 
 

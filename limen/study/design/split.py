@@ -17,7 +17,11 @@ def cluster_hash(cluster: str) -> str:
 
 
 def is_reserved(cluster: str, fraction: float) -> bool:
-    return int(cluster_hash(cluster), 16) < fraction * 16**12
+    return is_reserved_hash(cluster_hash(cluster), fraction)
+
+
+def is_reserved_hash(hashed: str, fraction: float) -> bool:
+    return int(hashed, 16) < fraction * 16**12
 
 
 def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:

@@ -8,7 +8,9 @@ from typing import Any
 from limen.errors import ConfigError
 from limen.plugins import target_digest, target_files
 from limen.storage import digest, file_digest
+from limen.study.config.schema import Study
 from limen.study.design.materials import Materials
+from limen.study.record.publishing import public_name
 from limen.study.record.types import Lock, Plan, Settings
 
 
@@ -16,10 +18,12 @@ def code_digests(variants: dict[str, Settings], folder: Path, lock: Lock | None)
     digests = {}
     for spec in _own_targets(variants):
         target = spec["_target_"]
-        digests[target] = target_digest(spec, folder)
+        locked = lock["plan"]["code"].get(target) if lock else None
         # The first release counted hidden files too, such as a notebook's checkpoints.
-        if lock and lock["plan"]["code"].get(target) == (earlier := target_digest(spec, folder, hidden=True)):
-            digests[target] = earlier
+        if locked and target_digest(spec, folder, hidden=True) in (locked, None):
+            digests[target] = locked
+        else:
+            digests[target] = target_digest(spec, folder) or "(not read)"
     return digests
 
 
@@ -47,10 +51,13 @@ def with_files(plan: Plan, names: Iterable[str], folder: Path) -> Plan:
     return {**plan, "files": digests} if digests else plan
 
 
-def unfrozen_files(lock: Lock, folder: Path) -> list[str]:
+def unfrozen_files(lock: Lock, variants: Iterable[Study], folder: Path) -> list[str]:
     frozen = lock["plan"].get("files", {})
-    read = files_read(lock["plan"], folder)
-    return sorted(name for name in read if not any(Path(name).is_relative_to(each) for each in frozen))
+    settings = [study.model_dump(by_alias=True, mode="json") for study in variants]
+    read = {name for spec in _own_targets(settings) for name in target_files(spec, folder)}
+    declared = (name for each in settings for name in each["frozen_files"])
+    covered = [*frozen, *(name for name in (*read, *declared) if public_name(name, frozen) in frozen)]
+    return sorted(name for name in read if not any(Path(name).is_relative_to(each) for each in covered))
 
 
 def _contents(path: Path) -> str:

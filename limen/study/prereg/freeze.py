@@ -1,25 +1,32 @@
 """A study's frozen form: all that decides its results, and nothing else."""
 
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from limen.records import Family
 from limen.storage import digest, jsonable
 from limen.study.design.materials import Materials, Variant
+from limen.study.design.skipped_code import SKIPPED, unknown_names
 from limen.study.design.split import cluster_hash
-from limen.study.prereg.code import code_digests, files_read, with_files
+from limen.study.prereg.code import code_digests, files_read, files_to_freeze, with_files
 from limen.study.prereg.settings import stated_settings
-from limen.study.prereg.spelling import spell_as_locked
+from limen.study.prereg.spelling import arguments_as_locked, spell_as_locked
+from limen.study.record.publishing import map_texts, names_in, public_name
 from limen.study.record.types import Lock, Plan, Settings
 
 
-def freeze(materials: Materials, lock: Lock | None = None) -> Plan:
+def freeze(materials: Materials, lock: Lock | None = None, *, registering: bool = False) -> Plan:
     """With a lock, what decides no result is stated as it is there, so that both have one digest."""
     clusters = {item.cluster for family in materials.families for item in family.items}
     variants = jsonable({variant.label: _freeze_variant(variant) for variant in materials.variants})
-    for label, locked in lock["plan"]["variants"].items() if lock else ():
-        if label in variants:
-            spell_as_locked(variants[label], locked)
+    for variant in materials.variants:
+        if lock and (locked := lock["plan"]["variants"].get(variant.label)):
+            spell_as_locked(variants[variant.label], locked)
+            if lock["format_version"] < 3:
+                arguments_as_locked(variants[variant.label], locked)
+            if any(signal.name == SKIPPED for each in variant.signals.values() for signal in each):
+                _own_columns_as_locked(variant, variants[variant.label], locked)
     folder = materials.sweep.folder
     plan: Plan = {
         "variants": variants,
@@ -30,7 +37,14 @@ def freeze(materials: Materials, lock: Lock | None = None) -> Plan:
         },
         "code": code_digests(variants, folder, lock),
     }
-    return with_files(plan, lock["plan"].get("files", ()) if lock else files_read(plan, folder), folder)
+    names = files_to_freeze(plan, materials) if registering else files_read(plan, folder)
+    locked_texts = set(names_in(lock["plan"])) if lock else set()
+    state = partial(public_name, locked=locked_texts)
+    if lock:  # it has a file that was named by an absolute path under its public name alone
+        declared = (name for each in materials.variants for name in each.study.frozen_files)
+        places = {state(name): name for name in (*names, *declared)}
+        names = {places.get(name, name) for name in lock["plan"].get("files", ())}
+    return cast(Plan, map_texts(state, with_files(plan, names, folder)))
 
 
 def _freeze_variant(variant: Variant) -> Settings:
@@ -70,6 +84,29 @@ def _freeze_variant(variant: Variant) -> Settings:
             "controls": sorted({name for design in designs for name in (*design.controls, *design.identity)}),
         }
     return plan
+
+
+def _own_columns_as_locked(variant: Variant, plan: Settings, locked: Settings) -> None:
+    """What only the skipped code could tell is taken from the lock, wherever the rest agrees with it."""
+    features = variant.study.features
+    carried = {name for family in variant.families.values() for name in family.items[0].columns}
+
+    def known(names: list[str]) -> set[str]:
+        unknown = (unknown_names(features, model.identity, names) for model in variant.models)
+        return set(names) - (set.intersection(*unknown) - carried)
+
+    for hypothesis in variant.hypotheses:
+        now, then = plan["hypotheses"][hypothesis.name], locked["hypotheses"].get(hypothesis.name)
+        for role in ("candidates", "baselines", "controls") if then else ():
+            may_be_own = "default" in getattr(hypothesis, role) or known(now[role]) != set(now[role])
+            dropped = {each.name for each in features.custom} & set(then[role]) - set(now[role])
+            if may_be_own and not dropped and known(now[role]) == known(then[role]):
+                now[role] = then[role]
+    if versions := locked.get("signal_versions"):
+        own = {name: versions[name] for name in versions.keys() - known(list(versions))}
+        plan["signal_versions"] = plan.get("signal_versions", {}) | own
+    if "entailment_revision" in locked:
+        plan.setdefault("entailment_revision", locked["entailment_revision"])
 
 
 def _data(family: Family) -> dict[str, Any]:

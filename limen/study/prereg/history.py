@@ -8,7 +8,13 @@ from pathlib import Path
 from limen.errors import StorageError
 from limen.study.config.compose import Sweep
 from limen.study.config.files import built_in_folder
-from limen.study.record.explored import EXPLORED_FILE, read_visits, record_visit
+from limen.study.record.explored import (
+    EXPLORED_FILE,
+    read_exposure,
+    read_visits,
+    record_exposure,
+    record_visit,
+)
 from limen.study.record.ledger import LEDGER_FILE, read_ledger
 from limen.study.record.lock import every_lock
 from limen.study.record.types import Lock, Opening, Visit
@@ -43,11 +49,16 @@ def read_history(sweep: Sweep) -> History:
             )
     locks = every_lock(sweep.path)
     in_order = sorted(openings.values(), key=lambda opening: opening["opened_at"])
-    return History([_completed(each, locks) for each in in_order], [visit for _, visit in visits])
+    shown = [*(visit for _, visit in visits), *read_exposure()]
+    return History([_completed(each, locks) for each in in_order], shown)
 
 
 def note_shown_rows(sweep: Sweep, rows: set[str], opening: str | None) -> list[str]:
-    """Beside the study, its ledger and its data. Returns a warning for each place that cannot be written."""
+    """In the user's exposure log, without fail. For other people, beside the study, its ledger and its data.
+
+    Returns a warning for each of those three that cannot be written.
+    """
+    record_exposure(rows, opening)
     failures = []
     data_folders = (each for each in _data_folders(sweep) if os.access(each, os.W_OK))
     for folder in dict.fromkeys([*_own_folders(sweep), *data_folders]):
@@ -56,7 +67,7 @@ def note_shown_rows(sweep: Sweep, rows: set[str], opening: str | None) -> list[s
         try:
             record_visit(folder, rows, _relative(ledger_path(sweep), folder), opening)
         except StorageError as error:
-            failures.append(f"Which items it showed is not on record. {error}")
+            failures.append(f"Which items it showed is on record for this user and machine only. {error}")
     return failures
 
 

@@ -26,8 +26,7 @@ class Looks:
         ]
         if self.explored:
             sentences.append(
-                f"This is a second look: earlier runs had explored {self.explored:,} of the reserved "
-                "clusters."
+                f"This is a second look: earlier runs had explored {self.explored:,} of the tested clusters."
             )
         return sentences
 
@@ -38,7 +37,7 @@ class RowsOnTrial:
     def __init__(self, workload: Workload, plan_digest: str, history: History) -> None:
         self.index = RowIndex(workload.families)
         self.clusters = workload.tested_clusters
-        self._has_split = bool(workload.confirmation)
+        self._shared_by: dict[int, set[str]] = {}
         self._plan_digest, self._history = plan_digest, history
         self._own = [each for each in history.openings_of(plan_digest) if not each["deviates"]]
         self._first_test = self._own[0] if self._own else None
@@ -78,11 +77,6 @@ class RowsOnTrial:
         visits = [each for each in self._history.visits if not each.get("opening")]
         return self._looks(self._openings_before(own[0] if own else None), visits)
 
-    def shown_so_far(self) -> set[str]:
-        """The tested clusters that any run has shown."""
-        records: list[Opening | Visit] = [*self._history.openings, *self._history.visits]
-        return set().union(*map(self._shared, records))
-
     def _openings_before(self, opening: Opening | None) -> list[Opening]:
         return list(takewhile(lambda each: each is not opening, self._history.openings))
 
@@ -100,12 +94,14 @@ class RowsOnTrial:
                 }
                 looks.setdefault(opening["plan_digest"], look)
         explored: set[str] = set()
-        # With nothing reserved, nothing was promised to be unseen, and the report says so.
-        for visit in visits if self._has_split else ():
+        for visit in visits:
             if visit.get("opening") not in [each["digest"] for each in self._own]:
                 explored |= self._shared(visit) - (opened if visit.get("opening") else set())
         return Looks(list(looks.values()), len(explored))
 
     def _shared(self, record: Opening | Visit) -> set[str]:
-        of_rows = self.index.clusters_of_rows(record.get("rows", ()))
-        return (of_rows | self.index.clusters_of_items(record.get("items", ()))) & self.clusters
+        if id(record) not in self._shared_by:
+            rows = self.index.clusters_of_rows(record.get("rows", ()), any_project="any_project" in record)
+            items = self.index.clusters_of_items(record.get("items", ()))
+            self._shared_by[id(record)] = (rows | items) & self.clusters
+        return self._shared_by[id(record)]

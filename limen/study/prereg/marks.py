@@ -16,6 +16,7 @@ from limen.truth import truth_value
 _TELLING_CHARACTERS = 6
 _MOST_OTHER_CELLS = 12  # keeps the record of a wide table small
 _CHANCE_AGREEMENTS = 4  # unrelated files may give one id the same answer now and then
+_SAME_TABLE = 0.9  # of the rows with one id must be identical, where they have no text
 
 
 class RowMarks(NamedTuple):
@@ -45,6 +46,7 @@ class RowIndex:
     def __init__(self, families: Iterable[Family]) -> None:
         self._families = list(families)
         self._rows = [(family.name, *row) for family in self._families for row in _marked_rows(family)]
+        self._textless = {each.name for each in self._families if not any(any(_texts(i)) for i in each.items)}
 
     def rows(self, clusters: Collection[str] | None = None, among: Collection[str] | None = None) -> set[str]:
         """As they go on record: those of some clusters, or among some families."""
@@ -54,17 +56,23 @@ class RowIndex:
             if (clusters is None or cluster in clusters) and (among is None or family in among)
         }
 
-    def clusters_of_rows(self, saved: Iterable[str]) -> set[str]:
+    def clusters_of_rows(self, saved: Iterable[str], *, any_project: bool = False) -> set[str]:
         """Only the closest matches count, so that a row is not taken for its look-alike in the same file."""
         found: set[int] = set()
         same_answer: set[int] = set()
+        identical: set[int] = set()
         for marks in map(RowMarks.parse, saved):
-            places = self._holding(marks.whole) or self._holding(marks.key) or self._similar(marks)
+            identical.update(whole := self._holding(marks.whole))
+            places = whole or self._holding(marks.key) or self._similar(marks)
             found.update(places)
             if not places:
                 same_answer.update(self._holding(marks.answers))
         if len(same_answer) > _CHANCE_AGREEMENTS:
             found |= same_answer
+        # Saved states may come with ids and labels alone, and another project's agree with those by chance.
+        bare = {place for place in found if self._rows[place][0] in self._textless}
+        if any_project and len(bare & identical) < _SAME_TABLE * len(bare):
+            found -= bare
         return {self._rows[place][1] for place in found}
 
     def clusters_of_items(self, saved: Collection[str]) -> set[str]:
@@ -165,8 +173,12 @@ def _answer(item: Item) -> tuple[str, ...]:
     return *_scored(item), *item.answers
 
 
+def _texts(item: Item) -> list[str]:
+    return [item.prompt[item.fixed_prefix :], *_scored(item)]
+
+
 def _text_mark(item: Item) -> str:
-    texts = [item.prompt[item.fixed_prefix :], *_scored(item)]
+    texts = _texts(item)
     return _mark(texts if any(texts) else item.file_keys)
 
 

@@ -9,9 +9,16 @@ from limen.study.design.workload import Workload, make_workload
 from limen.study.prereg.defaults import notes_on_defaults, registered_defaults
 from limen.study.prereg.freeze import freeze, locked_models
 from limen.study.prereg.marks import RowIndex
+from limen.study.prereg.spelling import misread_arguments
 from limen.study.record.deviations import describe_deviations, deviations
 from limen.study.record.lock import lock_path, read_lock
+from limen.study.record.publishing import public_name
 from limen.study.record.types import Deviation, Lock, Plan
+
+_ENCODING_ADVICE = (
+    " This lock is from when every file that was not Unicode was read as cp1252. If yours is unchanged, "
+    "`encoding: cp1252` reads it as it was registered."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,11 @@ class Prepared:
     deviations: list[Deviation]
     workload: Workload
 
+    @property
+    def _may_be_decoded_anew(self) -> bool:
+        is_old = self.lock is not None and self.lock["format_version"] < 3
+        return is_old and any(each["field"].endswith("_digest") for each in self.deviations)
+
     def refuse_deviations(self) -> None:
         if self.deviations:
             study = self.materials.sweep.path
@@ -31,18 +43,33 @@ class Prepared:
                 f"{study.name} differs from {lock_path(study).name}:\n"
                 f"{describe_deviations(self.deviations)}\n"
                 "Undo the change, or run with --allow-deviations for results labelled exploratory."
+                + _ENCODING_ADVICE
+                * self._may_be_decoded_anew
             )
 
 
 def prepare(sweep: Sweep) -> Prepared:
     lock = read_lock(lock_path(sweep.path))
+    labels = lock["plan"]["variants"] if lock else ()
+    sweep = replace(sweep, variants={public_name(key, labels): each for key, each in sweep.variants.items()})
     materials = gather(sweep, locked_models(lock["plan"]) if lock else {})
     if lock is None:
         return Prepared(materials, freeze(materials), None, [], _exploration(materials))
     materials, notes = _as_registered(materials, lock)
     plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
-    workload = replace(workload, notes=(*workload.notes, *notes))
+    workload = replace(workload, notes=(*workload.notes, *notes, *_corrections(materials, lock)))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)
+
+
+def _corrections(materials: Materials, lock: Lock) -> list[str]:
+    if lock["format_version"] >= 3:
+        return []
+    misread = misread_arguments(freeze(materials)["variants"], lock["plan"]["variants"])
+    return [
+        f"The argument {key!r} now reaches your function as the study has it. When the study was "
+        "registered, LIMEN turned its numbers and booleans into text, so earlier results may differ."
+        for key in sorted({key for _, key, _ in misread})
+    ]
 
 
 def _exploration(materials: Materials) -> Workload:

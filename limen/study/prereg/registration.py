@@ -9,7 +9,6 @@ from limen.storage import digest
 from limen.study.config.command import command
 from limen.study.config.compose import Sweep
 from limen.study.design.workload import Workload, make_workload
-from limen.study.prereg.code import files_to_freeze, with_files
 from limen.study.prereg.defaults import default_roles
 from limen.study.prereg.freeze import freeze
 from limen.study.prereg.history import ledger_path, read_history
@@ -26,7 +25,11 @@ from limen.version import __version__
 
 def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
     """Write the study's lock. Registering the same plan again keeps the first lock and its date."""
-    prepared, path = prepare(sweep), lock_path(sweep.path)
+    with sweep.running():
+        return _register(prepare(sweep), lock_path(sweep.path), replace_lock)
+
+
+def _register(prepared: Prepared, path: Path, replace_lock: bool) -> tuple[Path, Lock]:
     if prepared.lock and not prepared.deviations:
         return path, prepared.lock
     if prepared.lock and not replace_lock:
@@ -36,15 +39,14 @@ def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
         )
     lock = _new_lock(prepared)
     if prepared.lock:
-        write_lock(replaced_path(sweep.path, prepared.lock), prepared.lock)
+        write_lock(replaced_path(prepared.materials.sweep.path, prepared.lock), prepared.lock)
     write_lock(path, lock)
     return path, lock
 
 
 def _new_lock(prepared: Prepared) -> Lock:
     sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
-    plan = freeze(prepared.materials)
-    plan = with_files(plan, files_to_freeze(plan, prepared.materials), sweep.folder)
+    plan = freeze(prepared.materials, registering=True)
     plan_digest = digest(plan)
     trial = RowsOnTrial(workload, plan_digest, read_history(sweep))
     looks = trial.before_lock(None)
@@ -60,19 +62,17 @@ def _new_lock(prepared: Prepared) -> Lock:
             "default_roles": default_roles(prepared.materials),
             "earlier_looks": looks.by_plans,
             "explored_clusters": looks.explored,
-            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload, trial)],
+            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload)],
             "plan_digest": plan_digest,
             "plan": plan,
         }
     )
 
 
-def _cautions(sweep: Sweep, workload: Workload, trial: RowsOnTrial) -> list[str]:
+def _cautions(sweep: Sweep, workload: Workload) -> list[str]:
     """Reasons to doubt that the items to be tested are unseen."""
     if not workload.confirmation:
-        shown = len(trial.shown_so_far())
-        known = [f"Earlier runs had shown results on {shown:,} of the tested clusters."] if shown else []
-        return ["No items are reserved, so the lock cannot show that these were unseen.", *known]
+        return ["No items are reserved, so the lock cannot show that these were unseen."]
     ledger = ledger_path(sweep)
     is_blank = ledger.is_file() and not read_ledger(ledger)
     blank = ["The ledger was an empty file at registration, so its lines may be lost."] if is_blank else []

@@ -1,9 +1,14 @@
-"""Keys of a family that can be written another way without changing any result."""
+"""What a study can state in other words than its lock, and still match it."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
+
+import yaml
 
 from limen.prompts.sections import GraderSpec
 from limen.records import Family
+from limen.study.config.files import COMPARED_WITH_CELLS
 from limen.study.record.types import Settings
 
 # These only say where items come from and how they are read. The items' digests decide.
@@ -28,3 +33,34 @@ def _take_over(section: dict[str, Any], locked: dict[str, Any]) -> None:
             section[key] = locked[key]
         elif key == "templates" and section[key] and locked[key]:
             _take_over(section[key], locked[key])
+
+
+def arguments_as_locked(variant: Settings, locked: Settings) -> None:
+    """Before lock format 3, numbers became text under an argument that had the name of a family's filter."""
+    for section, key, stated in list(misread_arguments(variant, locked)):
+        section[key] = stated
+
+
+def misread_arguments(now: Any, then: Any, is_call: bool = False) -> Iterator[tuple[Settings, str, Any]]:
+    """Each as its section and key today, and its value in the lock."""
+    if isinstance(now, list) and isinstance(then, list):
+        for pair in zip(now, then, strict=False):
+            yield from misread_arguments(*pair, is_call)
+    elif isinstance(now, dict) and isinstance(then, dict):
+        is_call = is_call or "_target_" in now
+        for key in now.keys() & then.keys():
+            if not (is_call and key in COMPARED_WITH_CELLS):
+                yield from misread_arguments(now[key], then[key], is_call)
+            elif now[key] != then[key] and _is_misreading(now[key], then[key]):
+                yield now, key, then[key]
+
+
+def _is_misreading(now: Any, then: Any) -> bool:
+    if isinstance(now, dict) and isinstance(then, dict):
+        return now.keys() == then.keys() and all(_is_misreading(now[key], then[key]) for key in now)
+    if isinstance(now, list) and isinstance(then, list):
+        return len(now) == len(then) and all(map(_is_misreading, now, then))
+    is_spelt = (
+        isinstance(now, int | float) and isinstance(then, str) and re.fullmatch(r"[-+.]?\w[\w.:+-]*", then)
+    )
+    return bool(now == (yaml.safe_load(then) if is_spelt else then))

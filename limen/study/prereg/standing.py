@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from limen.errors import DeviationError
 from limen.storage import digest, exclusive
 from limen.study.design.split import reserved_clusters
 from limen.study.prereg.code import unfrozen_files
@@ -10,8 +11,10 @@ from limen.study.prereg.history import ledger_path, note_shown_rows, read_histor
 from limen.study.prereg.looks import Looks, RowsOnTrial
 from limen.study.prereg.marks import RowIndex
 from limen.study.prereg.prepared import Prepared
+from limen.study.record.explored import require_exposure_log
 from limen.study.record.ledger import record_opening
 from limen.study.record.provenance import now
+from limen.study.record.publishing import public_message
 from limen.study.record.seals import method_of
 from limen.study.record.types import Lock, Standing
 from limen.version import METHOD_VERSION, __version__
@@ -19,8 +22,9 @@ from limen.version import METHOD_VERSION, __version__
 _NOTHING_SHOWN = "This run evaluated nothing, so its rows are withheld and no item is spent."
 
 
-def require_sound_ledger(prepared: Prepared) -> None:
-    """So that a ledger that is cut or cannot be written stops a run at its start, and not at its end."""
+def require_sound_records(prepared: Prepared) -> None:
+    """So that a record that is cut or cannot be written stops a run at its start, and not at its end."""
+    require_exposure_log()
     if prepared.lock:
         with exclusive(ledger_path(prepared.materials.sweep)):
             read_history(prepared.materials.sweep)
@@ -56,13 +60,12 @@ def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | No
     if prepared.deviations:
         count = len(prepared.deviations)
         reasons.insert(0, f"The run deviates from the registered plan in {count} field(s).")
-    notes = [note for note in _lock_notes(lock) if note not in (*reasons, *prepared.workload.notes)]
+    said = {public_message(note) for note in prepared.workload.notes}
+    notes = [note for note in _lock_notes(lock) if note not in reasons and public_message(note) not in said]
     if not reasons and (since := trial.before_test()):
         notes += since.sentences()
         notes.append("This plan was locked before that, so it keeps its standing. Report those runs too.")
-    if not prepared.deviations and (loose := unfrozen_files(lock, prepared.materials.sweep.folder)):
-        more = f" and {len(loose) - 3:,} more" if len(loose) > 3 else ""
-        notes.append(f"Its own code read files that the lock does not freeze: {', '.join(loose[:3])}{more}.")
+    notes += [] if prepared.deviations else _check_frozen(prepared, lock)
     opens = shown is None or bool(shown)
     notes += _record(prepared, lock, trial, looks, shown) if opens else [_NOTHING_SHOWN]
     return {
@@ -78,6 +81,21 @@ def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | No
         "earlier_looks": looks.by_plans,
         "openings": len(history.openings_of(plan_digest)) + opens,
     }
+
+
+def _check_frozen(prepared: Prepared, lock: Lock) -> list[str]:
+    """Refuses while nothing is spent. An older lock was accepted as it is, and gets a note."""
+    sweep = prepared.materials.sweep
+    if not (loose := unfrozen_files(lock, sweep.variants.values(), sweep.folder)):
+        return []
+    more = f" and {len(loose) - 3:,} more" if len(loose) > 3 else ""
+    problem = f"Its own code read files that the lock does not freeze: {', '.join(loose[:3])}{more}."
+    if lock["format_version"] >= 3:
+        raise DeviationError(
+            f"{sweep.path.name} shows no results, and has spent no item. {problem} List them or their "
+            "folder under `frozen_files`, and register again with --replace."
+        )
+    return [problem]
 
 
 def _record(

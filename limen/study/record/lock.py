@@ -5,10 +5,11 @@ from pathlib import Path
 
 from limen.errors import StorageError
 from limen.storage import is_unedited, read_versioned_json, to_json, write_atomically
+from limen.study.record.publishing import published
 from limen.study.record.seals import checked, seal
 from limen.study.record.types import Lock
 
-LOCK_VERSION = 2
+LOCK_VERSION = 3
 
 
 def lock_path(study: Path) -> Path:
@@ -26,7 +27,7 @@ def every_lock(study: Path) -> list[Lock]:
 
 
 def seal_lock(lock: Lock) -> Lock:
-    return seal(lock, LOCK_VERSION)
+    return seal(published(lock), LOCK_VERSION)
 
 
 def write_lock(path: Path, lock: Lock) -> None:

@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from limen.errors import StorageError
-from limen.storage import atomic_path, read_versioned_json, to_json
+from limen.storage import read_versioned_json, to_json
 from limen.study.record.provenance import now, software
-from limen.study.record.rundir import FEATURES_FILE, RESULTS_FILE
+from limen.study.record.publishing import published
+from limen.study.record.rundir import FEATURES_FILE, RESULTS_FILE, own_file
 from limen.study.record.seals import Record, checked, seal
 from limen.study.record.types import ComparisonRecord, Results, StudyResults, TableResults
 from limen.version import METHOD_VERSION
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 
 
 def table_results(comparison: ComparisonRecord, name: str) -> TableResults:
@@ -32,8 +33,8 @@ def table_results(comparison: ComparisonRecord, name: str) -> TableResults:
 
 def write_results(folder: Path, results: Record, before: Callable[[Record], object] | None = None) -> Record:
     """Returns them as saved. They mark a run as finished, so they appear only once `before` has had them."""
-    saved = seal(results, RESULTS_VERSION)
-    with atomic_path(folder / RESULTS_FILE) as scratch:
+    saved = seal(published(results), RESULTS_VERSION)
+    with own_file(folder, RESULTS_FILE) as scratch:
         scratch.write_bytes(to_json(saved).encode())
         if before:
             before(saved)

@@ -85,6 +85,7 @@ class Visit(TypedDict):
     opening: NotRequired[str | None]  # the digest of its line there
     rows: NotRequired[list[SavedRow]]
     items: NotRequired[list[str]]  # carried over from format 1, which has none of the three above
+    any_project: NotRequired[bool]  # it is in the user's exposure log, and may be of unrelated data
 
 
 class Explored(Sealed):
@@ -238,7 +239,7 @@ class StudyResults(Sealed, Conclusions):
     cells: list[CellRecord]
     models: list[ModelRecord]
     sources: dict[str, dict[str, Any]]  # by family, what was read and left out
-    examples: list[GradedExample]
+    examples: NotRequired[list[GradedExample]]  # saved by format 1 alone
     caveats: NotRequired[list[dict[str, str]]]
     analyses: list[AnalysisRecord]
     config: Plan

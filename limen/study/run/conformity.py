@@ -13,7 +13,7 @@ from limen.study.claims.examinations import cells_of
 from limen.study.config.schema import EvaluationSettings
 from limen.study.design.analysis import Analysis, analysis_key
 from limen.study.design.models import FOLDER_KEY
-from limen.study.design.split import is_reserved
+from limen.study.design.split import cluster_hash, is_reserved_hash
 from limen.study.prereg.freeze import reserved_fraction
 from limen.study.record.deviations import deviations
 from limen.study.record.lock import read_lock
@@ -41,12 +41,17 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
             yield f"{analysis.name} did not use the planned {choice}."
     yield from _model_problems(results)
     fraction = reserved_fraction(plan)
-    reserved = [is_reserved(cluster, fraction) for cluster in features["cluster"]]
+    has_names = results["format_version"] == 1
+    hashes = [cluster_hash(each) if has_names else each.rpartition("-")[2] for each in features["cluster"]]
+    reserved = [is_reserved_hash(each, fraction) for each in hashes]
     if features["confirmation"].tolist() != reserved or (any(reserved) and not is_opened):
         yield f"The rows of {FEATURES_FILE} do not follow the planned split."
     yield from _comparison_problems(results, analyses)
-    if standing["status"] == "confirmatory":
-        lock = read_lock(folder / LOCK_FILE)
+    lock = read_lock(folder / LOCK_FILE) if standing["lock_digest"] else None
+    if standing["status"] != "confirmatory":
+        if lock and lock["digest"] != standing["lock_digest"]:
+            yield f"{LOCK_FILE} is not the lock that the run was held against."
+    else:
         if lock is None or lock["digest"] != standing["lock_digest"] or deviations(lock["plan"], plan):
             yield f"The run is labelled confirmatory, but {LOCK_FILE} does not hold its plan."
         if standing["earlier_looks"] or standing["second_look"]:

@@ -10,36 +10,35 @@ import pandas as pd
 from limen.errors import LimenWarning
 from limen.features.caveats import caveats_of
 from limen.features.mishaps import mishap_warnings
-from limen.storage import atomic_path, file_digest
+from limen.storage import file_digest, to_json
 from limen.study.claims.conclusions import conclude
 from limen.study.config.command import command
 from limen.study.design.workload import Workload
 from limen.study.prereg.prepared import Prepared
-from limen.study.prereg.standing import open_run, require_sound_ledger
-from limen.study.record.lock import write_lock
+from limen.study.prereg.standing import open_run, require_sound_records
 from limen.study.record.provenance import now, software
 from limen.study.record.results import write_features
-from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE
+from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE, own_file, write_own
 from limen.study.record.types import Conclusions, ModelRecord, Standing, StudyResults
 from limen.study.run.launch import run_jobs
 from limen.study.run.pooling import Pooled, pool
 
 
 def execute(prepared: Prepared, folder: Path) -> StudyResults:
-    """Saves the features and the lock in `folder`. The results are for the caller to save."""
+    """Saves the features and the lock in `folder`. The results, examples included, are the caller's."""
     sweep, workload = prepared.materials.sweep, prepared.workload
     settings, started_at, versions = sweep.settings, now(), software(sweep.folder)
-    require_sound_ledger(prepared)
+    require_sound_records(prepared)
     for note in workload.notes:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
-    pooled = pool(workload, failures, settings.report.examples)
+    pooled = pool(workload, failures, settings.report)
     mishaps = list(dict.fromkeys(warning for cell in pooled.cells for warning in mishap_warnings(cell)))
     for warning in mishaps:
         warnings.warn(warning, LimenWarning, stacklevel=2)
     pooled, conclusions, standing = _evaluate(prepared, pooled, folder)
     if prepared.lock:
-        write_lock(folder / LOCK_FILE, prepared.lock)
+        write_own(folder, {LOCK_FILE: to_json(prepared.lock)})
     return {
         "kind": "study",
         "study": settings.name,
@@ -70,7 +69,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
 
 def _evaluate(prepared: Prepared, pooled: Pooled, folder: Path) -> tuple[Pooled, Conclusions, Standing]:
     """The features are the first result that anyone can see, so they appear only once they are on record."""
-    with atomic_path(folder / FEATURES_FILE) as scratch:
+    with own_file(folder, FEATURES_FILE) as scratch:
         write_features(scratch, pooled.features)
         # Read back from the file, so that `limen verify` starts from exactly the same table.
         conclusions = conclude(pd.read_parquet(scratch), prepared.workload.analyses, pooled.cells)

@@ -16,7 +16,9 @@ from limen.progress import progress_bar
 from limen.storage import to_json, write_atomically
 from limen.study.config.compose import Sweep
 from limen.study.config.hydra_app import as_text, hydra_app
+from limen.study.config.overrides import key_of
 from limen.study.design.cells import CellJob
+from limen.study.record.publishing import public_message, without_paths
 from limen.terminal import printable
 
 
@@ -62,18 +64,29 @@ def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, folder: Path) -> dict[CellJo
             shutil.rmtree(folder, ignore_errors=True)
             raise StorageError(failures[job].message)
     if failures:
-        for spent in [*folder.glob("*.json"), *folder.rglob("*.pkl")]:
-            spent.unlink()
+        _keep_only_logs(folder)
     else:
         shutil.rmtree(folder, ignore_errors=True)
     return failures
+
+
+def _keep_only_logs(folder: Path) -> None:
+    """They lie in the run's folder, which gets shared, so paths and quotations are taken out of them."""
+    for path in [each for each in folder.rglob("*") if each.is_file()]:
+        if path.suffix in (".txt", ".err", ".out"):
+            lines = path.read_text("utf-8", "backslashreplace").splitlines()
+            public = (without_paths(x) if x.startswith('  File "') else public_message(x) for x in lines)
+            write_atomically(path, "".join(f"{line}\n" for line in public))
+        else:
+            path.unlink()
 
 
 def _launch(numbers: list[int], sweep: Sweep, folder: Path) -> tuple[dict[int, Failure], bool]:
     """Why jobs may have left no outcome, and whether each has had its own try."""
     config = sweep.launcher.config | {"sweep": {"dir": as_text(str(folder)), "subdir": "${job}"}}
     app = hydra_app(sweep.folder, {"hydra": config, "job": 0})
-    overrides = [*sweep.launcher.overrides, f"job={','.join(map(str, numbers))}"]
+    given = [each for each in sweep.launcher.overrides if not key_of(each).startswith("hydra.sweep.")]
+    overrides = [*given, f"job={','.join(map(str, numbers))}"]
     try:
         app.multirun("limen", partial(_work, folder, os.getpid()), overrides, with_log_configuration=False)
     except Exception as error:

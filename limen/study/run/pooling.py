@@ -1,5 +1,6 @@
 """Pooling cached cells into the run's one feature table."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import cast
 
@@ -7,18 +8,24 @@ import numpy as np
 import pandas as pd
 
 from limen.errors import StorageError
+from limen.features.columns import IDENTITY_CONTROLS
 from limen.features.difficulty import error_rate_of
-from limen.features.identity import with_identity_controls, without_answer_text
+from limen.features.identity import with_identity_controls
 from limen.features.selection import applicable
 from limen.features.table import CellTable, cell_table
 from limen.progress import with_progress
+from limen.prompts.graders import NO_ANSWER
 from limen.prompts.kinds import KINDS
 from limen.records import Trajectories
 from limen.signals.outside import ITEM_DIFFICULTY
+from limen.study.config.schema import ReportSettings
 from limen.study.design.cells import Cell, CellJob
+from limen.study.design.split import cluster_hash
 from limen.study.design.workload import CellGroup, Workload
+from limen.study.record.publishing import LEVEL
 from limen.study.record.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
 from limen.study.run.launch import Failure
+from limen.truth import are_truth_words
 
 _LEADING = ["table", "model", "family", "seed", "item", "cluster", "confirmation"]
 _EXAMPLE_CHARACTERS = 400
@@ -39,7 +46,7 @@ class Pooled:
         return Pooled(self.features.iloc[:0], cast(list[CellRecord], cells), [], [])
 
 
-def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int) -> Pooled:
+def pool(workload: Workload, failures: dict[CellJob, Failure], settings: ReportSettings) -> Pooled:
     records = []
     parts: dict[int, list[pd.DataFrame]] = {}
     examples: dict[tuple[str, str], list[GradedExample]] = {}
@@ -51,7 +58,7 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
             seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
             parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed))
             examples.setdefault(
-                (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
+                (cell.model.name, cell.family.name), _examples(cell, built, settings.examples)
             )
     frames, notes = [], []
     tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
@@ -60,10 +67,11 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], examples_per_cell
         used = {name for each in workload.analyses if each.table == number for name in each.design.identity}
         model = workload.tables[number].cells[0].model.name
         notes += [f"{model}: {note}" for name, own in pooling_notes.items() if name in used for note in own]
-        rows = rows if examples_per_cell else without_answer_text(rows)
         frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     shown = [each for chosen in examples.values() for each in chosen]
+    own = {name for family in workload.families for name in family.items[0].columns}
+    features = _pseudonymised(features, () if settings.keep_labels else {*own, *IDENTITY_CONTROLS})
     return Pooled(_tidy(features), records, shown, list(dict.fromkeys(notes)))
 
 
@@ -122,6 +130,22 @@ def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -
     if saved := cell.model.saved:
         return {**record, "location": "saved", "saved": saved.record(cell.family)}
     return record
+
+
+def _pseudonymised(features: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame:
+    """Numbered in the order of the names, so that folds and results are those of the names themselves."""
+    clusters = _numbered(set(features["cluster"]))
+    columns = {"cluster": features["cluster"].map({n: f"{k}-{cluster_hash(n)}" for n, k in clusters.items()})}
+    for name in features.columns.intersection(list(labels)):
+        texts = {each for each in features[name].unique() if isinstance(each, str)} - {"", NO_ANSWER}
+        if texts and not are_truth_words(texts):
+            levels = {text: f"{LEVEL} {number}" for text, number in _numbered(texts).items()}
+            columns[name] = features[name].map(levels).where(features[name].isin(texts), features[name])
+    return features.assign(**columns)
+
+
+def _numbered(names: set[str]) -> dict[str, str]:
+    return {name: str(number).zfill(len(str(len(names)))) for number, name in enumerate(sorted(names), 1)}
 
 
 def _tidy(features: pd.DataFrame) -> pd.DataFrame:
