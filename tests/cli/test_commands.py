@@ -136,4 +136,4 @@ def test_a_report_never_overwrites_the_users_files(frame, tmp_path, limen_cli):
     assert limen_cli("compare", tmp_path / "table.csv", *FLAGS, "--output-dir", tmp_path).code == 0
     assert (tmp_path / "table.csv").read_text() == frame.to_csv(index=False)
     written = {path.name for path in (tmp_path / "run-2").glob("[!.]*")}
-    assert "report.html" in written and written <= {"results.json", *rundir._OTHER_OUTPUTS}
+    assert "report.html" in written and written <= {"results.json", "figures", *rundir.PAGES}

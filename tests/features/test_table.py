@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from limen import LimenError, trajectory_metrics
-from limen.features.identity import answer_name, with_identity_controls, without_answer_text
+from limen.features.identity import answer_name, with_identity_controls
 from limen.features.selection import select_signals
 from limen.features.settings import FeatureSettings
 from limen.features.shuffles import layer_order
@@ -175,8 +175,3 @@ def test_answers_are_named_alike_whatever_their_case_and_spacing_and_long_ones_b
     assert answer_name(" New\n York ") == answer_name("new york") == "new york"
     one, same, other = (answer_name("word " * 500 + end) for end in ("a", "A ", "b"))
     assert one == same != other and len(one) < 60
-
-
-def test_answers_can_be_numbered():
-    numbered = without_answer_text(pd.DataFrame({"emitted_answer": ["b", "a", "b"]}))
-    assert numbered.emitted_answer.tolist() == ["answer 002", "answer 001", "answer 002"]

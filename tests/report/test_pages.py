@@ -54,7 +54,8 @@ def run(tmp_path_factory, model_folders):
 def test_html_is_self_contained_and_shows_text_as_text(run):
     page = Page(run.report.read_text())
     assert not page.tags & {"script", "link", "iframe"} and MARKUP in page.texts
-    assert any(text.startswith(MARKUP + " ") for text in page.texts)
+    examples = Page(run.examples.read_text())
+    assert "script" not in examples.tags and any(text.startswith(MARKUP + " ") for text in examples.texts)
     assert len(page.links) >= 3 and page.links == [f"#{name}" for name in page.ids]
     assert len(page.sources) == 10 and all(source.startswith("data:image/svg+xml") for source in page.sources)
     for source in page.sources:
@@ -135,5 +136,5 @@ def test_the_report_comes_from_results_alone(run, tmp_path, limen_cli):
 def test_examples_can_be_left_out_of_every_file(tmp_path, model_folders):
     study = write_study(tmp_path, model_folders["gpt2"], count=60, families=[QUESTIONS])
     run = limen.run_study(study, ["report.examples=0"])
-    assert "Graded examples" not in run.report.read_text()
+    assert run.examples is None
     assert not re.search(r"fox|glass|river", json.dumps(run.results))

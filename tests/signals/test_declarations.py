@@ -87,7 +87,8 @@ def test_one_declaration_and_one_line_add_a_signal(tmp_path, model_folders, monk
         "no_evidence_of": "attention",
     }
     run = limen.run_study(
-        write_study(tmp_path, model_folders["gpt2"], features={"sets": ["toy"], "custom": [own]})
+        write_study(tmp_path, model_folders["gpt2"], features={"sets": ["toy"], "custom": [own]}),
+        trust_code=True,
     )
 
     assert run.comparisons[0]["candidates"] == ["toy_step_mean", "attention_angle_spread_mean"]

@@ -96,7 +96,8 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
 def test_a_signal_that_cannot_be_had_is_refused_in_the_plan(
     tmp_path, model_folders, limen_cli, keys, message
 ):
-    assert message in limen_cli("plan", write_study(tmp_path, model_folders["gpt2"], **keys)).err
+    study = write_study(tmp_path, model_folders["gpt2"], **keys)
+    assert message in limen_cli("plan", study, "--trust-code").err
 
 
 def test_attention_of_a_model_that_has_none_is_refused_in_the_plan(tmp_path, limen_cli):
@@ -113,8 +114,8 @@ def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folder
     mine = {"_target_": f"{HERE}.early_entropy", "layer": 4}
     features = {"sets": sets, "signals": [mine], "layer_shuffles": 1}
     path = write_study(tmp_path, model_folders["llama"], families=[QUESTIONS], features=features, count=60)
-    before = limen_cli("plan", path).out
-    run = limen.run_study(path)
+    before = limen_cli("plan", path, "--trust-code").out
+    run = limen.run_study(path, trust_code=True)
     rows = pd.read_parquet(run.directory / "features.parquet")
     np.testing.assert_allclose(rows.early_entropy_mean, rows.entropy_mean, atol=1e-4)
     assert {"prediction_depth_mean@layers0", "lookback_2_mean@token_input0", "eigenscore"} <= set(rows)
@@ -127,7 +128,7 @@ def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folder
     def counts(plan):
         return next(line.split()[-4:-1] for line in plan.splitlines() if "samples for their states" in line)
 
-    assert counts(before) == ["60", "600", "0"] and counts(limen_cli("plan", path).out) == [
+    assert counts(before) == ["60", "600", "0"] and counts(limen_cli("plan", path, "--trust-code").out) == [
         "60",
         "600",
         "600",
@@ -138,7 +139,9 @@ def test_values_of_the_wrong_level_are_refused(tmp_path, model_folders):
     mine = {"_target_": f"{HERE}.early_entropy", "level": "response"}
     features = {"signals": [mine], "token_input_shuffles": 0}
     with pytest.raises(limen.LimenError, match="one for each response"):
-        limen.run_study(write_study(tmp_path, model_folders["gpt2"], features=features, count=30))
+        limen.run_study(
+            write_study(tmp_path, model_folders["gpt2"], features=features, count=30), trust_code=True
+        )
 
 
 @pytest.mark.parametrize(

@@ -62,4 +62,4 @@ class Lab:
     def _conclude(self, *_):
         if self.fault == "interrupt":
             raise KeyboardInterrupt
-        return {"comparisons": [] if self.fault else [{}]}
+        return {"comparisons": [] if self.fault else [{}], "not_evaluated": []}

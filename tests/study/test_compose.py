@@ -146,3 +146,20 @@ def test_a_study_written_for_a_cluster_runs_under_another_launcher(load):
     text = BASE + "defaults: [{override hydra/launcher: submitit_slurm}]\nhydra: {launcher: {partition: gpu}}"
     assert load(text).launcher.config == {"launcher": {"partition": "gpu"}}
     assert load(text, "hydra/launcher=basic").launcher.config == {}
+
+
+def test_only_a_familys_filters_are_kept_as_written(load):
+    study = load("""
+models: [gpt2]
+families:
+  - &first
+    {path: a.csv, prompt: "{q}", where: &codes {code: [010, 1]}, grader: {_target_: m.g, where: *codes}}
+  - {<<: *first, name: b}
+features: {custom: [{_target_: m.f, exclude: {layers: [0, 1]}, deep: {label_values: {1: off}}}]}
+""").settings
+    assert [family.where for family in study.families] == [{"code": ("010", "1")}] * 2
+    assert study.families[1].grader.where == {"code": [8, 1]}
+    assert study.features.custom[0].model_extra == {
+        "exclude": {"layers": [0, 1]},
+        "deep": {"label_values": {1: False}},
+    }

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import limen
+from limen.study.record.rundir import write_own
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
 
 
@@ -52,7 +53,8 @@ def test_failed_runs_are_mended_and_the_study_is_still_confirmatory(study, limen
     edit_study(study, families=[QUESTIONS | {"grader": "exact", "answer": "score"}], output_dir="failed")
     assert limen_cli("register", study).code == 0 and limen_cli("run", study).code == 2
     failed = read_results(tmp_path / "failed")
-    assert pd.read_parquet(tmp_path / "failed/features.parquet").empty and not failed["examples"]
+    assert pd.read_parquet(tmp_path / "failed/features.parquet").empty
+    assert not (tmp_path / "failed/examples.html").exists()
     assert failed["cells"][0]["outcome_mean"] is None and limen_cli("verify", tmp_path / "failed").code == 0
     assert not study.with_name("limen.ledger.jsonl").exists()
     edit_study(study, families=[STATEMENTS])
@@ -63,7 +65,7 @@ def test_failed_runs_are_mended_and_the_study_is_still_confirmatory(study, limen
 def test_results_appear_only_after_the_whole_report(tmp_path, monkeypatch):
     def interrupted(*_):
         assert not (tmp_path / "results.json").exists()
-        (tmp_path / "table.csv").touch()
+        write_own(tmp_path, {"table.csv": "half"})
         raise KeyboardInterrupt
 
     class Result:

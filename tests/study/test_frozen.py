@@ -10,6 +10,7 @@ import pytest
 import transformers
 from safetensors.numpy import save_file
 
+from limen.errors import DeviationError
 from limen.extraction import Extractor, resolve_model
 from limen.extraction.models.folders import read_folder
 from limen.records import Request
@@ -18,6 +19,7 @@ from limen.study.config.compose import load_sweep
 from limen.study.prereg.prepared import prepare
 from limen.study.prereg.registration import register
 from limen.study.prereg.standing import open_run
+from limen.study.record.publishing import public_name
 from tests.helpers import QUESTIONS, STATEMENTS, edit_study, write_study
 
 HEADER = "import numpy as np\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
@@ -101,7 +103,7 @@ def test_so_is_swapping_one_outside_the_folder_whose_path_the_code_spells_out(st
     register(load_sweep(study))
     assert deviating(study) == []
     np.save(weights, 2.0)
-    assert deviating(study) == [f"files.{spelt}"]
+    assert deviating(study) == [f"files.{public_name(spelt)}"]
 
 
 def test_declared_files_are_frozen_and_a_log_is_not(study):
@@ -190,3 +192,52 @@ def test_every_file_that_a_tokenizer_or_an_index_names_counts(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"w": "part-1.safetensors"}}')
     assert len(names) > 10 and [path.name for path in read_folder(tmp_path).strays] == ["probe.safetensors"]
+
+
+def test_a_file_that_only_the_run_reads_is_refused_before_any_item_is_spent(study):
+    with_code(
+        study, METRIC.format("(np.load(HERE / source()) if source() else 1)").replace("source=None", "")
+    )
+    with study.with_name("own.py").open("a") as code:
+        code.write("import os\ndef source(): return os.environ.get('LATE_FILE')\n")
+    register(load_sweep(study))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LATE_FILE", "probes/w1.npy")
+        with pytest.raises(DeviationError, match=r"does not freeze: probes/w1\.npy"):
+            open_run(prepared(study))
+        edit_study(study, frozen_files=["probes"])
+        register(load_sweep(study), replace_lock=True)
+        assert open_run(prepared(study))["status"] == "confirmatory"
+
+
+def test_a_lock_that_has_a_functions_numbers_as_text_still_holds_and_says_what_changed(study):
+    with_code(study, "def score(path, exclude): return (path**2).sum()", {"exclude": {"layers": [0, 1]}})
+    register(load_sweep(study))
+
+    def as_text(plan):
+        plan["variants"][""]["features"]["custom"][0]["exclude"] = {"layers": ["0", "1"]}
+
+    plan_digest = as_first_release(study, as_text)
+    now = prepared(study)
+    assert digest(now.plan) == plan_digest and "'exclude' now reaches" in " ".join(now.workload.notes)
+    assert deviating(study, "features.custom.0.exclude.layers=[0,2]")
+
+
+def test_a_lock_that_has_an_absolute_path_still_holds(study):
+    weights = str(study.with_name("probes") / "w1.npy")
+    with_code(study, METRIC.format(1), {"source": weights})
+    register(load_sweep(study))
+    plan_digest = as_first_release(
+        study, lambda plan: plan["variants"][""]["features"]["custom"][0].update(source=weights)
+    )
+    assert digest(prepared(study).plan) == plan_digest
+
+
+def test_a_lock_of_text_that_was_read_in_another_encoding_names_the_way_to_keep_it(study):
+    rows = "".join(f"Столица страны номер {number} - Москва.,{number % 2}\n" for number in range(60))
+    study.with_name("statements.csv").write_bytes(f"text,label\n{rows}".encode("cp1251"))
+    register(load_sweep(study, ["family.encoding=cp1252"]))
+    as_first_release(study, lambda plan: plan["variants"][""]["families"]["statements"].update(encoding=None))
+    with pytest.warns(match="Read as cp1251"), pytest.raises(DeviationError, match="`encoding: cp1252`"):
+        prepared(study).refuse_deviations()
+    assert deviating(study, "family.encoding=cp1252") == []

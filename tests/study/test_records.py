@@ -57,8 +57,6 @@ def test_a_malformed_lock_is_named(folder):
         read_lock(folder / "lock.json")
 
 
-def test_a_tables_results_read_back_but_cannot_be_verified(tmp_path, limen_cli):
+def test_a_tables_results_read_back(tmp_path):
     saved = write_results(tmp_path, table_results({"outcome": "y"}, "mine"))
     assert read_results(tmp_path) == saved
-    outcome = limen_cli("verify", tmp_path)
-    assert outcome.code == 2 and "comparison of a table" in outcome.err

@@ -42,7 +42,7 @@ def standing(study, *overrides, **options):
 def test_confirmation_items_stay_unseen_until_registered(study, limen_cli):
     edit_study(study, families=[QUESTIONS], report={"examples": 1000}, cache_dir="cache")
     before = limen.run_study(study)
-    shown = limen_cli("plan", study).out + before.report.read_text()
+    shown = limen_cli("plan", study).out + before.examples.read_text()
     explored = pd.read_parquet(before.directory / "features.parquet")
     assert before.results["registration"]["status"] == "exploratory" and not ledger(study)
 
@@ -202,7 +202,7 @@ def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cl
     assert [kept.read_text() for kept in registered.parent.glob("study.replaced-*.json")] == [original]
     path.write_text(original.replace('"alpha": 0.05', '"alpha": 0.5'))
     assert "edited" in limen_cli("verify", registered).err
-    path.write_text(original.replace('"format_version": 2', '"format_version": 99'))
+    path.write_text(original.replace('"format_version": 3', '"format_version": 99'))
     assert "Upgrade" in limen_cli("verify", registered).err
 
 

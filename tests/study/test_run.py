@@ -164,7 +164,8 @@ TEXT = {"path": "statements.csv", "text": "text", "passages": {"min_characters":
     ],
 )
 def test_what_can_be_known_early_stops_before_extraction(tmp_path, model_folders, limen_cli, keys, message):
-    outcome = limen_cli("run", write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **keys))
+    study = write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **keys)
+    outcome = limen_cli("run", study, "--trust-code")
     assert outcome.code == 2 and message in outcome.err
     assert not (tmp_path / "cache").exists() and not (tmp_path / "out").exists()
 
@@ -233,7 +234,7 @@ def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folde
         evaluation=QUICK | {"learner": {"_target_": "sklearn.linear_model.Ridge", "alpha": 2.0}},
         hypotheses=[{"name": "h", "outcome": "score", "candidates": ["max"], "split": "leave_family_out"}],
     )
-    [result] = limen.run_study(study).comparisons
+    [result] = limen.run_study(study, trust_code=True).comparisons
     assert (result["split"], result["candidates"]) == ("leave_out", ["max_mean", "max_last"])
     assert "Ridge" in result["robustness"]["learner"] and result["probe"]["gain"] is not None
     assert result["shuffles"]["token_rows"]["draws"] == 3

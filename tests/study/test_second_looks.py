@@ -7,8 +7,12 @@ import pandas as pd
 import pytest
 
 from limen.errors import StorageError
-from limen.storage import sealed
+from limen.prompts import FamilySpec
+from limen.prompts.family import build_family
+from limen.prompts.file_keys import Sources
+from limen.storage import file_digest, sealed
 from limen.study.prereg.history import read_history
+from limen.study.prereg.marks import RowIndex
 from tests.study.quick_runs import Lab
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
@@ -138,24 +142,74 @@ def test_folders_that_share_a_ledger_share_what_was_explored(lab, tmp_path):
     ("pilot", "path", "is_seen"),
     [("pilot", "../d.csv", True), (".", "{root}/d.csv", True), ("pilot", "{root}/d.csv", False)],
 )
-def test_folders_of_one_project_meet_at_their_data_file(lab, tmp_path, pilot, path, is_seen):
+def test_two_users_meet_at_their_projects_data_file(lab, tmp_path, monkeypatch, pilot, path, is_seen):
     data = {"path": path.format(root=tmp_path)}
     for name in ("pilot", "main"):
         (tmp_path / name).mkdir()
     lab.folder = tmp_path / pilot
     lab.run(GIVEN | data, fraction=None)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
     lab.folder = tmp_path / "main"
     assert confirmed(lab, ASKED | data) != is_seen
     assert (tmp_path / ".limen.explored.json").exists() == is_seen
 
 
-def test_a_lock_with_no_split_says_how_much_had_been_shown(lab):
-    assert "had shown" not in " ".join(lab.register(ASKED, fraction=None)["notes"])
+@pytest.mark.parametrize("source", ["absolute", "copy", "link", "data_dir", "url"])
+def test_one_users_pilot_is_known_however_it_named_the_data(lab, tmp_path, source):
+    file, pilot, main = tmp_path / "d.csv", tmp_path / "pilot", tmp_path / "main"
+    for folder in (pilot, main):
+        folder.mkdir()
+    shutil.copy(file, main)
+    shutil.copy(file, pilot / "copy.csv")
+    (pilot / "link.csv").symlink_to(file)
+    family = {
+        "absolute": {"path": str(file)},
+        "copy": {"path": "copy.csv"},
+        "link": {"path": "link.csv"},
+        "data_dir": {},
+        "url": {"path": None, "url": "https://example.org/d.csv", "sha256": file_digest(file)},
+    }[source]
+    lab.folder = pilot
+    lab.run(GIVEN | family, fraction=None, data_dir=tmp_path, cache_dir=pilot / "cache")
+    shutil.rmtree(pilot)
+    lab.folder = main
+    lab.register(ASKED)
+    assert lab.standing(ASKED)["second_look"]
+
+
+def test_nothing_is_shown_if_the_exposure_cannot_be_recorded(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "d.csv"))
+    with pytest.raises(StorageError, match="XDG_STATE_HOME"):
+        lab.run(GIVEN)
+    monkeypatch.setattr("limen.study.prereg.standing.require_exposure_log", lambda: None)  # it fails later
+    with pytest.raises(StorageError, match="Could not write"):
+        lab.run(GIVEN)
+    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and path.stat().st_size]
+
+
+def test_a_pilot_in_a_folder_that_takes_no_note_is_still_known(lab, tmp_path):
+    (tmp_path / ".limen.explored.json.busy").mkdir()
+    assert "this user and machine only" in " ".join(lab.standing(GIVEN, fraction=None)["notes"])
+    assert not (tmp_path / ".limen.explored.json").exists() and not confirmed(lab, ASKED)
+
+
+def test_another_projects_rows_without_text_count_only_if_the_table_is_the_same(tmp_path):
+    def index(labels):
+        pd.DataFrame({"id": range(40), "label": labels}).to_csv(tmp_path / "ids.csv", index=False)
+        spec = FamilySpec(path="ids.csv", label="label", kind="given")
+        return RowIndex([build_family(spec, folder=tmp_path, sources=Sources(["id"], reads_text=False))])
+
+    seen = index([0, 1] * 20).rows()
+    assert len(index([0, 1] * 20).clusters_of_rows(seen, any_project=True)) == 40
+    assert not index([0, 0, 1, 1] * 10).clusters_of_rows(seen, any_project=True)
+    assert len(index([0, 0, 1, 1] * 10).clusters_of_rows(seen)) == 40
+
+
+def test_a_lock_with_no_split_is_confirmatory_only_on_unseen_rows(lab):
     lab.run(GIVEN | {"where": {"id": list(range(30))}}, name="scratch", fraction=None)
+    assert confirmed(lab, GIVEN | {"where": {"id": list(range(30, 45))}}, name="fresh", fraction=None)
     lab.register(GIVEN, fraction=None)
-    assert "shown results on 30 of the tested clusters" in " ".join(
-        lab.standing(GIVEN, fraction=None)["notes"]
-    )
+    assert "had explored 30 of the tested clusters" in " ".join(lab.standing(GIVEN, fraction=None)["reasons"])
 
 
 def test_a_deviating_run_is_no_first_look_of_its_plan(lab):

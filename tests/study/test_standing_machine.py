@@ -143,6 +143,7 @@ def test_a_run_is_confirmatory_exactly_when_locked_before_its_rows_were_shown(
     outcomes = Counter()
     for seed in range(EPISODES):
         write_data(tmp_path / str(seed))
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"user-{seed}"))
         researcher = Researcher(Lab(tmp_path / str(seed), model_folders["gpt2"], monkeypatch), seed)
         # Each story gets its turn to come first, while nothing has been seen.
         for story in (STORIES[seed % len(STORIES)], *researcher.random.choices(STORIES, k=STORIES_EACH - 1)):

@@ -148,7 +148,7 @@ def varied(tmp_path_factory, model_folders):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("limen.report.render_report", lambda *_: None)
-        return limen.run_study(study).directory
+        return limen.run_study(study, trust_code=True).directory
 
 
 @pytest.mark.slow

@@ -41,8 +41,7 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
             yield f"{analysis.name} did not use the planned {choice}."
     yield from _model_problems(results)
     fraction = reserved_fraction(plan)
-    has_names = results["format_version"] == 1
-    hashes = [cluster_hash(each) if has_names else each.rpartition("-")[2] for each in features["cluster"]]
+    hashes = map(cluster_hash, features["cluster"]) if results["format_version"] == 1 else features["cluster"]
     reserved = [is_reserved_hash(each, fraction) for each in hashes]
     if features["confirmation"].tolist() != reserved or (any(reserved) and not is_opened):
         yield f"The rows of {FEATURES_FILE} do not follow the planned split."

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -133,19 +134,15 @@ def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -
 
 
 def _pseudonymised(features: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame:
-    """Numbered in the order of the names, so that folds and results are those of the names themselves."""
-    clusters = _numbered(set(features["cluster"]))
-    columns = {"cluster": features["cluster"].map({n: f"{k}-{cluster_hash(n)}" for n, k in clusters.items()})}
+    """Labels are numbered, since a hash gives a short one away. They keep their order, so no result moves."""
+    columns = {"cluster": features["cluster"].map(cache(cluster_hash))}  # which the split follows from
     for name in features.columns.intersection(list(labels)):
         texts = {each for each in features[name].unique() if isinstance(each, str)} - {"", NO_ANSWER}
         if texts and not are_truth_words(texts):
-            levels = {text: f"{LEVEL} {number}" for text, number in _numbered(texts).items()}
+            width = len(str(len(texts)))
+            levels = {text: f"{LEVEL} {number:0{width}}" for number, text in enumerate(sorted(texts), 1)}
             columns[name] = features[name].map(levels).where(features[name].isin(texts), features[name])
     return features.assign(**columns)
-
-
-def _numbered(names: set[str]) -> dict[str, str]:
-    return {name: str(number).zfill(len(str(len(names)))) for number, name in enumerate(sorted(names), 1)}
 
 
 def _tidy(features: pd.DataFrame) -> pd.DataFrame:
