@@ -1,5 +1,6 @@
 """`limen register`."""
 
+import shlex
 import sys
 from argparse import Namespace
 
@@ -18,4 +19,8 @@ def register(arguments: Namespace) -> None:
     for note in lock["notes"]:
         show(f"warning: {note}", file=sys.stderr)
     show(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
-    show(f"Post the page or the digest publicly, since a local file proves no date. Then: {lock['command']}")
+    # As it was typed, since the lock's command has no local paths.
+    run = shlex.join(
+        ["limen", "run", arguments.study, *["--trust-code"] * sweep.trust_code, *sweep.overrides]
+    )
+    show(f"Post the page or the digest publicly, since a local file proves no date. Then: {run}")

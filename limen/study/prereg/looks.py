@@ -18,7 +18,7 @@ class Looks:
     def __bool__(self) -> bool:
         return bool(self.by_plans or self.explored)
 
-    def sentences(self) -> list[str]:
+    def sentences(self, workload: Workload) -> list[str]:
         sentences = [
             f"This is a second look: an earlier run ({look['study']}, plan {look['plan_digest'][:12]}) "
             f"opened {look['shared_clusters']:,} of the tested clusters on {look['opened_at'][:10]}."
@@ -26,7 +26,8 @@ class Looks:
         ]
         if self.explored:
             sentences.append(
-                f"This is a second look: earlier runs had explored {self.explored:,} of the tested clusters."
+                f"This is a second look: earlier runs had explored {self.explored:,} of the "
+                f"{'reserved' if workload.confirmation else 'tested'} clusters."
             )
         return sentences
 

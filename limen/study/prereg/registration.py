@@ -62,7 +62,7 @@ def _new_lock(prepared: Prepared) -> Lock:
             "default_roles": default_roles(prepared.materials),
             "earlier_looks": looks.by_plans,
             "explored_clusters": looks.explored,
-            "notes": [*workload.notes, *looks.sentences(), *_cautions(sweep, workload)],
+            "notes": [*workload.notes, *looks.sentences(workload), *_cautions(sweep, workload)],
             "plan_digest": plan_digest,
             "plan": plan,
         }

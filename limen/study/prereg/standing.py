@@ -56,14 +56,14 @@ def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | No
     plan_digest, history = digest(prepared.plan), read_history(prepared.materials.sweep)
     trial = RowsOnTrial(prepared.workload, plan_digest, history)
     looks = trial.before_deviating() if prepared.deviations else trial.before_lock(lock)
-    reasons = looks.sentences()
+    reasons = looks.sentences(prepared.workload)
     if prepared.deviations:
         count = len(prepared.deviations)
         reasons.insert(0, f"The run deviates from the registered plan in {count} field(s).")
     said = {public_message(note) for note in prepared.workload.notes}
     notes = [note for note in _lock_notes(lock) if note not in reasons and public_message(note) not in said]
     if not reasons and (since := trial.before_test()):
-        notes += since.sentences()
+        notes += since.sentences(prepared.workload)
         notes.append("This plan was locked before that, so it keeps its standing. Report those runs too.")
     notes += [] if prepared.deviations else _check_frozen(prepared, lock)
     opens = shown is None or bool(shown)
