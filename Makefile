@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint docs setup
+.PHONY: demo test quick lowest lint docs setup
 
 demo: setup
 	$(BIN)/limen run demo
@@ -11,6 +11,13 @@ test: setup
 
 quick: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -m "not slow and not hub"
+
+# The quick tests on the oldest version of each package that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -nE 's/^    "([A-Za-z0-9._-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -v '^pytest' > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install -c .venv-lowest/bounds.txt -e '.[dev]'
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -n 2 --dist worksteal -q -m "not slow and not hub"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -143,3 +143,17 @@ def test_lock_ledger_and_note_of_format_2_match_and_keep_their_rows_seen(tmp_pat
     assert (standing["status"], standing["openings"]) == ("confirmatory", 2)
     study.with_name("weights.txt").write_text("2")
     assert [each["field"] for each in prepare(load_sweep(study)).deviations] == ["files.weights.txt"]
+
+
+def test_results_manifest_lock_and_exposure_log_without_paths_open(tmp_path, offline, limen_cli, monkeypatch):
+    folder = shutil.copytree(STORED / "results-2", tmp_path / "stored")
+    for name in ("study.yaml", "confirmed", "compared"):
+        assert limen_cli("verify", folder / name).code == 0
+    (folder / "confirmed/methods.txt").write_text("Another method.")
+    assert limen_cli("verify", folder / "confirmed").code == 1
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
+    (tmp_path / "other.yaml").write_bytes((folder / "study.yaml").read_bytes())
+    other = load_sweep(tmp_path / "other.yaml", ["confirmation=null"])
+    assert (
+        RowsOnTrial(prepare(other).workload, "another plan", read_history(other)).before_lock(None).explored
+    )

@@ -106,7 +106,7 @@ def test_folders_of_one_project_meet_at_their_log(tmp_path, model_folders, limen
     write_choices(tmp_path / "logs/samples_a.jsonl", -np.random.default_rng(0).random((len(TEXTS), 2)))
     keys = {"models": model_folders["gpt2"], "families": [{"log": log}]}
     open_run(prepare(load_sweep(write_study(tmp_path / "pilot", **keys))))
-    assert "had shown results on 60" in limen_cli("register", write_study(tmp_path / "main", **keys)).err
+    assert "had explored 60" in limen_cli("register", write_study(tmp_path / "main", **keys)).err
 
 
 @pytest.mark.slow

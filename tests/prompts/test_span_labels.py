@@ -93,7 +93,7 @@ def test_a_study_labels_tokens_and_clusters_them_by_response(tmp_path, model_fol
     rows[::2] = [row | {"wrong": []} for row in rows[::2]]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     assert limen_cli("register", study).code == 0
-    [comparison] = limen.run_study(study).comparisons
+    [comparison] = limen.run_study(study, ["report.keep_labels=true"]).comparisons
     features = pd.read_parquet(tmp_path / "out/features.parquet")
     tokenizer = AutoTokenizer.from_pretrained(model_folders["gpt2"])
     marked = features.query("label == 1").groupby("item").emitted_answer

@@ -52,7 +52,7 @@ def write(folder, change=dict, count=40, bend=0.0, model=MODEL, family=FAMILY, *
 
 
 def pooled(study):
-    return pool(prepare(load_sweep(study)).workload, {}, 0)
+    return pool(prepare(load_sweep(study)).workload, {}, 0, keep_labels=True)
 
 
 def test_the_features_are_those_of_the_full_arrays(tmp_path):

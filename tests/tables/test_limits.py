@@ -44,13 +44,13 @@ def test_measuring_copes_with_every_kind_of_column(tmp_path):
     columns = {
         "a.b": ["x", None],
         "large": pa.array(["x", "y"], pa.large_string()),
-        "view": pa.array(["x", "y"], pa.string_view()),
-        "json": pa.array(["1", "2"], getattr(pa, "json_", pa.string)()),  # from pyarrow 19
         "bytes": [b"x", b"y"],
         "map": pa.array([[("k", "v")], []], pa.map_(pa.string(), pa.string())),
         "objects": [[{"t": "x", "n": 1}], None],
         "none": pa.array([None, None], pa.string()),
     }
+    if int(pa.__version__.partition(".")[0]) >= 21:  # older versions cannot write these
+        columns |= {"view": pa.array(["x", "y"], pa.string_view()), "json": pa.array(["1", "2"], pa.json_())}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
     assert read_table(tmp_path / "t.parquet").rows[0]["objects.t"] == ("x",)
 

@@ -32,7 +32,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     for note in workload.notes:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
-    pooled = pool(workload, failures, settings.report)
+    pooled = pool(workload, failures, settings.report.examples, settings.report.keep_labels)
     mishaps = list(dict.fromkeys(warning for cell in pooled.cells for warning in mishap_warnings(cell)))
     for warning in mishaps:
         warnings.warn(warning, LimenWarning, stacklevel=2)

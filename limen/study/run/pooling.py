@@ -19,7 +19,6 @@ from limen.prompts.graders import NO_ANSWER
 from limen.prompts.kinds import KINDS
 from limen.records import Trajectories
 from limen.signals.outside import ITEM_DIFFICULTY
-from limen.study.config.schema import ReportSettings
 from limen.study.design.cells import Cell, CellJob
 from limen.study.design.split import cluster_hash
 from limen.study.design.workload import CellGroup, Workload
@@ -47,7 +46,9 @@ class Pooled:
         return Pooled(self.features.iloc[:0], cast(list[CellRecord], cells), [], [])
 
 
-def pool(workload: Workload, failures: dict[CellJob, Failure], settings: ReportSettings) -> Pooled:
+def pool(
+    workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int, keep_labels: bool = False
+) -> Pooled:
     records = []
     parts: dict[int, list[pd.DataFrame]] = {}
     examples: dict[tuple[str, str], list[GradedExample]] = {}
@@ -59,7 +60,7 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], settings: ReportS
             seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
             parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed))
             examples.setdefault(
-                (cell.model.name, cell.family.name), _examples(cell, built, settings.examples)
+                (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
             )
     frames, notes = [], []
     tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
@@ -72,7 +73,7 @@ def pool(workload: Workload, failures: dict[CellJob, Failure], settings: ReportS
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     shown = [each for chosen in examples.values() for each in chosen]
     own = {name for family in workload.families for name in family.items[0].columns}
-    features = _pseudonymised(features, () if settings.keep_labels else {*own, *IDENTITY_CONTROLS})
+    features = _pseudonymised(features, () if keep_labels else {*own, *IDENTITY_CONTROLS})
     return Pooled(_tidy(features), records, shown, list(dict.fromkeys(notes)))
 
 
