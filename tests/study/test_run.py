@@ -26,7 +26,7 @@ def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folde
     )
     assert len(loads(caplog)) == 2
     results = read_results(tmp_path / "out")
-    assert (results["format_version"], results["status"], len(results["comparisons"])) == (1, "complete", 4)
+    assert (results["format_version"], results["status"], len(results["comparisons"])) == (2, "complete", 4)
     labelled = [each for each in results["comparisons"] if each["outcome"] == "label"]
     assert len(labelled) == 2 and all("response_length" in each["controls"] for each in labelled)
     assert str(tmp_path) not in (tmp_path / "out/results.json").read_text()

@@ -130,6 +130,10 @@ def _lock_notes(lock: Lock) -> list[str]:
             f"Registered under version {method_of(lock)} of the statistical method, and run under version "
             f"{METHOD_VERSION}, whose tests and verdict rules differ."
         )
+    if lock["format_version"] < 3:
+        notes.append(
+            "Folds and draws now follow the hashes of clusters, not their names, as if by a new seed."
+        )
     if lock["replaces"]:
         notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
     return notes

@@ -29,6 +29,7 @@ from limen.truth import are_truth_words
 
 _LEADING = ["table", "model", "family", "seed", "item", "cluster", "confirmation"]
 _EXAMPLE_CHARACTERS = 400
+_NO_LABELS = {"", NO_ANSWER, "(unshared)"}  # LIMEN's own words for a value that is absent or pooled
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _pseudonymised(features: pd.DataFrame, labels: Collection[str]) -> pd.DataFr
     """Labels are numbered, since a hash gives a short one away. They keep their order, so no result moves."""
     columns = {"cluster": features["cluster"].map(cache(cluster_hash))}  # which the split follows from
     for name in features.columns.intersection(list(labels)):
-        texts = {each for each in features[name].unique() if isinstance(each, str)} - {"", NO_ANSWER}
+        texts = {each for each in features[name].unique() if isinstance(each, str)} - _NO_LABELS
         if texts and not are_truth_words(texts):
             width = len(str(len(texts)))
             levels = {text: f"{LEVEL} {number:0{width}}" for number, text in enumerate(sorted(texts), 1)}
