@@ -46,10 +46,11 @@ def _parser() -> ArgumentParser:
     register = _with_study(command("register", "registration:register", "freeze a study's plan in a lock"))
     _sizing(register)
     register.add_argument("--replace", action="store_true", help="supersede an earlier lock, which is kept")
-    verify = command("verify", "registration:verify", "check a study against its lock, or recompute a run")
+    verify = command("verify", "verify:verify", "check a study against its lock, or recompute a run")
     _with_study(verify, "STUDY|RUN_DIR")
     report = command("report", "run:report", "render a run's report again from its saved results")
     report.add_argument("directory", type=Path, metavar="RUN_DIR")
+    _with_trust(report, "changes nothing: a report needs none of a study's code")
     _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
     _calibrate(command("calibrate", "calibrate:calibrate", "measure error rates and power by simulation"))
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
@@ -65,6 +66,7 @@ def _with_study(parser: ArgumentParser, metavar: str = "STUDY") -> ArgumentParse
         "overrides", nargs="*", default=[], metavar="key=value", help="such as evaluation.alpha=0.01"
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides such as seed=0,1,2")
+    _with_trust(parser, "run whatever code the study or run names; read it first")
     return parser
 
 
@@ -74,6 +76,10 @@ def _sizing(parser: ArgumentParser) -> None:
     basis.add_argument(
         "--accuracy", type=float, metavar="X", help="judge by the share of right answers, as 0.3"
     )
+
+
+def _with_trust(parser: ArgumentParser, summary: str) -> None:
+    parser.add_argument("--trust-code", action="store_true", help=summary)
 
 
 def _compare(parser: ArgumentParser) -> None:
@@ -166,12 +172,13 @@ def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--json", action="store_true")
+    _with_trust(parser, "import the learner that the run names; read it first")
 
 
 def _cache(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["size", "check", "prune"], default="size")
     parser.add_argument("--cache-dir", type=Path, metavar="DIR")
-    prune = parser.add_argument_group("what prune removes, besides damaged and stale partial files")
-    prune.add_argument("--model", metavar="ID")
-    prune.add_argument("--older-than", type=float, metavar="DAYS")
-    prune.add_argument("--all", action="store_true")
+    prune = parser.add_argument_group("what prune removes; by default, damaged and stale partial files")
+    prune.add_argument("--model", metavar="ID", help="only this model's files, sound ones too")
+    prune.add_argument("--older-than", type=float, metavar="DAYS", help="only older files, sound ones too")
+    prune.add_argument("--all", action="store_true", help="every file, unless a filter excludes it")

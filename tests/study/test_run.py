@@ -26,7 +26,7 @@ def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folde
     )
     assert len(loads(caplog)) == 2
     results = read_results(tmp_path / "out")
-    assert (results["format_version"], results["status"], len(results["comparisons"])) == (1, "complete", 4)
+    assert (results["format_version"], results["status"], len(results["comparisons"])) == (2, "complete", 4)
     labelled = [each for each in results["comparisons"] if each["outcome"] == "label"]
     assert len(labelled) == 2 and all("response_length" in each["controls"] for each in labelled)
     assert str(tmp_path) not in (tmp_path / "out/results.json").read_text()
@@ -164,7 +164,8 @@ TEXT = {"path": "statements.csv", "text": "text", "passages": {"min_characters":
     ],
 )
 def test_what_can_be_known_early_stops_before_extraction(tmp_path, model_folders, limen_cli, keys, message):
-    outcome = limen_cli("run", write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **keys))
+    study = write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **keys)
+    outcome = limen_cli("run", study, "--trust-code")
     assert outcome.code == 2 and message in outcome.err
     assert not (tmp_path / "cache").exists() and not (tmp_path / "out").exists()
 
@@ -233,7 +234,7 @@ def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folde
         evaluation=QUICK | {"learner": {"_target_": "sklearn.linear_model.Ridge", "alpha": 2.0}},
         hypotheses=[{"name": "h", "outcome": "score", "candidates": ["max"], "split": "leave_family_out"}],
     )
-    [result] = limen.run_study(study).comparisons
+    [result] = limen.run_study(study, trust_code=True).comparisons
     assert (result["split"], result["candidates"]) == ("leave_out", ["max_mean", "max_last"])
     assert "Ridge" in result["robustness"]["learner"]
     assert result["shuffles"]["token_rows"]["draws"] == 3

@@ -68,6 +68,11 @@ def _from_accuracy(accuracy: float, analysis: Analysis, clusters: int) -> list[F
     ]
 
 
+def _columns(analysis: Analysis) -> set[str]:
+    design = analysis.design
+    return {design.outcome, *analysis.candidates, *design.baselines, *design.controls, *design.identity}
+
+
 def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
     """The forecast reads how much the pilot's rows could tell, and not what they told."""
     saved = [Analysis.from_dict(each) for each in read_study_results(folder)["analyses"]]
@@ -75,7 +80,7 @@ def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
 
     def forecasts(analysis: Analysis, clusters: int) -> list[Forecast]:
         earlier = by_key.get(analysis.key)
-        if earlier is None or earlier.design != analysis.design:
+        if earlier is None or _columns(earlier) != _columns(analysis):
             raise DataError("The pilot has no comparison of this name with the same columns.")
         earlier = replace(earlier, options=earlier.options | {"learner": None})  # which would run code
         forecast = forecast_from(earlier.rows(features), **earlier.predictors())
