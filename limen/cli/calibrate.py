@@ -10,6 +10,10 @@ from limen.plugins import looking_at
 from limen.storage import to_json
 from limen.terminal import show
 
+# By default, as many runs as take about a minute. A run costs as much as its rows and so many more.
+ROWS_IN_ALL, FIXED_COST = 400_000, 1500
+FEWEST_RUNS, MOST_RUNS = 20, 200
+
 
 def calibrate(arguments: Namespace) -> None:
     if arguments.directory is not None:
@@ -34,7 +38,10 @@ def _calibrate_run(arguments: Namespace) -> None:
         raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")
     results, features = read_study_results(arguments.directory), read_features(arguments.directory)
     evaluated = set(map(analysis_key, results["comparisons"]))
-    records = []
+    runs, records = arguments.runs, []
+    if runs is None:
+        work = sum(each["n_rows"] + FIXED_COST for each in results["comparisons"])
+        runs = min(max(ROWS_IN_ALL // max(work, 1), FEWEST_RUNS), MOST_RUNS)
     for analysis in map(Analysis.from_dict, results["analyses"]):
         if analysis.key not in evaluated:
             continue
@@ -45,7 +52,7 @@ def _calibrate_run(arguments: Namespace) -> None:
         record = calibration.calibrate_table(
             rows[rows["confirmation"]] if analysis.confirmation else rows,
             **predictors,
-            **({} if arguments.runs is None else {"runs": arguments.runs}),
+            runs=runs,
             jobs=arguments.jobs,
             progress=True,
         )

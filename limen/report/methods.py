@@ -1,7 +1,7 @@
 """A methods paragraph from the settings that a run really had."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from limen.display.formats import count, listing, short_percent
 from limen.display.gains import has_population_gain
@@ -117,6 +117,9 @@ def _extraction(results: StudyResults) -> list[str]:
         f"beforehand (digest {digest[:12]}), so the token-input shuffle could not be run."
         for name, digest in saved.items()
     ]
+    for key, fate in (("left_out", "left out"), ("counted_as_wrong", "counted as wrong")):
+        if lost := sum(cast(int, cell.get(key, 0)) for cell in results["cells"]):
+            sentences.append(f"Responses that were empty or cut off ({lost:,} in all) were {fate}.")
     if any(each["features"].get("state") == "after" for each in variants):
         sentences.append("A token's states were those after reading it, not those that predicted it.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:
