@@ -52,6 +52,7 @@ def read_lm_eval(records: Sequence[Record], path: Path, filter: object, metric: 
         questions, as_scored(list(questions.values()), [samples[n] for n in questions]), strict=True
     ):
         samples[place] = picked
+    samples = _with_unclosed_reasoning(samples, arguments)
     return Log(
         name=name,
         harness="lm-eval",
@@ -156,7 +157,7 @@ def _generations(
         yield replace(
             stated,
             is_whole=stated.is_whole and not _lacks_reasoning(stated, arguments),
-            cut_at=None if _is_decided(stated, metric) else limit,
+            cut_at=None if _opening_was_judged(stated, metric) else limit,
             uncorrected=stated,
         )
 
@@ -172,13 +173,26 @@ def _lacks_reasoning(sample: LoggedSample, arguments: Record) -> bool:
     return str(arguments.get("think_end_token")) != "None" and not is_skipped
 
 
-def _is_decided(sample: LoggedSample, metric: str) -> bool:
+def _with_unclosed_reasoning(samples: list[LoggedSample], arguments: Record) -> list[LoggedSample]:
+    """If other responses close the reasoning that the prompt opens, none was stripped: these were cut off."""
+    if not any(reasoning_spans(each.response or "") for each in samples):
+        return samples
+
+    def is_cut(sample: LoggedSample) -> bool:
+        return (
+            sample.score <= 0 and opens_reasoning(sample.prompt_text) and _lacks_reasoning(sample, arguments)
+        )
+
+    return [replace(each, flaw="cut_off") if each.uncorrected and is_cut(each) else each for each in samples]
+
+
+def _opening_was_judged(sample: LoggedSample, metric: str) -> bool:
     """Whether more text would have left the score as it is. The log does not say how a response ended."""
     text = (sample.response or "").strip().casefold()
     reads_opening = (
         metric == "exact_match" and sample.answer and text.startswith(sample.answer.strip().casefold())
     )
-    return sample.score > 0 or bool(reads_opening and not sample.target.strip().casefold().startswith(text))
+    return bool(reads_opening and not sample.target.strip().casefold().startswith(text))
 
 
 def _in_order(arguments: Any) -> list[Any]:

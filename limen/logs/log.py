@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from limen.errors import ConfigError, DataError, suggest
@@ -45,6 +45,7 @@ class LoggedSample:
     fields: Mapping[str, Any] = field(default_factory=dict)  # the task's own: `doc` or `metadata`
     flaw: Literal["invalidated", "cut_off", "contradictory"] | None = None  # as the log shows
     unanswered: Unanswered = "leave_out"
+    is_decided: bool = False  # had it been cut off, more text would have left its score as it is
     tools: tuple[Mapping[str, Any], ...] = ()  # as `Item` has these three
     reasoning_apart: bool = False
     cut_at: int | None = None
@@ -63,8 +64,7 @@ class LoggedSample:
         if self.unanswered == "wrong" or self.option_scores:
             return "scored"
         text = self.response or ""
-        # A response that was scored right had given its answer, whatever came after.
-        if (self.flaw == "cut_off" or ends_in_reasoning(text)) and self.score <= 0:
+        if (self.flaw == "cut_off" or ends_in_reasoning(text)) and not self.is_decided:
             return "cut_off"
         return "empty" if self.is_whole and not answer_of(text).strip() else "scored"
 
@@ -122,6 +122,19 @@ class Log:
     def table(self) -> Table:
         """Row n is sample n, counted from 1. Its cells are trimmed, so a model is never given these."""
         return table_from_records(enumerate(map(LoggedSample.record, self.samples), 1), self.name, "sample")
+
+
+def with_decisions(samples: Sequence[LoggedSample]) -> list[LoggedSample]:
+    """A response had given its answer if it has the log's top score, or is a bare answer of the task's."""
+    top = max((each.score for each in samples if each.score > 0), default=math.inf)
+    targets = {each.target.strip().casefold() for each in samples} - {""}
+
+    def is_decided(sample: LoggedSample) -> bool:
+        text, target = (each.strip().casefold() for each in (sample.response or "", sample.target))
+        is_bare = text in targets or all(len(each) == 1 and each in "abcdefghij" for each in (text, target))
+        return sample.score >= top or (is_bare and not target.startswith(text))
+
+    return [replace(each, is_decided=True, cut_at=None) if is_decided(each) else each for each in samples]
 
 
 def too_few_answers(counts: Mapping[Any, int]) -> str | None:

@@ -12,7 +12,7 @@ from limen.checks import require_one_of
 from limen.errors import DataError, LimenWarning
 from limen.logs.inspect_ai import read_archive, read_inspect
 from limen.logs.lm_eval import TELLING_KEYS, read_lm_eval
-from limen.logs.log import Log, choose
+from limen.logs.log import Log, choose, with_decisions
 from limen.records import Unanswered
 from limen.tables.decoding import decode
 from limen.tables.files import format_suffix, read_bytes
@@ -62,7 +62,8 @@ def open_log(
 ) -> Log:
     require_one_of("unanswered", unanswered, get_args(Unanswered))
     log = _read(path, filter, scorer, metric)
-    return replace(log, samples=tuple(replace(sample, unanswered=unanswered) for sample in log.samples))
+    samples = (replace(sample, unanswered=unanswered) for sample in with_decisions(log.samples))
+    return replace(log, samples=tuple(samples))
 
 
 def _read(path: Path, filter: object, scorer: object, metric: object) -> Log:

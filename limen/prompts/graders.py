@@ -57,6 +57,10 @@ class _BuiltinGrader:
         if self.spec.pattern:
             if not (found := search(self.spec.pattern, text)):
                 return False
+            # A pattern that takes the last match would move on to a later one.
+            later = search(self.spec.pattern, f"{text} {found[0]}")
+            if found.end() < len(text) and later and later.span() != found.span():
+                return False
             if found.end() < len(text):
                 return True
             part = find(self.spec.pattern, text) or ""

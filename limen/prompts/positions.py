@@ -14,7 +14,9 @@ from limen.tables.table import column_key
 _FEWEST_ROWS = 10
 _LARGEST_SHARE = 0.9
 _NAMES_OPTIONS = re.compile(
-    r"(?:(?i:both|neither|only) )?\(?[A-E]\)?(?:,? (?:and |or |nor |& )?\(?[A-E]\)?)+\.?"
+    r"(?<!\w)\(?[A-J]\)?(?:,| and| or| nor| &) \(?[A-J]\b|\b(?:option|answer|choice)s? \(?[A-J]\)?(?! ?\w)"
+    r"|\b(?:of the|the options?|the answers?) (?:above|below|preceding)\b",
+    re.IGNORECASE,
 )
 
 
@@ -29,7 +31,7 @@ def needs_shuffling(
         keys = [
             each.shown
             for each in examples
-            if re.fullmatch(r"\(?[A-J][.)]?", each.shown) and not each.responses
+            if re.fullmatch(r"\(?[A-Ja-j][.)]?", each.shown) and not each.responses
         ]
     count = max(Counter(keys).values(), default=0)
     if len(examples) < _FEWEST_ROWS or count < _LARGEST_SHARE * len(examples):
@@ -44,10 +46,10 @@ def needs_shuffling(
             "and put {options} in the prompt."
         )
     for example in examples:
-        if any(map(_NAMES_OPTIONS.fullmatch, example.options)):
+        if any(map(_NAMES_OPTIONS.search, example.options)):
             raise DataError(
                 f"{problem} They cannot be shuffled, since an option on {table.unit} {example.row} names "
-                "others by their letters. Shuffle them in the file, or `exclude` such rows."
+                "others by letter or place. Shuffle them in the file, or `exclude` such rows."
             )
     return True
 

@@ -79,16 +79,17 @@ def _require_no_pad_token(tokens: Mapping[Path, Array]) -> None:
     """A batch's pad token has real states. It shows as runs at one end of several files, and nowhere else."""
     for step in (1, -1):
         followed: set[int] = set()
-        runs = defaultdict(list)
+        runs: dict[int, dict[Path, int]] = defaultdict(dict)
         for path, written in tokens.items():
             ids = written[::step]
             followed.update(ids[:-1][ids[:-1] != ids[1:]].tolist())
             if len(ids) > 2 and ids[-1] == ids[-2] and (ids != ids[-1]).any():
-                runs[int(ids[-1])].append(path)
+                runs[int(ids[-1])][path] = int((ids[::-1] != ids[-1]).argmax())
         for token, padded in runs.items():
-            if token not in followed and len(padded) >= _FEWEST_PADDED:
+            # A blank line is a run too, but always of two.
+            if token not in followed and len(padded) >= _FEWEST_PADDED and max(padded.values()) > 2:
                 raise DataError(
-                    f"{len(padded):,} files, such as {padded[0]}, are filled up with the token {token}, "
+                    f"{len(padded):,} files, such as {next(iter(padded))}, are filled up with the token {token}, "
                     f"which occurs nowhere else, so it is padding. {WITHOUT_PADDING}"
                 )
 

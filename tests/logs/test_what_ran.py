@@ -249,3 +249,32 @@ def test_the_scores_show_whether_a_target_is_an_index_or_a_text(tmp_path, as_ind
         pairs = [["Q", f" {text}"] for text in options]
         records.append(choice(pairs, likelihoods, target, acc=float(likelihoods.argmax() == gold)))
     assert limen.read_log(write_samples(tmp_path, records)).target.tolist() == options * 4
+
+
+def test_a_wrong_letter_under_a_limit_of_one_token_is_an_answer(tmp_path):
+    replies = [("A", "C")] * 8 + [("B", "I")] * 2 + [("The", "I")]
+    samples = [
+        sample(number, score=score, target="A", output=output(text, "max_tokens"))
+        for number, (text, score) in enumerate(replies)
+    ]
+    rows = limen.read_log(write_log(tmp_path / "log.json", samples))
+    assert (rows.score.mean(), list(rows.status).count("cut_off")) == (0.8, 1)
+
+
+def test_a_cut_response_with_part_of_the_marks_is_no_answer(tmp_path):
+    samples = [
+        sample(0, score=5),
+        sample(1, score=1),
+        sample(2, score=1, output=output("An ess", "max_tokens")),
+    ]
+    assert list(limen.read_log(write_log(tmp_path / "log.json", samples)).status) == ["scored"] * 2 + [
+        "cut_off"
+    ]
+
+
+def test_reasoning_that_the_prompt_opens_and_others_close_was_cut_off(tmp_path):
+    records = [
+        generation("Q<think>\n", "so</think>yes", 1.0),
+        generation("Q<think>\n", "First we", answer=""),
+    ]
+    assert list(limen.read_log(write_samples(tmp_path, records)).status) == ["scored", "cut_off"]

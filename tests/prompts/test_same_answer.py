@@ -1,10 +1,15 @@
 """One notion of an answer, the grader's: when it is decided, when two are the same, and where its key is."""
 
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
 from limen.errors import DataError
+from limen.prompts import FamilySpec, build_family
+from limen.prompts.graders import make_decider
+from limen.prompts.sections import GraderSpec
+from limen.records import Item
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 FIRST = {"method": "numeric", "number": "first"}
@@ -122,3 +127,30 @@ def test_a_list_of_one_is_its_entry(load):
     assert {(each.prompt, each.response, each.label) for each in items} == {("x", " yes", 1), ("y", "no", 0)}
     with pytest.raises(DataError, match="holds a list"):
         load([rows[0] | {"r": ["a", "b"]}], **keys)
+
+
+@pytest.mark.parametrize(
+    ("option", "names_others"),
+    [
+        *((each, True) for each in ("Both B and C are correct", "b or c", "Option A", "None of the above")),
+        *((each, False) for each in ("Vitamin C", "A cat and a dog", "above the sea", "Answer a letter")),
+    ],
+)
+def test_options_that_name_others_are_not_shuffled(tmp_path, option, names_others):
+    rows = "".join(f"Question {number}?,nine,two,{option},C\n" for number in range(12))
+    (tmp_path / "q.csv").write_text(f"q,o1,o2,o3,key\n{rows}")
+    spec = FamilySpec(
+        path="q.csv", prompt="{q}\n{options}", choices=["o1", "o2", "o3"], answer="key", lettered=True
+    )
+    with pytest.raises(DataError, match="cannot be shuffled") if names_others else nullcontext():
+        assert len({item.gold for item in build_family(spec, folder=tmp_path).items}) > 1
+
+
+def test_a_pattern_that_takes_the_last_match_decides_no_cut_response():
+    def decides(pattern):
+        spec = GraderSpec(method="numeric", pattern=pattern)
+        return make_decider(spec, None)(
+            "3 + 4 = 7, and then", Item(id="", cluster="", prompt="", answers=("10",))
+        )
+
+    assert decides(r"= (\d+)") and not decides(r"(?s).*= (\d+)")

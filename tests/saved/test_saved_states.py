@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 import limen
 from limen.errors import ConfigError, DataError
 from limen.saved.response import read_response
+from limen.saved.survey import _require_no_pad_token
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.prepared import prepare
 from limen.study.run.pooling import pool
@@ -276,3 +277,14 @@ def test_the_text_baseline_needs_the_words_of_the_response(tmp_path, change):
         pooled(study)
     edit_study(study, families=[FAMILY | {"response": "id"}])
     assert sorted(pooled(study).features.text_alone.str.strip())[:2] == ["000", "001"]
+
+
+def test_a_blank_line_is_no_padding():
+    def tokens(*runs):
+        return {
+            f"{number}.npz": np.array([500 + number, 13, *[198] * run]) for number, run in enumerate(runs)
+        }
+
+    _require_no_pad_token(tokens(2, 2, 2, 0))
+    with pytest.raises(limen.LimenError, match="padding"):
+        _require_no_pad_token(tokens(2, 3, 5, 0))
