@@ -89,8 +89,8 @@ def _require_no_pad_token(tokens: Mapping[Path, Array]) -> None:
             # A blank line is a run too, but always of two.
             if token not in followed and len(padded) >= _FEWEST_PADDED and max(padded.values()) > 2:
                 raise DataError(
-                    f"{len(padded):,} files, such as {next(iter(padded))}, are filled up with the token {token}, "
-                    f"which occurs nowhere else, so it is padding. {WITHOUT_PADDING}"
+                    f"{len(padded):,} files, such as {next(iter(padded))}, are filled up with the token "
+                    f"{token}, which occurs nowhere else, so it is padding. {WITHOUT_PADDING}"
                 )
 
 

@@ -139,6 +139,13 @@ def test_a_cross_validated_score_counts_only_in_its_own_direction_and_with_twice
     assert "as not fitted" in " ".join(str(plain).split()) and "cross-validated" in str(fitted)
 
 
+def test_a_fitted_chance_of_error_is_turned_round_and_the_bias_of_leaving_a_row_out_is_not(make_frame, quick):
+    frame, keywords = make_frame(600, effect=1), quick | {"candidates": "score", "fitted": "score"}
+    assert compare(frame.assign(score=expit(-frame["signal"])), **keywords).verdict == "useful"
+    of_the_others = (frame["y"].sum() - frame["y"]) / 599 + frame["noise"] / 500
+    assert compare(frame.assign(score=of_the_others), **keywords).p_value > 0.05
+
+
 def test_the_bias_of_leaving_a_cluster_out_is_no_finding(make_frame, quick):
     frame, rng = make_frame(1000).assign(item=np.arange(1000) // 40), np.random.default_rng(1)
     frame["y"] = rng.random(1000) < expit(rng.standard_normal(25)[frame["item"]])

@@ -96,7 +96,7 @@ def test_labels_are_kept_only_on_request_and_move_no_result(home, tmp_path):
     )
     assert not files_with("secret", plain.directory)
     assert files_with("secret", kept.directory) == {"features.parquet"}
-    assert any("where 'site' is '…'" in note for note in kept.comparisons[0]["notes"])
+    assert any("level(s) of 'site'" in note for note in kept.comparisons[0]["notes"])
     assert plain.comparisons[0]["gain"] == kept.comparisons[0]["gain"]
 
 

@@ -230,7 +230,7 @@ def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folde
             STATEMENTS | {"columns": ["score"]},
             STATEMENTS | {"path": "more.csv", "columns": ["score"]},
         ],
-        features={"custom": [{"_target_": "numpy.max"}], "summaries": ["mean", "last"]},
+        features={"keep_states": True, "custom": [{"_target_": "numpy.max"}], "summaries": ["mean", "last"]},
         evaluation=QUICK | {"learner": {"_target_": "sklearn.linear_model.Ridge", "alpha": 2.0}},
         hypotheses=[{"name": "h", "outcome": "score", "candidates": ["max"], "split": "leave_family_out"}],
     )

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
+from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import renumbered, signed_groupings, sums_by
 from limen.evaluation.inference.gain import Reduction
@@ -20,6 +22,7 @@ MAX_UNITS = (
     1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
 )
 FEW_UNITS, MEASURED_TERMS, MAX_REFITS, REFIT_CELLS = 100, 8, 32, 2_000_000
+REVERSED_Z, REVERSED_SLOPE = -3 * 2**0.5, -0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +114,7 @@ def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> lis
     """Each block beyond the blocks of FAMILY before it, so that their deviance reductions add up."""
     score, blocks = Scorer(data, fit, kept), []
     earlier: list[Array] = []
-    for name, columns in _blocks_of_terms(terms, fit):
+    for name, columns in _blocks_of_terms(data, terms, fit):
         for directions in earlier:
             columns = columns - directions @ np.linalg.solve(
                 (weighted := directions.T * fit.weights) @ directions, weighted @ columns
@@ -124,11 +127,23 @@ def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> lis
     return blocks
 
 
-def _blocks_of_terms(terms: Terms, fit: Fit) -> Iterator[tuple[str, Array]]:
+def _direction(data: Observations, score: Numeric) -> int:
+    """−1 for a fitted score that is plainly meant to fall as the outcome rises, as a chance of error is.
+
+    Cross-validation sets a useless score against the outcome too, since a row's own outcome is missing from
+    its fit. But it does so alike for a whole cluster, and only by a sliver of the outcome's own units.
+    """
+    outcome = data.outcome - data.outcome.mean()
+    sums = sums_by(data.cluster, outcome * score.scores)
+    slope = np.nansum(outcome * (score.values - np.nanmean(score.values))) / (outcome @ outcome)
+    return -1 if sums.sum() < REVERSED_Z * np.linalg.norm(sums) and slope < REVERSED_SLOPE else 1
+
+
+def _blocks_of_terms(data: Observations, terms: Terms, fit: Fit) -> Iterator[tuple[str, Array]]:
     is_fitted = terms.is_cross_validated
     yield LINES, terms.lines[:, ~is_fitted]
-    # Cross-validation sets a useless score against the outcome, so only its own direction counts.
+    signs = [_direction(data, column) for column in compress(terms.columns, is_fitted)]
     probes = [probe.cross_fitted(fit.residual) for probe in terms.probes.values()]
-    yield SCORES, np.column_stack([terms.lines[:, is_fitted], *probes])
+    yield SCORES, np.column_stack([terms.lines[:, is_fitted] * signs, *probes])
     yield SQUARES, terms.squares
     yield from terms.further(fit.linear)

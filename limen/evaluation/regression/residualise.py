@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csr_array, diags_array, hstack
+from scipy.sparse import csc_array, csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
 from limen.evaluation.data.columns import Category
@@ -17,6 +17,20 @@ from limen.records import Array
 TUNING_STEPS = 6
 NOISE_CELLS, MAX_NOISE_COLUMNS = 200_000, 32
 Smoother = Callable[[Array], Array]
+
+
+class SparseSolver:
+    """For a positive definite matrix. Its factors cannot be sent to a worker, which makes them again."""
+
+    def __init__(self, matrix: csc_array) -> None:
+        self._matrix = matrix
+        self._factors = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+
+    def __call__(self, values: Array) -> Array:
+        return self._factors.solve(values)
+
+    def __reduce__(self) -> tuple[type, tuple[csc_array]]:
+        return SparseSolver, (self._matrix.copy(),)
 
 
 class Residualiser:
@@ -34,9 +48,7 @@ class Residualiser:
         normal = self._levels.T @ self._levels
         # Each category's indicators add up to the same constant, which a trace of ridge resolves.
         normal = (normal + diags_array(1e-9 * normal.diagonal())).tocsc()
-        self._solve = splu(
-            normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        ).solve
+        self._solve = SparseSolver(normal)
         self.directions = np.zeros((n, 0))
         if exact.shape[1]:
             centred = self.within(exact / np.linalg.norm(exact, axis=0).clip(1e-300))
