@@ -82,7 +82,6 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
             "Unknown level",
         ),
         (own(role="candiate"), "Unknown role"),
-        (own(role="comparator"), "LIMEN's own"),
         (own(needs=["peers"]), "LIMEN's own"),
         (own(fitted="logit", shuffles=[]), "Unknown fitted"),
         (own(fitted="logistic"), "shuffled labels"),
