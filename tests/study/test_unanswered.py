@@ -70,7 +70,7 @@ def study(folder, model, endings, **keys):
     ],
 )
 def test_what_is_no_answer_is_left_out_and_counted(tmp_path, model, limen_cli, keys, counts, rows, right):
-    done = limen_cli("run", study(tmp_path, model, LONG * 3 + LATE * 2 + EMPTY, **keys))
+    done = limen_cli("run", study(tmp_path, model, LONG * 3 + LATE * 2 + EMPTY, **keys), "--trust-code")
     [cell], features = (
         read_results(tmp_path / "out")["cells"],
         pd.read_parquet(tmp_path / "out/features.parquet"),
