@@ -1,23 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := -n 2 --dist worksteal -q
 
-.PHONY: demo test quick lowest lint docs setup
+.PHONY: demo test validate lowest lint docs setup
 
 demo: setup
 	$(BIN)/limen run demo
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PARALLEL) -m "not validate"
 
-quick: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -q -m "not slow and not hub"
+validate: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PARALLEL) -m validate
 
-# The quick tests on the oldest version of each package that pyproject.toml allows.
+# The tests on the oldest version of each package that pyproject.toml allows.
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	sed -nE 's/^    "([A-Za-z0-9._-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -v '^pytest' > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install -c .venv-lowest/bounds.txt -e '.[dev]'
-	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -n 2 --dist worksteal -q -m "not slow and not hub"
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(PARALLEL) -m "not validate"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -18,9 +18,10 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, scale
 from threadpoolctl import threadpool_limits
 
-from limen.calibration.runs import draw, judge, run_all
-from limen.calibration.samples.table import Sample
-from limen.calibration.worlds import CORE
+from benchmarks.worlds.catalogue import CORE
+from benchmarks.worlds.runs import draw, judge
+from benchmarks.worlds.table import Sample
+from limen.calibration import run_all
 from limen.evaluation import Options
 from limen.evaluation.regression.penalised import losses
 

@@ -12,11 +12,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.plasmode import Plasmode, tables_in
-from limen.calibration.runs import judge
-from limen.calibration.samples.table import Sample
+from benchmarks.worlds.runs import judge
+from benchmarks.worlds.table import Sample
+from limen._util.terminal import print_table
 from limen.errors import DataError
 from limen.evaluation import Options
-from limen.terminal import print_table
 
 ROWS, PLANTED, LARGE = 300, 0.4, 0.2
 TRAINING_ROWS = 700

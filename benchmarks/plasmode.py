@@ -30,11 +30,12 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, scale
 from threadpoolctl import threadpool_limits
 
-from limen.calibration.runs import events_of, run_all, summary_of
-from limen.calibration.samples.table import Sample
+from benchmarks.worlds.runs import events_of, summary_of
+from benchmarks.worlds.table import Sample
+from limen._util.terminal import print_table
+from limen.calibration import run_all
 from limen.evaluation import Options
 from limen.records import Array
-from limen.terminal import print_table
 
 ROLES = ("outcome", "baselines", "candidates", "controls", "cluster")
 MIN_GAIN, LEVEL_SD, COMMON_LEVELS = 0.025, 0.7, 12
@@ -170,8 +171,8 @@ def tables_in(path: Path) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
     if not path.is_dir():
         yield path.stem, pd.read_parquet(path), json.loads(path.with_suffix(".json").read_text())
         return
+    from limen.results.run import read_features, read_study_results
     from limen.study.design.analysis import Analysis
-    from limen.study.record.results import read_features, read_study_results
 
     features = read_features(path)
     for analysis in map(Analysis.from_dict, read_study_results(path)["analyses"]):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.extraction_workloads import seconds
 from limen.cli.arguments import parse_arguments
-from limen.cli.compare_input import read_frames
+from limen.cli.compare import read_frames
 
 ROWS = 200_000
 SCORES = [f"score{number}" for number in range(11)]

@@ -9,10 +9,11 @@ import argparse
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from limen.calibration.runs import draw, judge, run_all
-from limen.calibration.samples.effects import at_gain
+from benchmarks.worlds.effects import at_gain
+from benchmarks.worlds.runs import draw, judge
+from limen._util.terminal import print_table
+from limen.calibration import run_all
 from limen.evaluation import Options
-from limen.terminal import print_table
 
 SEEDS = 5
 WORLDS = ("correlated", "effect_0.3", "effect_0.45", "clustered_1.5")

@@ -1,4 +1,4 @@
-"""LIMEN: do layer-wise trajectory metrics predict what output probabilities do not?"""
+"""LIMEN: does a signal inside a language model predict anything that its output probabilities do not?"""
 
 # `python -m limen` runs this while the working folder still comes first on the path, so it imports nothing
 # that a file there could stand in for. importlib is loaded by then.
@@ -12,11 +12,12 @@ if TYPE_CHECKING:
 
     from limen.errors import LimenError, LimenWarning
     from limen.evaluation import compare
+    from limen.evaluation.groups import compare_groups
     from limen.extraction import extract
-    from limen.groups import compare_groups
-    from limen.logs import read_log
-    from limen.metrics import probability_baselines, trajectory_metrics
-    from limen.tables.arrays import attach_arrays
+    from limen.io.logs import read_log
+    from limen.io.tables.joins import attach_arrays
+    from limen.signals.confidence import probability_baselines
+    from limen.signals.geometry import trajectory_metrics
     from limen.workflow import read_run, run_study, write_report
 
 __all__ = [
@@ -39,24 +40,29 @@ __all__ = [
 _HOMES = {
     "LimenError": "limen.errors",
     "LimenWarning": "limen.errors",
-    "attach_arrays": "limen.tables.arrays",
+    "attach_arrays": "limen.io.tables.joins",
     "compare": "limen.evaluation",
-    "compare_groups": "limen.groups",
+    "compare_groups": "limen.evaluation.groups",
     "extract": "limen.extraction",
-    "probability_baselines": "limen.metrics",
-    "read_log": "limen.logs",
+    "probability_baselines": "limen.signals.confidence",
+    "read_log": "limen.io.logs",
     "read_run": "limen.workflow",
     "run_study": "limen.workflow",
-    "trajectory_metrics": "limen.metrics",
+    "trajectory_metrics": "limen.signals.geometry",
     "write_report": "limen.workflow",
 }
 
 
+_PACKAGES = ("calibration", "evaluation", "extraction", "prompts", "records", "signals")
+
+
 def __getattr__(name: str) -> "Any":
+    if name in _PACKAGES:
+        return import_module(f"limen.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'limen' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, *_PACKAGES]

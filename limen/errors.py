@@ -1,9 +1,10 @@
-"""Errors that a user can fix. Each message names the cause and the fix."""
+"""Errors that a user can fix, and checks of arguments that raise them. Each names the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
 
-from limen.terminal import printable
+from limen._util.terminal import printable
 
 
 class _Printable(Exception):
@@ -48,3 +49,22 @@ def suggest(given: object, known: Iterable[object]) -> str:
     if close:
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+
+
+def require_whole(name: str, value: object, least: int | None = None, most: int | None = None) -> int:
+    """`value` as an int, if it is a whole number from `least` to `most`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or (least is not None and int(value) < least)
+    ):
+        bound = "" if least is None else f" of at least {least}"
+        raise ConfigError(f"{name} must be a whole number{bound}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ConfigError(f"{name} is {int(value):,}, and the limit is {most:,}. Lower it.")
+    return int(value)
+
+
+def require_one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ConfigError(f"Unknown {name} {value!r}. {suggest(value, choices)}")

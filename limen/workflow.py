@@ -8,21 +8,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from limen.display.views import Views, in_brief
+from limen._util.storage import is_unedited, jsonable
+from limen._util.terminal import one_line
 from limen.errors import LimenError, LimenWarning, StorageError
 from limen.records import Array
-from limen.storage import is_unedited, jsonable
+from limen.report.views import Views, in_brief
+from limen.results.folder import EXAMPLES_FILE, claim_run_dir, default_run_dir
+from limen.results.run import read_results, table_results, write_results
+from limen.results.types import ComparisonRecord, StudyResults, TableResults
 from limen.study.config.compose import Sweep, load_sweep
-from limen.study.record.results import read_results, table_results, write_results
-from limen.study.record.rundir import EXAMPLES_FILE, claim_run_dir, default_run_dir
-from limen.study.record.types import ComparisonRecord, StudyResults, TableResults
-from limen.terminal import one_line
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from limen.display.document import Block
     from limen.evaluation import Comparison, Examination
+    from limen.report.document import Block
 
 SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
 
@@ -73,7 +73,7 @@ class Run(Views, Generic[SavedResults]):
         return self.comparisons, self.results["not_evaluated"] if self.results["kind"] == "study" else []
 
     def _screen(self) -> "list[Block]":
-        from limen.display.document import Text, printable_throughout
+        from limen.report.document import Text, printable_throughout
         from limen.report.overview import summary_blocks
 
         return [
@@ -127,8 +127,8 @@ def run_study(
 
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
-    from limen.report.sentences import problems
-    from limen.study.prereg.prepared import prepare
+    from limen.report.wording import problems
+    from limen.study.prereg.status import prepare
     from limen.study.run.execute import execute
 
     with sweep.running():
@@ -151,7 +151,7 @@ def write_report(
 
 
 def _finish(results: SavedResults, folder: Path) -> Run[SavedResults]:
-    from limen.report import render_examples, render_report
+    from limen.report.files import render_examples, render_report
 
     render_examples(jsonable(results), folder)
     return Run(folder, write_results(folder, results, before=lambda saved: render_report(saved, folder)))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from limen.storage import sealed
+from limen._util.storage import sealed
 
 WORDS = ["red", "fox", "under", "seven", "glass", "river", "old", "sings", "north", "lamp", "is", "very"]
 STATEMENTS = {"path": "statements.csv", "response": "text", "label": "label"}

@@ -45,7 +45,7 @@ def follow(tmp_path, monkeypatch, limen_cli):
     return type_in
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_from_a_log_to_a_report(tmp_path, follow):
     """lm-eval is no dependency, so the log that the page's first command wrote is kept as a sample."""
     page = ROOT / "docs/from-a-log.md"
@@ -61,7 +61,7 @@ def test_from_a_log_to_a_report(tmp_path, follow):
     assert results["comparisons"][0]["claim"]["grade"] in (tmp_path / "log-report/report.html").read_text()
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_from_saved_states_to_a_report(tmp_path, follow):
     follow(blocks(ROOT / "docs/from-saved-states.md", "sh"))
     assert len((tmp_path / "from-states.yaml").read_text().splitlines()) <= 10
@@ -73,7 +73,6 @@ def test_from_saved_states_to_a_report(tmp_path, follow):
     assert "saved elsewhere" in (tmp_path / "saved/report.html").read_text()
 
 
-@pytest.mark.slow
 def test_a_table_of_many_models(follow, limen_cli):
     page, names = ROOT / "docs/many-models.md", {}
     table, plain, harder = blocks(page, "sh")
@@ -89,7 +88,7 @@ def test_a_table_of_many_models(follow, limen_cli):
     np.testing.assert_allclose(names["result"].to_frame().gain, after.gain)
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_the_tutorial(tmp_path, follow):
     follow(blocks(ROOT / "docs/tutorial.md", "sh"))
     explored, confirmed = (read_results(tmp_path / "my-study" / name) for name in ("explore", "confirm"))
@@ -101,7 +100,6 @@ def test_the_tutorial(tmp_path, follow):
     assert (tmp_path / "my-study/table-report/report.html").is_file()
 
 
-@pytest.mark.hub
 def test_the_readmes_example():
     [example] = blocks(ROOT / "README.md", "python")
     names = {}
@@ -109,7 +107,7 @@ def test_the_readmes_example():
     assert names["result"].n_rows == 210 and 0 < names["rows"].correct.mean() < 1
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_the_starter_study_runs_as_it_is(tmp_path, limen_cli):
     assert limen_cli("init", tmp_path).code == 0
     assert limen_cli("run", tmp_path / "study.yaml", f"output_dir={tmp_path}/out").code == 0

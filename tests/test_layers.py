@@ -6,35 +6,21 @@ from pathlib import Path
 import limen
 
 TIERS = [
-    {
-        "checks",
-        "errors",
-        "plugin_files",
-        "plugins",
-        "progress",
-        "reasoning",
-        "records",
-        "spans",
-        "spec",
-        "storage",
-        "terminal",
-        "truth",
-        "version",
-    },
-    {"display"},
-    {"metrics", "tables", "evaluation"},
-    {"logs"},
-    {"prompts", "calibration", "extraction", "saved", "signals"},
-    {"features"},
-    {"study"},
+    {"_util", "errors", "records", "version"},
+    {"results", "signals"},
+    {"io"},
+    {"prompts", "extraction"},
     {"report"},
-    {"groups", "workflow"},
+    {"evaluation"},
+    {"calibration", "study"},
+    {"workflow"},
     {"cli"},
 ]
 TIER = {name: number for number, names in enumerate(TIERS) for name in names}
 # Within a package, each part imports only the parts before it.
 PARTS = {
-    "study": ["record", "config", "design", "prereg", "claims", "run"],
+    "io": ["tables", "logs", "states"],
+    "study": ["config", "features", "design", "prereg", "claims", "run"],
     "extraction": [
         "options",
         "cache",

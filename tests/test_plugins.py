@@ -1,7 +1,7 @@
 import pytest
 
 from limen import LimenError
-from limen.plugins import load_target
+from limen._util.plugins import load_target
 
 
 def value_of(folder):

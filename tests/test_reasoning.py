@@ -1,6 +1,6 @@
 import pytest
 
-from limen.reasoning import answer_of, ends_in_reasoning, opens_reasoning, without_empty_reasoning
+from limen._util.reasoning import answer_of, ends_in_reasoning, opens_reasoning, without_empty_reasoning
 
 FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
 

@@ -6,19 +6,16 @@ from pathlib import Path
 import pytest
 
 from limen.extraction import cache_summary, check_cache
-from limen.features.settings import FeatureSettings
 from limen.prompts import FamilySpec
 from limen.records import ModelIdentity
+from limen.results.exposure import read_ledger
+from limen.results.lock import read_lock
+from limen.results.sealing import method_of
 from limen.study.config.compose import load_sweep
-from limen.study.config.schema import Hypothesis, Study
+from limen.study.config.schema import FeatureSettings, Hypothesis, Study
 from limen.study.design.workload import make_workload
-from limen.study.prereg.history import read_history
-from limen.study.prereg.looks import RowsOnTrial
-from limen.study.prereg.prepared import prepare
-from limen.study.prereg.standing import open_run
-from limen.study.record.ledger import read_ledger
-from limen.study.record.lock import read_lock
-from limen.study.record.seals import method_of
+from limen.study.prereg.exposure import RowsOnTrial, read_history
+from limen.study.prereg.status import open_run, prepare
 from limen.version import METHOD_VERSION
 from tests.helpers import edit_results, read_results
 
@@ -67,7 +64,7 @@ def later_schema(monkeypatch):
         features: LaterFeatures = LaterFeatures()
         families: tuple[LaterFamily, ...]
 
-    monkeypatch.setattr("limen.study.config.validation.Study", LaterStudy)
+    monkeypatch.setattr("limen.study.config.compose.Study", LaterStudy)
     monkeypatch.setattr("limen.study.design.hypotheses.Hypothesis", LaterHypothesis)
 
 
@@ -92,7 +89,7 @@ def test_a_new_key_that_is_set_deviates(folder, offline, later_schema, override,
 
 
 def test_a_rerun_under_a_later_method_keeps_its_standing_and_says_so(folder, offline, monkeypatch):
-    monkeypatch.setattr("limen.study.prereg.standing.METHOD_VERSION", METHOD_VERSION + 1)
+    monkeypatch.setattr("limen.study.prereg.status.METHOD_VERSION", METHOD_VERSION + 1)
     standing = open_run(prepare(load_sweep(folder / "study.yaml")))
     assert standing["status"] == "confirmatory"
     assert any(f"run under version {METHOD_VERSION + 1}" in note for note in standing["notes"])
@@ -110,7 +107,7 @@ def test_an_older_methods_results_are_checked_but_not_recomputed(folder, limen_c
     assert outcome.code == 1 and "planned candidates" in outcome.out
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_the_study_still_matches_its_lock_and_needs_no_extraction(folder):
     sweep = load_sweep(folder / "study.yaml")
     prepared = prepare(sweep)

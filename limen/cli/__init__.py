@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from limen._util.terminal import show
 from limen.cli.arguments import parse_arguments
 from limen.errors import LimenError, LimenWarning
-from limen.terminal import show
 
 
 def main(argv: Sequence[str] | None = None) -> int:

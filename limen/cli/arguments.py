@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from limen.terminal import printable
+from limen._util.terminal import printable
 from limen.version import __version__
 
 
@@ -36,23 +36,23 @@ def _parser() -> ArgumentParser:
         added.set_defaults(handler=handler)
         return added
 
-    run = _with_study(command("run", "run:run", "run a study, and write its results and report"))
+    run = _with_study(command("run", "study:run", "run a study, and write its results and report"))
     run.add_argument("--allow-deviations", action="store_true", help="go on despite the lock, as exploratory")
     init = command("init", "catalogue:init", "write a small, commented study that runs as it is")
     init.add_argument("directory", type=Path, metavar="DIR")
     _sizing(
-        _with_study(command("plan", "plan:plan", "check a study, and show its cost and what it can settle"))
+        _with_study(command("plan", "study:plan", "check a study, and show its cost and what it can settle"))
     )
-    register = _with_study(command("register", "registration:register", "freeze a study's plan in a lock"))
+    register = _with_study(command("register", "study:register", "freeze a study's plan in a lock"))
     _sizing(register)
     register.add_argument("--replace", action="store_true", help="supersede an earlier lock, which is kept")
     verify = command("verify", "verify:verify", "check a study against its lock, or recompute a run")
     _with_study(verify, "STUDY|RUN_DIR")
-    report = command("report", "run:report", "render a run's report again from its saved results")
+    report = command("report", "study:report", "render a run's report again from its saved results")
     report.add_argument("directory", type=Path, metavar="RUN_DIR")
     _with_trust(report, "changes nothing: a report needs none of a study's code")
     _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
-    _calibrate(command("calibrate", "calibrate:calibrate", "measure error rates and power by simulation"))
+    _calibrate(command("calibrate", "calibrate:calibrate", "simulate a run's error rate and power"))
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
     listing = command("list", "catalogue:list_built_ins", "show what is built in")
     kinds = ["studies", "models", "families", "decoding", "features", "evaluation", "signals"]
@@ -166,8 +166,7 @@ def _compare(parser: ArgumentParser) -> None:
 
 
 def _calibrate(parser: ArgumentParser) -> None:
-    parser.add_argument("directory", nargs="?", type=Path, metavar="RUN_DIR", help="size a finished run")
-    parser.add_argument("--worlds", nargs="+", metavar="NAME", help="simulated worlds; all by default")
+    parser.add_argument("directory", type=Path, metavar="RUN_DIR", help="the folder of a finished run")
     parser.add_argument("--runs", type=int, metavar="N", help="simulations for each rate")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
     parser.add_argument("--seed", type=int, default=0, metavar="N")

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
+from limen._util.storage import default_cache_dir
+from limen._util.terminal import print_table, show
 from limen.errors import ConfigError
 from limen.extraction import cache_summary, check_cache, prune_cache
-from limen.storage import default_cache_dir
-from limen.terminal import print_table, show
 
 
 def cache(arguments: Namespace) -> int:

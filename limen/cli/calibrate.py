@@ -4,11 +4,13 @@ from argparse import Namespace
 from dataclasses import replace
 
 from limen import calibration
-from limen.cli.studies import show_skipped
+from limen._util.plugins import looking_at
+from limen._util.storage import to_json
+from limen._util.terminal import show
+from limen.cli.study import show_skipped
 from limen.errors import ConfigError
-from limen.plugins import looking_at
-from limen.storage import to_json
-from limen.terminal import show
+from limen.results.run import read_features, read_study_results
+from limen.study.design.analysis import Analysis, analysis_key
 
 # By default, as many runs as take about a minute. A run costs as much as its rows and so many more.
 ROWS_IN_ALL, FIXED_COST = 400_000, 1500
@@ -16,26 +18,12 @@ FEWEST_RUNS, MOST_RUNS = 20, 200
 
 
 def calibrate(arguments: Namespace) -> None:
-    if arguments.directory is not None:
-        with looking_at(arguments.directory, arguments.trust_code) as permission:
-            _calibrate_run(arguments)
-        return show_skipped(permission.skipped, "no size depends on it", aside=arguments.json)
-    rows = calibration.calibrate_worlds(
-        arguments.worlds,
-        runs=arguments.runs,
-        seed=arguments.seed,
-        jobs=arguments.jobs,
-        progress=True,
-    )
-    show(to_json(rows) if arguments.json else calibration.format_worlds(rows))
+    with looking_at(arguments.directory, arguments.trust_code) as permission:
+        _calibrate_run(arguments)
+    show_skipped(permission.skipped, "no size depends on it", aside=arguments.json)
 
 
 def _calibrate_run(arguments: Namespace) -> None:
-    from limen.study.design.analysis import Analysis, analysis_key
-    from limen.study.record.results import read_features, read_study_results
-
-    if arguments.worlds:
-        raise ConfigError("--worlds simulates tables of its own. Give either it or a run's folder.")
     results, features = read_study_results(arguments.directory), read_features(arguments.directory)
     evaluated = set(map(analysis_key, results["comparisons"]))
     runs, records = arguments.runs, []

@@ -5,11 +5,11 @@ from dataclasses import astuple
 from pathlib import Path
 from textwrap import fill, indent
 
+from limen._util.storage import write_atomically
+from limen._util.terminal import format_table, show
 from limen.errors import ConfigError
 from limen.signals import BUILT_IN, Signal, built_in
-from limen.storage import write_atomically
 from limen.study.config.files import built_in_folder, built_in_studies, group_options
-from limen.terminal import format_table, show
 
 _GROUPS = {
     "models": "model",

@@ -3,21 +3,20 @@
 from argparse import Namespace
 from pathlib import Path
 
-from limen.cli.studies import show_skipped, sweep_of
+from limen._util.plugins import looking_at
+from limen._util.terminal import show
+from limen.cli.study import show_skipped, sweep_of
 from limen.errors import ConfigError
-from limen.plugins import looking_at
-from limen.report.checks import PageCheck, check_group_table, check_pages, group_folders
+from limen.report.files import PageCheck, check_group_table, check_pages, group_folders
 from limen.report.preregistration import edited_pages
+from limen.results.folder import RESULTS_FILE
+from limen.results.lock import describe_deviations, lock_path, read_lock
+from limen.results.sealing import method_of
+from limen.results.types import Results
 from limen.study.config.compose import Sweep
-from limen.study.prereg.history import read_history
-from limen.study.prereg.prepared import prepare
-from limen.study.record.deviations import describe_deviations
-from limen.study.record.lock import lock_path, read_lock
-from limen.study.record.rundir import RESULTS_FILE
-from limen.study.record.seals import method_of
-from limen.study.record.types import Results
+from limen.study.prereg.exposure import read_history
+from limen.study.prereg.status import prepare
 from limen.study.run.verify import is_recomputed, verify_run
-from limen.terminal import show
 from limen.version import METHOD_VERSION
 
 _MOST_SHOWN = 20

@@ -3,9 +3,8 @@
 from limen.evaluation.comparison import compare
 from limen.evaluation.examination import Examination, examine
 from limen.evaluation.inference.sign_flips import smallest_p_value
-from limen.evaluation.multiplicity import adjust, replication
 from limen.evaluation.options import Options
-from limen.evaluation.result import Comparison
+from limen.evaluation.result import Comparison, adjust, replication
 
 __all__ = [
     "Comparison",

@@ -1,20 +1,201 @@
-"""`compare`: do the candidates tell anything of the outcome that baselines and controls do not?"""
+"""`compare`: do the candidates tell anything of the outcome that baselines and controls do not?
+
+First come the conditional test and the gain, and then the check on held-out rows.
+"""
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from limen.errors import LimenWarning
-from limen.evaluation.analysis import Analysis
-from limen.evaluation.data.guards import Notes
+from limen.evaluation.crossfit.learners import require_suitable
+from limen.evaluation.crossfit.metrics import Bootstrap, paired_scores, swap_test
+from limen.evaluation.crossfit.predictors import CrossFit
+from limen.evaluation.crossfit.splits import Splits, plan_splits
+from limen.evaluation.data.columns import Vectors
+from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY, MIN_MINORITY, Notes, listed
+from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.preparation import prepare
-from limen.evaluation.data.roles import Roles
+from limen.evaluation.data.rows import count_groups
+from limen.evaluation.inference.conditional import Finding, Safeguard, find
 from limen.evaluation.inference.gain import Forecast
-from limen.evaluation.options import Options
-from limen.evaluation.result import Comparison
+from limen.evaluation.inference.sign_flips import smallest_p_value
+from limen.evaluation.options import Options, Roles
+from limen.evaluation.regression.terms import Terms
+from limen.evaluation.result import Comparison, decide
+from limen.records import Array
+
+FEW_ERRORS = 0.05  # of the rows with the rarer outcome
+LITTLE_KEPT = 0.25  # of the candidates' information
+NOTHING_LEFT = "nothing left"
+
+
+class Analysis:
+    def __init__(
+        self, data: Observations, options: Options, notes: Notes, splits: Splits | None = None
+    ) -> None:
+        require_suitable(options.learner, data.binary)
+        self.data, self.options, self.notes = data, options, notes
+        self.splits = splits or plan_splits(data, options, notes)
+        self.scored = data.only(self.splits.scored)
+        self.terms = Terms(self.scored)
+        self._held_out: CrossFit | None = None
+        self.finding = find(self.scored, self.terms, options)
+        if data.binary and data.covariates.fitted:
+            self.finding = self._unless_nothing_is_left(self.finding)
+
+    @property
+    def held_out(self) -> CrossFit:
+        """Made on first use: most verdicts do not depend on it."""
+        if self._held_out is None:
+            terms = self.terms if self.scored is self.data else Terms(self.data)
+            self._held_out = CrossFit(
+                self.data, terms, self.splits, Bootstrap(self.scored.cluster, self.options.seed)
+            )
+        return self._held_out
+
+    def _unless_nothing_is_left(self, finding: Finding) -> Finding:
+        """A fitted baseline may decide the outcome, and a share of next to no loss means nothing."""
+        fitted, outcome = self.scored.covariates.fitted, self.scored.outcome
+        errors = min(int((self.held_out.before > np.log(2)).sum()), *(each.fewest_errors for each in fitted))
+        if errors >= min(MIN_MINORITY, FEW_ERRORS * min(outcome.sum(), (1 - outcome).sum())):
+            return finding
+        self.notes.add(
+            f"The baselines alone get all held-out rows right but {errors}, so the candidates have "
+            "nothing left to add."
+        )
+        safeguard = Safeguard(NOTHING_LEFT, tuple(each.name for each in fitted), finding.test.p_value)
+        test = replace(finding.test, p_value=1.0)
+        return replace(
+            finding, test=test, gain=0.0, interval=(0.0, 0.0), safeguards=(safeguard,), forecast=None
+        )
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """It rules out no gain that held-out rows clearly show, as they do in a near copy of a baseline."""
+        low, high = self.finding.interval
+        if high >= self.options.min_gain or any(
+            each.name == NOTHING_LEFT for each in self.finding.safeguards
+        ):
+            return low, high
+        held_out = self.held_out
+        held_low, held_high = held_out.bootstrap.relative_interval(held_out.before, held_out.after)
+        return low, held_high if held_low > high else high
+
+    def verdict(self) -> str:
+        """That of `comparison`, without the work that it does not depend on."""
+        return decide(
+            is_real=self.finding.test.p_value <= self.options.alpha,
+            is_large=self.finding.gain >= self.options.min_gain,
+            is_bounded=self.interval[1] < self.options.min_gain,
+            helps_held_out=lambda: self.held_out.gain > 0,
+        )
+
+    def comparison(self) -> Comparison:
+        data, options, held_out, finding = self.data, self.options, self.held_out, self.finding
+        bootstrap, gains = held_out.bootstrap, held_out.before - held_out.after
+        held_out_p_value, held_out_null = swap_test(
+            gains, bootstrap.starts, options.permutations, options.seed
+        )
+        self._note_limits()
+        (scores, curves), interval = self._scores(), self.interval
+        return Comparison(
+            outcome=data.outcome_name,
+            outcome_type="binary" if data.binary else "continuous",
+            positive_label=data.positive_label,
+            baselines=data.baselines,
+            candidates=data.candidate_names,
+            controls=data.controls,
+            probes=tuple(each.name for each in data.candidates if isinstance(each, Vectors)),
+            fitted=data.cross_validated,
+            split=self.splits.kind,
+            n_rows=len(gains),
+            n_clusters=count_groups(self.scored.cluster),
+            outcome_mean=float(self.scored.outcome.mean()),
+            excluded=data.excluded,
+            predictor_family=finding.family,
+            population_gain=finding.gain,
+            population_interval=interval,
+            upper_bound=interval[1],
+            gain=held_out.gain,
+            relative_gain=held_out.relative_gain,
+            interval=bootstrap.interval(bootstrap.means(gains)),
+            relative_interval=bootstrap.relative_interval(held_out.before, held_out.after),
+            p_value=finding.test.p_value,
+            held_out_p_value=held_out_p_value,
+            adjusted_p_value=finding.test.p_value,
+            adjusted_held_out_p_value=held_out_p_value,
+            alpha=options.alpha,
+            min_gain=options.min_gain,
+            strongest=finding.strongest,
+            safeguards=finding.safeguards,
+            scores=scores,
+            curves=curves,
+            statistic=finding.test.statistic,
+            null_distribution=finding.test.null,
+            held_out_null_distribution=held_out_null,
+            predictions=self._predictions(),
+            forecast=self.forecast,
+            notes=tuple(self.notes.sentences),  # last, as the steps above add to them
+        )
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """None where the sample is too small to support one."""
+        outcome = self.scored.outcome
+        rarer = min(outcome.sum(), (1 - outcome).sum()) if self.data.binary else len(outcome)
+        return (
+            self.finding.forecast if self.scored.n_units >= FEW_CLUSTERS and rarer >= FEW_MINORITY else None
+        )
+
+    def _note_limits(self) -> None:
+        options, units, covariates = self.options, self.scored.n_units, self.scored.covariates
+        if (lowest := smallest_p_value(units, options.permutations)) > options.alpha:
+            self.notes.add(
+                f"No p-value can reach alpha = {options.alpha:g}: {units} clusters and "
+                f"{options.permutations} permutations allow {lowest:.2g} at the lowest."
+            )
+        if not self.finding.family and self.finding.interval[1] == 0:
+            self.notes.add(
+                f"The baselines and controls all but determine {listed(self.data.candidate_names)}. If a "
+                "small difference from them is the signal, name that difference as the candidate."
+            )
+        if self.finding.kept < LITTLE_KEPT:
+            finest = [each.name for each in sorted(covariates.categories, key=lambda each: -len(each.counts))]
+            cure = f"Add items, or control fewer levels of {listed(finest)}." if finest else "Add items."
+            self.notes.add(
+                f"Removing the baselines and controls leaves {self.finding.kept:.0%} of what the rows could "
+                f"tell about the candidates. {cure}"
+            )
+
+    def _scores(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        held_out, binary = self.held_out, self.data.binary
+        scores, curves = paired_scores(
+            held_out.outcome, held_out.baseline, held_out.full, self.splits.places, binary, held_out.bootstrap
+        )
+        if scores["auroc" if binary else "r2"]["full"] > 0.99:
+            self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
+        return scores, curves
+
+    def _predictions(self) -> dict[str, Array]:
+        """For each row of the frame. Rows that were averaged share their values."""
+        data, held_out, rows = self.data, self.held_out, self.data.rows
+        scored = {"observed": self.scored.outcome}
+        for name, repeats in (("baseline_prediction", held_out.baseline), ("full_prediction", held_out.full)):
+            scored[name] = expit(repeats.mean(axis=0)) if data.binary else repeats.mean(axis=0)
+        scored["row_gain"] = held_out.before - held_out.after
+        sizes = 1 if rows.starts is None else np.diff(rows.starts, append=len(rows.source))
+        in_table = np.full((len(scored), len(data.outcome)), np.nan)
+        in_table[:, self.splits.scored] = list(scored.values())
+        in_frame = np.full((len(scored), len(rows.source) + sum(data.excluded.values())), np.nan)
+        in_frame[:, rows.source] = in_table.repeat(sizes, axis=1)
+        return dict(zip(scored, in_frame, strict=True))
 
 
 def compare(

@@ -8,22 +8,20 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from limen.display.views import Views, in_brief
+from limen._util.storage import jsonable
 from limen.errors import ConfigError, suggest
-from limen.evaluation.analysis import Analysis
-from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.comparison import Analysis
 from limen.evaluation.crossfit.learners import robustness
-from limen.evaluation.crossfit.metrics import auroc, r2
+from limen.evaluation.crossfit.metrics import Bootstrap, auroc, r2
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric, Vectors, finite, read_labels, read_numbers
 from limen.evaluation.data.guards import Notes, require_columns
 from limen.evaluation.data.observations import Candidate, Observations
 from limen.evaluation.data.preparation import prepare
-from limen.evaluation.data.roles import Roles, names_of
-from limen.evaluation.options import Options
+from limen.evaluation.options import Options, Roles, names_of
 from limen.evaluation.result import Comparison
 from limen.records import Array
-from limen.storage import jsonable
+from limen.report.views import Views, in_brief
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]  # columns, under a name

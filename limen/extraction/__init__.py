@@ -4,8 +4,14 @@ from limen.extraction.api import Extraction, extract
 from limen.extraction.cache.upkeep import cache_summary, check_cache, prune_cache
 from limen.extraction.entailment import Meanings
 from limen.extraction.extractor import Extractor
-from limen.extraction.models.identity import parameter_count, resolve_model, vocabulary_size
-from limen.extraction.models.lengths import count_tokens, estimate_tokens, tokenise
+from limen.extraction.models.identity import (
+    count_tokens,
+    estimate_tokens,
+    parameter_count,
+    resolve_model,
+    tokenise,
+    vocabulary_size,
+)
 
 __all__ = [
     "Extraction",

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from limen._util.spans import checked_spans, in_spans
+from limen._util.storage import digest
 from limen.errors import ConfigError, DataError, LimenWarning, suggest
 from limen.extraction.extractor import Extractor, Progress
-from limen.extraction.inputs.messages import INSTRUCTING_ROLES, as_messages, checked_messages
+from limen.extraction.inputs.chat import INSTRUCTING_ROLES, as_messages, checked_messages
 from limen.extraction.inputs.offsets import TokenLocator
-from limen.metrics import METRIC_NAMES, trajectory_metrics
 from limen.records import HUGE_STATE_RATIO, TOKEN_LIMITS, Array, Decoding, Message, Request, Trajectories
-from limen.spans import checked_spans, in_spans
-from limen.storage import digest
+from limen.signals.geometry import METRIC_NAMES, trajectory_metrics
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from limen._util.storage import digest
 from limen.errors import LimenError, ModelError
 from limen.extraction.cache.store import ArrayStore
 from limen.extraction.models.snapshots import CONFIG, locate
 from limen.records import Array, ModelIdentity
-from limen.storage import digest
 
 if TYPE_CHECKING:
     from limen.extraction.forward.inference import InferenceModel

@@ -12,20 +12,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from limen.checks import require_one_of, require_whole
-from limen.errors import ConfigError, LimenError, LimenWarning
+from limen._util.storage import digest
+from limen.errors import ConfigError, LimenError, LimenWarning, require_one_of, require_whole
 from limen.extraction.cache.entries import Entry, assemble
 from limen.extraction.cache.store import EntryStore
-from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs import review
-from limen.extraction.inputs.messages import as_messages, checked_request
+from limen.extraction.inputs.chat import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
 from limen.extraction.models.identity import require_attention
-from limen.extraction.options import DTYPES, LOCATIONS, Wanted, checked_wanted, effective_decoding
+from limen.extraction.options import (
+    DTYPES,
+    LOCATIONS,
+    BatchLimits,
+    Wanted,
+    checked_wanted,
+    effective_decoding,
+)
 from limen.extraction.runner import Runner
 from limen.records import Decoding, Location, Reduction, Request, State, Trajectories
-from limen.storage import digest
 
 Progress = Callable[[int], object]
 _GREEDY = Decoding()

@@ -1,4 +1,4 @@
-"""Checks of an Extractor's arguments, made before anything is downloaded."""
+"""An Extractor's arguments, checked before anything is downloaded, and how much one batch may hold."""
 
 import math
 from collections.abc import Iterable
@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
 
-from limen.checks import require_one_of, require_whole
-from limen.errors import ConfigError
+from limen.errors import ConfigError, require_one_of, require_whole
 from limen.records import MAX_NEW_TOKENS, Decoding, Reduction, State, layer_at
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -85,3 +84,16 @@ def effective_decoding(decoding: Decoding) -> Decoding:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+@dataclass(frozen=True)
+class BatchLimits:
+    """None leaves a limit to the device's default."""
+
+    batch_size: int | None
+    token_budget: int | None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                require_whole(name, value, least=1)

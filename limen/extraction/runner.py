@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from limen.errors import ConfigError
 from limen.extraction.cache.entries import Entry
-from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.inputs.sequences import RequestGroup
 from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, mistral_fix, resolve_checkpoint
 from limen.extraction.models.precision import (
@@ -17,6 +16,7 @@ from limen.extraction.models.precision import (
     describe_precision,
     quantisation,
 )
+from limen.extraction.options import BatchLimits
 from limen.records import ModelIdentity
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""From a family's spec to its items."""
+"""From a family's spec to its items, each tied to the row that it came from."""
 
 import warnings
 from collections import Counter
@@ -7,29 +7,42 @@ from dataclasses import replace
 from pathlib import Path
 
 from limen.errors import ConfigError, DataError, LimenWarning
-from limen.prompts.answer_names import make_answer_namer, make_closed_namer
-from limen.prompts.answers import label_words
+from limen.io.tables import Table
+from limen.io.tables.files import format_suffix
+from limen.io.tables.table import column_key
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.builtin.recipes import RECIPES
-from limen.prompts.cautions import cannot_be_tested, cautions
-from limen.prompts.choices import with_choices_unpacked
-from limen.prompts.conversations import with_messages_unpacked
-from limen.prompts.examples import Example, read_examples
-from limen.prompts.file_keys import RUNNING_MODELS, Sources, with_file_keys
-from limen.prompts.graders import make_decider, make_grader, sees_reasoning
+from limen.prompts.grading.equivalence import make_answer_namer, make_closed_namer
+from limen.prompts.grading.graders import make_decider, make_grader, sees_reasoning
 from limen.prompts.kinds import KINDS
-from limen.prompts.logged import build_logged_family
-from limen.prompts.origins import with_origins
-from limen.prompts.positions import needs_shuffling, shuffled, shuffled_shots
-from limen.prompts.rows import filter_rows, tidy_text
-from limen.prompts.sampling import draw_shots, into_clusters, sample
-from limen.prompts.sources import read_dataset, read_file
+from limen.prompts.reading.answers import label_words
+from limen.prompts.reading.cautions import (
+    cannot_be_tested,
+    cautions,
+    needs_shuffling,
+    shuffled,
+    shuffled_shots,
+)
+from limen.prompts.reading.choices import with_choices_unpacked
+from limen.prompts.reading.conversations import with_messages_unpacked
+from limen.prompts.reading.examples import Example, read_examples
+from limen.prompts.reading.logged import build_logged_family
+from limen.prompts.reading.rows import (
+    RUNNING_MODELS,
+    Sources,
+    draw_shots,
+    filter_rows,
+    holds_rendered_prompts,
+    into_clusters,
+    sample,
+    tidy_text,
+    verbatim_columns,
+    with_file_keys,
+)
+from limen.prompts.reading.sources import read_dataset, read_file
 from limen.prompts.spec import FamilySpec
-from limen.prompts.verbatim import holds_rendered_prompts, verbatim_columns
-from limen.prompts.writing import ItemWriter, pick_templates, read_templates, turn_fields
-from limen.records import Family
-from limen.tables import Table
-from limen.tables.files import format_suffix
+from limen.prompts.writing.prompts import ItemWriter, pick_templates, read_templates, turn_fields
+from limen.records import Family, Origin
 
 _MOST_CLOSED_ANSWERS = 10
 _LOSSES = {
@@ -38,6 +51,29 @@ _LOSSES = {
     "templates_left_out": "template(s) that repeat another or do not end in the answer",
     "replies_left_out": "last message(s) from the assistant, in whose place the model answers",
 }
+
+
+def with_origins(
+    examples: Sequence[Example], table: Table, untidied: Table, spec: FamilySpec, fields: Sequence[str]
+) -> list[Example]:
+    text = spec.text or ("text" if KINDS[spec.kind].is_prose else None)
+    named = [*fields, *spec.choices, spec.answer, spec.response, spec.good, spec.bad, text]
+    wanted = {column_key(name) for name in named if name}
+    conversation = (f"{column_key(spec.messages)}.",) if isinstance(spec.messages, str) else ()
+    used = tuple(
+        column
+        for column in table.columns
+        if column_key(column) in wanted or column_key(column).startswith(conversation)
+    )
+    origins = {
+        id(row): Origin(f"{table.unit} {row.number}", raw.cells, used)
+        for row, raw in zip(table.rows, untidied.rows, strict=True)
+    }
+    for first, lines in {id(each.source): each.lines for each in examples if len(each.lines) > 1}.items():
+        # Paragraphs may open with the same line, as the speeches of a play do.
+        cells = {column: tuple(str(origins[id(line)].cells[column]) for line in lines) for column in used}
+        origins[first] = replace(origins[first], cells=cells)
+    return [replace(example, origin=origins[id(example.source)]) for example in examples]
 
 
 def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None) -> Family:

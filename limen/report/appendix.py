@@ -2,14 +2,13 @@
 
 from dataclasses import astuple
 
-from limen.display import formats
-from limen.display.document import Block, Bullets, Code, Fold, Heading, TableBlock, Text
-from limen.display.names import question_label
-from limen.features.caveats import caveats_of
+from limen.report.document import Block, Bullets, Code, Fold, Heading, TableBlock, Text
 from limen.report.methods import methods_paragraph
+from limen.report.wording import MISSING, number, p_value, question_label
+from limen.results.types import GradedExample, Results, StudyResults
 from limen.signals import BUILT_IN, Caveat, built_in
 from limen.signals.geometry import window
-from limen.study.record.types import GradedExample, Results, StudyResults
+from limen.signals.signal import caveats_of
 
 
 def replication(results: StudyResults) -> list[Block]:
@@ -18,7 +17,7 @@ def replication(results: StudyResults) -> list[Block]:
             question_label(each),
             ", ".join(each["architectures"]),
             each["models_tried"],
-            formats.p_value(each["adjusted_p_value"]),
+            p_value(each["adjusted_p_value"]),
         ]
         for each in results["replications"]
         if each["p_value"] is not None
@@ -41,12 +40,12 @@ def _cells(results: StudyResults) -> Fold:
     rows = {}
     for cell in results["cells"]:
         if cell["status"] == "failed":
-            row = [cell["name"], "failed", *[formats.MISSING] * (len(counts) + 1)]
+            row = [cell["name"], "failed", *[MISSING] * (len(counts) + 1)]
         else:
             undefined = ", ".join(f"{name} {rows:,}" for name, rows in cell["non_finite"].items())
             row = [
                 cell["name"],
-                formats.number(cell["outcome_mean"]),
+                number(cell["outcome_mean"]),
                 f"{cell['responses']:,}",
                 f"{cell['tokens']:,}",
                 f"{cell['first_tokens_left_out']:,}",
@@ -73,7 +72,7 @@ def examples(graded: list[GradedExample]) -> list[Block]:
                 each["prompt"],
                 each["response"],
                 " / ".join(each["expected"]),
-                formats.number(each["score"], "g"),
+                number(each["score"], "g"),
             ]
             for each in graded
             if each["model"] == model

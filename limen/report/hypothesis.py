@@ -2,11 +2,25 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from limen.display import formats, plots, verdicts
-from limen.display.document import Block, Bullets, Figures, Fold, Heading, TableBlock, Text
-from limen.display.gains import ALONE, relative, steps
-from limen.display.names import Record, is_of_study, model_names, question_label, score_name
-from limen.display.screen import answer
+from limen.report import plots, verdicts
+from limen.report.document import Block, Bullets, Figures, Fold, Heading, TableBlock, Text
+from limen.report.first_screen import answer
+from limen.report.gains import ALONE, relative, steps
+from limen.report.wording import (
+    MISSING,
+    Record,
+    count,
+    decimals,
+    gain,
+    is_of_study,
+    listing,
+    model_names,
+    number,
+    p_value,
+    percent,
+    question_label,
+    score_name,
+)
 
 Group = Sequence[Record]
 _SCORES = {
@@ -57,7 +71,7 @@ def _table(
 def _claims(group: Group) -> list[Block]:
     def claim(each: Record) -> list[list[str]]:
         own = each["claim"]
-        needs = f"“{own['next_grade']}”: {' '.join(own['missing'])}" if own["next_grade"] else formats.MISSING
+        needs = f"“{own['next_grade']}”: {' '.join(own['missing'])}" if own["next_grade"] else MISSING
         return [[own["grade"], own["wording"], needs]]
 
     rows = [
@@ -102,8 +116,8 @@ def _steps(group: Group) -> list[Block]:
         return [
             [
                 step.joined if step.name == ALONE else f"+ {step.joined}",
-                *map(formats.number, (step.score_without, step.score_with)),
-                formats.percent(step.gain, step.interval),
+                *map(number, (step.score_without, step.score_with)),
+                percent(step.gain, step.interval),
             ]
             for step in steps(each)
         ]
@@ -127,8 +141,8 @@ def _shuffles(group: Group) -> list[Block]:
                 name.replace("_", " "),
                 one["status"],
                 one["draws"],
-                formats.percent(*relative(each, one["gain"], None)),
-                formats.percent(*relative(each, one["difference"], one["interval"])),
+                percent(*relative(each, one["gain"], None)),
+                percent(*relative(each, one["difference"], one["interval"])),
             ]
             for name, one in each.get("shuffles", {}).items()
         ]
@@ -152,12 +166,12 @@ def _breakdowns(group: Group, prefix: str) -> list[Block]:
 def _quality(group: Group, prefix: str) -> list[Block]:
     def rows(each: Record) -> Iterable[list[str]]:
         for name, score in each["scores"].items():
-            places = formats.decimals(score["baseline"]) if name in ("squared_error", "mae") else 3
-            sides = (formats.number(score[side], f".{places}f") for side in ("baseline", "full"))
+            places = decimals(score["baseline"]) if name in ("squared_error", "mae") else 3
+            sides = (number(score[side], f".{places}f") for side in ("baseline", "full"))
             yield [
                 _SCORES.get(name, name),
                 *sides,
-                formats.gain(score["difference"], score["interval"], places),
+                gain(score["difference"], score["interval"], places),
             ]
 
     header = ["held-out score", "without the signal", "with it", "difference [95% interval]"]
@@ -168,18 +182,18 @@ def _quality(group: Group, prefix: str) -> list[Block]:
 def _tests(group: Group, prefix: str) -> list[Block]:
     def rows(each: Record) -> Iterable[list[str]]:
         def row(name: str, part: Record) -> list[str]:
-            gain = formats.percent(part["relative_gain"], part.get("relative_interval", ()))
-            return [name, gain, formats.p_value(part["held_out_p_value"])]
+            gain = percent(part["relative_gain"], part.get("relative_interval", ()))
+            return [name, gain, p_value(part["held_out_p_value"])]
 
-        yield ["the verdict's test", formats.MISSING, formats.p_value(each["p_value"])]
+        yield ["the verdict's test", MISSING, p_value(each["p_value"])]
         yield row("the held-out gain", each)
         if misfit := each.get("misfit"):  # earlier methods had this check, and the untested probe below
             yield row("the same, once the baseline has what its own columns predict of the signal", misfit)
         if robust := each.get("robustness"):
             yield row(f"another learner: {robust['learner']}", robust)
         if probe := each.get("probe"):
-            gain = formats.percent(*relative(each, probe["gain"], probe["interval"]))
-            yield ["for comparison, a linear probe on full states", gain, formats.MISSING]
+            gain = percent(*relative(each, probe["gain"], probe["interval"]))
+            yield ["for comparison, a linear probe on full states", gain, MISSING]
 
     header = ["check", "held-out gain [95% interval]", "unadjusted p"]
     return [*_table(group, header, rows, 0), Figures(plots.nulls(group), prefix)]
@@ -194,10 +208,10 @@ def _data(group: Group) -> list[Block]:
     def lines(each: Record) -> list[str]:
         left_out = [f"{rows:,} ({reason})" for reason, rows in each["excluded"].items() if rows]
         return [
-            f"{formats.count(each['n_rows'], 'row')} in {formats.count(each['n_clusters'], 'cluster')} "
-            f"(independent items) were scored. Rows left out: {formats.listing(left_out)}.",
-            f"Candidates (the signal): {formats.listing(each['candidates'])}.",
-            *(f"{role.capitalize()}: {formats.listing(each[role])}." for role in ("baselines", "controls")),
+            f"{count(each['n_rows'], 'row')} in {count(each['n_clusters'], 'cluster')} "
+            f"(independent items) were scored. Rows left out: {listing(left_out)}.",
+            f"Candidates (the signal): {listing(each['candidates'])}.",
+            *(f"{role.capitalize()}: {listing(each[role])}." for role in ("baselines", "controls")),
             *each["notes"],
         ]
 
@@ -205,7 +219,5 @@ def _data(group: Group) -> list[Block]:
     for name, each in zip(model_names(group), group, strict=True):
         for line in dict.fromkeys(lines(each)):
             models.setdefault(line, []).append(name)
-    shown = [
-        line if len(on) == len(group) else f"{formats.listing(on)}: {line}" for line, on in models.items()
-    ]
+    shown = [line if len(on) == len(group) else f"{listing(on)}: {line}" for line, on in models.items()]
     return [Bullets(shown)]

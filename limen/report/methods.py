@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from limen.display.formats import count, listing, short_percent
-from limen.display.gains import has_population_gain
-from limen.display.names import predictor_family
-from limen.display.verdicts import is_current
 from limen.prompts.kinds import KINDS
-from limen.report.sentences import CORRECTIONS, standing
-from limen.study.record.types import Results, Settings, StudyResults
+from limen.report.gains import has_population_gain
+from limen.report.verdicts import is_current
+from limen.report.wording import CORRECTIONS, count, listing, predictor_family, short_percent, standing
+from limen.results.types import Results, Settings, StudyResults
 
 _LOCATIONS = {
     "residual": "the residual stream before the final norm",

@@ -1,6 +1,7 @@
 """A run's first screen, and the order of what follows it in the report."""
 
-from limen.display.document import (
+from limen.report import appendix
+from limen.report.document import (
     Block,
     Bullets,
     Contents,
@@ -10,14 +11,11 @@ from limen.display.document import (
     printable_throughout,
     to_text,
 )
-from limen.display.facts import fact
-from limen.display.formats import count
-from limen.display.names import by_question
-from limen.display.screen import first_screen
-from limen.report import appendix, sentences
+from limen.report.first_screen import fact, first_screen
 from limen.report.hypothesis import hypothesis_blocks
-from limen.study.record.deviations import brief
-from limen.study.record.types import Results, StudyResults
+from limen.report.wording import LIMITS, by_question, count, problems, standing
+from limen.results.lock import brief
+from limen.results.types import Results, StudyResults
 
 _OF_A_TABLE = (
     "Exploratory. LIMEN did not produce this table, so it cannot check how it was made or grade a claim."
@@ -35,12 +33,12 @@ def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Bloc
     if missing := results["not_evaluated"]:
         planned = count(len(results["analyses"]), "comparison")
         blocks.append(Text(f"This run is incomplete: it lacks {len(missing)} of {planned}.", "alert"))
-        blocks += [Bullets(sentences.problems(results))] if with_problems else []
+        blocks += [Bullets(problems(results))] if with_problems else []
     note = _STANDINGS[results["registration"]["status"]]
     if warnings := results["notes"]:
         note += f" The report lists {count(len(warnings), 'warning')} about the data."
-    standing = fact("Evidence", sentences.standing(results), note)
-    return [*blocks, *first_screen(results["comparisons"], missing, [standing])]
+    evidence = fact("Evidence", standing(results), note)
+    return [*blocks, *first_screen(results["comparisons"], missing, [evidence])]
 
 
 def terminal_summary(results: Results) -> str:
@@ -57,7 +55,7 @@ def report_blocks(results: Results) -> list[Block]:
         Heading(1, results["question"]),
         *summary_blocks(results),
         Contents(),
-        Text(sentences.LIMITS, "note"),
+        Text(LIMITS, "note"),
     ]
     if results["kind"] == "study":
         blocks += _warnings(results)

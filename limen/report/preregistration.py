@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from limen.display.document import (
+from limen._util.storage import write_atomically
+from limen.report.document import (
     Block,
     Bullets,
     Code,
@@ -17,12 +18,10 @@ from limen.display.document import (
     printable_throughout,
     to_markdown,
 )
-from limen.display.formats import count, listing, short_percent
 from limen.report.methods import describe_decoding, saved_models
-from limen.report.sentences import CORRECTIONS, LIMITS
-from limen.storage import write_atomically
-from limen.study.record.publishing import map_texts, public_name, published
-from limen.study.record.types import Lock, Settings, SplitSummary
+from limen.report.wording import CORRECTIONS, LIMITS, count, listing, short_percent
+from limen.results.publishing import map_texts, public_name, published
+from limen.results.types import Lock, Settings, SplitSummary
 
 _SEAL = re.compile(r"(.*)\n<!-- SHA-256 of the text above: (\w+) -->\n", re.DOTALL)
 

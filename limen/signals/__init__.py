@@ -2,8 +2,7 @@
 
 from importlib import import_module
 
-from limen.signals.signal import Caveat, Metric, Signal
-from limen.signals.trace import Trace
+from limen.signals.signal import Caveat, Metric, Signal, Trace
 
 __all__ = ["BUILT_IN", "STRONG_BASELINES", "Caveat", "Metric", "Signal", "Trace", "built_in"]
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from limen.records import Array
-from limen.signals.signal import Metric, Signal
-from limen.signals.trace import Trace
+from limen.signals.signal import Metric, Signal, Trace
 
 _CAUSE = "which tokens caused the answer"
 

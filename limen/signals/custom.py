@@ -11,12 +11,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
+from limen._util.plugins import load_target
+from limen._util.spec import Spec
 from limen.errors import ConfigError
-from limen.plugins import load_target
 from limen.records import Array, ModelIdentity
-from limen.signals.signal import SHUFFLES, Caveat, Metric, Signal
-from limen.signals.trace import PathFunction, Trace
-from limen.spec import Spec
+from limen.signals.signal import SHUFFLES, Caveat, Metric, PathFunction, Signal, Trace
 
 
 class CustomMetric(Spec):

@@ -1,15 +1,104 @@
-"""The shape and size of a path through the layers."""
+"""The shape and size of a path through the layers. Formulas map [..., layers, width] to {name: [...]}."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from limen.metrics.optional import chain_of_embedding, endpoint_norms, layer_profiles, layer_window
-from limen.metrics.trajectory import trajectory_metrics
+from limen.errors import ConfigError
 from limen.records import Array
+from limen.signals.arrays import (
+    angle_between_units,
+    as_paths,
+    check_layers_are_stacked,
+    consecutive_angles,
+    norm,
+    ratio,
+    unit,
+)
 from limen.signals.signal import SHUFFLES, Metric, Signal
 
+METRIC_NAMES = (
+    "path_length",
+    "displacement",
+    "tortuosity",
+    "mean_speed",
+    "speed_cv",
+    "mean_acceleration",
+    "turning_angle",
+)
+
 _OWN = "LIMEN's own"
+
+_LOCATING = "where a function is located"
+
+
+def trajectory_metrics(states: ArrayLike) -> dict[str, Array]:
+    """Metrics of paths shaped [..., layers, width], each shaped [...]. Undefined values are NaN."""
+    check_layers_are_stacked(states)
+    paths = as_paths(states)
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.diff(paths, axis=-2)
+        speeds = norm(steps)
+        length = speeds.sum(axis=-1)
+        mean_speed = speeds.mean(axis=-1)
+        displacement = norm(paths[..., -1, :] - paths[..., 0, :])
+        accelerations = norm(np.diff(steps, axis=-2))
+        turns = (speeds[..., :-1] != 0) & (speeds[..., 1:] != 0)
+        angles = np.where(turns, consecutive_angles(steps), 0)
+        values = (
+            length,
+            displacement,
+            ratio(length, displacement),
+            mean_speed,
+            ratio(speeds.std(axis=-1), mean_speed),
+            ratio(accelerations.sum(axis=-1), np.asarray(accelerations.shape[-1])),
+            ratio(angles.sum(axis=-1), turns.sum(axis=-1)),
+        )
+    return {name: np.asarray(value) for name, value in zip(METRIC_NAMES, values, strict=True)}
+
+
+def chain_of_embedding(mean_path: ArrayLike) -> dict[str, Array]:
+    """CoE-R and CoE-C (Wang et al., arXiv 2410.13640) of a response's mean path."""
+    path = as_paths(mean_path)
+    first, last = path[..., 0, :], path[..., -1, :]
+    magnitudes = ratio(norm(np.diff(path, axis=-2)), norm(last - first)[..., None])
+    angles = ratio(consecutive_angles(path), angle_between_units(unit(first), unit(last))[..., None])
+    return {
+        "coe_r": magnitudes.mean(axis=-1) - angles.mean(axis=-1),
+        "coe_c": np.abs((magnitudes * np.exp(1j * angles)).mean(axis=-1)),
+    }
+
+
+def layer_profiles(states: ArrayLike) -> dict[str, Array]:
+    """`speed_l` is the step that block l makes; `angle_l` is the turn at its output."""
+    steps = np.diff(as_paths(states), axis=-2)
+    profiles = {"speed": norm(steps), "angle": consecutive_angles(steps)}
+    return {
+        f"{name}_{layer + 1}": values[..., layer]
+        for name, values in profiles.items()
+        for layer in range(values.shape[-1])
+    }
+
+
+def layer_window(states: ArrayLike, start: float, end: float) -> dict[str, Array]:
+    """The seven metrics between two depths, given as fractions so that models of any depth compare."""
+    paths = as_paths(states)
+    blocks = paths.shape[-2] - 1
+    first, last = round(start * blocks), round(end * blocks)
+    if last - first < 2:
+        raise ConfigError(
+            f"The layer window {start}–{end} covers {last - first} of this model's {blocks} blocks, "
+            "and angles need two. Widen the window."
+        )
+    return trajectory_metrics(paths[..., first : last + 1, :])
+
+
+def endpoint_norms(states: ArrayLike) -> dict[str, Array]:
+    """What a path's two ends give without its shape."""
+    paths = as_paths(states)
+    return {"first_norm": norm(paths[..., 0, :]), "last_norm": norm(paths[..., -1, :])}
+
 
 TRAJECTORY = Signal(
     name="trajectory",
@@ -51,8 +140,6 @@ COE = Signal(
     caveat="The released code also pools the prompt's first token, which ties the score to length. LIMEN "
     "pools response rows only.",
 )
-
-_LOCATING = "where a function is located"
 PROFILES = Signal(
     name="profiles",
     metrics=(

@@ -3,8 +3,7 @@
 import numpy as np
 
 from limen.records import Array
-from limen.signals.signal import SHUFFLES, Metric, Signal
-from limen.signals.trace import Trace
+from limen.signals.signal import SHUFFLES, Metric, Signal, Trace
 
 _BELIEF = "what the model believes at a layer"
 _EARLY_LAYERS = "The output head was trained on the last layer only, and often reads early layers poorly."

@@ -1,7 +1,11 @@
 """Baselines that look neither inside the model nor at its probabilities."""
 
-import numpy as np
+from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
+from limen.records import Array
 from limen.signals.signal import Metric, Signal
 
 TEXT_ALONE = Signal(
@@ -37,3 +41,12 @@ ITEM_DIFFICULTY = Signal(
     caveat="It uses the right answers, so no deployed detector could have it. "
     "With one other model it is only 0 or 1.",
 )
+
+
+def error_rate_of(peers: Sequence[pd.DataFrame], rows: pd.DataFrame, item: list[str], outcome: str) -> Array:
+    """For each of `rows`, with every peer counting alike. It is missing where any peer lacks the item."""
+    rates = [
+        rows[item].join(peer.groupby(item)[outcome].mean(), on=item)[outcome].to_numpy(float)
+        for peer in peers
+    ]
+    return 1 - np.mean(rates, axis=0)

@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.special import entr
 
-from limen.metrics.across_tokens import eigenscore
 from limen.records import Array
-from limen.signals.signal import Metric, Signal
-from limen.signals.trace import Trace
+from limen.signals.across_tokens import eigenscore
+from limen.signals.signal import Metric, Signal, Trace
 
 _TRUTH = "truth: a model can be wrong every time"
 

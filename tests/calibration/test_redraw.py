@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, ndtr, ndtri
 
-from limen.calibration import calibrate_table, format_table_calibration
-from limen.calibration.redraw import gain_at_power
-from limen.calibration.runs import draw
-from limen.calibration.truth import cluster_correlation
+from benchmarks.worlds.runs import draw
+from limen.calibration import calibrate_table, cluster_correlation, format_table_calibration, gain_at_power
 from limen.errors import DataError
 from limen.evaluation import Options
 
@@ -19,7 +17,6 @@ def calibrated(world, runs=60, **keywords):
     return calibrate_table(sample.frame, **sample.columns | keywords, options=QUICK, runs=runs)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("world", "loss"), [("effect_0.45", 2 * 0.6), ("continuous_effect", 1)])
 def test_a_tables_own_effect_is_removed_and_its_power_follows_theory(world, loss):
     result = calibrated(world, candidates=["metric_0"])
@@ -32,14 +29,12 @@ def test_a_tables_own_effect_is_removed_and_its_power_follows_theory(world, loss
     assert json.loads(json.dumps(result, allow_nan=False)) == result
 
 
-@pytest.mark.slow
 def test_near_duplicate_rows_count_for_less():
     result = calibrated("seeds", 20, candidates=["metric_0"])
     assert result["cluster_correlation"] > 0.3
     assert result["smallest_detectable_gain"] > 0.022  # 600 independent rows detect about 0.013
 
 
-@pytest.mark.slow
 def test_five_clusters_detect_nothing():
     result = calibrated("five_clusters", 5, candidates=["metric_0"])
     assert result["smallest_detectable_gain"] is result["clusters_for_80_percent_power"] is None

@@ -8,15 +8,16 @@ from scipy.special import expit
 from scipy.stats import bernoulli, binomtest, norm
 from sklearn.metrics import log_loss
 
-from limen.calibration import WORLDS, calibrate_worlds, format_worlds
-from limen.calibration.runs import draw, judge, rate
-from limen.calibration.samples.effects import SHAPES, true_relative_gain
-from limen.calibration.samples.table import Sample
+from benchmarks.worlds.catalogue import WORLDS
+from benchmarks.worlds.effects import SHAPES, true_relative_gain
+from benchmarks.worlds.runs import calibrate_worlds, draw, format_worlds, judge
+from benchmarks.worlds.table import Sample
+from limen.calibration import rate
 from limen.errors import ConfigError
 from limen.evaluation import Options, compare
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.preparation import prepare
-from limen.evaluation.data.roles import Roles
+from limen.evaluation.options import Roles
 
 RUNS, MOST = 20, 4  # a test at its nominal 5% rejects more often than this once in 400 seeds
 QUICK = Options(permutations=199, repeats=1, folds=3)
@@ -35,13 +36,11 @@ def rejections(world, runs=RUNS, **columns):
     return sum(result.finding.test.p_value <= 0.05 for result in results(world, runs, **columns))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("world", ["curved_noisy", "confidence_by_length", "prompts_24", "seeds", *MIRRORED])
 def test_null_worlds_are_rarely_rejected(world):
     assert rejections(world) <= MOST
 
 
-@pytest.mark.slow
 def test_a_real_effect_is_called_useful_and_measured_rightly():
     found, truth = results("effect_0.45"), WORLDS["effect_0.45"].gain
     assert sum(result.verdict() == "useful" for result in found) >= 15
@@ -49,7 +48,6 @@ def test_a_real_effect_is_called_useful_and_measured_rightly():
     assert sum(low <= truth <= high for low, high in (each.finding.interval for each in found)) >= 17
 
 
-@pytest.mark.slow
 def test_no_effect_in_a_large_table_is_called_negligible():
     assert [result.verdict() for result in results("null_10000", 3)] == ["negligible"] * 3
 
@@ -61,7 +59,6 @@ def test_the_check_fails_without_the_nuisance_fit(world, monkeypatch):
 
 
 @pytest.mark.parametrize("world", ["prompts_24", "seeds"])
-@pytest.mark.slow
 def test_the_check_fails_without_clusters(world):
     assert rejections(world, cluster=None) > MOST
 
@@ -105,7 +102,6 @@ def test_rates_have_exact_intervals(hits):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.slow
 def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
     c, (s, t) = (
         norm.ppf(np.arange(0.5, 200) / 200)[:, None],
@@ -116,7 +112,6 @@ def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
     assert true_relative_gain(0.5, shape) == pytest.approx(simulated, rel=0.05)
 
 
-@pytest.mark.slow
 def test_serial_equals_parallel():
     rows = calibrate_worlds(["seeds", "many_baselines"], runs=3)
     assert rows == calibrate_worlds(["seeds", "many_baselines"], runs=3, jobs=2)

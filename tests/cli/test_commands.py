@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import limen
-from limen.study.record import rundir
+from limen.results import folder
 from tests.helpers import read_results, write_study
 
 ROLES = {"outcome": "right", "baselines": ["confidence"], "candidates": ["score"], "controls": ["topic"]}
@@ -71,7 +71,6 @@ def test_compare_takes_several_cluster_columns_before_or_after_the_table(frame, 
     assert "No table was named" in limen_cli("compare", *flags, "--cluster", "subject").err
 
 
-@pytest.mark.slow
 def test_heavy_libraries_load_only_where_needed(frame, tmp_path, model_folders):
     frame.to_csv(tmp_path / "t.csv", index=False)
     assert not imported_by("--help") & {"numpy", "hydra", "torch"}
@@ -90,7 +89,7 @@ def test_heavy_libraries_load_only_where_needed(frame, tmp_path, model_folders):
         (["report", "."], "holds no results.json"),
         (["verify", "smoke"], "no lock"),
         (["compare", "absent.csv", *FLAGS], "absent.csv"),
-        (["calibrate", "--worlds", "nowhere"], "nowhere"),
+        (["calibrate", "nowhere"], "nowhere"),
         (["cache", "--all"], "prune"),
     ],
 )
@@ -121,7 +120,6 @@ def test_list_names_what_is_built_in(limen_cli):
     )
 
 
-@pytest.mark.slow
 def test_cache_and_calibrate_on_a_finished_run(tmp_path, model_folders, limen_cli):
     run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], cache_dir="cache"))
     assert "240" in limen_cli("cache", "--cache-dir", tmp_path / "cache").out.splitlines()[2].split()
@@ -136,4 +134,4 @@ def test_a_report_never_overwrites_the_users_files(frame, tmp_path, limen_cli):
     assert limen_cli("compare", tmp_path / "table.csv", *FLAGS, "--output-dir", tmp_path).code == 0
     assert (tmp_path / "table.csv").read_text() == frame.to_csv(index=False)
     written = {path.name for path in (tmp_path / "run-2").glob("[!.]*")}
-    assert "report.html" in written and written <= {"results.json", "figures", *rundir.PAGES}
+    assert "report.html" in written and written <= {"results.json", "figures", *folder.PAGES}

@@ -5,8 +5,7 @@ from scipy.special import expit
 
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.preparation import prepare
-from limen.evaluation.data.roles import Roles
-from limen.evaluation.options import Options
+from limen.evaluation.options import Options, Roles
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 
 import limen
-from limen.calibration import WORLDS
-from limen.calibration.runs import draw, judge
+from benchmarks.worlds.catalogue import WORLDS
+from benchmarks.worlds.runs import draw, judge
 from limen.evaluation import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
@@ -25,14 +25,12 @@ def compare(world, frame=None, **changes):
         ("repeated_label_tokens", "data.rows.MAX_SHARES", 0),
     ],
 )
-@pytest.mark.slow
 def test_a_null_world_gives_a_discovery_only_without_its_repair(world, repair, without, monkeypatch):
     assert compare(world).p_value > 0.01
     monkeypatch.setattr(f"limen.evaluation.{repair}", without)
     assert compare(world).p_value == 0.001
 
 
-@pytest.mark.slow
 def test_rare_answers_are_controlled_one_by_one():
     frame = draw("rare_answers", 0, 0).frame
     assert compare("rare_answers").p_value > 0.05
@@ -109,7 +107,6 @@ def test_a_list_in_place_of_a_name_is_a_clear_error(changes):
         compare("correlated", **changes)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "world", ["rare_answers_curved", "sparse_pairs", "sparse_triples", "largest_baseline"]
 )

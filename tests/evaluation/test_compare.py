@@ -73,7 +73,6 @@ def test_no_effect_is_inconclusive_in_a_small_table_and_negligible_in_a_large_on
     assert (large.verdict, large.clusters_needed) == ("negligible", None)
 
 
-@pytest.mark.slow
 def test_a_tiny_effect_is_negligible_however_small_p_is(make_frame, quick):
     result = compare(make_frame(30_000, effect=0.12), **quick)
     assert (result.p_value, result.verdict) == (0.001, "negligible")

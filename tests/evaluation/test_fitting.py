@@ -10,7 +10,7 @@ from scipy.stats import norm, rankdata, zscore
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from limen.evaluation import Options
-from limen.evaluation.analysis import Analysis
+from limen.evaluation.comparison import Analysis
 from limen.evaluation.crossfit.splits import Splits
 from limen.evaluation.data.columns import Category, Numeric
 from limen.evaluation.data.guards import Notes

@@ -3,7 +3,7 @@ import pytest
 
 from limen.errors import DataError
 from limen.evaluation import compare
-from limen.tables import read_table
+from limen.io.tables import read_table
 
 
 def test_words_for_true_and_false_compare_as_ones_and_zeros(make_frame, quick):

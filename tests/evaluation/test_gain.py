@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from limen.calibration.samples.effects import at_gain, flipping
+from benchmarks.worlds.effects import at_gain, flipping
 from limen.evaluation import adjust, compare
 from limen.evaluation.inference.gain import Forecast, Reduction, units_needed
 

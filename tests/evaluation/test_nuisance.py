@@ -8,7 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from limen.evaluation import compare
-from limen.evaluation.regression.gaussian_process import GaussianProcess, deviance, deviance_of_noise
+from limen.evaluation.regression.nuisance import GaussianProcess, deviance, deviance_of_noise
 
 ROWS = 200
 EVERY_ROW = np.arange(ROWS)

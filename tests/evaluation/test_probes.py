@@ -9,9 +9,9 @@ import scipy.linalg
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from benchmarks.worlds.runs import draw, judge
+from benchmarks.worlds.table import Sample
 from limen.calibration import calibrate_table
-from limen.calibration.runs import draw, judge
-from limen.calibration.samples.table import Sample
 from limen.errors import DataError
 from limen.evaluation import Options, compare, examine
 from limen.evaluation.data.fitted import FittedBaseline
@@ -173,7 +173,6 @@ def test_templated_text_is_compared_where_divide_and_conquer_fails(make_frame, q
     assert compare(frame, **quick, text="question", leave_out="family").verdict == "useful"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("world", "unsafe"),
     [("probe_crossed", {"cluster": "item"}), ("probe_rare_answers", {"controls": ["length"]})],
@@ -183,7 +182,6 @@ def test_null_states_are_rejected_only_without_their_safeguard(world, unsafe):
     assert rejections(world, 10, **unsafe) >= 4
 
 
-@pytest.mark.slow
 def test_what_a_fitted_baseline_reads_is_no_finding_unless_only_its_score_is_known(monkeypatch):
     keywords = {"baselines": ["confidence", "embedding"], "candidates": ["metric"]}
     assert rejections("fitted_vectors", 6) + rejections("fitted_vectors", 6, **keywords) <= 1
@@ -257,7 +255,6 @@ def test_faulty_vectors_are_named(with_states, probing, cell, keywords, message)
         compare(frame, **probing, **keywords)
 
 
-@pytest.mark.slow
 def test_a_table_with_a_probe_can_be_calibrated(with_states, roles):
     found = calibrate_table(
         with_states(200, width=5), **roles | {"candidates": ["state"]}, options=QUICK, runs=20

@@ -4,8 +4,7 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from limen.evaluation.crossfit.bootstrap import Bootstrap
-from limen.evaluation.crossfit.metrics import paired_scores
+from limen.evaluation.crossfit.metrics import Bootstrap, paired_scores
 
 ROWS = 500
 

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from limen.metrics import probability_baselines, trajectory_metrics
+from limen.signals.confidence import probability_baselines
+from limen.signals.geometry import trajectory_metrics
 
 _FINAL_NORMS = ("ln_f", "norm", "final_layer_norm", "final_layernorm", "norm_f", "ln_out", "embedding_norm")
 

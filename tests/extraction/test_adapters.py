@@ -61,7 +61,6 @@ def test_an_adapter_s_revision_covers_its_base_model(base, tmp_path):
         resolve_model(adapter, revision=second)
 
 
-@pytest.mark.slow
 def test_a_study_runs_an_adapter_at_an_earlier_commit(base, tmp_path, monkeypatch):
     repository, earlier, latest = tmp_path / "hub" / "models--tiny--lora", "a" * 40, "b" * 40
     save_adapter(base, repository / "snapshots" / earlier)

@@ -16,7 +16,7 @@ from safetensors import safe_open
 import limen
 from limen.errors import ConfigError, LimenWarning, ModelError, StorageError
 from limen.extraction import Extractor, cache_summary, check_cache, prune_cache
-from limen.extraction.cache import shards, store
+from limen.extraction.cache import store
 from limen.records import Decoding, Request
 from tests.extraction import reference
 from tests.tiny_models import save_tiny_model
@@ -104,8 +104,8 @@ def test_a_truncated_entry_serves_only_a_run_that_declares_truncation(folder, tm
 
 def test_another_format_version_is_a_miss_not_damage(filled, tmp_path, monkeypatch):
     with safe_open(files(tmp_path)[0], "numpy") as shard:
-        assert json.loads(shard.metadata()["limen"])["format_version"] == shards.FORMAT_VERSION
-    monkeypatch.setattr(shards, "FORMAT_VERSION", shards.FORMAT_VERSION + 1)
+        assert json.loads(shard.metadata()["limen"])["format_version"] == store.FORMAT_VERSION
+    monkeypatch.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1)
     assert filled[0].count_cached(REQUESTS, GREEDY) == 0
     assert check_cache(tmp_path) == []
 

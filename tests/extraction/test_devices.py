@@ -10,7 +10,7 @@ import transformers
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import memory, noise, sampling
+from limen.extraction.forward import memory, sampling
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
@@ -94,13 +94,13 @@ def test_a_batch_takes_half_of_what_the_fullest_card_has_free(monkeypatch):
 def test_the_noise_that_a_card_computes_is_numpys(width, device):
     ours, numpys = ([random_stream(seed) for seed in range(6)] for _ in range(2))
     for _ in range(3 if width > 1 else 50):  # some steps end on a word in doubt
-        drawn = noise.parallel_exponentials(ours, width, torch.device(device)).cpu()
+        drawn = sampling.parallel_exponentials(ours, width, torch.device(device)).cpu()
         np.testing.assert_allclose(drawn, [each.standard_exponential(width) for each in numpys], rtol=2e-7)
     assert [each.bit_generator.state for each in ours] == [each.bit_generator.state for each in numpys]
 
 
 @pytest.mark.parametrize("batch_size", [1, None])
-@pytest.mark.parametrize("draw", [noise.exponential_noise, noise.parallel_exponentials])
+@pytest.mark.parametrize("draw", [sampling.exponential_noise, sampling.parallel_exponentials])
 def test_a_sample_follows_from_its_seed_and_prompt_alone(gpt2, monkeypatch, draw, batch_size):
     model, tokenizer = gpt2
     monkeypatch.setattr(sampling, "exponential_noise", draw)

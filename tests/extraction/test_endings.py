@@ -8,7 +8,7 @@ import pytest
 import limen
 from limen.errors import ConfigError
 from limen.extraction import Extractor
-from limen.extraction.cache import shards
+from limen.extraction.cache import store
 from limen.extraction.inputs.chat import ChatTemplate
 from limen.records import Decoding, Request
 from tests.extraction import reference, templates
@@ -73,7 +73,7 @@ def test_a_response_ends_with_the_templates_turn(opening, closing, written, tmp_
     pair = chain_model([":", "o", "k", *written, "x", "x"], added=["<|eot|>"])
     pair[1].chat_template = TURNS.replace("OPEN", opening).replace("CLOSE", closing)
     with monkeypatch.context() as patch:  # as cache format 2 was written
-        patch.setattr(shards, "FORMAT_VERSION", 2)
+        patch.setattr(store, "FORMAT_VERSION", 2)
         patch.setattr(ChatTemplate, "end_of_turn", "")
         assert run(pair, ["Hi"], Decoding(9), tmp_path, chat=True).texts[0].endswith("xx")
         run(pair, ["Hi"], Decoding(2), tmp_path, chat=True)
@@ -121,6 +121,6 @@ def test_channels_that_lost_their_marks(prompt, written, gpt2):
 
 def test_a_stored_shard_of_format_3_opens_whole():
     [path] = (Path(__file__).parents[1] / "stored/cache-3").rglob("*.safetensors")
-    [entry] = shards.read_entries(path)
-    assert shards.read_index(path)["format_version"] == 3
+    [entry] = store.read_entries(path)
+    assert store.read_index(path)["format_version"] == 3
     assert (entry.text, entry.answer, entry.precision) == ("analysisassistantfinalb", "b", "float32")

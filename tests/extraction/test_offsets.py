@@ -73,7 +73,7 @@ def test_spans_label_the_tokens_that_they_touch():
         run.to_frame(spans=[[], [(0, 4)]])
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "google/flan-t5-small"])
 def test_real_tokenizers(name):
     from transformers import AutoTokenizer

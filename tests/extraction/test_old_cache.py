@@ -8,10 +8,10 @@ import torch
 
 import limen
 from limen.extraction import Extractor
-from limen.extraction.cache import shards
+from limen.extraction.cache import store
 from limen.extraction.inputs import tokens
 from limen.extraction.inputs.chat import ChatTemplate
-from limen.extraction.inputs.decoder import DecoderOpening
+from limen.extraction.inputs.tokens import DecoderOpening
 from limen.extraction.runner import Runner
 from limen.records import Decoding, Request
 from tests.extraction import reference, templates
@@ -33,8 +33,8 @@ def as_format_1():
         return entry
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shards, "FORMAT_VERSION", 1)
-        patch.setattr(shards, "_DETAILS", shards._DETAILS[:5])
+        patch.setattr(store, "FORMAT_VERSION", 1)
+        patch.setattr(store, "_DETAILS", store._DETAILS[:5])
         patch.setattr(Runner, "conditions", lambda _: [{}])
         patch.setattr(ChatTemplate, "prompt_text", ChatTemplate.generation_text)
         patch.setattr(tokens, "first_stop", first_stop)
@@ -116,8 +116,8 @@ def test_an_old_entry_gets_its_reasoning_marked(gpt2, stays, tmp_path, passes):
 
 def test_a_stored_shard_of_format_2_opens_whole():
     [path] = (Path(__file__).parent / "stored-cache-2").rglob("*.safetensors")
-    [entry] = shards.read_entries(path)
-    assert shards.read_index(path)["format_version"] == 2
+    [entry] = store.read_entries(path)
+    assert store.read_index(path)["format_version"] == 2
     assert (entry.text, entry.answer, entry.precision) == ("<think></think>b", "b", "float32")
     assert entry.rows["is_reasoning"].tolist() == [True] * 15 + [False]
 

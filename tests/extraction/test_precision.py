@@ -117,7 +117,6 @@ def test_the_dtype_that_a_quantiser_insists_on_is_recorded(fp8_folder, monkeypat
     assert precision.startswith("float16 with")
 
 
-@pytest.mark.slow
 def test_mistrals_tokenizer_is_mended_where_transformers_says_so(tmp_path):
     vocabulary = {
         word: number for number, word in enumerate(["a", "12", "1", "2", *map(hex, range(100_000))])

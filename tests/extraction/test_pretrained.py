@@ -10,7 +10,7 @@ import limen
 from limen.extraction import cache_summary
 from tests.extraction import reference
 
-pytestmark = pytest.mark.hub
+pytestmark = pytest.mark.validate
 
 
 def test_distilgpt2(tmp_path):

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from limen.extraction.cache import shards
+from limen.extraction.cache import store
 from limen.records import ModelIdentity
 
 
@@ -17,9 +17,9 @@ def files(tmp_path):
     for model in "ab":
         for age, days in (("old", 10), ("new", 0)):
             for state in ("sound", "damaged", "partial"):
-                folder = tmp_path / shards.ROOT / f"{len(made):032}"
+                folder = tmp_path / store.ROOT / f"{len(made):032}"
                 identity = ModelIdentity(model, "1", "1", "gpt2", 2, 4)
-                shards.write_arrays(folder, identity, ["key"], {"values": np.zeros(4)})
+                store.write_arrays(folder, identity, ["key"], {"values": np.zeros(4)})
                 [path] = folder.iterdir()
                 if state == "damaged":
                     path.write_bytes(path.read_bytes()[:-1])

@@ -5,18 +5,19 @@ import pytest
 import torch
 
 from limen.extraction.cache.entries import expand_paths
-from limen.extraction.forward import reduction
-from limen.metrics import probability_baselines, trajectory_metrics
+from limen.extraction.forward import recorder
+from limen.signals.confidence import probability_baselines
+from limen.signals.geometry import trajectory_metrics
 from tests.extraction.reference import assert_same_geometry
 
 
 @pytest.fixture(params=["cholesky_coordinates", "gram_schmidt_coordinates"])
 def compact(request, monkeypatch):
     """Each factorisation in turn. The second is what Apple's GPUs run."""
-    monkeypatch.setattr(reduction, "cholesky_coordinates", getattr(reduction, request.param))
+    monkeypatch.setattr(recorder, "cholesky_coordinates", getattr(recorder, request.param))
 
     def paths(points):
-        triangles = reduction.compact_paths(torch.as_tensor(points, dtype=torch.float32)).numpy()
+        triangles = recorder.compact_paths(torch.as_tensor(points, dtype=torch.float32)).numpy()
         return expand_paths(triangles, points.shape[1] - 2, "residual")
 
     return paths
@@ -47,7 +48,7 @@ def test_logit_summaries_match_the_baselines():
     logits[1, 7] = 0  # all but certain
     logits[2, [3, 9]] = -70  # a tie
     logits[3] = 5
-    tokens, summary = reduction.summarise_logits(torch.from_numpy(logits.copy()))
+    tokens, summary = recorder.summarise_logits(torch.from_numpy(logits.copy()))
     assert tokens.tolist() == logits.argmax(axis=1).tolist()
     expected = np.stack(list(probability_baselines(logits).values()), axis=1)
     np.testing.assert_allclose(summary, expected, rtol=1e-5, atol=1e-7)

@@ -5,8 +5,8 @@ import pytest
 
 from limen import LimenError, extract
 from limen.extraction import Extractor
-from limen.metrics import probability_baselines
 from limen.records import Decoding, Request
+from limen.signals.confidence import probability_baselines
 from tests.extraction.reference import assert_same_geometry, rows_of, score
 from tests.tiny_models import tiny_model
 

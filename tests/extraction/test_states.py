@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM
 
 import limen
 from limen.errors import ModelError
-from limen.metrics import BASELINE_NAMES, METRIC_NAMES, probability_baselines
+from limen.signals.confidence import BASELINE_NAMES, probability_baselines
+from limen.signals.geometry import METRIC_NAMES
 from tests.extraction import reference
 from tests.tiny_models import tiny_model, tiny_tokenizer
 

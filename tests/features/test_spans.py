@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.metrics.optional import chain_of_embedding
+from limen.signals.geometry import chain_of_embedding
 from tests.helpers import read_results, statements, write_study
 
 COUNT = 60
@@ -18,7 +18,6 @@ def run(folder, model, texts, **features):
     return limen.run_study(study).directory
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("span", ["reasoning", "answer"])
 def test_signals_cover_only_the_span(span, tmp_path, model_folders):
     model, words = model_folders["gpt2"], statements(COUNT).text

@@ -8,15 +8,13 @@ import pandas as pd
 import pytest
 
 from limen import LimenError, trajectory_metrics
-from limen.features.identity import answer_name, with_identity_controls
-from limen.features.selection import select_signals
-from limen.features.settings import FeatureSettings
-from limen.features.shuffles import layer_order
-from limen.features.summaries import summarise
-from limen.features.table import cell_table
-from limen.metrics import BASELINE_NAMES
-from limen.metrics.optional import chain_of_embedding
 from limen.records import Family, Item, ModelIdentity, Trajectories
+from limen.signals.confidence import BASELINE_NAMES
+from limen.signals.geometry import chain_of_embedding
+from limen.study.config.schema import FeatureSettings
+from limen.study.features.outcomes import answer_name, with_identity_controls
+from limen.study.features.selection import select_signals
+from limen.study.features.table import cell_table, layer_order, summarise
 
 MODEL = ModelIdentity("m", "a" * 40, "a" * 40, "gpt2", layers=5, width=16)
 

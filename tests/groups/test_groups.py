@@ -8,7 +8,7 @@ import pytest
 
 import limen
 from limen.errors import ConfigError, DataError
-from limen.groups.difficulty import difficulty_from_others
+from limen.evaluation.groups import difficulty_from_others
 from tests.helpers import QUICK, read_results
 
 ROLES = {"outcome": "right", "baselines": ["confidence"], "candidates": ["score"], **QUICK}
@@ -135,7 +135,6 @@ def test_the_command_gives_the_functions_answer_from_one_table_or_several(frame,
     assert "named twice" in limen_cli("compare", *tables, tables[0], *flags).err
 
 
-@pytest.mark.slow
 def test_each_group_gets_a_report_that_says_it_is_one_of_several(frame, tmp_path, limen_cli):
     frame = frame.assign(model=frame.model.map({"a": "../=a", "b": "=b", "c": "c"}))
     frame.assign(right=frame.right | (frame.model != "../=a")).to_csv(tmp_path / "t.csv", index=False)

@@ -13,8 +13,7 @@ import limen
 from limen.errors import DataError
 from limen.prompts import FamilySpec, build_family
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
-from limen.study.prereg.standing import open_run
+from limen.study.prereg.status import open_run, prepare
 from tests.helpers import read_results, statements, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
@@ -110,7 +109,6 @@ def test_folders_of_one_project_meet_at_their_log(tmp_path, model_folders, limen
     assert "had explored 60" in limen_cli("register", write_study(tmp_path / "main", **keys)).err
 
 
-@pytest.mark.slow
 def test_a_registered_study_of_multiple_choice(tmp_path, model_folders, limen_cli):
     prompts, options = np.repeat(TEXTS, 2).tolist(), [" red", " fox"] * len(TEXTS)
     tokens = limen.extract(model_folders["gpt2"], prompts, responses=options).to_frame()
@@ -134,7 +132,6 @@ def test_a_registered_study_of_multiple_choice(tmp_path, model_folders, limen_cl
     assert "data_digest" in "".join(vars(limen_cli("run", study)).get(key) for key in ("out", "err"))
 
 
-@pytest.mark.slow
 def test_epochs_are_seeds_and_another_writer_is_named(tmp_path, model_folders):
     write_epochs(tmp_path / "log.json")
     results = limen.run_study(

@@ -9,8 +9,8 @@ import pytest
 
 import limen
 from limen.errors import DataError
-from limen.features.outcomes import requests_for
 from limen.prompts import FamilySpec, build_family
+from limen.study.features.outcomes import requests_for
 from tests.helpers import write_study
 from tests.logs.inspect_logs import call, output, sample, write_log
 

@@ -4,7 +4,8 @@ import torch
 from scipy.special import log_softmax
 
 from limen.errors import DataError, LimenWarning
-from limen.metrics import probability_baselines, trajectory_metrics
+from limen.signals.confidence import probability_baselines
+from limen.signals.geometry import trajectory_metrics
 
 pytestmark = pytest.mark.filterwarnings("error::limen.errors.LimenWarning")
 RANDOM = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from limen import LimenError, trajectory_metrics
-from limen.metrics.optional import chain_of_embedding, endpoint_norms, layer_profiles, layer_window
+from limen.signals.geometry import chain_of_embedding, endpoint_norms, layer_profiles, layer_window
 
 SCALE_FREE = {"tortuosity", "speed_cv", "turning_angle"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from limen.prompts.answer_names import make_answer_namer, make_closed_namer
+from limen.prompts.grading.equivalence import make_answer_namer, make_closed_namer
 from limen.prompts.spec import CustomGrader, GraderSpec
 from limen.records import Item
 

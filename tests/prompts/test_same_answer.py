@@ -7,8 +7,8 @@ import pytest
 
 from limen.errors import DataError
 from limen.prompts import FamilySpec, build_family
-from limen.prompts.graders import make_decider
-from limen.prompts.sections import GraderSpec
+from limen.prompts.grading.graders import make_decider
+from limen.prompts.spec import GraderSpec
 from limen.records import Item
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")

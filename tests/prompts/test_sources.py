@@ -81,7 +81,7 @@ def test_a_download_with_another_digest_is_refused_and_not_kept(find, urlopen, t
 
 
 def test_an_endless_download_is_cut_off(find, monkeypatch):
-    monkeypatch.setattr("limen.prompts.sources.MAX_FILE_BYTES", 4)
+    monkeypatch.setattr("limen.prompts.reading.sources.MAX_FILE_BYTES", 4)
     with pytest.raises(LimenError, match="reads up to 4"):
         find(**PINNED)
 

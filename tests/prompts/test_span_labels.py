@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import limen
+from limen._util.spans import in_spans
 from limen.errors import DataError, LimenWarning
 from limen.prompts import FamilySpec, load_family
-from limen.spans import in_spans
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.status import prepare
 from limen.study.run.pooling import pool
 from tests.helpers import statements, write_study
 
@@ -84,7 +84,6 @@ def write_digits(folder, model):
     return study, rows
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 def test_a_study_labels_tokens_and_clusters_them_by_response(tmp_path, model_folders, limen_cli):
     from transformers import AutoTokenizer

@@ -1,10 +1,8 @@
 import re
 from xml.etree import ElementTree
 
-import pytest
-
+from limen._util.terminal import format_table, printable
 from limen.errors import DataError, LimenWarning
-from limen.terminal import format_table, printable
 from tests.helpers import QUESTIONS, statements, write_study
 
 NASTY = "\x1b[31m\x07\x08\r\x9b\x7f\u202e\uffff"
@@ -19,7 +17,6 @@ def test_only_what_could_do_harm_is_escaped():
     assert str(DataError("\x1b")) == str(LimenWarning("\x1b")) == r"\x1b"
 
 
-@pytest.mark.slow
 def test_none_reaches_a_terminal_page_table_or_figure(tmp_path, model_folders, limen_cli):
     family = QUESTIONS | {"name": f"f{NASTY}", "columns": [f"y{NASTY}."], "answer": "text"}
     study = write_study(

@@ -10,12 +10,12 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from limen.display import figures, formats, plots
-from limen.display.document import Figures, Fold, flattened, to_markdown, to_text
-from limen.display.verdicts import headline
 from limen.evaluation import Options, examine
+from limen.report import figures, plots, wording
+from limen.report.document import Figures, Fold, flattened, to_markdown, to_text
 from limen.report.overview import report_blocks, terminal_summary
-from limen.study.record.results import read_results, table_results
+from limen.report.verdicts import headline
+from limen.results.run import read_results, table_results
 
 ROOT = Path(__file__).parents[2]
 STORED = read_results(ROOT / "tests/stored/0.1.0/run")
@@ -24,7 +24,7 @@ EXPONENT = re.compile(r"\de[-+]\d")
 
 @pytest.fixture(autouse=True)
 def without_plots(monkeypatch):
-    monkeypatch.setattr("limen.display.figures.to_svg", lambda *_: "<svg/>")
+    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
 
 
 def judged(verdict, grade="descriptive", **keys):
@@ -194,11 +194,11 @@ def test_long_names_of_many_models_stay_inside_the_figure():
 
 
 def test_numbers_of_any_size_have_no_exponent():
-    assert [formats.percent(each) for each in (3.89e-05, -1e-9, 0.0123, 0.5)] == [
+    assert [wording.percent(each) for each in (3.89e-05, -1e-9, 0.0123, 0.5)] == [
         "0.00%",
         "0.00%",
         "1.23%",
         "50.0%",
     ]
-    assert [formats.p_value(each) for each in (1e-7, 0.0504, 0.5)] == ["< 0.001", "0.050", "0.50"]
-    assert [formats.gain(each) for each in (3.89e-05, 2.5e7)] == ["+0.000039", "+25000000.0000"]
+    assert [wording.p_value(each) for each in (1e-7, 0.0504, 0.5)] == ["< 0.001", "0.050", "0.50"]
+    assert [wording.gain(each) for each in (3.89e-05, 2.5e7)] == ["+0.000039", "+25000000.0000"]

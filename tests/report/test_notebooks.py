@@ -90,7 +90,7 @@ def test_plots_hold_the_results_numbers(result):
 
 
 def test_a_saved_table_keeps_its_views_but_not_its_rows(result, tmp_path, monkeypatch):
-    monkeypatch.setattr("limen.display.figures.to_svg", lambda *_: "<svg/>")
+    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
     run = limen.write_report(result, tmp_path)
     np.testing.assert_array_equal(run.predictions.row_gain, result.predictions["row_gain"])
     pd.testing.assert_frame_equal(run.to_frame(), pd.read_csv(tmp_path / "table.csv"), check_dtype=False)
@@ -114,7 +114,7 @@ def test_a_run_of_the_first_release_opens(tmp_path):
         limen.read_run(folder)
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_the_example_notebook(tmp_path, monkeypatch):
     """Each cell runs, and its last value is shown as Jupyter would show it."""
     monkeypatch.chdir(tmp_path)

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import log_loss
 
 import limen
-from limen.display.document import Bullets, Heading, TableBlock, Text, to_markdown
+from limen.report.document import Bullets, Heading, TableBlock, Text, to_markdown
 from tests.helpers import QUESTIONS, write_study
 
 MARKUP = (

@@ -11,10 +11,10 @@ from safetensors.numpy import save_file
 
 import limen
 from limen.errors import ConfigError, DataError
-from limen.saved.response import read_response
-from limen.saved.survey import _require_no_pad_token
+from limen.io.states.files import read_response
+from limen.io.states.trajectories import _require_no_pad_token
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.status import prepare
 from limen.study.run.pooling import pool
 from tests.helpers import edit_study, read_results, write_study
 
@@ -217,7 +217,6 @@ def test_memory_holds_one_file_at_a_time(tmp_path):
     assert peak < 12 * (tmp_path / "states/000.npz").stat().st_size  # a file, and its copies in float64
 
 
-@pytest.mark.slow
 def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
     models = [MODEL | {"revision": "a" * 40, "architecture": "gpt2"}, {"name": "bare", "states": "bare/{id}"}]
     study = write(tmp_path, count=240, bend=0.2)
@@ -242,16 +241,14 @@ def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
     assert "✓ stated" in report and "On the user's word" in report and "We ran" not in report
 
 
-@pytest.mark.slow
 def test_a_claim_lists_unrun_controls_only_if_there_are_any(tmp_path, monkeypatch):
-    monkeypatch.setattr("limen.display.figures.to_svg", lambda *_: "<svg/>")
+    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
     model = MODEL | {"revision": "a" * 40, "architecture": "gpt2"}
     study = write(tmp_path, count=72, model=model, hypotheses=[{"name": "h", "candidates": ["probe"]}])
     wording = limen.run_study(study).comparisons[0]["claim"]["wording"]
     assert "On the user's word" in wording and "Not run" not in wording
 
 
-@pytest.mark.slow
 def test_a_lock_freezes_the_files_and_not_their_place(tmp_path, limen_cli):
     study = write(tmp_path, count=120, confirmation={"fraction": 0.5})
     assert "far / labels" in limen_cli("plan", study).out

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.features.caveats import caveats_of
-from limen.features.shuffles import layer_order
 from limen.signals import BUILT_IN, Metric, Signal, Trace, built_in
+from limen.signals.signal import caveats_of
+from limen.study.features.table import layer_order
 from tests.features.test_table import MODEL, trajectories
 from tests.helpers import write_study
 from tests.signals import manual
@@ -68,7 +68,6 @@ def attention_angle_spread(path):
     return np.linalg.norm(path[1] - path[0])
 
 
-@pytest.mark.slow
 def test_one_declaration_and_one_line_add_a_signal(tmp_path, model_folders, monkeypatch, limen_cli):
     toy = Signal(
         name="toy",

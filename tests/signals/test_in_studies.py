@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.features.selection import select_signals
-from limen.features.settings import FeatureSettings
 from limen.signals import Metric, Signal, built_in
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
+from limen.study.config.schema import FeatureSettings
+from limen.study.features.selection import select_signals
+from limen.study.prereg.status import prepare
 from tests.features.test_table import MODEL, table, trajectories
 from tests.helpers import QUESTIONS, STATEMENTS, write_study
 from tests.tiny_models import save_tiny_model
@@ -107,7 +107,6 @@ def test_attention_of_a_model_that_has_none_is_refused_in_the_plan(tmp_path, lim
     )
 
 
-@pytest.mark.slow
 def test_every_candidate_and_a_users_own_reach_the_report(tmp_path, model_folders, limen_cli):
     sets = ["lens", "attention_score", "lookback", "eigenscore", "token_curvature", "effective_rank"]
     mine = {"_target_": f"{HERE}.early_entropy", "layer": 4}

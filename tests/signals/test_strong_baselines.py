@@ -15,12 +15,12 @@ from transformers import AutoModelForSequenceClassification, BertConfig
 import limen
 from limen.extraction import Meanings, cache_summary
 from limen.extraction.entailment import group_by_meaning
-from limen.features.questions import question_of
-from limen.features.settings import FeatureSettings
-from limen.prompts.answer_names import make_answer_namer
+from limen.prompts.grading.equivalence import make_answer_namer
 from limen.records import Decoding, Item, Request
 from limen.signals import Trace, built_in
+from limen.study.config.schema import FeatureSettings
 from limen.study.design.follow_ups import Pass, follow_ups
+from limen.study.features.outcomes import question_of
 from tests.extraction.reference import score
 from tests.features.test_table import table, trajectories
 from tests.helpers import QUESTIONS, STATEMENTS, edit_study, write_study
@@ -126,7 +126,7 @@ def test_a_judge_that_cannot_serve_is_refused(tmp_path, model_folders):
     assert Meanings(str(tmp_path), truncate=True).group(texts).shape == (1, 2)
 
 
-@pytest.mark.hub
+@pytest.mark.validate
 def test_a_real_judge_tells_wordings_from_meanings():
     answers = ["Paris.", "Lyon.", "It is Paris.", "The capital of France is Paris.", "It is Lyon."]
     texts = [[f"What is the capital of France? {answer}" for answer in answers]]
@@ -196,7 +196,6 @@ def test_the_preset_needs_no_judge_where_nothing_is_sampled(tmp_path, model_fold
     assert planned.code == 0 and "true or false" in planned.out and "samples" not in planned.out
 
 
-@pytest.mark.slow
 def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, model_folders, limen_cli):
     save_judge(tmp_path / "judge")
     features = {"strong_baselines": True, "entailment": {"id": "judge"}, "layer_shuffles": 1}
@@ -231,7 +230,6 @@ def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, mo
     assert "entailment_revision" in limen_cli("plan", path).out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "baseline", "message"),
     [

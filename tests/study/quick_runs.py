@@ -4,8 +4,7 @@ import re
 
 import pandas as pd
 
-from limen.study.config.compose import Launcher, Sweep
-from limen.study.config.validation import validate_study
+from limen.study.config.compose import Launcher, Sweep, validate_study
 from limen.study.prereg.registration import register
 from limen.study.run.pooling import Pooled
 from limen.workflow import run_sweep

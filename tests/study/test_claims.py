@@ -110,7 +110,6 @@ def test_one_model(settings, grade, missing):
     assert len(claim["controls"]) == 8 and not claim["controls"][7]["met"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "grades"),
     [
@@ -125,7 +124,6 @@ def test_replication_needs_the_same_finding_on_another_architecture(second, grad
     assert [claim["grade"] for claim in claims(model(0), model(1, **second))] == grades
 
 
-@pytest.mark.slow
 def test_a_model_of_no_stated_architecture_neither_gives_nor_gets_a_replication():
     unstated = model(1, cell={"model_type": UNSTATED})
     found = claims(model(0), unstated, model(2, survives_scrambling=True))
@@ -134,13 +132,11 @@ def test_a_model_of_no_stated_architecture_neither_gives_nor_gets_a_replication(
     assert [claim["grade"] for claim in found] == [REPLICATED, SPECIFIC, REPLICATED]
 
 
-@pytest.mark.slow
 def test_one_architecture_in_two_spellings_is_one():
     found = claims(model(0, cell={"model_type": "gpt_neox"}), model(1, cell={"model_type": "GPT-NeoX"}))
     assert [claim["grade"] for claim in found] == [SPECIFIC, SPECIFIC]
 
 
-@pytest.mark.slow
 def test_only_a_negligible_gain_may_be_written_up_as_small():
     settled, unsettled = (claims(model(effect=0, options={"min_gain": gain}))[0] for gain in (0.25, 0.001))
     assert settled["grade"] == unsettled["grade"] == DESCRIPTIVE
@@ -148,7 +144,6 @@ def test_only_a_negligible_gain_may_be_written_up_as_small():
     assert "supports no claim" in unsettled["wording"]
 
 
-@pytest.mark.slow
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"
@@ -156,7 +151,6 @@ def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     assert claim["controls"][5]["name"] == "Shuffled baselines"
 
 
-@pytest.mark.slow
 def test_a_replication_names_only_the_baselines_that_both_models_beat():
     design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
     strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))

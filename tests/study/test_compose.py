@@ -54,7 +54,6 @@ def test_built_in_studies_validate(name):
     assert load_sweep(name).settings.name == name
 
 
-@pytest.mark.slow
 def test_grid_keys_pool_and_analysis_choices_make_variants(load):
     sweep = load(
         BASE, "model=gpt2,org/other", "-m", "seed=range(3)", "family=facts,lookup", "evaluation.folds=3,4"

@@ -7,14 +7,13 @@ import psutil
 import pytest
 
 from limen.errors import LimenError
-from limen.study.claims import examinations
+from limen.results.run import read_features, read_study_results
+from limen.study.claims import conclusions
 from limen.study.design.analysis import Analysis
-from limen.study.record.results import read_features, read_study_results
 
 RUN = Path(__file__).parents[1] / "stored" / "0.1.0" / "run"
 
 
-@pytest.mark.slow
 def test_side_by_side_equals_one_by_one_and_the_bar_fills(monkeypatch, capsys):
     results, features = read_study_results(RUN), read_features(RUN)
     first = Analysis.from_dict(results["analyses"][0])
@@ -22,18 +21,18 @@ def test_side_by_side_equals_one_by_one_and_the_bar_fills(monkeypatch, capsys):
     analyses.insert(1, replace(first, options=first.options | {"folds": 1}))
 
     def outcomes(cores):
-        monkeypatch.setattr(examinations, "cpu_count", lambda: cores)
-        found = examinations.examine_all(features, analyses, results["cells"])
+        monkeypatch.setattr(conclusions, "cpu_count", lambda: cores)
+        found = conclusions.examine_all(features, analyses, results["cells"])
         return [str(each) if isinstance(each, LimenError) else each.to_dict() for each in found]
 
     serial = outcomes(1)
     assert outcomes(3) == serial
     assert "folds must be" in serial[1] and serial[0] != serial[2]
-    assert f"{4 * examinations.STEPS}/{4 * examinations.STEPS}" in capsys.readouterr().err
+    assert f"{4 * conclusions.STEPS}/{4 * conclusions.STEPS}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("gigabytes", "at_once"), [(1, 1), (5, 2), (100, 4)])
 def test_no_more_run_at_once_than_memory_holds(monkeypatch, gigabytes, at_once):
-    monkeypatch.setattr(examinations, "cpu_count", lambda: 16)
+    monkeypatch.setattr(conclusions, "cpu_count", lambda: 16)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=gigabytes * 10**9))
-    assert examinations._at_once(pd.DataFrame({"table": [0] * 200_000 + [1]}), 9) == at_once
+    assert conclusions._at_once(pd.DataFrame({"table": [0] * 200_000 + [1]}), 9) == at_once

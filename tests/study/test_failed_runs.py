@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.study.record.rundir import write_own
+from limen.results.folder import write_own
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
 
 
@@ -47,7 +47,6 @@ def test_a_clusters_device_is_not_looked_for_here(study, limen_cli):
     assert limen_cli("register", study, "device=cuda:99", "hydra/launcher=submitit_slurm").code == 0
 
 
-@pytest.mark.slow
 def test_failed_runs_are_mended_and_the_study_is_still_confirmatory(study, limen_cli, tmp_path):
     assert limen_cli("run", study, "confirmation=null", "device=cuda:99", f"cache_dir={tmp_path}/c").code == 2
     edit_study(study, families=[QUESTIONS | {"grader": "exact", "answer": "score"}], output_dir="failed")
@@ -72,9 +71,9 @@ def test_results_appear_only_after_the_whole_report(tmp_path, monkeypatch):
         def to_dict(self):
             return {"outcome": "y"}
 
-    monkeypatch.setattr("limen.report.render_report", interrupted)
+    monkeypatch.setattr("limen.report.files.render_report", interrupted)
     with pytest.raises(KeyboardInterrupt):
         limen.write_report(Result(), tmp_path)
-    monkeypatch.setattr("limen.report.render_report", lambda *_: None)
+    monkeypatch.setattr("limen.report.files.render_report", lambda *_: None)
     assert limen.write_report(Result(), tmp_path).directory == tmp_path
     assert not (tmp_path / "table.csv").exists()

@@ -6,13 +6,12 @@ import pytest
 
 import limen
 from limen.errors import ConfigError
-from limen.features.difficulty import error_rate_of
+from limen.signals.outside import error_rate_of
 from tests.helpers import QUESTIONS, STATEMENTS, statements, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 
 
-@pytest.mark.slow
 def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, model_folders, limen_cli):
     frame, model = statements(240), model_folders["gpt2"]
     # Of one length and all different, or confidence and length would decide a random model's last state.
@@ -54,7 +53,6 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
     assert np.allclose([np.stack(each) for each in in_file_order], last, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_difficulty_is_the_other_models_error_rate(tmp_path, model_folders):
     hypothesis = {"name": "h", "candidates": ["tortuosity"], "baselines": ["default", "item_difficulty"]}
     models = [model_folders["gpt2"], model_folders["llama"]]
@@ -91,7 +89,6 @@ def test_a_misplaced_signal_is_refused_before_any_model_runs(tmp_path, model_fol
         limen.run_study(write_study(tmp_path, model_folders["gpt2"], hypotheses=[{"name": "h", **roles}]))
 
 
-@pytest.mark.slow
 def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
     family, hypothesis = STATEMENTS | {"columns": ["probe"]}, {"name": "h", "candidates": ["probe"]}
     study = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
@@ -99,7 +96,6 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
     assert limen.run_study(study).results["analyses"][0]["design"]["foreign_candidates"] == ["probe"]
 
 
-@pytest.mark.slow
 def test_a_probe_keeps_no_states_of_a_task_that_no_hypothesis_probes(tmp_path, model_folders, limen_cli):
     families = [STATEMENTS | {"name": "claims"}, QUESTIONS | {"name": "questions"}]
     hypotheses = [

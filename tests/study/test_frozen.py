@@ -10,16 +10,15 @@ import pytest
 import transformers
 from safetensors.numpy import save_file
 
+from limen._util.storage import digest, file_digest, sealed
 from limen.errors import DeviationError
 from limen.extraction import Extractor, resolve_model
-from limen.extraction.models.folders import read_folder
+from limen.extraction.models.snapshots import read_folder
 from limen.records import Request
-from limen.storage import digest, file_digest, sealed
+from limen.results.publishing import public_name
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
 from limen.study.prereg.registration import register
-from limen.study.prereg.standing import open_run
-from limen.study.record.publishing import public_name
+from limen.study.prereg.status import open_run, prepare
 from tests.helpers import QUESTIONS, STATEMENTS, edit_study, write_study
 
 HEADER = "import numpy as np\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"

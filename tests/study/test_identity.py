@@ -6,7 +6,7 @@ import pytest
 
 import limen
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.status import prepare
 from tests.helpers import QUESTIONS, STATEMENTS, WORDS, write_study
 
 PAIRS = {"path": "statements.csv", "good": "text", "bad": "label"}
@@ -19,7 +19,6 @@ def test_the_answer_is_a_default_control_that_a_grade_needs(tmp_path, model_fold
     assert "emitted_answer" in set(analysis.design.identity) & set(analysis.design.expected_identity)
 
 
-@pytest.mark.slow
 def test_a_label_that_only_the_answer_decides_is_no_finding(tmp_path, model_folders):
     generator, size = np.random.default_rng(0), 600
     answers = np.array([f"{first} {second}" for first in WORDS[:4] for second in WORDS[4:8]])
@@ -41,7 +40,6 @@ def test_a_label_that_only_the_answer_decides_is_no_finding(tmp_path, model_fold
     assert any("emitted_answer" in gap for gap in uncontrolled["claim"]["missing"])
 
 
-@pytest.mark.slow
 def test_free_text_is_one_level_and_the_run_says_so(tmp_path, model_folders, limen_cli):
     run = limen.run_study(write_study(tmp_path, model_folders["gpt2"]))
     assert set(pd.read_parquet(run.directory / "features.parquet").emitted_answer) == {"(unshared)"}

@@ -7,7 +7,7 @@ import submitit
 
 from limen.study.config.compose import load_sweep
 from limen.study.design.cells import CellJob
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.status import prepare
 from limen.study.run.launch import run_jobs
 from tests.helpers import STATEMENTS, write_study
 

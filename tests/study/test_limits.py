@@ -3,7 +3,7 @@ import pytest
 from limen.errors import ConfigError
 from limen.evaluation import Options
 from limen.study.config.compose import load_sweep
-from limen.study.config.overrides import parse_overrides
+from limen.study.config.hydra_app import parse_overrides
 from tests.helpers import write_study
 
 

@@ -1,7 +1,6 @@
 """Answers of one token are seen only by the state that has read them."""
 
 import pandas as pd
-import pytest
 
 import limen
 from tests.helpers import write_study
@@ -27,7 +26,6 @@ def test_identical_sides_are_refused_where_they_are_most_and_counted_elsewhere(
     assert "identical" not in limen_cli("plan", study(tmp_path, model_folders["gpt2"], short=0)).out
 
 
-@pytest.mark.slow
 def test_the_state_after_reading_tells_the_sides_apart(tmp_path, model_folders):
     run = limen.run_study(study(tmp_path, model_folders["gpt2"], short=30, state="after"))
     features = pd.read_parquet(run.directory / "features.parquet")

@@ -8,8 +8,8 @@ import pytest
 from transformers import AutoTokenizer
 
 import limen
-from limen.features.outcomes import grade
 from limen.prompts import FamilySpec, load_family
+from limen.study.features.outcomes import grade
 from tests.helpers import STATEMENTS, statements, write_study
 
 
@@ -34,7 +34,6 @@ def test_plan_counts_the_answers_that_cannot_fit(tmp_path, model_folders, limen_
     assert "longer than" not in limen_cli("plan", study, f"decoding.max_new_tokens={max(lengths)}").out
 
 
-@pytest.mark.slow
 def test_a_conversation_is_scored_as_its_rendering(tmp_path, model_folders):
     template = "{{ tone }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
     keys = {"system": "Be.", "messages": [{"role": "user", "content": "Hi"}], "prompt": "Go"}

@@ -14,7 +14,6 @@ import limen
 from tests.helpers import QUESTIONS, STATEMENTS, key_numbers, read_results, write_study
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

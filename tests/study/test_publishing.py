@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import limen
-from limen.study.record.publishing import public_message, public_name, without_paths
-from limen.study.record.rundir import PAGES, claim_run_dir, write_own
+from limen.results.folder import PAGES, claim_run_dir, write_own
+from limen.results.publishing import public_message, public_name, without_paths
 from tests.helpers import QUESTIONS, STATEMENTS, edit_results, edit_study, statements, write_study
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -63,7 +63,6 @@ def test_a_quoted_cell_is_taken_out_of_a_message_and_a_name_is_not(cell):
     assert "secret" not in message and message.startswith("The model's 'site' has '…'")
 
 
-@pytest.mark.slow
 def test_no_path_or_row_gets_into_a_registered_study_or_its_run(home, tmp_path, limen_cli):
     family = QUESTIONS | {"cluster": "who", "columns": ["site"], "path": str(home / "d.csv")}
     study = write_study(
@@ -86,7 +85,6 @@ def test_no_path_or_row_gets_into_a_registered_study_or_its_run(home, tmp_path, 
     assert "files.…/w.txt" in limen_cli("verify", study, *sweep).out
 
 
-@pytest.mark.slow
 def test_labels_are_kept_only_on_request_and_move_no_result(home, tmp_path):
     family = STATEMENTS | {"cluster": "who", "columns": ["site"], "path": str(home / "d.csv")}
     hypothesis = {"name": "h", "controls": ["default", "site"]}
@@ -151,7 +149,7 @@ def test_a_report_verifies_in_part_and_under_other_wording_but_not_with_other_re
     limen_cli(*scores, "--output-dir", tmp_path)
     (tmp_path / "report.md").unlink()
     (tmp_path / "table.tex").write_bytes((tmp_path / "table.tex").read_bytes().replace(b"\n", b"\r\n"))
-    monkeypatch.setattr("limen.report.methods.methods_paragraph", lambda _: "In other words.")
+    monkeypatch.setattr("limen.report.files.methods.methods_paragraph", lambda _: "In other words.")
     outcome = limen_cli("verify", tmp_path)
     assert outcome.code == 0 and "other software rendered them: methods.txt" in outcome.out
     edit_results(tmp_path, lambda results: results.update(question="Another?"))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from limen._util.storage import sealed
 from limen.errors import StorageError
-from limen.storage import sealed
-from limen.study.record.lock import read_lock
-from limen.study.record.results import read_results, table_results, write_results
-from limen.study.record.types import Lock, StudyResults
+from limen.results.lock import read_lock
+from limen.results.run import read_results, table_results, write_results
+from limen.results.types import Lock, StudyResults
 from tests.helpers import edit_results
 
 ROOT = Path(__file__).parents[2]

@@ -6,12 +6,11 @@ import pytest
 import yaml
 
 import limen
-from limen.features.columns import Catalogue
 from limen.records import Family, Item
 from limen.study.config.compose import load_sweep
-from limen.study.design.split import merge_identical_prompts, reserved_clusters
-from limen.study.prereg.prepared import prepare
-from limen.study.prereg.standing import open_run
+from limen.study.design.materials import merge_identical_prompts, reserved_clusters
+from limen.study.features.columns import Catalogue
+from limen.study.prereg.status import open_run, prepare
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
 
 NUMBERED = STATEMENTS | {"cluster": "row"}
@@ -38,7 +37,6 @@ def standing(study, *overrides, **options):
     return limen.run_study(study, overrides, **options).results["registration"]
 
 
-@pytest.mark.slow
 def test_confirmation_items_stay_unseen_until_registered(study, limen_cli):
     edit_study(study, families=[QUESTIONS], report={"examples": 1000}, cache_dir="cache")
     before = limen.run_study(study)
@@ -67,7 +65,6 @@ def test_the_page_states_the_plan(registered):
     assert str(registered.parent) not in page + json.dumps(lock)
 
 
-@pytest.mark.slow
 def test_comments_order_folders_batches_and_launchers_are_no_deviation(registered, limen_cli, tmp_path):
     moved = shutil.copytree(registered.parent, tmp_path / "elsewhere")
     (moved / "model").rename(moved / "weights")
@@ -138,7 +135,6 @@ def test_custom_code_is_frozen_with_what_it_imports(study, limen_cli):
     assert "code.frozen_metric.size" in limen_cli("verify", study).out
 
 
-@pytest.mark.slow
 def test_going_on_is_exploratory_and_the_registered_run_tells_of_it(registered, limen_cli):
     assert limen_cli("run", registered, "confirmation=null").code == 2
     assert limen_cli("run", registered, "confirmation=null", "--allow-deviations").code == 0
@@ -151,7 +147,6 @@ def test_going_on_is_exploratory_and_the_registered_run_tells_of_it(registered, 
     assert second["status"] == "confirmatory" and "locked before that" in " ".join(second["notes"])
 
 
-@pytest.mark.slow
 def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli):
     assert standing(registered)["status"] == "confirmatory"
     other = shutil.copy(registered, registered.with_name("other.yaml"))
@@ -167,7 +162,6 @@ def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli
         limen.run_study(other)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("explored_with", ["confirmation=null", "confirmation.fraction=0.1"])
 def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, explored_with):
     limen.run_study(study, [explored_with])
@@ -206,7 +200,6 @@ def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cl
     assert "Upgrade" in limen_cli("verify", registered).err
 
 
-@pytest.mark.slow
 def test_a_registered_study_keeps_its_columns_when_the_default_grows(study, limen_cli, monkeypatch):
     with monkeypatch.context() as earlier_release:
         confidence = Catalogue.default_baselines

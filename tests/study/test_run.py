@@ -7,7 +7,7 @@ from statsmodels.stats.multitest import multipletests
 
 import limen
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
+from limen.study.prereg.status import prepare
 from tests.helpers import QUESTIONS, QUICK, STATEMENTS, key_numbers, read_results, statements, write_study
 
 
@@ -15,7 +15,6 @@ def loads(caplog):
     return [record for record in caplog.records if "Loading weights" in record.getMessage()]
 
 
-@pytest.mark.slow
 def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folders, limen_cli, caplog):
     caplog.set_level(logging.INFO, "limen.extraction")
     models = [shutil.copytree(folder, tmp_path / name).name for name, folder in model_folders.items()]
@@ -69,7 +68,6 @@ def test_a_studys_numbers_are_those_of_extract_and_compare(tmp_path, model_folde
     )
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 @pytest.mark.parametrize(("correction", "method"), [("holm", "holm"), ("bh", "fdr_bh")])
 def test_a_sweep_is_corrected_as_one_and_greedy_seeds_are_one_run(
@@ -87,7 +85,6 @@ def test_a_sweep_is_corrected_as_one_and_greedy_seeds_are_one_run(
     assert [each["adjusted_p_value"] for each in run.comparisons] == pytest.approx(expected)
 
 
-@pytest.mark.slow
 def test_a_failed_cell_is_named_and_still_counted(tmp_path, model_folders, limen_cli):
     too_long = STATEMENTS | {"name": "long", "instruction": "word " * 400}
     hypotheses = [{"name": "fails", "families": ["long"]}, {"name": "works", "families": ["statements"]}]
@@ -199,7 +196,6 @@ def test_token_level_outcomes_binary_and_continuous(tmp_path, model_folders):
     assert [each["draws"] for each in result["shuffles"].values()] == [1, 1, 1]
 
 
-@pytest.mark.slow
 def test_a_new_metric_runs_on_the_cache_and_gets_the_shuffles(tmp_path, model_folders, monkeypatch):
     limen.run_study(write_study(tmp_path, model_folders["llama"]))
     monkeypatch.setattr("limen.extraction.Extractor._compute", lambda *_: pytest.fail("the model ran"))
@@ -220,7 +216,6 @@ def test_a_new_metric_runs_on_the_cache_and_gets_the_shuffles(tmp_path, model_fo
     assert result["shuffles"]["token_rows"]["status"] == "not applicable"
 
 
-@pytest.mark.slow
 def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folders, limen_cli):
     statements(80, seed=1).to_csv(tmp_path / "more.csv", index=False)
     study = write_study(
@@ -241,7 +236,6 @@ def test_full_states_a_named_learner_and_left_out_families(tmp_path, model_folde
     assert limen_cli("verify", tmp_path / "out").code == 0
 
 
-@pytest.mark.slow
 def test_plan_counts_the_cache_and_warns_of_an_unreachable_alpha(tmp_path, model_folders, limen_cli):
     study = write_study(tmp_path, model_folders["gpt2"], cache_dir="cache")
     before = limen_cli("plan", study, "evaluation.permutations=9")
@@ -251,7 +245,6 @@ def test_plan_counts_the_cache_and_warns_of_an_unreachable_alpha(tmp_path, model
     assert rows == [["120", "240", "0"], ["120", "240", "240"]]
 
 
-@pytest.mark.slow
 def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_folders):
     family = {"builtin": "facts", "limit": 90, "shots": 0, "max_new_tokens": 2, "grader": QUESTIONS["grader"]}
     [result] = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family])).comparisons

@@ -7,8 +7,8 @@ from scipy import stats
 
 import limen
 from limen.study.config.compose import load_sweep
-from limen.study.design.sample_size import LEFT, reach_of
-from limen.study.prereg.prepared import prepare
+from limen.study.design.forecast import LEFT, reach_of
+from limen.study.prereg.status import prepare
 from tests.helpers import write_study
 
 FAMILY = {"path": "log.csv", "prompt": "Case {n} is", "response": "response", "label": "label"}
@@ -54,7 +54,6 @@ def test_plan_and_register_size_the_reserved_items(study, limen_cli):
         assert f" {reserved} " in row and row.count("%") == 5
 
 
-@pytest.mark.slow
 def test_a_pilot_is_scaled_to_the_items_but_not_beyond_ten_times(study):
     pilot = limen.run_study(study(200))
     found = reach(study(1000), pilot=pilot.directory)

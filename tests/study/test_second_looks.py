@@ -6,13 +6,13 @@ import shutil
 import pandas as pd
 import pytest
 
+from limen._util.storage import file_digest, sealed
 from limen.errors import StorageError
 from limen.prompts import FamilySpec
 from limen.prompts.family import build_family
-from limen.prompts.file_keys import Sources
-from limen.storage import file_digest, sealed
-from limen.study.prereg.history import read_history
-from limen.study.prereg.marks import RowIndex
+from limen.prompts.reading.rows import Sources
+from limen.study.prereg.exposure import read_history
+from limen.study.prereg.fingerprints import RowIndex
 from tests.study.quick_runs import Lab
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
@@ -181,7 +181,7 @@ def test_nothing_is_shown_if_the_exposure_cannot_be_recorded(lab, tmp_path, monk
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "d.csv"))
     with pytest.raises(StorageError, match="XDG_STATE_HOME"):
         lab.run(GIVEN)
-    monkeypatch.setattr("limen.study.prereg.standing.require_exposure_log", lambda: None)  # it fails later
+    monkeypatch.setattr("limen.study.prereg.status.require_exposure_log", lambda: None)  # it fails later
     with pytest.raises(StorageError, match="Could not write"):
         lab.run(GIVEN)
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and path.stat().st_size]

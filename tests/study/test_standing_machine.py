@@ -135,7 +135,6 @@ class Researcher:
         return "confirmatory" if expected else "second look" if matches_lock else "other"
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 def test_a_run_is_confirmatory_exactly_when_locked_before_its_rows_were_shown(
     tmp_path, model_folders, monkeypatch

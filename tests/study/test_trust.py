@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import limen
+from limen._util.plugins import looking_at
 from limen.errors import ConfigError, ModelError
 from limen.extraction import Extractor
-from limen.plugins import looking_at
 from limen.study.config.compose import load_sweep
 from tests.helpers import QUESTIONS, QUICK, edit_study, write_study
 
@@ -85,7 +85,6 @@ def test_other_candidates_deviate_though_the_code_is_skipped(study, limen_cli, c
     assert "hypotheses.h.candidates" in limen_cli("verify", study).out
 
 
-@pytest.mark.slow
 def test_a_runs_learner_is_imported_only_if_trusted(study, limen_cli):
     edit_study(study, **USES["learner"])
     folder = limen.run_study(study).directory
@@ -172,7 +171,6 @@ def test_a_launchers_shell_commands_need_trust(study, limen_cli, launcher):
     assert limen_cli("plan", study).code == limen_cli("register", study, "--trust-code").code == 0
 
 
-@pytest.mark.slow
 def test_python_dash_m_imports_nothing_from_the_working_folder(study):
     folder = limen.run_study(study).directory
     for name in ("typing", "difflib", "argparse", "json", "numpy", "joblib", "hydra_plugins/__init__"):

@@ -10,8 +10,7 @@ import pytest
 import limen
 from limen.records import ModelIdentity
 from limen.study.config.compose import load_sweep
-from limen.study.prereg.prepared import prepare
-from limen.study.prereg.standing import open_run
+from limen.study.prereg.status import open_run, prepare
 from tests.helpers import read_results, write_study
 from tests.logs.inspect_logs import sample, write_log
 from tests.tiny_models import END, chain_model

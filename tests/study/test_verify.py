@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import limen
+from limen._util.storage import file_digest, jsonable
 from limen.cli import main
+from limen.results.run import read_features, write_features
 from limen.signals import Metric, Signal
-from limen.storage import file_digest, jsonable
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
-from limen.study.record.results import read_features, write_features
-from limen.study.run.conformity import plan_problems
+from limen.study.run.verify import plan_problems
 from tests.helpers import STATEMENTS, edit_results, read_results, write_study
 
 
@@ -24,7 +24,7 @@ def original(tmp_path_factory, model_folders):
     study = write_study(lab, "model", count=200, confirmation={"fraction": 0.5})
     assert main(["register", str(study)]) == 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("limen.report.render_report", lambda *_: None)
+        patch.setattr("limen.report.files.render_report", lambda *_: None)
         run = limen.run_study(study)
     shutil.rmtree(lab / "model")
     return run.directory
@@ -69,7 +69,6 @@ def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message)
     assert outcome.code == 1 and message in outcome.out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "choice"),
     [
@@ -147,11 +146,10 @@ def varied(tmp_path_factory, model_folders):
         features=features | {"layer_shuffles": 1, "token_row_shuffles": 0, "token_input_shuffles": 0},
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("limen.report.render_report", lambda *_: None)
+        patch.setattr("limen.report.files.render_report", lambda *_: None)
         return limen.run_study(study, trust_code=True).directory
 
 
-@pytest.mark.slow
 def test_an_honest_run_of_every_kind_of_signal_verifies_without_the_users_code(
     varied, limen_cli, monkeypatch
 ):
@@ -160,7 +158,6 @@ def test_an_honest_run_of_every_kind_of_signal_verifies_without_the_users_code(
     assert outcome.code == 0, outcome.out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "change", "choice"),
     [

@@ -80,7 +80,6 @@ def test_mistakes_on_the_command_line(tmp_path, monkeypatch, limen_cli, flags, m
     assert done.code == 2 and message in done.err
 
 
-@pytest.mark.slow
 def test_a_probe_against_the_text_from_the_command_line(tmp_path, limen_cli):
     generator = np.random.default_rng(0)
     states = generator.normal(size=(150, 2, 4))

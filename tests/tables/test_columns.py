@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from limen.errors import LimenError
-from limen.tables import read_table, to_safe_csv
+from limen.io.tables import read_table, to_safe_csv
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 from openpyxl import Workbook
 
 from limen.errors import LimenError
-from limen.tables import limits, read_table
+from limen.io.tables import files, read_table
 
 RECORDS = [
     {"id": "007", "text": "Café, “open”", "score": 0.5, "correct": True},
@@ -331,13 +331,13 @@ def test_broken_files_name_the_file_and_the_cause(tmp_path, name, content, messa
 
 def test_a_file_over_the_size_limit_is_refused(tmp_path):
     with (path := tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(limits.MAX_FILE_BYTES + 1)
+        file.truncate(files.MAX_FILE_BYTES + 1)
     with pytest.raises(LimenError, match="LIMEN reads up to"):
         read_table(path)
 
 
 def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("limen.tables.workbook.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("limen.io.tables.workbook.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(LimenError, match="once unpacked"):
         read_table(workbook(tmp_path, Data=GRID))
 

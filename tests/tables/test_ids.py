@@ -1,4 +1,4 @@
-from limen.tables.joins import as_id
+from limen.io.tables.joins import as_id
 
 
 def test_a_whole_number_is_one_id_however_pandas_wrote_it():

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from limen.errors import LimenError
-from limen.tables import read_table
+from limen.io.tables import read_table
 
 REPEATED = pa.DictionaryArray.from_arrays(pa.array([0] * 50_000), ["x" * 100_000])  # 5 GB written out
 
@@ -33,9 +33,9 @@ def test_parquet_is_measured_with_its_repeats_written_out(tmp_path, column, stor
 def test_parquet_without_a_dictionary_opens_up_to_the_limit(tmp_path, monkeypatch, encoding):
     table = pa.table({"q": ["x" * 1000] * 1000})
     pq.write_table(table, tmp_path / "t.parquet", use_dictionary=False, column_encoding=encoding)
-    monkeypatch.setattr("limen.tables.parquet.MAX_UNPACKED_BYTES", 1_100_000)
+    monkeypatch.setattr("limen.io.tables.records.MAX_UNPACKED_BYTES", 1_100_000)
     assert len(read_table(tmp_path / "t.parquet")) == 1000
-    monkeypatch.setattr("limen.tables.parquet.MAX_UNPACKED_BYTES", 900_000)
+    monkeypatch.setattr("limen.io.tables.records.MAX_UNPACKED_BYTES", 900_000)
     with pytest.raises(LimenError, match="once unpacked"):
         read_table(tmp_path / "t.parquet")
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from limen.cli.arguments import parse_arguments
-from limen.cli.compare_input import read_frames
+from limen.cli.compare import read_frames
 from limen.errors import DataError
-from limen.tables import read, read_table, regular
-from limen.tables.table import ColumnRows
-from limen.tables.values import StoredNumber, is_missing, parse_number, parse_numbers
+from limen.io.tables import read, read_table, regular
+from limen.io.tables.table import ColumnRows
+from limen.io.tables.values import StoredNumber, is_missing, parse_number, parse_numbers
 
 ODD_CELLS = [
     *("", " ", "\u00a0", "NA", '"NA"', " b ", "é", "\0", "Total", "x", "\ufeffx", "y", "# note", "sep="),

@@ -7,7 +7,7 @@ from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
 from limen.errors import ConfigError
-from limen.evaluation.crossfit.bootstrap import swap_test
+from limen.evaluation.crossfit.metrics import swap_test
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric
 from limen.evaluation.options import Options

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 
-from limen.evaluation.crossfit.bootstrap import Bootstrap
+from limen.evaluation.crossfit.metrics import Bootstrap
 from limen.evaluation.crossfit.splits import Splits
 from limen.evaluation.data.observations import Candidate, Observations
 from limen.evaluation.data.rows import sums_by

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from limen._util.booleans import are_truth_words, truth_value
 from limen.errors import DataError
 from limen.records import Array
-from limen.truth import are_truth_words, truth_value
 
 _WHOLE_WITH_POINT = re.compile(r"^\s*(-?\d+)(?:\.0+)?\s*$")
 

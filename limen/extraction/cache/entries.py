@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from limen.extraction.options import Wanted
-from limen.metrics import BASELINE_NAMES
 from limen.records import Array, Location, ModelIdentity, Trajectories
+from limen.signals.confidence import BASELINE_NAMES
 
 READING = "reading."  # opens the name of a column that only some entries have
 # The columns that tell how a token was predicted. All others are about a state.

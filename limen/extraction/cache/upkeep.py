@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from limen.errors import ConfigError, StorageError
-from limen.extraction.cache import shards
+from limen.extraction.cache import store
 
-_PARTIAL_NAME = re.compile(rf"\.{shards.SHARD_NAME.pattern}\.[0-9a-f]{{32}}\.partial")
+_PARTIAL_NAME = re.compile(rf"\.{store.SHARD_NAME.pattern}\.[0-9a-f]{{32}}\.partial")
 _STALE_SECONDS = 3600  # a younger partial file may belong to a run that is still going
 _DAY_SECONDS = 86400
 
@@ -22,9 +22,9 @@ def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Entries and bytes per model and revision. Reads headers only."""
     keys: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     sizes: dict[tuple[str, str], int] = defaultdict(int)
-    for path in _files(cache_dir, shards.SHARD_NAME):
-        with _visiting(path), suppress(shards.DamagedShard):
-            index = shards.read_index(path)
+    for path in _files(cache_dir, store.SHARD_NAME):
+        with _visiting(path), suppress(store.DamagedShard):
+            index = store.read_index(path)
             owner = index["model"], index["revision"]
             sizes[owner] += path.stat().st_size
             keys[owner].update((path.parent.name, key) for key in index["keys"])
@@ -37,12 +37,12 @@ def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
 def check_cache(cache_dir: str | os.PathLike[str]) -> list[Path]:
     """The files whose checksum does not match."""
     damaged = []
-    for path in _files(cache_dir, shards.SHARD_NAME):
+    for path in _files(cache_dir, store.SHARD_NAME):
         try:
             with _visiting(path):
-                shards.verify_shard(path)
-                shards.read_index(path)
-        except shards.DamagedShard:
+                store.verify_shard(path)
+                store.read_index(path)
+        except store.DamagedShard:
             damaged.append(path)
     return damaged
 
@@ -62,16 +62,16 @@ def prune_cache(
         raise ConfigError(f"older_than_days is {older_than_days!r}. Give zero or more days.")
     is_filtered, now = model is not None or older_than_days is not None, time.time()
     least_age = -math.inf if older_than_days is None else older_than_days * _DAY_SECONDS
-    whole = _files(cache_dir, shards.SHARD_NAME) if everything or is_filtered else check_cache(cache_dir)
+    whole = _files(cache_dir, store.SHARD_NAME) if everything or is_filtered else check_cache(cache_dir)
     least_ages = dict.fromkeys(whole, least_age)
     if model is None:  # a partial file does not say whose it is
         partial_age = least_age if everything and not is_filtered else max(least_age, _STALE_SECONDS)
         least_ages |= dict.fromkeys(_files(cache_dir, _PARTIAL_NAME), partial_age)
     doomed = []
     for path, age in least_ages.items():
-        with _visiting(path), suppress(shards.DamagedShard):
+        with _visiting(path), suppress(store.DamagedShard):
             is_old = now - path.stat().st_mtime >= age
-            if is_old and (model is None or shards.read_index(path)["model"] == model):
+            if is_old and (model is None or store.read_index(path)["model"] == model):
                 doomed.append(path)
     freed = 0
     for path in doomed:
@@ -87,8 +87,8 @@ def prune_cache(
 def _files(cache_dir: str | os.PathLike[str], name: re.Pattern[str]) -> list[Path]:
     return sorted(
         path
-        for path in (Path(cache_dir).expanduser() / shards.ROOT).glob("*/*")
-        if shards.FOLDER_NAME.fullmatch(path.parent.name) and name.fullmatch(path.name)
+        for path in (Path(cache_dir).expanduser() / store.ROOT).glob("*/*")
+        if store.FOLDER_NAME.fullmatch(path.parent.name) and name.fullmatch(path.name)
     )
 
 

@@ -14,7 +14,6 @@ from limen.errors import ModelError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.forward.attention import AttentionBypassed
 from limen.extraction.forward.attention_weights import AttentionReader
-from limen.extraction.forward.limits import BatchLimits
 from limen.extraction.forward.memory import batch_room
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
@@ -25,7 +24,7 @@ from limen.extraction.forward.trials import cache_is_exact, check_readable
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
 from limen.extraction.models.failures import is_out_of_memory
-from limen.extraction.options import Wanted
+from limen.extraction.options import BatchLimits, Wanted
 from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from limen._util.terminal import printable
 from limen.extraction.forward.network import Network, Reading
 from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Decoding, ModelIdentity
-from limen.terminal import printable
 
 logger = logging.getLogger("limen.extraction")
 _FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)

@@ -8,11 +8,11 @@ entry that none can have touched is used as it is. The others are checked with t
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from limen._util.reasoning import first_stop, opens_reasoning, reasoning_spans
 from limen.errors import LimenError
 from limen.extraction.cache.entries import Entry
 from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, TokenSequence
 from limen.extraction.models.identity import longrope_switch
-from limen.reasoning import first_stop, opens_reasoning, reasoning_spans
 
 if TYPE_CHECKING:
     from limen.extraction.inputs.tokens import TextCodec

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from limen._util.storage import digest
 from limen.extraction.cache.entries import Entry
 from limen.extraction.options import Wanted
 from limen.records import TOKEN_LIMITS, Array, Decoding, Request
-from limen.storage import digest
 
 Tokens = tuple[int, ...]
 UNREADABLE = "\ufffd"  # what part of a character decodes to

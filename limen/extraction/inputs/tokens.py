@@ -1,21 +1,15 @@
-"""Text ↔ tokens: special tokens, chat templates, the prompt's boundary and the context limit."""
+"""Text ↔ tokens: special tokens, a decoder's start, the prompt's boundary and the context limit."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 
-from limen.errors import DataError, ModelError
-from limen.extraction.cache.entries import Entry
-from limen.extraction.inputs.chat import MARK, ChatTemplate
-from limen.extraction.inputs.decoder import decoder_opening
-from limen.extraction.inputs.messages import as_messages
-from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, Tokens, TokenSequence, shared_length
-from limen.reasoning import (
+from limen._util.reasoning import (
     answer_of,
     ends_in_reasoning,
     first_stop,
@@ -23,13 +17,54 @@ from limen.reasoning import (
     reasoning_spans,
     with_channel_marks,
 )
+from limen.errors import DataError, ModelError
+from limen.extraction.cache.entries import Entry
+from limen.extraction.inputs.chat import MARK, ChatTemplate, as_messages
+from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, Tokens, TokenSequence, shared_length
 from limen.records import TOKEN_LIMITS, Request
+
+# These are trained with the last label, a language code or the end token, moved to the front.
+_STARTS_WITH_LAST_LABEL = ("mbart", "plbart")
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _NO_LIMIT = 10**9
 _TAIL = 4  # tokens of context that a continuation is decoded after
 _LONGEST_CHARACTER = 4  # in bytes, each of which can be a token
 _SPARE_CONTEXT = 64  # tokens after a response with no limit of its own, for a question about it
+
+
+@dataclass(frozen=True)
+class DecoderOpening:
+    scoring: Tokens  # as when transformers is given `labels`
+    generating: Tokens  # as in `generate`
+
+
+def decoder_opening(
+    config: Any, generation: Any, tokenizer: Any, before: Tokens, after: Tokens
+) -> DecoderOpening:
+    """`before` and `after` are what the tokenizer puts around a target text, such as BART's <s> and </s>."""
+
+    def first_set(*places: tuple[Any, str]) -> int | None:
+        values = (getattr(owner, name, None) for owner, name in places)
+        return next((value for value in values if isinstance(value, int)), None)
+
+    trained = first_set((config, "decoder_start_token_id"), (generation, "decoder_start_token_id"))
+    start = first_set((generation, "decoder_start_token_id"), (config, "decoder_start_token_id"))
+    forced = first_set((generation, "forced_bos_token_id"))
+    language = getattr(tokenizer, "tgt_lang", None)
+    # A translator's tokenizer that was told no target language marks targets with the source's.
+    guesses = hasattr(tokenizer, "tgt_lang") and language is None
+    if config.model_type in _STARTS_WITH_LAST_LABEL and after and not (guesses and trained is not None):
+        trained = after[-1]
+    if trained is None:
+        decoder = config.get_text_config(decoder=True)
+        trained = first_set((decoder, "bos_token_id"), (tokenizer, "pad_token_id")) or 0
+
+    first = () if forced is None else (forced,)
+    scoring = (trained, *((first or before) if guesses else (before or first)))
+    if language is not None:  # the caller's choice, which `generate` would have to be told again
+        return DecoderOpening(scoring, scoring)
+    return DecoderOpening(scoring, (trained if start is None else start, *first))
 
 
 class TextCodec:

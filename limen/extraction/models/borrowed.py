@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from limen._util.storage import digest
 from limen.errors import ConfigError, ModelError
-from limen.extraction.models.adapters import check_changes_weights_only
 from limen.extraction.models.failures import is_out_of_memory
 from limen.extraction.models.identity import identify
-from limen.storage import digest
+from limen.extraction.models.snapshots import check_changes_weights_only
 
 _INCIDENTAL_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "use_cache")
 

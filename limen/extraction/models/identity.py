@@ -1,19 +1,27 @@
-"""What a model is, read from its config.json without importing torch or transformers."""
+"""What a model is and how it tokenises, found without transformers or torch, which take seconds to import."""
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from limen.errors import ModelError
-from limen.extraction.models.adapters import is_adapter, locate_base
 from limen.extraction.models.failures import unreadable_attention, unsupported
-from limen.extraction.models.snapshots import CONFIG, MODEL_FILES, TOKENIZER_FILES, Snapshot, locate
-from limen.records import BASE_REVISION, ModelIdentity
+from limen.extraction.models.snapshots import (
+    CONFIG,
+    MODEL_FILES,
+    TOKENIZER_FILES,
+    Snapshot,
+    is_adapter,
+    locate,
+    locate_base,
+)
+from limen.records import BASE_REVISION, Decoding, ModelIdentity, Request
 
 Config = Mapping[str, Any]
 
@@ -23,6 +31,8 @@ _AUDIO_OR_IMAGE_KEYS = ("num_mel_bins", "image_size", "input_feat_per_channel")
 _LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
 _WIDTH_KEYS = ("hidden_size", "n_embd", "n_embed", "d_model")
 _STREAM_KEYS = ("altup_num_inputs", "hc_mult", "hc_count")
+
+CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -201,3 +211,48 @@ def _decoder_config(config: Config) -> Config:
 
 def _first(config: Config, *keys: str) -> int:
     return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
+
+
+def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
+    """Roughly how many a pass computes, from characters alone. A fixed prefix is shared, so it is free."""
+    return sum(
+        (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / CHARACTERS_PER_TOKEN
+        + (decoding.token_limit if each.response is None else 0)
+        for each in requests
+    )
+
+
+def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]] | None:
+    """Each text's tokens, or None if the tokenizer.json that tells them cannot be had or read."""
+    tokenizer = _tokenizer(model, **options)
+    if tokenizer is None:
+        return None
+    return [encoding.ids for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+
+
+def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:
+    tokens = tokenise(model, texts, **options)
+    return None if tokens is None else list(map(len, tokens))
+
+
+def _tokenizer(model: str, **options: Any) -> Any:
+    from huggingface_hub import hf_hub_download
+
+    snapshot = resolve_checkpoint(model, **options).tokenizer
+    path = snapshot.folder / "tokenizer.json"
+    try:
+        if not snapshot.is_local and not path.is_file():
+            hf_hub_download(snapshot.name, path.name, revision=snapshot.revision)
+        return _loaded(str(path), snapshot.revision)
+    except Exception:  # the tokenizers library raises nothing narrower
+        return None
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: str, _revision: str) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer

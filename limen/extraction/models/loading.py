@@ -15,13 +15,13 @@ from typing import Any
 import torch
 import transformers
 
+from limen._util.plugins import may_run_code
+from limen._util.terminal import printable
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError
 from limen.extraction.models.failures import loading_failure, unsupported
 from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, mistral_fix
 from limen.extraction.models.precision import Precision, choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
-from limen.plugins import may_run_code
-from limen.terminal import printable
 
 logger = logging.getLogger("limen.extraction")
 _last_model: dict[tuple[object, ...], Any] = {}

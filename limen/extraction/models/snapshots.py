@@ -1,19 +1,84 @@
-"""Where a model's files are, and the exact revision of them."""
+"""Where the files of a model or a PEFT adapter are, and their exact revision.
+
+A folder's revision is a digest of the files that loading reads, and of no others.
+"""
 
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
+from limen._util.storage import digest, file_digest
 from limen.errors import ModelError
 from limen.extraction.models.failures import first_line, hub_refusal
-from limen.extraction.models.folders import read_folder
+
+_SUFFIXES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".spm", ".tiktoken", ".txt"}
+_LOADED = re.compile(
+    r"(pytorch_|adapter_)?model([.-].*)?\.(safetensors|bin)|.*\.index\.json|.*\.(jinja|model|spm|tiktoken)"
+    r"|(.*(adapter|generation|processor|quant\w*)_)?config\.json|.*(tokenizer|vocab|merges).*"
+    r"|(special_tokens_map|added_tokens|chat_template|tekken|emoji|byte_maps|normalizer)\.json"
+    r"|word_(shape|pronunciation)\.json|dict\.txt"
+)
+_LOGS = re.compile(r".*results\.json|trainer_state\.json|(training_args|optimizer|scheduler)\.bin")
+_MOST_EARLIER_REVISIONS = 4096
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 MODEL_FILES = (CONFIG, ADAPTER_CONFIG)
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", CONFIG)
+
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class FolderContents:
+    loaded: tuple[Path, ...]
+    strays: tuple[Path, ...]  # of a type that transformers can read, though it never reads these
+
+    @property
+    def revision(self) -> str:
+        return _revision(self.loaded)
+
+    def earlier_revisions(self) -> Iterator[str]:
+        """What the first release may have called this folder. It counted the strays that were there then."""
+        sizes = sorted(range(1, len(self.strays) + 1), key=lambda size: min(size, len(self.strays) - size))
+        subsets = (subset for size in sizes for subset in combinations(self.strays, size))
+        return (_revision(self.loaded + each) for each in islice(subsets, _MOST_EARLIER_REVISIONS))
+
+
+def read_folder(folder: Path) -> FolderContents:
+    files = sorted(path for path in folder.iterdir() if path.suffix in _SUFFIXES and path.is_file())
+    shown = [path for path in files if not path.name.startswith(".")]
+    naming = ("config.json", "tokenizer_config.json", ".index.json")
+    settings = b"".join(
+        path.read_bytes() for path in shown if path.name.endswith(naming) and _LOADED.fullmatch(path.name)
+    )
+
+    def is_loaded(name: str) -> bool:
+        if b'"auto_map"' in settings:  # the folder's own code may read anything
+            return not _LOGS.fullmatch(name)
+        return bool(_LOADED.fullmatch(name)) or f'"{name}"'.encode(errors="replace") in settings
+
+    loaded = tuple(path for path in shown if is_loaded(path.name))
+    return FolderContents(loaded, tuple(path for path in files if path not in loaded))
+
+
+def _revision(files: tuple[Path, ...]) -> str:
+    return "sha256:" + digest({path.name: _content_digest(path) for path in files})
+
+
+def _content_digest(path: Path) -> str:
+    status = path.stat()
+    return _remembered_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=1024)
+def _remembered_digest(path: Path, *_stamp: int) -> str:
+    return file_digest(path)
 
 
 @dataclass(frozen=True)
@@ -118,3 +183,33 @@ def _missing_on_hub(name: str, revision: str | None, file: str, error: Exception
         f"did not serve it ({first_line(error.__cause__ or error)}). Check the spelling, the connection and "
         "HF_HUB_OFFLINE."
     )
+
+
+def is_adapter(snapshot: Snapshot) -> bool:
+    # The hub cache holds only what was fetched so far, so only a folder can be seen to have both.
+    return snapshot.has(ADAPTER_CONFIG) and (snapshot.is_local or not snapshot.has(CONFIG))
+
+
+def locate_base(adapter: Snapshot, revision: str | None) -> Snapshot:
+    settings = adapter.read_json(ADAPTER_CONFIG)
+    check_changes_weights_only(adapter.name, settings)
+    if adapter.has(CONFIG) and any(map(adapter.has, _WEIGHT_FILES)):
+        return adapter
+    name = settings.get("base_model_name_or_path")
+    advice = f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to a hub id or a folder."
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"The adapter {adapter.name} names no base model. {advice}")
+    try:
+        return locate(name, revision or settings.get("revision"), (CONFIG,))
+    except ModelError as error:
+        raise ModelError(f"The adapter {adapter.name} needs its base model. {error} {advice}") from error
+
+
+def check_changes_weights_only(name: str, settings: dict[str, object]) -> None:
+    """Other adapters act in PEFT's own wrapper, so the model within would run without them."""
+    routed = settings.get("peft_type") in ("XLORA", "POLY")
+    if routed or settings.get("num_virtual_tokens") or settings.get("alora_invocation_tokens"):
+        raise ModelError(
+            f"{name} is unsupported: its adapter adds tokens to the input or switches on parts of it. "
+            "Choose one that only changes weights, such as plain LoRA."
+        )

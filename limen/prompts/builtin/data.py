@@ -5,9 +5,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from limen.prompts.sampling import rank
-from limen.tables import Table, read_table
-from limen.tables.nested import table_from_records
+from limen.io.tables import Table, read_table
+from limen.io.tables.records import table_from_records
+from limen.prompts.reading.rows import rank
 
 Record = dict[str, Any]
 

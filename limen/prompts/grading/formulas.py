@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from limen.errors import ConfigError
-from limen.prompts.grading.notation import UNSPACED, join_typeset_thousands, plain_notation
+from limen.prompts.grading.numbers import UNSPACED, join_typeset_thousands, plain_notation
 
 _SECONDS = 5
 _DECIMALS = 6  # to which the library rounds

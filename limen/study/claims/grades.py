@@ -1,15 +1,24 @@
 """The claim grader: the eight controls, checked against what a run did, and the wording they earn."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, cast
 
-from limen.display.formats import listing, short_percent
-from limen.display.gains import OWN_COLUMNS
-from limen.display.names import pooling_clause, predictor_family
-from limen.records import BASE_REVISION, UNSTATED
-from limen.study.claims.evidence import Control, Evidence
-from limen.study.claims.saved_states import as_far_as_files_show, caveat, gaps_in_files
-from limen.study.record.types import Claim
+import pandas as pd
+
+from limen.prompts.kinds import KINDS
+from limen.records import BASE_REVISION, UNSTATED, Kind
+from limen.report.gains import OWN_COLUMNS
+from limen.report.wording import listing, pooling_clause, predictor_family, short_percent
+from limen.results.types import Claim, ComparisonRecord, CompleteCell, ControlRecord, SavedRecord
+from limen.study.design.analysis import Analysis
+
+_REMEDIES = {
+    "log_probability": "The baselines need each token's own probability. Save `token_ids`.",
+    "input_token": "The input token must be controlled. Save `prompt_ids`, or give the family its `prompt`.",
+    "emitted_answer": "The answer must be controlled. Save `token_ids`, or give the family its `response`.",
+}
 
 GRADES = (
     "descriptive",
@@ -39,6 +48,123 @@ _SEVERAL = {"they": "they", "s": "", "es": ""}
 _SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input", "labels": "label"}
 _SHUFFLED = {"layers": "layers", "token_rows": "tokens", "token_input": "tokens", "labels": "labels"}
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    result: ComparisonRecord
+    analysis: Analysis
+    rows: pd.DataFrame
+    cells: Sequence[CompleteCell]
+
+    @property
+    def architecture(self) -> str:
+        return self.cells[0]["model_type"]
+
+    @property
+    def saved(self) -> list[SavedRecord]:
+        """Empty unless the model is saved states."""
+        return [cell["saved"] for cell in self.cells if "saved" in cell]
+
+    def uncontrolled(self, columns: Sequence[str]) -> list[str]:
+        """Those that vary in the analysed rows, and that the baseline predictor was not given."""
+        design = self.analysis.design
+        given = {*design.baselines, *design.controls, *design.identity}
+        return [name for name in columns if name not in given and self.rows[name].nunique() > 1]
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    met: bool
+    evidence: str
+    for_first_grade: bool = True  # the shuffles and a second architecture matter only to later grades
+    basis: Literal["stated", "not run"] | None = None  # where LIMEN could not check it
+
+    def to_dict(self) -> ControlRecord:
+        record: ControlRecord = {"name": self.name, "met": self.met, "evidence": self.evidence}
+        return {**record, "basis": self.basis} if self.basis else record
+
+
+def gaps_in_files(run: Evidence) -> list[str]:
+    return [remedy for name, remedy in _REMEDIES.items() if _any_lists(run, "lacking", name)]
+
+
+def as_far_as_files_show(run: Evidence, controls: Sequence[Control]) -> list[Control]:
+    revisions, location, lengths, family, seeds, shuffles, held_out, architectures = controls
+    return [
+        _revisions_of_files(run, revisions),
+        _stated(location, "That all are from one place in the model, and in its order, is the user's word."),
+        _lengths_of_files(run, lengths),
+        family,
+        seeds if all(_is_logged(cell["kind"]) for cell in run.cells) else _seeds_of_files(seeds),
+        _shuffles_of_files(run, shuffles),
+        held_out,
+        _architectures_of_files(run, architectures),
+    ]
+
+
+def caveat(run: Evidence, controls: Sequence[Control]) -> str:
+    """To follow the claim's wording."""
+    return " ".join(["The states were saved elsewhere.", *_sentences(run, controls)])
+
+
+def _sentences(run: Evidence, controls: Sequence[Control]) -> Iterator[str]:
+    for basis, opening in (("stated", "On the user's word"), ("not run", "Not run, or not in full")):
+        names = [control.name.lower() for control in controls if control.basis == basis]
+        if basis == "stated" and not all(each["has_logits"] for each in run.saved):
+            names.append("the probability baselines")
+        if names:
+            yield f"{opening}: {'; '.join(names)}."
+
+
+def _any_lists(run: Evidence, key: Literal["lacking", "from_text"], column: str) -> bool:
+    return any(column in each[key] for each in run.saved)
+
+
+def _is_logged(kind: str) -> bool:
+    return KINDS[cast(Kind, kind)].is_logged
+
+
+def _stated(control: Control, addition: str) -> Control:
+    return replace(control, evidence=f"{control.evidence} {addition}", basis="stated")
+
+
+def _revisions_of_files(run: Evidence, control: Control) -> Control:
+    pinned = f"The files have the digest {run.saved[0]['digest'][:12]}."
+    if control.met:
+        return _stated(control, f"Both are the user's word. {pinned}")
+    fix = "Give the commit of the model that wrote them as its `revision`."
+    return replace(control, evidence=f"{pinned} {fix}", basis="not run")
+
+
+def _lengths_of_files(run: Evidence, control: Control) -> Control:
+    if _any_lists(run, "lacking", "prompt_length"):
+        evidence = "The prompt's length is unknown. Save `prompt_ids`, or give the family its `prompt`."
+        return replace(control, met=False, evidence=evidence, basis="not run")
+    if _any_lists(run, "from_text", "prompt_length"):
+        return _stated(control, "Without `prompt_ids`, the prompt's characters and last word stand in.")
+    return control
+
+
+def _shuffles_of_files(run: Evidence, control: Control) -> Control:
+    if "token_input" not in run.analysis.design.shuffles:
+        return control
+    return replace(
+        control, evidence=f"{control.evidence} Scrambling the input needs the model.", basis="not run"
+    )
+
+
+def _seeds_of_files(control: Control) -> Control:
+    evidence = "The files do not say how responses were decoded. If they were sampled, save two of each."
+    return replace(control, evidence=evidence, basis="stated")
+
+
+def _architectures_of_files(run: Evidence, control: Control) -> Control:
+    if run.architecture == UNSTATED:
+        evidence = "The model has no stated `architecture`, so it counts towards no replication."
+        return replace(control, met=False, evidence=evidence, basis="not run")
+    return _stated(control, f"That this model is {run.architecture} is the user's word.")
 
 
 def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[Claim]:

@@ -1,25 +1,129 @@
 """From a study file and overrides to validated studies. Hydra's `DictConfig` ends here."""
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from hydra.types import RunMode
 from omegaconf import OmegaConf
+from pydantic import BaseModel, ValidationError
 
+from limen._util.plugins import Permission, permitting
 from limen.errors import ConfigError, suggest
-from limen.plugins import Permission, permitting
-from limen.study.config.files import find_study, group_options, read_mapping
-from limen.study.config.grid import expand_grid, select_entries
-from limen.study.config.hydra_app import as_text, hydra_app, hydra_errors, launcher_commands
-from limen.study.config.overrides import MULTIRUN_FLAGS, key_of, parse_overrides, value_of, variant_label
+from limen.prompts.spec import default_name
+from limen.results.publishing import without_paths
+from limen.study.config.files import built_in_studies, find_study, group_options, read_mapping
+from limen.study.config.hydra_app import (
+    MULTIRUN_FLAGS,
+    as_text,
+    hydra_app,
+    hydra_errors,
+    key_of,
+    launcher_commands,
+    parse_overrides,
+    value_of,
+    variant_label,
+)
 from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, Study
-from limen.study.config.validation import validate_study
 
 SECTION_GROUPS = ("decoding", "features", "evaluation")
+
+
+def select_entries(plural: str, value: Any, declared: list[Any], folder: Path) -> list[Any]:
+    """A name on the command line means the study's own entry of that name, if it has one."""
+    entries = value if isinstance(value, list) else [value]
+    if plural == "seeds":
+        return entries
+    own = {_entry_name(entry): entry for entry in declared}
+    chosen = [own.get(entry, entry) if isinstance(entry, str) else entry for entry in entries]
+    if plural == "models":
+        # A folder typed on the command line lies below the working folder, not the study's.
+        chosen = [
+            str(Path(each).absolute()) if isinstance(each, str) and Path(each).is_dir() else each
+            for each in chosen
+        ]
+    return [_expand(plural, entry, folder, list(own)) for entry in chosen]
+
+
+def _entry_name(entry: dict[str, Any]) -> str:
+    source = entry.get("path") or entry.get("url") or entry.get("log") or entry.get("dataset") or ""
+    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or default_name(source))
+
+
+def expand_grid(content: dict[str, Any], folder: Path) -> None:
+    for plural in GRID_KEYS.values():
+        if plural in content:
+            entries = content[plural] if isinstance(content[plural], list) else [content[plural]]
+            content[plural] = entries if plural == "seeds" else [_expand(plural, e, folder) for e in entries]
+
+
+def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = ()) -> dict[str, Any]:
+    """A mapping stands as it is; a name is an option of the config group, or else a model's id."""
+    if isinstance(entry, dict):
+        return entry
+    if not isinstance(entry, str):
+        raise ConfigError(f"{plural} holds {entry!r:.80}. Each entry is a name or a mapping.")
+    options = group_options("model" if plural == "models" else "family", folder)
+    if plural == "models":
+        is_option = entry in options and not (folder / entry).is_dir()
+        return read_mapping(options[entry]) if is_option else {"id": entry}
+    if entry not in options and Path(entry).suffix:
+        raise ConfigError(f"To read {entry!r}, map its columns: {{path: {entry}, prompt: …, answer: …}}.")
+    if entry not in options:
+        raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
+    return {"name": entry} | read_mapping(options[entry])
+
+
+def validate_study(config: dict[str, Any], source: str) -> Study:
+    try:
+        return Study.model_validate(config)
+    except ValidationError as error:
+        found = error.errors()
+        # A list whose only entry is faulty is also reported as too short, which misleads.
+        causes = [
+            each
+            for each in found
+            if not any(
+                other is not each and other["loc"][:-1][: len(each["loc"])] == each["loc"] for other in found
+            )
+        ]
+        lines = [_describe(each) for each in causes or found]
+        raise ConfigError(f"{source}: " + "\n  ".join(lines)) from None
+
+
+def _describe(error: Any) -> str:
+    location = error["loc"]
+    key = ".".join(map(str, location))
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key!r}. {suggest(location[-1], _keys_at(location[:-1]))}"
+    if error["type"] == "missing":
+        return f"{key!r} is missing. Add it."
+    prefix = f"{key}: " if key else ""
+    if error["type"] == "value_error":
+        message = str(error["ctx"]["error"])
+        return prefix + (message if message.endswith((".", "?")) else f"{message}.")
+    if error["type"] == "tuple_type":
+        return f"{prefix}needs a list, not {error['input']!r:.80}. Put it in square brackets."
+    return f"{prefix}{error['msg']}, not {error['input']!r:.80}."
+
+
+def _keys_at(location: Sequence[str | int]) -> list[str]:
+    section: type[BaseModel] = Study
+    for part in location:
+        if isinstance(part, str) and part in section.model_fields:
+            section = _section_in(section.model_fields[part].annotation) or section
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if inner := get_args(annotation):
+        return next(filter(None, map(_section_in, inner)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
 
 
 @dataclass(frozen=True)
@@ -196,3 +300,17 @@ def _compose(
             shared = config.pop(singular)
             config[GRID_KEYS[singular]] = [entry | shared for entry in config.get(GRID_KEYS[singular], [])]
     return config
+
+
+def command(sweep: Sweep, *, allow_deviations: bool = False) -> str:
+    """How to run the same study from its folder. Local paths stay out, since results get published."""
+    built_in = built_in_studies().get(sweep.path.stem) == sweep.path.resolve()
+    overrides = [each for each in sweep.overrides if key_of(each) not in (*LOCATION_KEYS, *MULTIRUN_FLAGS)]
+    flags = ["-m"] if parse_overrides(overrides).swept else []
+    inside = re.compile(rf"(?<=[=,:\['\" ]){re.escape(str(sweep.folder) + os.sep)}")
+    overrides = [without_paths(inside.sub("", each)) for each in overrides]
+    if allow_deviations:
+        flags.append("--allow-deviations")
+    if sweep.trust_code:
+        flags.append("--trust-code")
+    return shlex.join(["limen", "run", sweep.path.stem if built_in else sweep.path.name, *flags, *overrides])

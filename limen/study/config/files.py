@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from limen.errors import ConfigError, suggest
-from limen.prompts.written import keep_as_written
+from limen.prompts.reading.cells import keep_as_written
 
 MAX_BYTES = 5 * 2**20
 MAX_VALUES = 100_000

@@ -1,12 +1,14 @@
-"""A private Hydra instance, so that a caller's own Hydra application is left alone.
+"""Hydra's overrides and sweeps, in a private instance that leaves a caller's own Hydra application alone.
 
 Only this module imports Hydra's internals. Its public `compose` launches nothing, and its `main` takes over
 the process.
 """
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,15 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from limen.errors import ConfigError
 from limen.study.config.files import config_folders
+from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, MAX_SWEEP, RUNTIME_KEYS
 
 # Each imports, calls or writes to what it names, or sets up the workers.
 _CODE_KEYS = ("callbacks", "searchpath", "job.env_set", "sweeper.params", "output_subdir")
@@ -36,6 +40,8 @@ _PLUGINS = {
         "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher",
     ),
 }
+
+MULTIRUN_FLAGS = ("-m", "--multirun")
 
 
 class _Loader(ConfigLoaderImpl):
@@ -111,3 +117,80 @@ def hydra_errors(source: str) -> Iterator[None]:
         if "submitit" in message:
             message += "\nThe submitit launchers come with LIMEN's `slurm` extra."
         raise ConfigError(f"{source}: {message}") from error
+
+
+@dataclass(frozen=True)
+class Overrides:
+    verbatim: dict[str, str | None]  # paths and prose, in which commas and `${` are no syntax
+    hydra: list[str]
+    points: list[list[str]]  # one list of overrides per point of the sweep
+    swept: list[str]  # keys that take several values
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def value_of(override: str) -> Any:
+    return OverridesParser.create().parse_override(override).value()
+
+
+def parse_overrides(texts: Sequence[str]) -> Overrides:
+    verbatim: dict[str, str | None] = {}
+    hydra, parsed = [], []
+    for text in texts:
+        key, value = key_of(text), text.partition("=")[2]
+        if text in MULTIRUN_FLAGS:
+            continue
+        if "=" not in text and not text.startswith("~"):
+            raise ConfigError(f"{text!r} is not an override. Write key=value, such as evaluation.alpha=0.01.")
+        if key in (*LOCATION_KEYS, "name", "question"):
+            quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+            verbatim[key] = value[1:-1] if quoted else None if value in ("null", "") else value
+        elif key.startswith(("hydra/", "hydra.")):
+            hydra.append(text)
+        else:
+            parsed.append(_parse(text))
+    swept = [each.key_or_group for each in parsed if each.is_sweep_override()]
+    if fixed := [key for key in swept if key.partition(".")[0] in (*RUNTIME_KEYS, "confirmation")]:
+        raise ConfigError(f"{fixed[0]} holds for a whole run and cannot be swept. Give it one value.")
+    if (
+        math.prod(_count_values(each) for each in {each.key_or_group: each for each in parsed}.values())
+        > MAX_SWEEP
+    ):
+        raise ConfigError(
+            f"The sweep over {', '.join(swept)} has more than {MAX_SWEEP:,} combinations. Sweep fewer values."
+        )
+    deletions = [str(each.input_line) for each in parsed if each.is_delete()]
+    try:
+        points = sweep_points([each for each in parsed if not each.is_delete()])
+    except HydraException as error:
+        raise ConfigError(f"{error}. List the values, or use range().") from error
+    return Overrides(verbatim, hydra, [[*point, *deletions] for point in points], swept)
+
+
+def _count_values(override: Any) -> float:
+    """Without listing them."""
+    if not override.is_range_sweep():
+        return len(override.value().list) if isinstance(override.value(), ChoiceSweep) else 1
+    sweep = override.value()
+    steps = (sweep.stop - sweep.start) / sweep.step if sweep.step else 0
+    if not steps > 0:
+        raise ConfigError(f"{override.input_line} has no values. Check its start, stop and step.")
+    return math.ceil(min(steps, MAX_SWEEP + 1))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException as error:
+        raise ConfigError(
+            f"Hydra cannot parse the override {text!r}: {str(error).splitlines()[0]}. "
+            f"""Quote a value with spaces, commas or brackets: "{key_of(text)}='…'"."""
+        ) from error
+
+
+def variant_label(point: Sequence[str], swept: Sequence[str]) -> str:
+    """The swept choices that make a separate analysis. Models, families and seeds make none."""
+    apart = set(swept) - {*GRID_KEYS, *GRID_KEYS.values()}
+    return " ".join(sorted(text.lstrip("+") for text in point if key_of(text) in apart))

@@ -7,11 +7,10 @@ from typing import Any, Self
 import pandas as pd
 
 from limen.evaluation import Examination, Options, examine
-from limen.features.shuffles import shuffled_column
-from limen.study.design.hypotheses import Design, flat_columns
-from limen.study.design.learner import build_learner
-from limen.study.record.retired import without_retired
-from limen.study.record.types import AnalysisRecord, ComparisonRecord
+from limen.results.migrate.plans import without_retired
+from limen.results.types import AnalysisRecord, ComparisonRecord
+from limen.study.design.hypotheses import Design, build_learner, flat_columns
+from limen.study.features.table import shuffled_column
 
 
 def analysis_key(record: ComparisonRecord) -> tuple[str, str, str]:

@@ -5,16 +5,16 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from limen._util.storage import default_cache_dir
 from limen.extraction import Extractor
-from limen.features.outcomes import requests_for
-from limen.features.selection import further_needs, keeps_states
+from limen.io.states.trajectories import SavedItem, read_trajectories
 from limen.prompts.kinds import KINDS
 from limen.records import Axis, Decoding, Family, ModelIdentity, Request, Trajectories
-from limen.saved.trajectories import SavedItem, read_trajectories
-from limen.storage import default_cache_dir
 from limen.study.design.follow_ups import FollowUp, Pass, follow_ups
 from limen.study.design.materials import Variant
 from limen.study.design.models import Model
+from limen.study.features.outcomes import requests_for
+from limen.study.features.selection import further_needs, keeps_states
 
 
 @dataclass(frozen=True, eq=False)

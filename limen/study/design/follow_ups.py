@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import softmax
 
+from limen._util.reasoning import answer_of
 from limen.errors import LimenError, ModelError
 from limen.extraction import Extractor, Meanings, estimate_tokens
-from limen.features.questions import question_of, truth_questions
-from limen.reasoning import answer_of
 from limen.records import Array, Decoding, Request, Trajectories
+from limen.study.features.outcomes import question_of, truth_questions
 
 Progress = Callable[[int], Any]
 Refusals = dict[int, LimenError]  # by the index of a request

@@ -1,21 +1,56 @@
-"""Hypotheses, stated or implied, resolved into the columns that each comparison uses."""
+"""Hypotheses, stated or implied, resolved into the columns and the learner that each comparison uses."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from limen.display.gains import OWN_COLUMNS
+import numpy as np
+
+from limen._util.booleans import are_truth_words
+from limen._util.plugins import load_target, locate, skips
 from limen.errors import ConfigError, DataError, suggest
+from limen.evaluation.crossfit.learners import require_suitable
 from limen.evaluation.examination import LABELS
-from limen.features.columns import IDENTITY_CONTROLS, Catalogue, Level
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import CustomGrader
 from limen.records import Family
+from limen.report.gains import OWN_COLUMNS
 from limen.signals import Signal
 from limen.signals.signal import SHUFFLES
 from limen.study.config.schema import Hypothesis, Study
-from limen.study.design.learner import try_learner
-from limen.truth import are_truth_words
+from limen.study.features.columns import IDENTITY_CONTROLS, Catalogue, Level
+
+
+def build_learner(spec: Mapping[str, Any] | None) -> Any:
+    if spec is None:
+        return None
+    from sklearn.base import BaseEstimator
+
+    target = spec.get("_target_")
+    if isinstance(target, str) and skips(target):
+        return None
+    found = locate(target) if isinstance(target, str) else None
+    if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
+        raise ConfigError(
+            f"evaluation.learner._target_ is {target!r}. Name an installed scikit-learn estimator class, "
+            "such as sklearn.ensemble.RandomForestClassifier."
+        )
+    return load_target(spec)
+
+
+def try_learner(spec: Mapping[str, Any] | None, binary: bool | None) -> None:
+    """Fit it on made-up rows, since failing later would spend the confirmation split for nothing."""
+    if (learner := build_learner(spec)) is None:
+        return
+    require_suitable(learner, binary is not False)
+    rows = np.random.default_rng(0).normal(size=(200, 10))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            learner.fit(rows, (rows[:, 0] > 0).astype(float))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"evaluation.learner could not be fitted: {error} Check its arguments.") from error
 
 
 @dataclass(frozen=True)

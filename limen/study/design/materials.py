@@ -1,29 +1,121 @@
-"""Everything a study needs, loaded and checked before any model runs."""
+"""Everything a study needs, loaded and checked before any model runs, with the split of its clusters."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from scipy.cluster.hierarchy import DisjointSet
+
+from limen._util.plugins import skips
 from limen.errors import ConfigError
-from limen.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
 from limen.prompts import build_family
-from limen.prompts.file_keys import Sources
 from limen.prompts.kinds import KINDS
-from limen.records import Family
-from limen.signals import Signal
-from limen.signals.signal import Need
+from limen.prompts.reading.rows import Sources
+from limen.records import Family, ModelIdentity
+from limen.signals import Metric, Signal
+from limen.signals.signal import SHUFFLES, Need, Summary
 from limen.study.config.compose import Sweep
-from limen.study.config.schema import Hypothesis, Study
+from limen.study.config.schema import FeatureSettings, Hypothesis, Study
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
-from limen.study.design.models import Model, resolve_entailment, resolve_models
-from limen.study.design.saved import file_columns, find_states, require_supported
-from limen.study.design.skipped_code import skipped_signals
-from limen.study.design.split import merge_identical_prompts, reserved_clusters
+from limen.study.design.models import (
+    Model,
+    file_columns,
+    find_states,
+    require_supported,
+    resolve_entailment,
+    resolve_models,
+)
+from limen.study.features.columns import SPAN_LENGTH, default_controls
+from limen.study.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
+
+SKIPPED = "skipped_code"
 
 ColumnsByRole = Mapping[str, Sequence[str]]
+
+
+def cluster_hash(cluster: str) -> str:
+    # No salt and no seed: a split that could be drawn again could be drawn until it gave a finding.
+    return hashlib.sha256(f"limen split {cluster}".encode()).hexdigest()[:12]
+
+
+def is_reserved(cluster: str, fraction: float) -> bool:
+    return is_reserved_hash(cluster_hash(cluster), fraction)
+
+
+def is_reserved_hash(hashed: str, fraction: float) -> bool:
+    return int(hashed, 16) < fraction * 16**12
+
+
+def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:
+    clusters = {item.cluster for family in families for item in family.items}
+    return frozenset(cluster for cluster in clusters if is_reserved(cluster, fraction))
+
+
+def without_clusters(family: Family, clusters: frozenset[str]) -> Family:
+    return replace(family, items=tuple(item for item in family.items if item.cluster not in clusters))
+
+
+def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
+    """Join the clusters of items that ask the same thing, within and across families."""
+    clusters = DisjointSet(item.cluster for family in families for item in family.items)
+    first_seen: dict[tuple[str | None, ...], str] = {}
+    for family in families:
+        # A prompt that names no column is a fixed lead-in, and the item is then its scored text.
+        wordings = Counter(
+            template for template, _ in {(item.template, item.prompt) for item in family.items}
+        )
+        for item in family.items:
+            question = item.prompt[item.fixed_prefix :].strip()
+            is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
+            key = (question,) if is_question else (question, item.response, *item.choices)
+            if is_question or item.response or item.choices:  # saved states may come without any text
+                clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
+    names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
+    return [
+        replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))
+        for family in families
+    ]
+
+
+def skipped_signals(
+    settings: FeatureSettings, model: ModelIdentity, named: Collection[str]
+) -> list[Signal] | None:
+    """If the study's own signals are skipped: one that is taken to give whatever LIMEN's do not."""
+    targets = [each.target for each in settings.signals] + [each.target for each in settings.custom]
+    skipped = list(filter(skips, targets))
+    if not skipped:
+        return None
+    summaries: dict[str, list[Summary]] = {}
+    for name in sorted(unknown_names(settings, model, {*named, *(each.name for each in settings.custom)})):
+        stem, _, last = name.rpartition("_")
+        if summary := [each for each in get_args(Summary) if stem and each == last]:
+            summaries.setdefault(stem, []).extend(summary)
+        else:
+            summaries.setdefault(name, [])
+    metrics = tuple(Metric(name, "", "", summaries=tuple(own)) for name, own in summaries.items())
+    return [
+        Signal(
+            name=SKIPPED,
+            metrics=metrics or (Metric(SKIPPED, "", ""),),
+            compute=lambda _: {},
+            level="token",
+            needs={"paths"},
+            shuffles=SHUFFLES,
+            target=skipped[0],
+        )
+    ]
+
+
+def unknown_names(settings: FeatureSettings, model: ModelIdentity, names: Collection[str]) -> set[str]:
+    """Those that no signal or control of LIMEN's has."""
+    known = select_signals(settings, model, Path(), names, own=[])
+    controls = (default_controls(kind, has_templates=True, has_subtasks=True) for kind in KINDS.values())
+    others = set(names).difference(["default", SPAN_LENGTH], *controls)
+    return {name for name in others if not any(is_named(signal, [name]) for signal in known)}
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,172 @@
-"""A study's models, pinned to exact revisions without loading weights."""
+"""A study's models, pinned to exact revisions without loading weights. Saved states count as a model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Self
 
-from limen.errors import ModelError
+from limen._util.storage import digest
+from limen.errors import ConfigError, DataError, ModelError
 from limen.extraction import Meanings, resolve_model
-from limen.features.settings import EntailmentSpec
-from limen.records import BASE_REVISION, ModelIdentity
+from limen.io.states.trajectories import SavedFile, SavedItem, Survey, survey
+from limen.prompts.kinds import KINDS
+from limen.prompts.writing.templates import Template
+from limen.records import BASE_REVISION, UNSTATED, Axis, Family, Item, ModelIdentity
+from limen.results.publishing import public_name
+from limen.results.types import SavedRecord
 from limen.study.config.files import group_options
-from limen.study.config.schema import ModelSpec
-from limen.study.design.saved import SavedStates
-from limen.study.record.publishing import public_name
+from limen.study.config.schema import EntailmentSpec, ModelSpec, Study
+
+_FAMILY_FIELD = "family"
 
 FOLDER_KEY = "folder "  # how a lock's name for an unnamed folder begins
+
+
+@dataclass(frozen=True, eq=False)
+class SavedStates:
+    identity: ModelIdentity
+    axes: tuple[Axis, ...]
+    arrays: frozenset[str]
+    files: Mapping[str, Mapping[str, SavedFile]]  # by family and item
+    notes: tuple[str, ...]
+
+    @property
+    def digest(self) -> str:
+        """Of every file's content and of the item that it belongs to, wherever the files lie."""
+        return digest(
+            {name: {id: file.digest for id, file in own.items()} for name, own in self.files.items()}
+        )
+
+    def items(self, family: Family) -> tuple[SavedItem, ...]:
+        files = self.files[family.name]
+        return tuple(
+            SavedItem(
+                files[item.id], item.prompt, item.response or "", None if item.spans is None else item.gap
+            )
+            for item in family.items
+        )
+
+    def record(self, family: Family) -> SavedRecord:
+        has_prompts = any(item.prompt for item in family.items)
+        of_prompt = [] if "prompt_ids" in self.arrays else ["prompt_length", "input_token"]
+        lacking = [] if has_prompts else [*of_prompt]
+        if "token_ids" not in self.arrays:
+            lacking += ["log_probability"] if "logits" in self.arrays else []
+            lacking += [] if any(item.response for item in family.items) else ["emitted_answer"]
+        return {
+            "digest": self.digest,
+            "has_logits": "logits" in self.arrays,
+            "from_text": of_prompt if has_prompts else [],
+            "lacking": lacking,
+        }
+
+
+def file_columns(studies: Iterable[Study]) -> list[str]:
+    """The columns of a family that name its files."""
+    patterns = (model.states for study in studies for model in study.models if model.states)
+    return sorted(
+        {field for pattern in patterns for field in Template.parse(pattern).fields} - {_FAMILY_FIELD}
+    )
+
+
+def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folder: Path) -> SavedStates:
+    name = spec.name or spec.id
+    pattern = Template.parse(str(spec.states))
+    owners: dict[Path, tuple[Family, Item]] = {}
+    for family in families:
+        for item in family.uncorrected:
+            path = _file_of(pattern, family, item)
+            if (first := owners.setdefault(path, (family, item)))[1] is not item:
+                raise ConfigError(
+                    f"{path} would hold the states of both {_place(*first)} and {_place(family, item)}. Each "
+                    "response needs a file of its own: put in `states` a column that tells them apart, such "
+                    "as {repeat}, or {family}."
+                )
+    bases = [base for base in (folder, study.data_dir) if base is not None]
+    base = next((base for base in bases if any((base / path).is_file() for path in owners)), folder)
+    owners = {base / path: owner for path, owner in sorted(owners.items())}
+    # The file of a response that was left out is frozen if it is there, as earlier locks have it.
+    used = {(family.name, item.id) for family in families for item in family.items}
+    owners = {path: own for path, own in owners.items() if (own[0].name, own[1].id) in used or path.is_file()}
+    if missing := [path for path in owners if not path.is_file()]:
+        raise DataError(
+            f"{name} lacks the files of {len(missing):,} of {len(owners):,} responses, such as {missing[0]} "
+            f"for {_place(*owners[missing[0]])}. Save them, correct `states`, or leave those rows out with "
+            "`exclude`."
+        )
+    found = survey(list(owners), spec.axes, name)
+    has_spans = any(family.items[0].spans is not None for family in families)
+    if has_spans and not found.arrays >= {"token_ids", "char_offsets"}:
+        raise DataError(
+            f"To label tokens by `spans`, the files of {name} need `token_ids`, and `char_offsets` with each "
+            "token's start and end in its response. Save both."
+        )
+    files: dict[str, dict[str, SavedFile]] = defaultdict(dict)
+    for path, (family, item) in owners.items():
+        files[family.name][item.id] = found.files[path]
+    revision = spec.revision or UNSTATED
+    identity = ModelIdentity(
+        name=name,
+        revision=revision,
+        tokenizer_revision=spec.tokenizer_revision or revision,
+        model_type=spec.architecture or UNSTATED,
+        layers=found.points - 1,
+        width=found.width,
+    )
+    _require_no_copies(found, owners, name)
+    is_coarse = set(found.precisions) - {"float32", "float64"}
+    note = f"{name}: the states were saved in low precision. If the logits were too, that flatters geometry."
+    notes = (note,) if is_coarse else ()
+    return SavedStates(identity, spec.axes, found.arrays, dict(files), notes)
+
+
+def require_supported(spec: ModelSpec, families: Sequence[Family], study: Study) -> None:
+    name = spec.name or spec.id
+    for family in families:
+        if not KINDS[family.kind].takes_saved_states:
+            raise ConfigError(
+                f"{name} is saved states, and the family {family.name!r}, of kind {family.kind}, needs a "
+                "model that runs. Give a family with a row and a `label` for each saved response, or a `log`."
+            )
+    if study.features.state == "after":
+        raise ConfigError(
+            f"{name} is saved states, whose rows hold what predicts each token. Leave features.state out."
+        )
+    if study.features.span != "response":
+        raise ConfigError(
+            f"{name} is saved states, which do not say where reasoning ends. Leave features.span out, and "
+            f"save only the rows of the {study.features.span}."
+        )
+
+
+def _file_of(pattern: Template, family: Family, item: Item) -> Path:
+    values = {**item.file_keys, _FAMILY_FIELD: family.name}
+    for field in pattern.fields:
+        if (part := PurePath(values[field])).is_absolute() or ".." in part.parts or "\0" in values[field]:
+            raise DataError(
+                f"{_place(family, item)}: {values[field]!r:.60} in column {field!r} names no file within the "
+                "folder of `states`. Put the folder in `states`, and only a name in the column."
+            )
+    return Path(pattern.render(values)).expanduser()
+
+
+def _place(family: Family, item: Item) -> str:
+    return f"{item.origin.place if item.origin else item.id} of {family.name!r}"
+
+
+def _require_no_copies(found: Survey, owners: Mapping[Path, tuple[Family, Item]], name: str) -> None:
+    clusters = defaultdict(set)
+    for path, (_, item) in owners.items():
+        clusters[found.files[path].states_digest].add(item.cluster)
+    if copies := [file for file in found.files.values() if len(clusters[file.states_digest]) > 1]:
+        raise DataError(
+            f"Of {name}, {len(copies):,} files, such as {copies[0].path.name}, hold the very states of a "
+            "file in another cluster. Copies across a split give false gains: save them again, or set "
+            "`cluster`."
+        )
 
 
 @dataclass(frozen=True)

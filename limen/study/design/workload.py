@@ -1,29 +1,98 @@
 """The work that a study comes to: cells to extract, tables to pool them into, analyses to run."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import TypeVar
 
-from limen.errors import DataError
+from limen._util.storage import digest
+from limen.errors import ConfigError, DataError
 from limen.evaluation import smallest_p_value
-from limen.features.settings import FeatureSettings
+from limen.extraction import count_tokens, tokenise
 from limen.prompts.kinds import KINDS
-from limen.records import Family
+from limen.records import TOKEN_LIMITS, Family, Item
 from limen.signals import Signal
-from limen.signals.declarations import declaration_of
-from limen.storage import digest
-from limen.study.config.schema import HYPOTHESIS_OPTIONS, Hypothesis
+from limen.signals.signal import declaration_of
+from limen.study.config.schema import HYPOTHESIS_OPTIONS, FeatureSettings, Hypothesis
 from limen.study.design.analysis import Analysis
-from limen.study.design.answer_lengths import too_long_answers
 from limen.study.design.cells import Cell, make_cells
-from limen.study.design.identical_states import check_sides_differ
-from limen.study.design.materials import Materials, Variant
+from limen.study.design.materials import Materials, Variant, without_clusters
 from limen.study.design.models import Model
-from limen.study.design.split import without_clusters
+
+_WRITTEN_OUT = ("exact", "prefix", "contains", "numeric", "math")  # graders whose answers are no patterns
 
 _FEW_CLUSTERS = 20
 T = TypeVar("T")
+
+
+def too_long_answers(cell: Cell) -> str | None:
+    """A warning, if for some items even the shortest accepted answer exceeds `max_new_tokens`."""
+    family, limit = cell.family, cell.job.decoding.max_new_tokens or TOKEN_LIMITS[-1]
+    if family.grading not in _WRITTEN_OUT:
+        return None
+    # No token is shorter than a byte, so most families need no tokenizer.
+    doubtful = [item for item in family.items if min(len(each.encode()) for each in item.answers) >= limit]
+    if not doubtful:
+        return None
+    texts = sorted({gap + answer for item in doubtful for answer in item.answers for gap in ("", " ")})
+    counts = count_tokens(cell.model.source, texts, **cell.model.options)
+    length = dict(zip(texts, counts or [len(text.split()) for text in texts], strict=True))
+    needed = [min(length[gap + each] for each in item.answers for gap in ("", " ")) for item in doubtful]
+    if max(needed) <= limit:
+        return None
+    return (
+        f"{cell.model.name} / {family.name}: for {sum(count > limit for count in needed):,} of "
+        f"{len(family.items):,} items every accepted answer is longer than max_new_tokens, {limit}, so no "
+        f"response can give it whole. Raise max_new_tokens to {max(needed)} or more."
+    )
+
+
+def check_sides_differ(cell: Cell) -> str | None:
+    """Refuses a family in which most responses have the very states of one with another label, or warns."""
+    family, kind = cell.family, KINDS[cell.family.kind]
+    is_labelled = (kind.outcome, kind.level) == ("label", "response")
+    if not is_labelled or cell.model.saved or cell.job.options["state"] == "after":
+        return None
+
+    def text(item: Item) -> str:
+        """A chat template sets the response apart from the prompt."""
+        return ("" if family.chat or item.messages else item.prompt) + (item.response or "")
+
+    # No token spans two words, so most families need no tokenizer.
+    doubtful = _opposed((item, _but_last(text(item).split())) for item in family.items)
+    if not doubtful:
+        return None
+    tokens = tokenise(cell.model.source, list(map(text, doubtful)), **cell.model.options)
+    same = _opposed(zip(doubtful, map(_but_last, tokens), strict=True)) if tokens else []
+    if not same:
+        return None
+    problem = (
+        f"{cell.model.name} / {family.name}: {len(same):,} of {len(family.items):,} responses, such as "
+        f"{same[0].response!r:.60}, differ from one with another label in their last token only. The states "
+        "that predict a token have not read it, so both sides have identical states. Set features.state to "
+        "after, or end every response with a full stop."
+    )
+    if 2 * len(same) > len(family.items):
+        raise ConfigError(problem)
+    return problem
+
+
+def _but_last(parts: Iterable[Hashable]) -> Hashable:
+    return tuple(parts)[:-1]
+
+
+def _opposed(keyed: Iterable[tuple[Item, Hashable]]) -> list[Item]:
+    """The items that share their prompt and key with another response of another label."""
+    groups: dict[Hashable, list[Item]] = defaultdict(list)
+    for item, key in keyed:
+        groups[item.prompt, key].append(item)
+    return [
+        item
+        for group in groups.values()
+        if len({each.label for each in group}) > 1 and len({each.response for each in group}) > 1
+        for item in group
+    ]
 
 
 @dataclass(frozen=True)

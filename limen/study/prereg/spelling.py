@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from limen.prompts.sections import GraderSpec
+from limen.prompts.spec import GraderSpec
+from limen.results.types import Settings
 from limen.study.config.files import COMPARED_WITH_CELLS
-from limen.study.record.types import Settings
 
 # These only say where items come from and how they are read. The items' digests decide.
 _READING_KEYS = (

@@ -7,19 +7,18 @@ from typing import cast
 
 import pandas as pd
 
+from limen._util.storage import file_digest, to_json
 from limen.errors import LimenWarning
-from limen.features.caveats import caveats_of
-from limen.features.mishaps import mishap_warnings
-from limen.storage import file_digest, to_json
+from limen.results.folder import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE, own_file, write_own
+from limen.results.run import write_features
+from limen.results.sealing import now, software
+from limen.results.types import Conclusions, ModelRecord, RegistrationStatus, StudyResults
+from limen.signals.signal import caveats_of
 from limen.study.claims.conclusions import conclude
-from limen.study.config.command import command
+from limen.study.config.compose import command
 from limen.study.design.workload import Workload
-from limen.study.prereg.prepared import Prepared
-from limen.study.prereg.standing import open_run, require_sound_records
-from limen.study.record.provenance import now, software
-from limen.study.record.results import write_features
-from limen.study.record.rundir import FEATURES_FILE, JOBS_FOLDER, LOCK_FILE, own_file, write_own
-from limen.study.record.types import Conclusions, ModelRecord, Standing, StudyResults
+from limen.study.features.diagnostics import diagnostic_warnings
+from limen.study.prereg.status import Prepared, open_run, require_sound_records
 from limen.study.run.launch import run_jobs
 from limen.study.run.pooling import Pooled, pool
 
@@ -33,8 +32,10 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         warnings.warn(note, LimenWarning, stacklevel=2)
     failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
     pooled = pool(workload, failures, settings.report.examples, settings.report.keep_labels)
-    mishaps = list(dict.fromkeys(warning for cell in pooled.cells for warning in mishap_warnings(cell)))
-    for warning in mishaps:
+    diagnostics = list(
+        dict.fromkeys(warning for cell in pooled.cells for warning in diagnostic_warnings(cell))
+    )
+    for warning in diagnostics:
         warnings.warn(warning, LimenWarning, stacklevel=2)
     pooled, conclusions, standing = _evaluate(prepared, pooled, folder)
     if prepared.lock:
@@ -45,7 +46,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         "question": settings.question,
         "registration": standing,
         **conclusions,
-        "notes": [*workload.notes, *mishaps, *pooled.notes],
+        "notes": [*workload.notes, *diagnostics, *pooled.notes],
         "cells": pooled.cells,
         "models": _models(workload),
         "sources": {family.name: dict(family.source) for family in prepared.materials.families},
@@ -67,7 +68,9 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     }
 
 
-def _evaluate(prepared: Prepared, pooled: Pooled, folder: Path) -> tuple[Pooled, Conclusions, Standing]:
+def _evaluate(
+    prepared: Prepared, pooled: Pooled, folder: Path
+) -> tuple[Pooled, Conclusions, RegistrationStatus]:
     """The features are the first result that anyone can see, so they appear only once they are on record."""
     with own_file(folder, FEATURES_FILE) as scratch:
         write_features(scratch, pooled.features)

@@ -10,16 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from limen._util.storage import to_json, write_atomically
+from limen._util.terminal import printable, progress_bar
 from limen.errors import LimenError, StorageError
 from limen.extraction.models.cards import take_card
-from limen.progress import progress_bar
-from limen.storage import to_json, write_atomically
+from limen.results.publishing import public_message, without_paths
 from limen.study.config.compose import Sweep
-from limen.study.config.hydra_app import as_text, hydra_app
-from limen.study.config.overrides import key_of
+from limen.study.config.hydra_app import as_text, hydra_app, key_of
 from limen.study.design.cells import CellJob
-from limen.study.record.publishing import public_message, without_paths
-from limen.terminal import printable
 
 
 @dataclass(frozen=True)

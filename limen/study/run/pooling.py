@@ -8,24 +8,23 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from limen._util.booleans import are_truth_words
+from limen._util.terminal import with_progress
 from limen.errors import StorageError
-from limen.features.columns import IDENTITY_CONTROLS
-from limen.features.difficulty import error_rate_of
-from limen.features.identity import UNSHARED, with_identity_controls
-from limen.features.selection import applicable
-from limen.features.table import CellTable, cell_table
-from limen.progress import with_progress
-from limen.prompts.graders import NO_ANSWER
+from limen.prompts.grading.graders import NO_ANSWER
 from limen.prompts.kinds import KINDS
 from limen.records import Trajectories
-from limen.signals.outside import ITEM_DIFFICULTY
+from limen.results.publishing import LEVEL
+from limen.results.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
+from limen.signals.outside import ITEM_DIFFICULTY, error_rate_of
 from limen.study.design.cells import Cell, CellJob
-from limen.study.design.split import cluster_hash
+from limen.study.design.materials import cluster_hash
 from limen.study.design.workload import CellGroup, Workload
-from limen.study.record.publishing import LEVEL
-from limen.study.record.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
+from limen.study.features.columns import IDENTITY_CONTROLS
+from limen.study.features.outcomes import UNSHARED, with_identity_controls
+from limen.study.features.selection import applicable
+from limen.study.features.table import CellTable, cell_table
 from limen.study.run.launch import Failure
-from limen.truth import are_truth_words
 
 _LEADING = ["table", "model", "family", "seed", "item", "cluster", "confirmation"]
 _EXAMPLE_CHARACTERS = 400

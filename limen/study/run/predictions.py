@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from limen.errors import StorageError
+from limen.results.run import read_features
+from limen.results.sealing import method_of
+from limen.results.types import ComparisonRecord, StudyResults
 from limen.study.design.analysis import Analysis, analysis_key
-from limen.study.record.results import read_features
-from limen.study.record.seals import method_of
-from limen.study.record.types import ComparisonRecord, StudyResults
 from limen.version import METHOD_VERSION
 
 _HEADING = ("hypothesis", "variant", "model")

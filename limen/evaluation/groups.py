@@ -1,0 +1,359 @@
+"""`compare_groups`: one comparison for each group of a table's rows, and one corrected answer over all."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from limen import evaluation
+from limen._util.terminal import with_progress
+from limen.errors import ConfigError, DataError, LimenWarning, require_one_of
+from limen.evaluation import Comparison, Examination, Options, adjust
+from limen.evaluation.data.columns import read_flags, read_labels
+from limen.evaluation.data.guards import MIN_ROWS, listed, require_columns
+from limen.evaluation.options import Names, Roles, names_of
+from limen.evaluation.result import METHODS
+from limen.io.tables.joins import as_id
+from limen.records import Array
+from limen.report.wording import CORRECTIONS
+from limen.signals.outside import error_rate_of
+
+TABLE = "table"  # the grouping by which of several tables a row came from
+Tables: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
+Group = tuple[str, ...]  # its value of each grouping column, as text
+
+DIFFICULTY = "item_difficulty"
+
+Judged = Comparison | Examination
+
+
+def split(tables: Tables, by: Sequence[str], columns: Sequence[str]) -> dict[Group, pd.DataFrame]:
+    """The `columns` of each group's rows, in the order in which groups first appear."""
+    if not isinstance(tables, Mapping):
+        return _split(tables, by, columns)
+    if TABLE in by:
+        raise ConfigError(
+            f"Several tables are always compared one by one, and {TABLE!r} stands for their names. Leave it "
+            "out, or rename your column of that name."
+        )
+    if not tables:
+        raise ConfigError("There are no tables. Give a data frame, or a mapping from names to data frames.")
+    groups: dict[Group, pd.DataFrame] = {}
+    for name, frame in tables.items():
+        try:
+            groups |= {(str(name), *group): rows for group, rows in _split(frame, by, columns).items()}
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from error
+    return groups
+
+
+def _split(frame: pd.DataFrame, by: Sequence[str], columns: Sequence[str]) -> dict[Group, pd.DataFrame]:
+    require_columns(frame, [*by, *columns])
+    if frame.empty:
+        raise DataError("The table has no rows. Check how it was made.")
+    labels = [text_of(frame[name]) for name in by]
+    for name, values in zip(by, labels, strict=True):
+        if blank := int(values.isna().sum()):
+            raise DataError(
+                f"{blank:,} row(s) have no value of {name!r}, so they belong to no group. Fill it in, or "
+                "remove those rows."
+            )
+    rows = frame[list(dict.fromkeys(columns))].reset_index(drop=True)
+    return dict(iter(rows.groupby(labels, sort=False))) if by else {(): rows}
+
+
+def text_of(column: pd.Series) -> pd.Series:
+    """With whole numbers written as such, though a blank has turned one table's 1 into 1.0."""
+    codes, levels = read_labels(column.convert_dtypes() if column.dtype.kind == "f" else column)
+    return pd.Series(np.array([*levels, None], object)[codes], dtype=object)
+
+
+def name_of(group: Group, by: Sequence[str]) -> str:
+    """A lone number or truth value would not say what it is of."""
+
+    def is_telling(value: str) -> bool:
+        return any(map(str.isalpha, value)) and value.lower() not in ("true", "false")
+
+    pairs = zip(by, group, strict=True)
+    return ", ".join(value if is_telling(value) else f"{name}={value}" for name, value in pairs)
+
+
+def difficulty_from_others(
+    groups: Mapping[Group, pd.DataFrame], *, model: int, item: str, outcome: str
+) -> dict[Group, Array]:
+    """No row of a model enters that model's difficulties. `model` is its place among a group's values."""
+    rows = {
+        group: pd.DataFrame({"item": _ids(own[item]), "outcome": read_flags(own[outcome], "outcome")})
+        for group, own in groups.items()
+    }
+    places = _places_of_tasks(pd.DataFrame(list(groups)), model)
+    tasks = defaultdict(list)
+    for group in groups:
+        tasks[tuple(group[place] for place in places)].append(group)
+    difficulty = {}
+    for task in tasks.values():
+        models = {
+            name: pd.concat([rows[group] for group in task if group[model] == name])
+            for name in dict.fromkeys(group[model] for group in task)
+        }
+        _refuse_copies(models)
+        for group in task:
+            peers = [theirs for name, theirs in models.items() if name != group[model]]
+            unknown = np.full(len(rows[group]), np.nan)
+            difficulty[group] = error_rate_of(peers, rows[group], ["item"], "outcome") if peers else unknown
+    if all(np.isnan(values).all() for values in difficulty.values()):
+        raise DataError(
+            f"Difficulty cannot come from the other models: there is only one, or no value of {item!r} has "
+            "an outcome from all. Name a column that is the same for an item in every model."
+        )
+    return difficulty
+
+
+def _ids(column: pd.Series) -> pd.Series:
+    return text_of(column).map(as_id, na_action="ignore").astype(object)
+
+
+def _places_of_tasks(groups: pd.DataFrame, model: int) -> list[int]:
+    """The groupings that cut across models, such as a task. Each may number its items anew."""
+
+    def varies(place: int, within: int) -> bool:
+        return bool(groups.groupby(within)[place].nunique().max() > 1)
+
+    return [place for place in groups if place != model and varies(place, model) and varies(model, place)]
+
+
+def _refuse_copies(models: Mapping[str, pd.DataFrame]) -> None:
+    """Through a second copy of a model, each row's own outcome would enter its difficulty."""
+    means = {name: rows.groupby("item").outcome.mean() for name, rows in models.items()}
+    outcomes = pd.DataFrame(means).dropna()
+    seen: dict[bytes, str] = {}
+    for name, values in outcomes.items():
+        # Two models may well agree on a few items, or on items that nearly all go one way.
+        is_telling = (values != values.median()).sum() >= MIN_ROWS
+        if is_telling and (twin := seen.setdefault(values.to_numpy().tobytes(), name)) != name:
+            raise DataError(
+                f"{twin} and {name} have the same outcome on all {len(values):,} items, so a row's "
+                "difficulty would hold its own outcome. Give each model once, with outcomes of its own."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedComparison:
+    """Every verdict is corrected over all groups, those that could not be evaluated included."""
+
+    by: tuple[str, ...]
+    correction: str
+    results: Mapping[Group, Judged] = field(repr=False)
+    not_evaluated: Mapping[Group, str]  # why not
+
+    @property
+    def comparisons(self) -> dict[Group, Comparison]:
+        """By each group's values of `by`, as text."""
+        return {
+            group: each.comparison if isinstance(each, Examination) else each
+            for group, each in self.results.items()
+        }
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.results) + len(self.not_evaluated)
+
+    @property
+    def n_useful(self) -> int:
+        return sum(each.verdict == "useful" for each in self.comparisons.values())
+
+    @property
+    def answer(self) -> str:
+        verdicts = Counter(each.verdict for each in self.comparisons.values() if each.verdict != "useful")
+        others = [f"{verdict} in {count}" for verdict, count in verdicts.most_common()]
+        others += [f"not evaluated in {len(self.not_evaluated)}"] if self.not_evaluated else []
+        return (
+            f"After correction over all groups by {CORRECTIONS[self.correction]}, the candidates add a real "
+            f"gain, large enough to matter, in {self.n_useful} of {self.n_groups}."
+            + (f" The gain is {', '.join(others)}." if others else "")
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """Each once, with the groups that it is about unless that is all of them."""
+        about = defaultdict(list)
+        for group, comparison in self.comparisons.items():
+            for note in comparison.notes:
+                about[note].append(name_of(group, self.by))
+        return [
+            note if len(names) == len(self.results) else f"{'; '.join(names)}: {note}"
+            for note, names in about.items()
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        return [
+            f"{name_of(group, self.by)} was not evaluated: {error}"
+            for group, error in self.not_evaluated.items()
+        ]
+
+    def corrected(self) -> "GroupedComparison":
+        """Each comparison says so in a note, since it may be saved and read alone."""
+        adjusted = adjust(self.comparisons.values(), method=self.correction, total=self.n_groups)
+        method = CORRECTIONS[self.correction]
+        note = (
+            f"p and the verdict are adjusted over {self.n_groups:,} group(s) by {method}; intervals are not."
+        )
+        return self._with(adjusted).noting([note])
+
+    def noting(self, notes: Sequence[str]) -> "GroupedComparison":
+        return self._with(replace(each, notes=(*each.notes, *notes)) for each in self.comparisons.values())
+
+    def _with(self, comparisons: Iterable[Comparison]) -> "GroupedComparison":
+        results = {
+            group: replace(old, comparison=new) if isinstance(old, Examination) else new
+            for (group, old), new in zip(self.results.items(), comparisons, strict=True)
+        }
+        return replace(self, results=results)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each group."""
+        rows = {group: _row(each) for group, each in self.comparisons.items()}
+        rows |= {group: {"verdict": "not evaluated"} for group in self.not_evaluated}
+        return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=self.by))
+
+    def to_dict(self) -> dict[str, Any]:
+        def heading(group: Group) -> dict[str, Any]:
+            return {"model": name_of(group, self.by), "group": dict(zip(self.by, group, strict=True))}
+
+        return {
+            "answer": self.answer,
+            "by": list(self.by),
+            "correction": self.correction,
+            "n_groups": self.n_groups,
+            "n_useful": self.n_useful,
+            "comparisons": [heading(group) | each.to_dict() for group, each in self.results.items()],
+            "not_evaluated": [heading(group) | {"error": why} for group, why in self.not_evaluated.items()],
+        }
+
+
+def _row(comparison: Comparison) -> dict[str, Any]:
+    def cells(*names: str) -> dict[str, Any]:
+        return {name: getattr(comparison, name) for name in names}
+
+    return (
+        cells("n_rows", "gain", "relative_gain", "population_gain")
+        | dict(zip(("population_low", "population_high"), comparison.population_interval, strict=True))
+        | cells("p_value", "adjusted_p_value", "verdict")
+    )
+
+
+def compare_groups(
+    tables: Tables,
+    *,
+    outcome: str,
+    baselines: Iterable[str],
+    candidates: Iterable[str],
+    by: Names = None,
+    model: str | None = None,
+    difficulty: str | None = None,
+    correction: str = "holm",
+    examine: bool = False,
+    controls: Iterable[str] = (),
+    cluster: Names = None,
+    leave_out: str | None = None,
+    confirmation: str | None = None,
+    text: Iterable[str] = (),
+    mass_mean: Iterable[str] = (),
+    fitted: Iterable[str] | None = None,
+    **options: Any,
+) -> GroupedComparison:
+    """`compare` within each group of rows that share their values of `by`, corrected over all groups.
+
+    `tables` is a data frame, or a mapping from names to data frames, which are never pooled. `difficulty`
+    names the column of items, and adds the other models' error rate on each as a baseline. The models are the
+    named tables, or else the values of the only `by` column, unless `model` names their column.
+    `examine` adds the analyses that a full report shows. The other arguments are those of `compare`.
+
+    A group that cannot be analysed counts as p = 1, with a warning. If none can, that is a `DataError`.
+    """
+    roles = Roles.named(
+        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+    )
+    require_one_of("correction", correction, tuple(METHODS))
+    columns = names_of([*names_of(model), *names_of(by)])
+    by = (TABLE, *columns) if isinstance(tables, Mapping) else columns
+    _check_grouping(by, roles)
+    groups = split(tables, columns, [*roles.columns, *names_of(difficulty)])
+    _check_reach(len(groups), Options(**options), correction)
+    notes = []
+    if difficulty is not None:
+        model = _column_of_models(tables, by, model)
+        groups, roles = _with_difficulty(groups, roles, difficulty, by.index(model))
+        notes.append(
+            f"{DIFFICULTY!r} is the error rate on the same {difficulty!r} for the other values of {model!r}."
+        )
+
+    results, errors = {}, {}
+    for group, rows in with_progress(groups.items(), "evaluation", len(groups), "group"):
+        try:
+            results[group] = _judge(rows, name_of(group, by), roles, options, examine)
+        except DataError as error:
+            errors[group] = str(error)
+    result = GroupedComparison(by=by, correction=correction, results=results, not_evaluated=errors)
+    if not results:
+        raise DataError(f"None of the {len(groups):,} group(s) could be compared. {result.problems[0]}")
+    for problem in result.problems:
+        warnings.warn(f"{problem} It counts as p = 1.", LimenWarning, stacklevel=2)
+    return result.corrected().noting(notes)
+
+
+def _check_grouping(by: tuple[str, ...], roles: Roles) -> None:
+    if not by:
+        raise ConfigError(
+            "Nothing tells the groups apart. Name a column as `by` or `model`, or give several tables."
+        )
+    if fixed := [name for name in by if name in (roles.outcome, *roles.baselines, *roles.candidates)]:
+        raise ConfigError(f"{fixed[0]!r} would be the same in all rows of a group. Group by another column.")
+
+
+def _check_reach(groups: int, options: Options, correction: str) -> None:
+    """Holm's method rejects nothing until one p-value passes α over the number of groups."""
+    if correction == "holm" and groups / (options.permutations + 1) > options.alpha:
+        raise ConfigError(
+            f"With {options.permutations:,} permutations, none of {groups:,} groups can reach α = "
+            f"{options.alpha:g} after correction. Use fewer groups, or over {groups / options.alpha:,.0f} "
+            "permutations."
+        )
+
+
+def _column_of_models(tables: Tables, by: tuple[str, ...], model: str | None) -> str:
+    if model is None and len(by) > 1 and not isinstance(tables, Mapping):
+        raise ConfigError(
+            f"Difficulty comes from the other models. Say which of {listed(by)} tells them apart, as `model`."
+        )
+    return by[0] if model is None else model
+
+
+def _with_difficulty(
+    groups: dict[Group, pd.DataFrame], roles: Roles, item: str, model: int
+) -> tuple[dict[Group, pd.DataFrame], Roles]:
+    if DIFFICULTY in roles.columns:
+        raise ConfigError(f"`difficulty` adds the baseline {DIFFICULTY!r} itself. Do not name it too.")
+    values = difficulty_from_others(groups, model=model, item=item, outcome=roles.outcome)
+    # A model's answers to one item are not independent.
+    is_repeated = any(rows[item].dropna().duplicated().any() for rows in groups.values())
+    clusters = names_of([*roles.clusters, item]) if is_repeated else roles.clusters
+    groups = {group: rows.assign(**{DIFFICULTY: values[group]}) for group, rows in groups.items()}
+    return groups, replace(roles, baselines=(*roles.baselines, DIFFICULTY), clusters=clusters)
+
+
+def _judge(rows: pd.DataFrame, name: str, roles: Roles, options: dict[str, Any], examine: bool) -> Judged:
+    keywords = {("cluster" if role == "clusters" else role): each for role, each in vars(roles).items()}
+    if examine:
+        stronger = {DIFFICULTY: [DIFFICULTY]} if DIFFICULTY in roles.baselines else None
+        return evaluation.examine(rows, **keywords, stronger=stronger, options=Options(**options))
+    with warnings.catch_warnings(record=True) as caught:
+        comparison = evaluation.compare(rows, **keywords, **options)
+    for warning in caught:
+        warnings.warn(f"{name}: {warning.message}", warning.category, stacklevel=3)
+    return comparison

@@ -1,0 +1,1 @@
+"""Users' files: tables, the logs of evaluation harnesses, and saved states."""

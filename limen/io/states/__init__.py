@@ -1,0 +1,1 @@
+"""Files of hidden states that were saved elsewhere → trajectories, with no model."""

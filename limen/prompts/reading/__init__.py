@@ -1,0 +1,1 @@
+"""From a family's files to its examples."""

@@ -1,0 +1,212 @@
+"""Filter, sample and tidy a table's rows, counting all that changes.
+
+Rows are chosen by hashing their content, so that no seed and no row order has a say.
+"""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from limen.errors import DataError
+from limen.io.tables import Cell, Row, Table
+from limen.io.tables.table import column_key
+from limen.io.tables.values import Displayed, Trimmed, as_shown, with_display
+from limen.prompts.reading.cells import list_column, required, same_value, spelling_in
+from limen.prompts.reading.examples import Example, content_cluster
+from limen.prompts.spec import FamilySpec
+from limen.prompts.writing.templates import Template
+
+_TURN_MARK = re.compile(r"<[|｜][\w▁]+[|｜]?>|<start_of_turn>|\[/INST\]|### (Response|Assistant):")
+
+Cluster = list[Example]
+
+
+@dataclass(frozen=True)
+class Filtered:
+    table: Table
+    notes: list[str]
+    respelt: dict[str, dict[str, list[str]]]  # `where` and `exclude`, with values as the columns spell them
+
+
+def filter_rows(table: Table, spec: FamilySpec, counts: Counter[str]) -> Filtered:
+    kept, notes = set(range(len(table))), []
+    respelt: dict[str, dict[str, list[str]]] = {"where": {}, "exclude": {}}
+    for key, conditions in (("where", spec.where), ("exclude", spec.exclude)):
+        for name, values in conditions.items():
+            holders = _rows_by_value(table, table.column(name))
+            matched: set[int] = set()
+            for value in values:
+                spelling = spelling_in(holders, value)
+                respelt[key].setdefault(name, []).append(spelling or value)
+                if spelling != value:
+                    instead = f"; it is read as {spelling!r}" if spelling else ""
+                    notes.append(f"`{key}` has {value!r} for column {name!r}, which matches no row{instead}.")
+                matched.update(
+                    *(rows for cell, rows in holders.items() if same_value(cell, spelling or value))
+                )
+            remaining = kept & matched if key == "where" else kept - matched
+            if not remaining:
+                seen = sorted({repr(as_shown(cell)[:40]) for cell, rows in holders.items() if rows & kept})
+                raise DataError(
+                    f"The filter on column {name!r} leaves no row of {table.name}. "
+                    f"Check it against the column's values: {', '.join(seen[:10])}."
+                )
+            kept = remaining
+    counts["rows_filtered_out"] = len(table) - len(kept)
+    return Filtered(table.with_rows([table.rows[index] for index in sorted(kept)]), notes, respelt)
+
+
+def _rows_by_value(table: Table, column: str) -> dict[str, set[int]]:
+    """A list holds each of its entries, and one with none is blank. A written list holds its text too."""
+    holders: defaultdict[str, set[int]] = defaultdict(set)
+    for index, values in enumerate(list_column(table, column, None, numbers=False)):
+        cell = table.rows[index][column]
+        for value in [cell] if isinstance(cell, str) else []:
+            holders[value].add(index)
+        for value in list(filter(None, values)) or [""]:
+            holders[value].add(index)
+    return holders
+
+
+def tidy_text(table: Table, spec: FamilySpec, verbatim: Collection[str], counts: Counter[str]) -> Table:
+    # One pass, longest first, so that the order of replacements in a study file does not matter.
+    pattern = re.compile("|".join(map(re.escape, sorted(spec.replace, key=len, reverse=True))))
+
+    def tidy(text: str, is_verbatim: bool) -> str:
+        if isinstance(text, Displayed):
+            return with_display(text, tidy(text.shown, is_verbatim), type(text))
+        if is_verbatim:
+            text = text.written if isinstance(text, Trimmed) and text else text
+        elif spec.normalise_text and not text.isascii():
+            # Text that looks the same must give the model the same tokens, whichever program saved it.
+            plain = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+            counts["cells_normalised"] += plain != text
+            text = plain
+        if spec.replace:
+            changed, count = pattern.subn(lambda match: spec.replace[match[0]], text)
+            counts["replacements"] += count
+            if count:  # `changed` is a plain str, which no longer tells what kind of cell it was
+                text = changed if is_verbatim else changed.strip()
+        return text
+
+    def tidy_cell(column: str, cell: Cell) -> Cell:
+        change = partial(tidy, is_verbatim=column in verbatim)
+        return change(cell) if isinstance(cell, str) else tuple(map(change, cell))
+
+    rows = [
+        Row(row.number, {name: tidy_cell(name, cell) for name, cell in row.cells.items()})
+        for row in table.rows
+    ]
+    return table.with_rows(rows)
+
+
+def holds_rendered_prompts(table: Table, spec: FamilySpec, templates: Sequence[Template]) -> bool:
+    """Whether the prompt ends with a column that a chat template has already written."""
+    if spec.chat or spec.verbatim is False or any(not one.fields or one.literals[-1] for one in templates):
+        return False
+    columns = _named(table, [template.fields[-1] for template in templates])
+    return any(_TURN_MARK.search(str(row[column])) for row in table.rows for column in columns)
+
+
+def verbatim_columns(table: Table, spec: FamilySpec, fields: Sequence[str], is_rendered: bool) -> set[str]:
+    names = list(fields) if spec.verbatim or is_rendered else []
+    if spec.spans:  # its offsets count every character
+        names.append(str(spec.response))
+    if spec.verbatim:
+        names += filter(None, (spec.response, spec.good, spec.bad))
+        names += [f"{spec.messages}.content", f"{spec.messages}.value"] if spec.has_message_column else []
+    return _named(table, names)
+
+
+def _named(table: Table, names: Sequence[str]) -> set[str]:
+    keys = set(map(column_key, names))
+    return {column for column in table.columns if column_key(column) in keys}
+
+
+def rank(purpose: str, key: str) -> bytes:
+    """A place in a fixed shuffle. Each purpose has its own, unrelated to the confirmation split's."""
+    return hashlib.sha256(f"{purpose}\0{key}".encode()).digest()
+
+
+def into_clusters(examples: Sequence[Example], counts: Counter[str]) -> list[Cluster]:
+    """Distinct examples by cluster, in the order in which `limit` takes them."""
+    ordered = sorted(examples, key=lambda example: (example.content, example.key, example.shown))
+    distinct = {example.key: example for example in ordered}
+    counts["duplicates"] = len(examples) - len(distinct)
+    clusters: defaultdict[str, Cluster] = defaultdict(list)
+    for example in distinct.values():
+        clusters[example.cluster].append(example)
+    return [clusters[name] for name in sorted(clusters, key=lambda name: rank("limit", name))]
+
+
+def draw_shots(
+    clusters: list[Cluster], spec: FamilySpec, counts: Counter[str]
+) -> tuple[list[Example], list[Cluster]]:
+    """One example from each of `shots` clusters, and the clusters that are left."""
+    if spec.shots >= len(clusters):
+        raise DataError(
+            f"Family {spec.name!r} has {len(clusters)} cluster(s), and {spec.shots} shots would leave none "
+            "to test. Lower `shots`, or add data."
+        )
+    candidates = sorted(clusters, key=lambda cluster: rank("shots", cluster[0].cluster))
+    # Examples that all show one answer would teach that answer, so take each in turn.
+    seen: Counter[str] = Counter()
+    turns = []
+    for cluster in candidates:
+        turns.append(seen[cluster[0].shown])
+        seen[cluster[0].shown] += 1
+    chosen = sorted(sorted(range(len(candidates)), key=turns.__getitem__)[: spec.shots])
+    taken = {candidates[index][0].cluster for index in chosen}
+    counts["shots"] = len(chosen)
+    counts["rows_in_shot_clusters"] = sum(len(candidates[index]) for index in chosen)
+    rest = [cluster for cluster in clusters if cluster[0].cluster not in taken]
+    return [candidates[index][0] for index in chosen], rest
+
+
+def sample(
+    clusters: list[Cluster], spec: FamilySpec, items_per_row: int, counts: Counter[str]
+) -> list[Example]:
+    """Whole clusters, each cut to `per_cluster` rows, for as long as they fit in `limit` items."""
+    kept: list[Example] = []
+    for cluster in clusters:
+        rows = cluster[: spec.per_cluster]
+        if spec.limit is not None and (len(kept) + len(rows)) * items_per_row > spec.limit:
+            if not kept:
+                raise DataError(
+                    f"Family {spec.name!r}: its first cluster has {len(rows) * items_per_row} items, over "
+                    f"the limit of {spec.limit}. Raise `limit`, or set `per_cluster` or `paraphrases`."
+                )
+            break
+        kept += rows
+    counts["rows_sampled"] = len(kept)
+    counts["rows_not_sampled"] = sum(map(len, clusters)) - len(kept)
+    return kept
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a study's models ask of its families."""
+
+    file_columns: Sequence[str] = ()
+    reads_text: bool = True  # some model runs
+
+
+RUNNING_MODELS = Sources()
+
+
+def with_file_keys(examples: Sequence[Example], table: Table, sources: Sources) -> list[Example]:
+    """Rows that name different files are different responses, even if they say the same."""
+    try:
+        columns = {name: table.column(name) for name in sources.file_columns}
+    except DataError as error:
+        raise DataError(f"{error} A model's `states` names its files by that column.") from error
+    keyed = []
+    for example in examples:
+        keys = {name: str(required(table, example.source, column)) for name, column in columns.items()}
+        cluster = example.cluster or content_cluster(*keys.values())
+        keyed.append(replace(example, file_keys=keys, cluster=cluster) if keys else example)
+    return keyed

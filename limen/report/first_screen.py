@@ -1,0 +1,214 @@
+"""The first screen of a report, terminal or notebook. It explains each term where it first appears."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from limen.report import plots, table, verdicts
+from limen.report.document import Beside, Block, Fact, Facts, Figures, Heading, TableBlock, Text
+from limen.report.gains import (
+    ALONE,
+    CONFIDENCE,
+    CONTROLS,
+    IDENTITY,
+    has_population_gain,
+    outcome_mean,
+    score_alone,
+    shared_steps,
+    steps,
+)
+from limen.report.table import P_MEANS
+from limen.report.verdicts import headline, supports_claim
+from limen.report.wording import (
+    Record,
+    by_question,
+    extent,
+    is_accuracy,
+    is_of_study,
+    is_primary,
+    listing,
+    model_names,
+    percent,
+    question_label,
+    score_name,
+    signal_names,
+)
+
+Group = Sequence[Record]
+MOST_SENTENCES = 3
+_EXPLAINED = {
+    CONFIDENCE: "confidence (the model's own probabilities)",
+    IDENTITY: "identity (which token or answer it is)",
+    "text alone": "the words of the text",
+    "self certainty": "self certainty (how peaked those probabilities are)",
+    "consistency": "consistency (whether sampled answers agree)",
+    "semantic entropy": "semantic entropy (whether sampled answers mean the same)",
+    "p true": "p true (whether the model calls its answer true)",
+    "item difficulty": "item difficulty (how other models fare on it)",
+}
+_CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
+_HOW_TO_EXAMINE = "To see the signal alone, add --output-dir, or import examine from limen.evaluation."
+_EARLIER_METHOD = "These verdicts come from an earlier version of the method, with other rules."
+
+
+def fact(label: str, text: str, note: str = "") -> Fact:
+    return Fact(label, [Text(text), *([Text(note, "note")] if note else [])])
+
+
+def evidence(group: Group) -> list[Fact]:
+    return [fact("Data", _data(group)), _signal(group), fact("Baseline", _baseline(group)), _gain(group)]
+
+
+def conclusion(group: Group) -> list[Fact]:
+    if len(group) == 1:
+        found, details, cautions = [verdicts.ruling(group[0])], verdicts.grounds(group[0]), [P_MEANS + "."]
+    else:
+        found, details, cautions = verdicts.rulings_by_model(group), verdicts.shared_grounds(group), []
+    cautions += [_CONFIDENCE_CAUTION] if any(each["verdict"] == "useful" for each in group) else []
+    cautions += [] if verdicts.is_current(group[0]) else [_EARLIER_METHOD]
+    cautions += dict.fromkeys(note for each in group for note in each["notes"] if "leak" in note)
+    lines = [*(Text(each, "strong") for each in found), *map(Text, verdicts.explanations(group))]
+    lines += fact("", details, " ".join(cautions)).lines
+    return [Fact("Verdict", lines), *([claims(group)] if is_of_study(group[0]) else [])]
+
+
+def claims(comparisons: Group, label: str = "You may write") -> Fact:
+    """The grader's own sentences."""
+    shown = sorted(comparisons, key=verdicts.supports_claim, reverse=True)[:MOST_SENTENCES]
+    lines = [Text(sentence, "quote") for sentence in _wordings(shown)]
+    held_back = filter(verdicts.is_unsupported, comparisons)
+    if gaps := dict.fromkeys(gap for each in held_back for gap in each["claim"]["missing"]):
+        lines.append(Text(f"What a claim lacks: {' '.join(gaps)}"))
+    grades = listing(list(dict.fromkeys(f"“{each['claim']['grade']}”" for each in shown)))
+    note = f"Claim grade, which says how far the checks went: {grades}."
+    if more := len(comparisons) - len(shown):
+        note += f" The report's table of claims has {more:,} more."
+    return Fact(label, [*lines, Text(note, "note")])
+
+
+def _wordings(comparisons: Group) -> list[str]:
+    """Models without a claim share one sentence."""
+    models: dict[tuple[str, str], list[str]] = {}
+    for each in comparisons:
+        start, _, end = each["claim"]["wording"].partition(f" {each['model']}. ")
+        models.setdefault((start, end), []).append(each["model"])
+    return [f"{start} {listing(names)}. {end}" if end else start for (start, end), names in models.items()]
+
+
+def _score(value: float) -> str:
+    return f"{value:z.2f}"
+
+
+def _data(group: Group) -> str:
+    first = group[0]
+    rows, items = (extent((each[key] for each in group), "{:,}".format) for key in ("n_rows", "n_clusters"))
+    size = f"{rows} {first.get('level', 'row')}s"
+    size += f" from {items} independent items" if rows != items else ", each taken as an independent item"
+    size += ", reserved for confirmation" if first["split"] == "confirmation" else ""
+    if is_of_study(first):
+        size = f"{listing(model_names(group), most=5)} on {listing(first['families'], most=5)}: {size}"
+    rates = [outcome_mean(each) for each in group]
+    if first["outcome_type"] != "binary" or not all(rates):
+        return f"{size}."
+    label = first.get("positive_label", 1)
+    rate = extent(rates, lambda each: f"{each:.0%}" if 0.05 < each < 0.95 else f"{each:.1%}")
+    return f"{size}. " + (
+        f"Accuracy is {rate}." if is_accuracy(first) else f"{rate} have “{first['outcome']}” = {label:g}."
+    )
+
+
+def _signal(group: Group) -> Fact:
+    names, (key, score) = signal_names(group[0]), score_name(group[0])
+    definition = "the share of the outcome's variance that is predicted; 0 is guessing"
+    if key == "auroc":
+        pair = (
+            "a right answer is ranked above a wrong one"
+            if is_accuracy(group[0])
+            else "a 1 is ranked above a 0"
+        )
+        definition = f"how often {pair}; 0.5 is guessing"
+    text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
+    note = f"{score} is {definition}, 1 is perfect."
+    if any(score_alone(each) is not None for each in group):
+        text += f" Alone, its {score} is {extent(map(score_alone, group), _score)}."
+    elif not is_of_study(group[0]):
+        note += f" {_HOW_TO_EXAMINE}"
+    return fact("Signal", text, note)
+
+
+def _baseline(group: Group) -> str:
+    key, score = score_name(group[0])
+    without, added = (
+        extent((e["scores"][key][side] for e in group), _score) for side in ("baseline", "full")
+    )
+    parts, controls, of_controls = [], [], ""
+    for joined, row in shared_steps(group).items():
+        name = next(step.name for step in row if step)
+        if name == CONTROLS:
+            scores = extent((step.score_without for step in row if step), _score)
+            controls, of_controls = (
+                [joined],
+                f" ({scores} from just {'those controls' if ' ' in joined else joined})",
+            )
+        elif name != ALONE:
+            parts.append(_EXPLAINED.get(joined, joined))
+    source = listing(parts + controls) if parts and "steps" in group[0] else verdicts.known(group[0])
+    return f"A prediction from {source}. Its {score} is {without}{of_controls}, and {added} with the signal."
+
+
+def _gain(group: Group) -> Fact:
+    paths = [steps(each) for each in group]
+    text = f"{extent((path[-1].gain for path in paths), percent)} beyond the baseline."
+    if all(path[1:] for path in paths):
+        start = "for the signal alone" if paths[0][0].name == ALONE else f"after {paths[0][0].joined}"
+        text = f"{extent((path[0].gain for path in paths), percent)} {start}, and {text}"
+    causes = {_main_cause(each) for each in group}
+    if len(causes) == 1 and (cause := causes.pop()):
+        text += f" Most of the apparent gain is explained by {cause}."
+    lines = [Text(text)]
+    note = "Gain is the share of a prediction's error that the signal removes."
+    if has_population_gain(group):
+        held_out = extent((each["relative_gain"] for each in group), percent)
+        lines.append(Text(f"As a check, on items held out from fitting it is {held_out}.", "note"))
+    if verdicts.is_current(group[0]) and len(group[0]["probes"]) < len(group[0]["candidates"]):
+        note += " Lines follow a steady rise or fall with the signal, and squares a U shape."
+    return Fact("Gain", [*lines, Text(note, "note")])
+
+
+def _main_cause(comparison: Record) -> str | None:
+    """The step that takes over half of an apparent gain. Half of noise would mean nothing."""
+    path = steps(comparison)
+    if not path[0].interval or (path[0].interval[0] or 0) <= 0 or path[-1].gain >= path[0].gain / 2:
+        return None
+    drop, cause = max((max(old.gain, 0) - max(new.gain, 0), new.joined) for old, new in pairwise(path))
+    return cause if drop > path[0].gain / 2 else None
+
+
+def answer(group: Sequence[Record], prefix: str = "", more: Sequence[Fact] = ()) -> list[Block]:
+    """Of one hypothesis."""
+    figure = Figures([plots.stepping(group)], prefix)
+    return [Beside(Facts(evidence(group)), figure), Facts([*conclusion(group), *more])]
+
+
+def first_screen(
+    comparisons: Sequence[Record], not_evaluated: Sequence[Record] = (), more: Sequence[Fact] = ()
+) -> list[Block]:
+    """The headline, the first hypothesis in full, and a table of all. `more` follows the verdict."""
+    blocks: list[Block] = [Text(headline(comparisons, not_evaluated), "lead")]
+    if not comparisons:
+        return [*blocks, Facts(more)]
+    first, *others = by_question(comparisons)
+    if len(by_question([*comparisons, *not_evaluated])) > 1:
+        blocks.append(Heading(3, f"Hypothesis: {question_label(first[0])}"))
+    earned = [
+        claims(supported, f"Of {question_label(group[0])}")
+        for group in others
+        if is_primary(group[0]) and (supported := list(filter(supports_claim, group)))
+    ]
+    blocks += answer(first, more=[*earned, *more])
+    if (n_tests := len(comparisons) + len(not_evaluated)) > 1:
+        header, rows = table.readable_table(
+            [each for group in (first, *others) for each in group], not_evaluated
+        )
+        blocks.append(TableBlock(header, rows, range(table.n_label_columns(header))))
+        blocks.append(Text(table.legend(comparisons, n_tests), "note"))
+    return blocks

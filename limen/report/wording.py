@@ -1,0 +1,189 @@
+"""Numbers, names and a run's status in the words that every page shares. No number has an exponent."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from limen.results.types import StudyResults
+
+MISSING = "–"
+Interval = Sequence[float | None]
+_LOWEST_P = 0.001
+
+Record = Mapping[str, Any]
+_ALWAYS = ("lines", "squares", "fitted scores")
+_LENGTHS = ("response_length", "prompt_length", "span_length", "length")
+
+CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}
+LIMITS = (
+    "No result here makes a metric a universal invariant, a locator of function or a causal control signal. "
+    "A gain is a gain beyond this baseline model, on these models and prompts."
+)
+
+
+def number(value: float | None, spec: str = ".3f") -> str:
+    return MISSING if value is None else format(value, spec)
+
+
+def decimals(scale: float | None) -> int:
+    """Enough for four digits of `scale`, since a continuous outcome's errors can be of any size."""
+    return max(0, 3 - math.floor(math.log10(abs(scale)))) if scale else 4
+
+
+def gain(value: float | None, interval: Interval = (), places: int | None = None) -> str:
+    """A difference in a score's own units."""
+    if places is None:
+        places = max(4, decimals(max((abs(each) for each in (value, *interval) if each), default=0)) - 2)
+    return _bracketed(lambda each: number(each, f"+z.{places}f"), value, interval)
+
+
+def percent(value: float | None, interval: Interval = ()) -> str:
+    return _bracketed(lambda each: number(each, "z.1%" if abs(each or 0) >= 0.1 else "z.2%"), value, interval)
+
+
+def short_percent(share: float) -> str:
+    """For a share that the user set: 1%, not 1.00%."""
+    return f"{100 * share:g}%"
+
+
+def _bracketed(show: Callable[[float | None], str], value: float | None, interval: Interval) -> str:
+    return show(value) + (f" [{show(interval[0])}, {show(interval[1])}]" if interval else "")
+
+
+def p_value(value: float | None) -> str:
+    if value is not None and value < _LOWEST_P:
+        return f"< {_LOWEST_P}"
+    return number(value, ".3f" if value is not None and value < 0.1 else ".2f")
+
+
+def p_statement(value: float) -> str:
+    return f"p {p_value(value)}" if value < _LOWEST_P else f"p = {p_value(value)}"
+
+
+def extent(values: Iterable[float | None], show: Callable[[float], str]) -> str:
+    """The one value, or the lowest and the highest."""
+    known = sorted(value for value in values if value is not None)
+    return (" to " if known and known[0] < 0 else "–").join(
+        dict.fromkeys(map(show, known[:1] + known[-1:]))
+    ) or MISSING
+
+
+def listing(names: Sequence[object], most: int | None = None) -> str:
+    words = [str(name) for name in names]
+    if most and len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def is_of_study(comparison: Record) -> bool:
+    """Only there does LIMEN know what the columns mean."""
+    return "hypothesis" in comparison
+
+
+def is_primary(comparison: Record) -> bool:
+    return comparison.get("role") != "secondary"
+
+
+def score_name(comparison: Record) -> tuple[str, str]:
+    """Its key, and how it is written."""
+    return ("auroc", "AUROC") if comparison["outcome_type"] == "binary" else ("r2", "R²")
+
+
+def question_label(comparison: Record) -> str:
+    """The hypothesis, with the swept choices that set this comparison apart."""
+    parts = [comparison.get("hypothesis"), comparison.get("variant")]
+    return " ".join(filter(None, [*parts, None if is_primary(comparison) else "(secondary)"]))
+
+
+def by_question(comparisons: Sequence[Record]) -> list[list[Record]]:
+    """Each hypothesis with all its models, the primary ones first."""
+    groups: dict[str, list[Record]] = {}
+    for each in sorted(comparisons, key=is_primary, reverse=True):
+        groups.setdefault(question_label(each), []).append(each)
+    return list(groups.values())
+
+
+def model_names(comparisons: Sequence[Record]) -> list[str]:
+    """Without their publishers, unless those tell two apart."""
+    names = [each.get("model", "") for each in comparisons]
+    short = [name.rpartition("/")[2] for name in names]
+    return short if all(map(is_of_study, comparisons)) and len(set(short)) == len(set(names)) else names
+
+
+def signal_names(comparison: Record) -> list[str]:
+    return [str(each["name"]) for each in comparison.get("per_metric", ())] or [
+        str(name) for name in comparison["candidates"]
+    ]
+
+
+def is_accuracy(comparison: Record) -> bool:
+    return comparison["outcome"] == "correct" and comparison["outcome_type"] == "binary"
+
+
+def controls_name(columns: Sequence[str]) -> str:
+    """Such as "length", or "controls such as length"."""
+    names = sorted({"length" if name in _LENGTHS else str(name) for name in columns})
+    return f"controls such as {'length' if 'length' in names else names[0]}" if names[1:] else names[0]
+
+
+def baselines_name(columns: Sequence[str]) -> str:
+    return f"baselines such as {columns[0]}" if columns[1:] else str(columns[0])
+
+
+def method_of(comparison: Record) -> int:
+    return comparison.get("method_version", 1)
+
+
+def predictor_family(comparison: Record, whose: str = "its") -> str:
+    """What a predictor was allowed to make of the signal, such as "its lines and squares"."""
+    probes = comparison["probes"]
+    further = [name for name in comparison["predictor_family"] if name not in _ALWAYS]
+    terms = ["lines", "squares", *further] if len(probes) < len(comparison["candidates"]) else []
+    return " and ".join(
+        [*["a linear probe's score"] * bool(probes), *[f"{whose} {listing(terms)}"] * bool(terms)]
+    )
+
+
+def pooling_clause(comparison: Record) -> str:
+    """Levels that were pooled are not controlled, and a signal may know how easy each of them is."""
+    nouns = [
+        "answers" if name == "emitted_answer" else "tokens" for name in comparison.get("pooled_identity", ())
+    ]
+    return f" (of the {listing(nouns)}, only recurring ones are controlled)" if nouns else ""
+
+
+def standing(results: StudyResults) -> str:
+    registration = results["registration"]
+    opening = f"{registration['status'].capitalize()}."
+    if registration["second_look"]:
+        opening = f"{opening[:-1]}, and a second look."
+    elif registration["status"] == "confirmatory" and not registration["reserved_clusters"]:
+        opening = f"{opening[:-1]}, with no items reserved."
+    if (runs := registration["openings"]) > 1:
+        opening = (
+            f"A re-analysis: run {runs} of this plan, on items that were already opened. "
+            f"The plan's standing is {opening.lower()}"
+        )
+    if registration["status"] == "confirmatory" and (date := registration["registered_at"]):
+        opening += f" Plan, data and models match the lock of {date[:10]}."
+    deviations = listing([each["field"] for each in registration["deviations"]])
+    changed = [f"Changed: {deviations}."] if registration["deviations"] else []
+    return " ".join([opening, *registration["reasons"], *changed, *registration["notes"]])
+
+
+def problems(results: StudyResults) -> list[str]:
+    cells = [
+        f"Cell {cell['name']} failed: {cell['error']}"
+        for cell in results["cells"]
+        if cell["status"] == "failed"
+    ]
+    missing = [
+        f"{' / '.join(filter(None, [each['hypothesis'], each['model'], each['variant']]))} was not "
+        f"evaluated: {each['error']}"
+        for each in results["not_evaluated"]
+    ]
+    return list(dict.fromkeys([*cells, *missing]))

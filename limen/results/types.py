@@ -1,0 +1,280 @@
+"""The shape of results, locks and ledger entries. Each is a plain dict, key for key as on disk.
+
+A key that a later release adds must be `NotRequired`, since older files are checked against these too.
+"""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import StringConstraints
+from typing_extensions import TypedDict
+
+# Records that another type defines, by its `to_dict`.
+ComparisonRecord = dict[str, Any]  # the evaluation's result; a study adds what it is about, and its `claim`
+AnalysisRecord = dict[str, Any]  # design.analysis.Analysis
+Settings = dict[str, Any]  # one variant of a study, as prereg.freeze states it
+SavedRow = Annotated[str, StringConstraints(pattern=r"^([^;]*;){5}[^;]*$")]  # prereg.marks.RowMarks
+
+
+class Diagnostics(TypedDict, total=False):
+    """The first release counted none of these."""
+
+    empty_responses: int
+    unfinished_reasoning: int
+    cut_off_answers: int
+    left_out: int  # of the cell's responses, for those three reasons
+    counted_as_wrong: int
+    huge_states: int
+    unlike_the_log: int
+
+
+class CellCounts(Diagnostics):
+    responses: int
+    tokens: int
+    first_tokens_left_out: int
+    truncated_prompts: int
+    hit_token_limit: int
+    non_finite: dict[str, int]  # by metric
+
+
+class Sealed(TypedDict, total=False):
+    """Added as a record is saved."""
+
+    format_version: int
+    method_version: int
+    digest: str
+
+
+class SplitSummary(TypedDict):
+    exploration_clusters: int
+    confirmation_clusters: int
+    digest: str
+
+
+class Plan(TypedDict):
+    """All that decides a study's results."""
+
+    variants: dict[str, Settings]
+    split: SplitSummary
+    code: dict[str, str]  # the digest of each `_target_`
+    files: NotRequired[dict[str, str]]  # of each file or folder that this code reads
+
+
+class EarlierLook(TypedDict):
+    study: str
+    opened_at: str
+    plan_digest: str
+    shared_clusters: int
+
+
+class Lock(Sealed):
+    study: str
+    registered_at: str
+    limen_version: str
+    command: str
+    replaces: str | None
+    comparisons: int
+    default_roles: NotRequired[dict[str, dict[str, list[str]]]]  # by variant and hypothesis
+    earlier_looks: NotRequired[list[EarlierLook]]  # as they were on record when it was written
+    explored_clusters: NotRequired[int]
+    notes: list[str]
+    plan_digest: str
+    plan: Plan
+
+
+class Opening(Sealed):
+    """A line of the ledger."""
+
+    opened_at: str
+    study: str
+    plan_digest: str
+    explored_clusters: int
+    follows: str | None
+    deviates: NotRequired[bool]
+    registered_at: NotRequired[str]
+    earlier_looks: NotRequired[list[EarlierLook]]
+    rows: NotRequired[list[SavedRow]]
+    items: NotRequired[list[str]]  # in format 1, which has none of the four above
+
+
+class Visit(TypedDict):
+    """A run that showed results, with those of its rows that no earlier one had."""
+
+    at: str
+    ledger: NotRequired[str]
+    opening: NotRequired[str | None]  # the digest of its line there
+    rows: NotRequired[list[SavedRow]]
+    items: NotRequired[list[str]]  # carried over from format 1, which has none of the three above
+    any_project: NotRequired[bool]  # it is in the user's exposure log, and may be of unrelated data
+
+
+class Explored(Sealed):
+    visits: list[Visit]
+
+
+class Deviation(TypedDict):
+    field: str
+    registered: Any
+    now: Any
+
+
+class RegistrationStatus(TypedDict):
+    status: Literal["confirmatory", "exploratory"]
+    reasons: list[str]
+    notes: list[str]
+    registered_at: str | None
+    lock_digest: str | None
+    plan_digest: str
+    reserved_clusters: int
+    deviations: list[Deviation]
+    second_look: bool
+    earlier_looks: list[EarlierLook]
+    openings: int
+
+
+class CellName(TypedDict):
+    table: int
+    name: str
+    model: str
+    family: str
+    seed: int | None
+
+
+class SavedRecord(TypedDict):
+    """What a model's saved files gave for one family."""
+
+    digest: str
+    has_logits: bool  # or else the baselines came ready-made
+    from_text: list[str]  # controls for which the prompt's text stands in for its tokens
+    lacking: list[str]  # controls and baselines that could not be had
+
+
+class CompleteCell(CellName, CellCounts):
+    status: Literal["complete"]
+    kind: str
+    revision: str
+    tokenizer_revision: str
+    model_type: str
+    layers: int
+    location: str
+    devices: list[str]
+    dtype: str  # as the study asked
+    precisions: NotRequired[list[str]]  # as the model ran, with any quantisation or TF32
+    outcome_mean: float | None
+    saved: NotRequired[SavedRecord]
+
+
+class FailedCell(CellName):
+    status: Literal["failed"]
+    error: str
+    user_can_fix: bool
+
+
+CellRecord = CompleteCell | FailedCell
+
+
+class ModelRecord(TypedDict):
+    name: str
+    revision: str
+    tokenizer_revision: str
+    model_type: str
+    layers: int
+    width: int
+
+
+class GradedExample(TypedDict):
+    model: str
+    family: str
+    prompt: str
+    response: str
+    expected: list[str]
+    score: float | None
+
+
+class ControlRecord(TypedDict):
+    name: str
+    met: bool
+    evidence: str
+    basis: NotRequired[Literal["stated", "not run"]]
+
+
+class Claim(TypedDict):
+    grade: str
+    wording: str
+    next_grade: str | None
+    missing: list[str]
+    controls: list[ControlRecord]
+
+
+class Replication(TypedDict):
+    hypothesis: str
+    variant: str
+    architectures: list[str]
+    models_tried: int
+    p_value: float | None
+    adjusted_p_value: float | None
+
+
+class Conclusions(TypedDict):
+    """The part of a study's results that follows from its feature table alone."""
+
+    status: Literal["complete", "incomplete"]
+    comparisons: list[ComparisonRecord]
+    not_evaluated: list[ComparisonRecord]  # what each is about, and its `error`
+    replications: list[Replication]
+
+
+class GitState(TypedDict):
+    commit: str
+    dirty: bool
+
+
+class Software(TypedDict):
+    limen: str
+    python: str
+    platform: str
+    packages: dict[str, str | None]
+    git: GitState | None
+
+
+class Provenance(Software):
+    finished_at: str
+
+
+class StudyProvenance(Provenance):
+    started_at: str
+    command: str
+    device: str
+    device_map: str | None
+    batch_size: int | None
+    token_budget: int | None
+
+
+class StudyResults(Sealed, Conclusions):
+    kind: Literal["study"]
+    study: str
+    question: str
+    registration: RegistrationStatus
+    notes: list[str]
+    cells: list[CellRecord]
+    models: list[ModelRecord]
+    sources: dict[str, dict[str, Any]]  # by family, what was read and left out
+    examples: NotRequired[list[GradedExample]]  # saved by format 1 alone
+    caveats: NotRequired[list[dict[str, str]]]
+    analyses: list[AnalysisRecord]
+    config: Plan
+    features_sha256: str
+    provenance: StudyProvenance
+
+
+class TableResults(Sealed):
+    """Of one comparison on a user's own table."""
+
+    kind: Literal["table"]
+    status: Literal["complete"]
+    study: str
+    question: str
+    comparisons: list[ComparisonRecord]
+    provenance: Provenance
+
+
+Results = StudyResults | TableResults

@@ -1,1 +1,0 @@
-"""Hidden states that were saved elsewhere, a file for each response. Nothing here needs a model."""

@@ -1,0 +1,160 @@
+"""Before any model has run: what extraction will cost, and what gain the items can find and rule out."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.special import entr
+
+from limen.errors import ConfigError, DataError
+from limen.evaluation.comparison import forecast_from
+from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY
+from limen.evaluation.inference.gain import MAX_EXTRAPOLATION, Forecast, units_needed
+from limen.extraction import estimate_tokens, parameter_count, vocabulary_size
+from limen.results.run import read_features, read_study_results
+from limen.study.design.analysis import Analysis
+from limen.study.design.cells import Cell, CellJob
+from limen.study.design.follow_ups import FollowUp
+from limen.study.design.workload import Workload
+
+_SHARE_OF_PEAK = 0.7  # attention, small batches and geometry take the rest
+
+# Of the outcome's entropy, what weak and what strong baselines leave for the test (docs/error-rates.md).
+LEFT = (0.8, 0.25)
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    items: int
+    size: int
+    cached: int
+    seconds: float
+
+
+def estimate_costs(cells: Sequence[Cell]) -> list[Cost]:
+    """Of each cell's own passes, and then of each of its follow-ups."""
+    rate = _SHARE_OF_PEAK * _matrix_multiply_rate()
+    costs = []
+    for cell in cells:
+        for name, part, operations in _parts(cell, cells):
+            cached = part.count_cached()
+            seconds = 0.0 if cached == part.size else operations() * (1 - cached / part.size) / rate
+            costs.append(Cost(name, len(cell.family.items), part.size, cached, seconds))
+    return costs
+
+
+def _parts(
+    cell: Cell, cells: Sequence[Cell]
+) -> Iterator[tuple[str, CellJob | FollowUp, Callable[[], float]]]:
+    job = cell.job
+    yield job.name, replace(job, further={}), partial(_own_operations, cell)
+    first = next(each for each in cells if each.model is cell.model and each.family is cell.family)
+    for each in job.follow_ups:
+        if each.is_per_seed or cell.seed == first.seed:
+            yield (
+                f"{job.name}: {each.name}",
+                each,
+                partial(each.operations, parameter_count(cell.model.identity)),
+            )
+
+
+def _own_operations(cell: Cell) -> float:
+    job, identity = cell.job, cell.model.identity
+    readings, generates = job.options["readings"], job.requests[0].response is None
+    is_read_again = generates and ("attention" in readings or job.options["state"] == "after")
+    requests = job.requests
+    if "attention" in readings:  # no prefix is shared then
+        requests = [replace(each, fixed_prefix=0) for each in requests]
+    products = parameter_count(identity) * estimate_tokens(requests, job.decoding)
+    if "lens" in readings:
+        rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in requests], job.decoding)
+        products += rows * identity.layers * identity.width * vocabulary_size(identity)
+    return 2 * products * (1 + job.scrambles + is_read_again)
+
+
+def _matrix_multiply_rate(size: int = 1024) -> float:
+    matrix = np.ones((size, size), dtype=np.float32)
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        np.matmul(matrix, matrix)
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Of one comparison. There is a gain for each forecast: one from a pilot, or the best and a poor case."""
+
+    name: str
+    clusters: int
+    min_gain: float
+    findable: list[float]
+    excludable: list[float]
+    clusters_needed: int | None = None  # to settle `min_gain`; only a pilot can tell
+    obstacle: str = ""  # why there is no forecast
+
+
+def reach_of(workload: Workload, *, pilot: Path | None = None, accuracy: float = 0.5) -> list[Reach]:
+    if not 0 < accuracy < 1:
+        raise ConfigError(f"--accuracy is a share above 0 and below 1, such as 0.3, not {accuracy:g}.")
+    forecasts = partial(_from_accuracy, accuracy) if pilot is None else _from_pilot(pilot)
+    found = []
+    for analysis in workload.analyses:
+        clusters, min_gain = len(workload.clusters(analysis)), analysis.options["min_gain"]
+        try:
+            cases = forecasts(analysis, clusters)
+        except DataError as error:
+            found.append(Reach(analysis.name, clusters, min_gain, [], [], obstacle=str(error)))
+            continue
+        alpha = analysis.options["alpha"] / len(workload.analyses)  # the strictest step of the correction
+        findable, excludable = [each.findable(alpha) for each in cases], [each.excludable for each in cases]
+        needed = None
+        if pilot is not None and (coarser := max(*findable, *excludable)) > min_gain:
+            needed = units_needed(clusters, coarser, min_gain)
+        found.append(Reach(analysis.name, clusters, min_gain, findable, excludable, needed))
+    return found
+
+
+def _from_accuracy(accuracy: float, analysis: Analysis, clusters: int) -> list[Forecast]:
+    """Each cluster counts as one row, which is cautious where it has several."""
+    if analysis.design.level == "token":
+        raise DataError("How much the tokens of one text tell cannot be known without a pilot.")
+    is_binary = analysis.design.outcome in ("correct", "label")
+    if clusters < FEW_CLUSTERS or (is_binary and clusters * min(accuracy, 1 - accuracy) < FEW_MINORITY):
+        raise DataError(f"It has too few items: a forecast needs {FEW_MINORITY} of each outcome.")
+    deviance = clusters * (2 * float(entr(accuracy) + entr(1 - accuracy)) if is_binary else 1)
+    probes = sum(name in analysis.design.fitted for name in analysis.candidates)
+    return [
+        Forecast.assuming(clusters, left * deviance, len(analysis.candidates) - probes, probes)
+        for left in LEFT
+    ]
+
+
+def _columns(analysis: Analysis) -> set[str]:
+    design = analysis.design
+    return {design.outcome, *analysis.candidates, *design.baselines, *design.controls, *design.identity}
+
+
+def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
+    """The forecast reads how much the pilot's rows could tell, and not what they told."""
+    saved = [Analysis.from_dict(each) for each in read_study_results(folder)["analyses"]]
+    by_key, features = {each.key: each for each in saved}, read_features(folder)
+
+    def forecasts(analysis: Analysis, clusters: int) -> list[Forecast]:
+        earlier = by_key.get(analysis.key)
+        if earlier is None or _columns(earlier) != _columns(analysis):
+            raise DataError("The pilot has no comparison of this name with the same columns.")
+        earlier = replace(earlier, options=earlier.options | {"learner": None})  # which would run code
+        forecast = forecast_from(earlier.rows(features), **earlier.predictors())
+        if forecast is None or clusters > MAX_EXTRAPOLATION * forecast.units:
+            raise DataError(
+                f"The pilot needs at least {FEW_MINORITY} rows of each outcome, and a tenth of the items."
+            )
+        return [forecast.for_units(clusters)]
+
+    return forecasts

@@ -1,0 +1,163 @@
+"""Which signals a study computes for a model, and which of them apply to a kind of family."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from limen.errors import ConfigError
+from limen.prompts.kinds import FamilyKind
+from limen.records import ModelIdentity, Reduction
+from limen.signals import BUILT_IN, STRONG_BASELINES, Signal, built_in
+from limen.signals.confidence import ANSWER_PROBABILITIES, NEXT_PROBABILITIES
+from limen.signals.custom import custom_signal
+from limen.signals.geometry import ENDPOINT_NORMS, window
+from limen.signals.probes import PROBES, at_depths
+from limen.signals.signal import Summary
+from limen.study.config.schema import FeatureSettings
+
+_OF_SAMPLES = {"samples", "sample_states", "meanings"}
+_FOLLOW_UPS = {*_OF_SAMPLES, "self_evaluation"}
+_OF_A_RUNNING_MODEL = {*get_args(Reduction), *_FOLLOW_UPS}
+
+
+def select_signals(
+    settings: FeatureSettings,
+    model: ModelIdentity,
+    folder: Path,
+    named: Collection[str] = (),
+    runs: bool = True,
+    own: Sequence[Signal] | None = None,
+) -> tuple[Signal, ...]:
+    """`named` are the names that hypotheses use. A model that never `runs` is saved states.
+
+    A user's functions are tried on made-up paths here, so a faulty one fails before any model runs.
+    `own` takes their place, and none of the user's code is then imported.
+    """
+    always = [name for name in BUILT_IN if built_in(name).role == "confidence" and name not in settings.sets]
+    signals = [built_in(name) for name in (*always, *settings.sets)]
+    if settings.strong_baselines:
+        strong = (built_in(name) for name in STRONG_BASELINES if name not in settings.sets)
+        signals += [signal for signal in strong if runs or _OF_A_RUNNING_MODEL.isdisjoint(signal.needs)]
+    signals += [window(start, end, model.layers) for start, end in settings.windows]
+    if settings.span == "reasoning":
+        signals.append(ANSWER_PROBABILITIES)
+    if settings.state == "after":
+        signals.append(NEXT_PROBABILITIES)
+    if settings.endpoint_norms:
+        signals.append(ENDPOINT_NORMS)
+    signals += _load_own(settings, model, folder, signals) if own is None else own
+    signals = [signal.for_depth(model.layers) for signal in signals]
+    signals += _also_named(named, signals, model.layers)
+    signals = [
+        at_depths(each, settings.probe_depths, model.layers) if _is_probe(each) else each for each in signals
+    ]
+    for signal in signals:
+        _require_supported(signal, settings, model, runs)
+    counts = Counter(name for signal in signals for name in _names(signal))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ConfigError(f"features defines {repeated[0]!r} twice. Remove one, or give it another name.")
+    return tuple(signals)
+
+
+def _load_own(
+    settings: FeatureSettings, model: ModelIdentity, folder: Path, others: Sequence[Signal]
+) -> list[Signal]:
+    declared = [spec.load(folder) for spec in settings.signals]
+    has_states = keeps_states(settings, [*others, *declared])
+    return declared + [custom_signal(spec, model, folder, has_states) for spec in settings.custom]
+
+
+def _is_probe(signal: Signal) -> bool:
+    return signal.name in PROBES and not signal.target
+
+
+def _also_named(named: Collection[str], signals: Iterable[Signal], blocks: int) -> list[Signal]:
+    """A built-in signal that a hypothesis names is computed too, but joins no `default`."""
+    taken = {name for signal in signals for name in _names(signal)}
+    others = (built_in(name).for_depth(blocks) for name in BUILT_IN)
+    return [
+        replace(signal, in_default=False)
+        for signal in others
+        if is_named(signal, named) and _names(signal).isdisjoint(taken)
+    ]
+
+
+def is_named(signal: Signal, named: Collection[str]) -> bool:
+    """Itself, one of its metrics, or a summary of one."""
+    names = _names(signal)
+    summarised = {f"{name}_{summary}" for name in names for summary in get_args(Summary)}
+    return not (names | summarised).isdisjoint(named)
+
+
+def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelIdentity, runs: bool) -> None:
+    if not runs and not _OF_A_RUNNING_MODEL.isdisjoint(signal.needs):
+        raise ConfigError(
+            f"The signal {signal.name!r} needs a model that runs, and {model.name} is saved states. Leave "
+            "the signal out, or compute it yourself and give it as a column of the family."
+        )
+    if settings.span != "response" and "whole_response" in signal.needs:
+        raise ConfigError(
+            f"The signal {signal.name!r} covers a whole response, so it cannot be limited to the "
+            f"{settings.span}. Leave out either the signal or features.span."
+        )
+
+
+def _names(signal: Signal) -> set[str]:
+    """Those that a hypothesis can use."""
+    return {signal.name, *(each.name for each in signal.metrics)}
+
+
+def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
+    signals = list(signals)
+    # The cache has the mean path of a whole response only.
+    averages_paths = any(each.path == "response_mean" for each in settings.custom) or any(
+        signal.level == "response" and "paths" in signal.needs for signal in signals
+    )
+    return (
+        settings.keep_states
+        or any("states" in signal.needs for signal in signals)
+        or (averages_paths and settings.span != "response")
+    )
+
+
+def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:
+    return [signal for signal in signals if not why_inapplicable(signal, kind)]
+
+
+def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
+    if "options" in signal.needs and not kind.has_options:
+        return "only multiple choice has options"
+    if "peers" in signal.needs and not kind.has_model_answer:
+        return "only a model's own answer can differ from those of other models"
+    if not _OF_SAMPLES.isdisjoint(signal.needs) and not kind.generates:
+        return "only answers that the model generates in the study can be sampled again"
+    # Repeated on each of a response's tokens, it would count as many observations.
+    if kind.level == "token" and signal.level != "token":
+        return "it has one value for a whole response"
+    return None
+
+
+def is_asked_for(signal: Signal, settings: FeatureSettings, named: Collection[str] = ()) -> bool:
+    """By name, and not as one of those that a preset turns on where they apply."""
+    return bool(signal.target) or signal.name in settings.sets or not _names(signal).isdisjoint(named)
+
+
+def check_used(
+    signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]
+) -> Iterator[str]:
+    """Refuses a signal that is asked for and that no family gives. One of paths gets a note instead."""
+    for signal in signals:
+        reasons = [why_inapplicable(signal, kind) for kind in kinds]
+        if all(reasons) and is_asked_for(signal, settings):
+            problem = f"No family gives the signal {signal.name!r}: {reasons[0]}."
+            if not set(signal.needs) & {"paths", "states"}:  # the first release let those pass
+                raise ConfigError(f"{problem} Take it out of `features`.")
+            yield f"{problem} It is left out."
+
+
+def further_needs(signals: Iterable[Signal], kind: FamilyKind) -> tuple[list[str], list[str]]:
+    """What extraction must reduce in its pass over such a family, and what takes further passes."""
+    needs = {need for signal in applicable(signals, kind) for need in signal.needs}
+    return sorted(needs & set(get_args(Reduction))), sorted(needs & _FOLLOW_UPS)

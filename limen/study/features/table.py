@@ -1,0 +1,281 @@
+"""One cell's trajectories as table rows: outcome, controls, signals and their shuffled twins.
+
+There is a row for each response, or for each token of running text.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from limen.errors import ConfigError, DataError
+from limen.prompts.kinds import KINDS
+from limen.records import Array, Family, Item, Trajectories
+from limen.results.types import CellCounts
+from limen.signals import Signal, Trace
+from limen.signals.geometry import PROFILES
+from limen.signals.signal import response_means
+from limen.study.config.schema import FeatureSettings
+from limen.study.features.columns import SPAN_LENGTH, Level, subtask_columns, summaries_of
+from limen.study.features.diagnostics import count_diagnostics, find_unanswered, require_answers
+from limen.study.features.outcomes import Graded, grade, grade_tokens, name_answer
+from limen.study.features.selection import applicable
+
+ORDERED_SUMMARIES = ("first", "last")
+
+_ADVICE = {
+    "reasoning": "Choose a model that reasons, turn its reasoning on, or leave span out.",
+    "answer": "Raise max_new_tokens, so that the reasoning can end.",
+}
+
+
+def shuffled_column(column: str, shuffle: str, draw: int) -> str:
+    return f"{column}@{shuffle}{draw}"
+
+
+def layer_order(points: int, draw: int) -> Array | None:
+    """A new order of a path's interior points, or None where it has fewer than two."""
+    if points < 4:
+        return None
+    generator = np.random.default_rng([points, draw])
+    order = np.arange(points)
+    while np.array_equal(order, np.arange(points)):
+        generator.shuffle(order[1:-1])
+    return order
+
+
+def row_order(response: Array, draw: int) -> Array:
+    """Row indices permuted within each response. `response` is sorted."""
+    return np.lexsort((np.random.default_rng(draw).random(len(response)), response))
+
+
+def summarise(values: Array, response: Array, responses: int, summaries: Sequence[str]) -> dict[str, Array]:
+    """`response` gives each row's response. One with no finite value gets NaN."""
+    finite = np.isfinite(values)
+    groups = pd.Series(values[finite], dtype=np.float64).groupby(response[finite])
+    return {
+        summary: (groups.std(ddof=0) if summary == "std" else groups.agg(summary))
+        .reindex(range(responses))
+        .to_numpy()
+        for summary in summaries
+    }
+
+
+class Layout:
+    """Which tokens and responses of a run are analysed, and which table row each belongs to."""
+
+    def __init__(self, run: Trajectories, responses: Array, level: Level, settings: FeatureSettings) -> None:
+        self.settings = settings
+        self.by_token = level == "token"
+        self.responses = responses  # by item, the one that stands for it
+        self._offsets = run.offsets
+        is_within = run.is_within(settings.span)
+        self.is_covered = np.isin(run.prompt_index, responses) & is_within  # by token, sinks included
+        self._is_kept = self.is_covered & (~(run.is_sink | run.is_huge) | settings.include_first_token)
+        self.span_lengths = np.add.reduceat(is_within, run.offsets[:-1])[responses]  # by item
+        if not self.span_lengths.any():
+            raise DataError(
+                f"features.span is {settings.span!r}, and no response of {run.model.name} has any. "
+                + _ADVICE[settings.span]
+            )
+        self.tokens = np.flatnonzero(self._is_kept)
+        self.token_item = np.searchsorted(responses, run.prompt_index[self.tokens])
+        self.row_item = self.token_item if self.by_token else np.arange(len(responses))
+
+    def analysed(self, signal: Signal, values: Array) -> Array:
+        """One metric's values for the analysed tokens or, above token level, for each item."""
+        if signal.level == "item":
+            return values
+        return values[self.tokens if signal.level == "token" else self.responses]
+
+    def columns(self, signal: Signal, values: Mapping[str, Array]) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        for metric in signal.metrics:
+            analysed = self.analysed(signal, values[metric.name])
+            if signal.level == "token":
+                columns |= self.of_tokens(metric.name, analysed, summaries_of(metric, self.settings))
+            else:
+                columns[metric.name] = analysed[self.row_item]
+        return columns
+
+    def of_tokens(self, name: str, analysed: Array, summaries: Sequence[str]) -> dict[str, Array]:
+        if self.by_token:
+            return {name: analysed.astype(np.float64)}
+        by_summary = summarise(analysed, self.token_item, len(self.responses), summaries)
+        return {f"{name}_{summary}": values for summary, values in by_summary.items()}
+
+    def vectors(self, values: Array) -> list[Array]:
+        """A vector for each table row, from one for each token of the run."""
+        if self.by_token:
+            return list(values[self.tokens].astype(np.float32))
+        return list(response_means(values, self._offsets, self._is_kept)[self.responses].astype(np.float32))
+
+    def inputs(self, signal: Signal, values: Array) -> list[Any]:
+        """What a fitted signal reads, for each table row. Of a response's tokens, the last one counts."""
+        if signal.level != "token":
+            chosen = list(self.analysed(signal, values)[self.row_item])
+        else:
+            tokens = self.tokens
+            if not self.by_token:
+                tokens = np.full(len(self.responses), -1)
+                np.maximum.at(tokens, self.token_item, self.tokens)
+            chosen = [values[token] if token >= 0 else None for token in tokens]
+        if signal.fitted == "text":
+            return chosen
+        return [None if each is None else list(np.atleast_2d(each).astype(np.float32)) for each in chosen]
+
+
+@dataclass(frozen=True)
+class CellTable:
+    rows: pd.DataFrame
+    counts: CellCounts
+    items: tuple[Item, ...]  # those that have rows
+    responses: tuple[str, ...]  # of each of them
+
+
+def cell_table(
+    family: Family,
+    run: Trajectories,
+    scrambled: Sequence[Trajectories],
+    signals: Sequence[Signal],
+    settings: FeatureSettings,
+) -> CellTable:
+    kind, graded = KINDS[family.kind], grade(family, run)
+    reasons = find_unanswered(family, run)
+    require_answers(family, reasons)
+    layout = Layout(run, graded.responses, kind.level, settings)
+    is_kept = (reasons == "") | (family.unanswered == "wrong")  # by item
+    responses = tuple(run.texts[index] for index in graded.responses)
+    questions = (item.prompt[item.fixed_prefix :] for item in family.items)
+    texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
+    trace = Trace(
+        run,
+        graded.option_shares,
+        span=settings.span,
+        reading_depth=settings.reading_depth,
+        name_answer=partial(name_answer, family),
+        texts=texts,
+    )
+    columns = _descriptive_columns(family, run, graded, layout)
+    non_finite = {}
+    for signal in applicable(signals, kind):
+        if "peers" in signal.needs:
+            continue
+        values = _computed(signal, trace, len(family.items))
+        if signal.fitted:
+            columns |= {name: layout.inputs(signal, each) for name, each in values.items()}
+            continue
+        columns |= layout.columns(signal, values)
+        for shuffle, draw, twins in _shuffled_twins(signal, values, trace, scrambled, layout):
+            columns |= {shuffled_column(name, shuffle, draw): twin for name, twin in twins.items()}
+        for name, column in values.items():
+            owners = is_kept[layout.token_item] if signal.level == "token" else is_kept
+            if count := int((~np.isfinite(layout.analysed(signal, column)[owners])).sum()):
+                non_finite[name] = count
+    columns |= _layer_profiles(trace, layout)
+    counts: CellCounts = {
+        "responses": len(graded.responses),
+        "tokens": int(is_kept[layout.token_item].sum()),
+        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
+        * (not settings.include_first_token),
+        "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
+        "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
+        **count_diagnostics(family, run, reasons, int((layout.is_covered & run.is_huge).sum())),
+        "non_finite": non_finite,
+    }
+    rows = pd.DataFrame(columns)
+    if (reasons != "").any():
+        rows["correct"] = rows["correct"].mask(reasons != "", 0.0)
+        rows = rows[is_kept].reset_index(drop=True)
+    return CellTable(
+        rows, counts, tuple(compress(family.items, is_kept)), tuple(compress(responses, is_kept))
+    )
+
+
+def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
+    """Checked, since an array of another length could be paired with the wrong rows unnoticed."""
+    values = signal.compute(trace)
+    size = {"token": len(trace.run.token_id), "response": len(trace.run), "item": items}[signal.level]
+    for metric in signal.metrics:
+        found = values.get(metric.name) if isinstance(values, Mapping) else None
+        if not isinstance(found, np.ndarray) or found.shape[:1] != (size,):
+            raise ConfigError(
+                f"The signal {signal.name!r} must give a dict in which {metric.name!r} is an array of {size} "
+                f"values, one for each {signal.level}. Check its `level` and its `compute`."
+            )
+    return {metric.name: values[metric.name] for metric in signal.metrics}
+
+
+def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layout: Layout) -> dict[str, Any]:
+    items = [family.items[index] for index in layout.row_item]
+    responses = graded.responses[layout.row_item]
+    tokens = layout.tokens if layout.by_token else run.offsets[responses]
+    subtasks = subtask_columns(family)
+    columns: dict[str, Any] = {
+        "family": family.name,
+        "template": [f"{family.name} {item.template + 1}" for item in items],
+        "subtask": [
+            " ".join([family.name, *(str(item.columns[name]) for name in subtasks)]) for item in items
+        ],
+        "item": [item.id for item in items],
+        "cluster": [item.cluster for item in items],
+        "response_length": run.lengths[responses].astype(float),
+        "prompt_length": run.prompt_tokens[responses].astype(float),
+        "input_token": run.input_token_id[tokens].astype(str),
+        **graded.columns,
+        **{name: [item.columns[name] for item in items] for name in family.items[0].columns},
+    }
+    if layout.settings.span != "response":
+        columns[SPAN_LENGTH] = layout.span_lengths[layout.row_item].astype(float)
+    if layout.by_token:
+        columns["position"] = run.position[tokens].astype(float)
+        columns |= {name: values[tokens] for name, values in grade_tokens(family, run).items()}
+    return columns
+
+
+def _shuffled_twins(
+    signal: Signal,
+    values: Mapping[str, Array],
+    trace: Trace,
+    scrambled: Sequence[Trajectories],
+    layout: Layout,
+) -> Iterator[tuple[str, int, dict[str, Array]]]:
+    """The signal's columns under each shuffle and draw. A shuffle that cannot move a column gives no twin."""
+    settings = layout.settings
+    draws = {shuffle: range(settings.shuffle_draws[shuffle]) for shuffle in signal.shuffles}
+    for draw in draws.get("layers", ()):
+        if (order := layer_order(trace.run.model.layers + 1, draw)) is not None:
+            yield "layers", draw, layout.columns(signal, signal.compute(replace(trace, layer_order=order)))
+    for draw in draws.get("token_rows", ()):
+        yield "token_rows", draw, _with_rows_shuffled(signal, values, layout, draw)
+    for draw, run in zip(draws.get("token_input", ()), scrambled, strict=False):
+        twins = signal.compute(replace(trace, run=run))
+        if signal.level == "token" and not (layout.by_token or settings.include_first_token):
+            # In another order, other tokens have the huge states.
+            twins = {name: np.where(run.is_huge, np.nan, each) for name, each in twins.items()}
+        yield "token_input", draw, layout.columns(signal, twins)
+
+
+def _with_rows_shuffled(
+    signal: Signal, values: Mapping[str, Array], layout: Layout, draw: int
+) -> dict[str, Array]:
+    """Of a response's summaries, only those that depend on the order of its tokens can move."""
+    tokens = layout.tokens[row_order(layout.token_item, draw)]
+    columns: dict[str, Array] = {}
+    for metric in signal.metrics:
+        ordered = [each for each in summaries_of(metric, layout.settings) if each in ORDERED_SUMMARIES]
+        columns |= layout.of_tokens(metric.name, values[metric.name][tokens], ordered)
+    return columns
+
+
+def _layer_profiles(trace: Trace, layout: Layout) -> dict[str, list[Array]]:
+    """Speed and angle by layer, which every report draws."""
+    profiles, columns = PROFILES.compute(trace), {}
+    for metric in PROFILES.metrics:
+        if by_layer := [profiles[each.name] for each in metric.for_depth(trace.run.model.layers)]:
+            columns[f"{metric.name}_by_layer"] = layout.vectors(np.stack(by_layer, axis=1))
+    return columns

@@ -1,0 +1,190 @@
+"""Recognising a source row under another prompt, other clusters, or in an edited copy of its file."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from limen._util.booleans import truth_value
+from limen._util.storage import digest
+from limen.io.tables.table import column_key
+from limen.io.tables.values import as_name, parse_number
+from limen.prompts.kinds import KINDS
+from limen.records import Family, Item, Origin
+
+_TELLING_CHARACTERS = 6
+_MOST_OTHER_CELLS = 12  # keeps the record of a wide table small
+_CHANCE_AGREEMENTS = 4  # unrelated files may give one id the same answer now and then
+_SAME_TABLE = 0.9  # of the rows with one id must be identical, where they have no text
+
+
+class RowMarks(NamedTuple):
+    """Hashes of one row. Each field holds none, one or several."""
+
+    whole: tuple[str, ...]  # every cell, by column
+    key: tuple[str, ...]  # the cells that the study uses, in the file's order
+    texts: tuple[str, ...]  # each prompt that it was written into
+    answers: tuple[str, ...]  # its cluster and answer, where no other cluster has that answer
+    used: tuple[str, ...]  # each used cell, if together they say enough to tell a row by
+    others: tuple[str, ...]  # each further cell
+
+    def __str__(self) -> str:
+        return ";".join(map(" ".join, self))
+
+    @classmethod
+    def parse(cls, saved: str) -> Self:
+        return cls(*(tuple(field.split()) for field in saved.split(";")))
+
+    def lies_within(self, other: "RowMarks") -> bool:
+        return bool(self.used) and Counter(self.used) <= Counter(other.used + other.others)
+
+
+class RowIndex:
+    """A study's rows, to hold the record of earlier runs against."""
+
+    def __init__(self, families: Iterable[Family]) -> None:
+        self._families = list(families)
+        self._rows = [(family.name, *row) for family in self._families for row in _marked_rows(family)]
+        self._textless = {each.name for each in self._families if not any(any(_texts(i)) for i in each.items)}
+
+    def rows(self, clusters: Collection[str] | None = None, among: Collection[str] | None = None) -> set[str]:
+        """As they go on record: those of some clusters, or among some families."""
+        return {
+            str(marks)
+            for family, cluster, marks in self._rows
+            if (clusters is None or cluster in clusters) and (among is None or family in among)
+        }
+
+    def clusters_of_rows(self, saved: Iterable[str], *, any_project: bool = False) -> set[str]:
+        """Only the closest matches count, so that a row is not taken for its look-alike in the same file."""
+        found: set[int] = set()
+        same_answer: set[int] = set()
+        identical: set[int] = set()
+        for marks in map(RowMarks.parse, saved):
+            identical.update(whole := self._holding(marks.whole))
+            places = whole or self._holding(marks.key) or self._similar(marks)
+            found.update(places)
+            if not places:
+                same_answer.update(self._holding(marks.answers))
+        if len(same_answer) > _CHANCE_AGREEMENTS:
+            found |= same_answer
+        # Saved states may come with ids and labels alone, and another project's agree with those by chance.
+        bare = {place for place in found if self._rows[place][0] in self._textless}
+        if any_project and len(bare & identical) < _SAME_TABLE * len(bare):
+            found -= bare
+        return {self._rows[place][1] for place in found}
+
+    def clusters_of_items(self, saved: Collection[str]) -> set[str]:
+        """For records of format 1, which know an item by its text, or by its cluster and answer."""
+        return {cluster for mark in saved for cluster in self._clusters_by_item.get(mark, ())}
+
+    def _holding(self, marks: Sequence[str]) -> list[int]:
+        return [place for mark in marks for place in self._places.get(mark, ())]
+
+    def _rarest(self, cells: Sequence[str]) -> list[str]:
+        return sorted(cells, key=lambda cell: len(self._places.get(cell, ())))[:1]
+
+    def _similar(self, marks: RowMarks) -> list[int]:
+        """Rows with the same prompt, and those where one has every cell that the other used."""
+        near = {place for cell in marks.used + marks.others for place in self._by_rarest_cell.get(cell, ())}
+        near.update(self._holding(self._rarest(marks.used)))
+        rows = ((place, self._rows[place][2]) for place in near)
+        nested = [place for place, row in rows if row.lies_within(marks) or marks.lies_within(row)]
+        return nested + self._holding(marks.texts)
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, (_, _, marks) in enumerate(self._rows):
+            for mark in set().union(*marks):
+                places[mark].append(place)
+        return places
+
+    @cached_property
+    def _by_rarest_cell(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, (_, _, marks) in enumerate(self._rows):
+            for cell in self._rarest(marks.used):
+                places[cell].append(place)
+        return places
+
+    @cached_property
+    def _clusters_by_item(self) -> dict[str, set[str]]:
+        clusters = defaultdict(set)
+        for family in self._families:
+            for item in family.items:
+                answer = None if KINDS[family.kind].level == "token" else [*_scored(item), item.answers]
+                for mark in (_mark([item.cluster, answer]), _text_mark(item)):
+                    clusters[mark].add(item.cluster)
+        return clusters
+
+
+def _marked_rows(family: Family) -> Iterator[tuple[str, RowMarks]]:
+    rows: dict[tuple[int, str], list[Item]] = defaultdict(list)
+    clusters_by_answer = defaultdict(set)
+    for item in family.items:
+        rows[id(item.origin or item), item.cluster].append(item)
+        clusters_by_answer[_answer(item)].add(item.cluster)
+    for (_, cluster), items in rows.items():
+        answers = {_answer(item) for item in items}
+        telling = [each for each in answers if len(clusters_by_answer[each]) == 1 and _are_telling(each)]
+        yield cluster, _row_marks(items, sorted(_mark(["answer", cluster, each]) for each in telling))
+
+
+def _row_marks(items: Sequence[Item], answers: Sequence[str]) -> RowMarks:
+    first = items[0]
+    origin = first.origin or Origin("", {"": (first.prompt[first.fixed_prefix :], *_answer(first))}, ("",))
+    cells = {
+        column: [as_name(text) for text in ((cell,) if isinstance(cell, str) else cell) if text]
+        for column, cell in origin.cells.items()
+    }
+    used = [_plain(text) for column in origin.used for text in cells.get(column, ())]
+    others = [_plain(text) for column in cells if column not in origin.used for text in cells[column]]
+    others = sorted(others, key=lambda text: (-len(text), text))[:_MOST_OTHER_CELLS]
+    is_telling = _are_telling(used)
+    return RowMarks(
+        whole=(_mark(["row", sorted((column_key(name), texts) for name, texts in cells.items() if texts)]),),
+        key=(_mark(["key", used]),),
+        texts=tuple(sorted(set(map(_text_mark, items)))),
+        answers=tuple(answers),
+        used=tuple(map(_cell_mark, used)) if is_telling else (),
+        others=tuple(map(_cell_mark, others if is_telling else used + others)),
+    )
+
+
+def _plain(text: str) -> str:
+    """The same however a program spells it on saving."""
+    number = parse_number(text)
+    return text.casefold() if number is None or len(text) > 15 else repr(number)
+
+
+def _are_telling(texts: Iterable[str]) -> bool:
+    """Numbers, letters and yes or no recur in unrelated files."""
+    words = [text for text in texts if len(text) > 1 and parse_number(text) is truth_value(text) is None]
+    return sum(map(len, words)) >= _TELLING_CHARACTERS
+
+
+def _scored(item: Item) -> list[str]:
+    return [text.strip() for text in (item.response or "", *item.choices)]
+
+
+def _answer(item: Item) -> tuple[str, ...]:
+    return *_scored(item), *item.answers
+
+
+def _texts(item: Item) -> list[str]:
+    return [item.prompt[item.fixed_prefix :], *_scored(item)]
+
+
+def _text_mark(item: Item) -> str:
+    texts = _texts(item)
+    return _mark(texts if any(texts) else item.file_keys)
+
+
+def _mark(value: object) -> str:
+    return digest(value)[:12]
+
+
+def _cell_mark(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]

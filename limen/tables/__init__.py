@@ -1,7 +1,0 @@
-"""Reading tables as people save them, and writing CSV that is safe to open."""
-
-from limen.tables.export import to_safe_csv
-from limen.tables.read import Format, read_table
-from limen.tables.table import Cell, Row, Table
-
-__all__ = ["Cell", "Format", "Row", "Table", "read_table", "to_safe_csv"]
