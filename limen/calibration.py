@@ -24,6 +24,8 @@ from limen.evaluation.regression.outcome import fit_outcome
 from limen.evaluation.regression.terms import Terms
 from limen.records import Array
 
+__all__ = ["calibrate_table"]
+
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
@@ -197,10 +199,47 @@ def calibrate_table(
     jobs: int = 1,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """The false-positive rate and power of `p_value` at `options.alpha` on this table's own rows.
+    """Simulate the false-positive rate and the power of `p_value` on a table's own rows.
 
-    `runs` outcomes are drawn from the baseline predictor, and a fifth as many for each size of an effect
-    planted in each candidate in turn. Gains are relative.
+    The rows stay, and the outcome is drawn again from the table's baseline predictor: first with no effect,
+    and then with one planted in each candidate in turn. This is a plasmode simulation [1]_.
+
+    Parameters
+    ----------
+    frame, outcome, baselines, candidates, controls, cluster, text, mass_mean
+        As in `limen.compare`.
+    options : limen.evaluation.Options, optional
+        The settings of each simulated comparison.
+    runs : int, default 200
+        Outcomes drawn with no effect. Each planted gain gets a fifth as many.
+    jobs : int, default 1
+        Worker processes.
+    progress : bool, default False
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    dict
+        `false_positive_rate` with its `false_positive_interval`, a `power_curve`, the
+        `smallest_detectable_gain` at 80% power, and the `clusters_for_80_percent_power` at `min_gain`. Gains
+        are shares of the baseline's loss.
+
+    References
+    ----------
+    .. [1] Franklin, Schneeweiss, Polinski and Rassen (2014). Plasmode simulation for the evaluation of
+       pharmacoepidemiologic methods in complex healthcare databases. Computational Statistics & Data
+       Analysis 72.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> found = limen.calibration.calibrate_table(rows, **roles, runs=20)
+    >>> found["false_positive_rate"] < 0.2, found["power_curve"][-1]["power"] >= 0.8
+    (True, True)
     """
     require_whole("runs", runs, 1)
     notes, roles = (

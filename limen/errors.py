@@ -15,7 +15,17 @@ class _Printable(Exception):
 
 
 class LimenError(_Printable):
-    """Base of every error that a user can fix."""
+    """The base of every error that a user can fix. Its message names the cause and the fix.
+
+    Examples
+    --------
+    >>> import limen
+    >>> try:
+    ...     limen.evaluation.Options(alpha=5)
+    ... except limen.LimenError as error:
+    ...     print(error)
+    alpha must be a number above 0 and below 1, not 5.
+    """
 
 
 class ConfigError(LimenError, ValueError):

@@ -12,10 +12,13 @@ from limen._util.storage import is_unedited, jsonable
 from limen._util.terminal import one_line
 from limen.errors import LimenError, LimenWarning, StorageError
 from limen.records import Array
+from limen.report.table import NOT_EVALUATED
 from limen.report.views import Views, in_brief
+from limen.report.wording import problems
+from limen.results.comparison import ComparisonRecord, NotEvaluated, comparisons_of, not_evaluated_of
 from limen.results.folder import EXAMPLES_FILE, claim_run_dir, default_run_dir
 from limen.results.run import read_results, table_results, write_results
-from limen.results.types import ComparisonRecord, StudyResults, TableResults
+from limen.results.types import SavedComparison, StudyResults, TableResults
 from limen.study.config.compose import Sweep, load_sweep
 
 if TYPE_CHECKING:
@@ -29,23 +32,49 @@ SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
 
 @dataclass(frozen=True, repr=False)
 class Run(Views, Generic[SavedResults]):
-    """A finished run: its folder, and the contents of its results.json."""
+    """A finished run: the result of `run_study`, `write_report` and `read_run`.
+
+    Attributes
+    ----------
+    directory : pathlib.Path
+        Its folder.
+    results : dict
+        The whole of its results.json, which docs/formats.md describes.
+    problems : list of str
+        Why it is incomplete, with the paths and values that results.json leaves out. Only a fresh run has them.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> import tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> run = limen.write_report(limen.compare(rows, **roles), folder.name)
+    >>> run.status, list(run.to_frame().verdict)
+    ('complete', ['useful'])
+    """
 
     directory: Path
     results: SavedResults
     _predictions: Mapping[str, Array] | None = field(default=None, compare=False)  # of a table
-    problems: Sequence[str] = field(default=(), compare=False)  # in full, which only a fresh run has
+    problems: Sequence[str] = field(default=(), compare=False)
 
     @property
     def status(self) -> str:
+        """Either "complete" or "incomplete"."""
         return self.results["status"]
 
     @property
-    def comparisons(self) -> list[ComparisonRecord]:
+    def comparisons(self) -> list[SavedComparison]:
+        """One dict for each hypothesis, model and swept variant, as in results.json."""
         return list(self.results["comparisons"])
 
     @property
     def report(self) -> Path:
+        """The path of report.html."""
         return self.directory / "report.html"
 
     @property
@@ -69,12 +98,15 @@ class Run(Views, Generic[SavedResults]):
             )
         return pd.DataFrame(self._predictions)
 
-    def _records(self) -> tuple[Sequence[ComparisonRecord], Sequence[ComparisonRecord]]:
-        return self.comparisons, self.results["not_evaluated"] if self.results["kind"] == "study" else []
+    def _records(self) -> list[ComparisonRecord]:
+        return comparisons_of(self.results)
+
+    def _not_evaluated(self) -> list[NotEvaluated]:
+        return not_evaluated_of(self.results)
 
     def _screen(self) -> "list[Block]":
         from limen.report.document import Text, printable_throughout
-        from limen.report.overview import summary_blocks
+        from limen.report.first_screen import summary_blocks
 
         return [
             *summary_blocks(printable_throughout(self.results)),
@@ -82,10 +114,11 @@ class Run(Views, Generic[SavedResults]):
         ]
 
     def __repr__(self) -> str:
-        verdicts = Counter(each.get("verdict", "not evaluated") for part in self._records() for each in part)
+        records, missing = self._records(), [NOT_EVALUATED] * len(self._not_evaluated())
+        verdicts = Counter([each.verdict for each in records] + missing)
         found = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-        if verdicts.total() == len(self.comparisons) == 1:
-            found = in_brief(self.comparisons[0])
+        if verdicts.total() == len(records) == 1:
+            found = in_brief(*records)
         return one_line(f"Run({self.results['study']}: {found}; in {self.directory})")
 
 
@@ -96,7 +129,35 @@ def places(run: Run[Any]) -> list[str]:
 
 
 def read_run(directory: str | Path) -> Run[Any]:
-    """Open the folder of an earlier run."""
+    """Open the folder of an earlier run, of any release. None of its code is executed.
+
+    Parameters
+    ----------
+    directory : str or pathlib.Path
+        The folder that holds results.json.
+
+    Returns
+    -------
+    Run
+
+    Raises
+    ------
+    LimenError
+        If the results are missing, or were edited.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> import tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> run = limen.write_report(limen.compare(rows, **roles), folder.name)
+    >>> limen.read_run(folder.name).comparisons[0]["verdict"]
+    'useful'
+    """
     results: Any = read_results(Path(directory))
     if not is_unedited(results):
         raise StorageError(
@@ -113,9 +174,38 @@ def run_study(
     allow_deviations: bool = False,
     trust_code: bool = False,
 ) -> Run[StudyResults]:
-    """Run a study as `limen run` does. An override with several values sweeps them.
+    """Run a study, as `limen run` does.
 
-    An incomplete run warns. One in which nothing could be evaluated raises, once its record is saved.
+    Parameters
+    ----------
+    study : str or pathlib.Path
+        A study file, or the name of a built-in study. docs/studies.md lists its keys.
+    overrides : list of str, optional
+        Such as ``"evaluation.alpha=0.01"``. One with several values sweeps them.
+    allow_deviations : bool, default False
+        Whether to run a registered study that no longer matches its lock. The result is then exploratory.
+    trust_code : bool, default False
+        Whether a `_target_` may run that is neither beside the study nor a scikit-learn estimator.
+
+    Returns
+    -------
+    Run
+        An incomplete one comes with a warning.
+
+    Raises
+    ------
+    LimenError
+        If the study is wrong, or if nothing could be evaluated. In the second case its record is saved first.
+
+    Examples
+    --------
+    >>> import limen, pathlib, tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> study = pathlib.Path(folder.name, "study.yaml")
+    >>> _ = study.write_text("{models: [distilgpt2], families: [{builtin: agreement, limit: 80}]}")
+    >>> run = limen.run_study(study, [f"output_dir={folder.name}/out", "evaluation=quick"])
+    >>> run.status, run.results["registration"]["status"]
+    ('complete', 'exploratory')
     """
     run = run_sweep(load_sweep(study, overrides, trust_code=trust_code), allow_deviations=allow_deviations)
     if run.status != "complete":
@@ -127,7 +217,6 @@ def run_study(
 
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
-    from limen.report.wording import problems
     from limen.study.prereg.status import prepare
     from limen.study.run.execute import execute
 
@@ -143,7 +232,34 @@ def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
 def write_report(
     result: "Comparison | Examination", output_dir: str | Path, *, name: str = "table"
 ) -> Run[TableResults]:
-    """Save what `compare` returned as results.json, with the same report that a study gets."""
+    """Save a comparison as results.json, with the same report that a study gets.
+
+    Parameters
+    ----------
+    result : Comparison or Examination
+        What `compare` or `limen.evaluation.examine` returned.
+    output_dir : str or pathlib.Path
+        If it holds a run already, the new one goes into ``run-2`` inside it, and so on.
+    name : str, default "table"
+        What the report calls the table.
+
+    Returns
+    -------
+    Run
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> import tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> run = limen.write_report(limen.compare(rows, **roles), folder.name)
+    >>> run.report.is_file()
+    True
+    """
     with claim_run_dir(Path(output_dir)) as folder:
         run = _finish(table_results(result.to_dict(), name), folder)
     comparison = getattr(result, "comparison", result)

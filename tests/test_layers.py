@@ -7,7 +7,8 @@ import limen
 
 TIERS = [
     {"_util", "errors", "records", "version"},
-    {"results", "signals"},
+    {"signals"},
+    {"results"},
     {"io"},
     {"prompts", "extraction"},
     {"report"},

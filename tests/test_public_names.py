@@ -1,4 +1,7 @@
-"""A program written against a release, or against the manual, still imports and can still make its calls."""
+"""A program written against a release, or against the manual, still imports and can still make its calls.
+
+Every public name is documented.
+"""
 
 import inspect
 import json
@@ -8,9 +11,18 @@ from pkgutil import resolve_name
 
 import pytest
 
+import limen
+
 ROOT = Path(__file__).parents[1]
 # The public names of release 0.1.0, with their parameters. An entry changes only with a step in CHANGELOG.md.
 RELEASED = json.loads((ROOT / "tests/released_api.json").read_bytes())
+PACKAGES = ["calibration", "evaluation", "extraction", "prompts", "signals"]
+RESULTS = [
+    "limen.workflow.Run",
+    "limen.evaluation.groups.GroupedComparison",
+    "limen.records.Request",
+    "limen.records.Decoding",
+]
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -33,3 +45,40 @@ def test_every_name_in_the_manual_imports():
     assert {"limen.compare", "limen.prompts.load_family"} <= names
     for name in names:
         resolve_name(name)
+
+
+def public_objects():
+    packages = [limen, *(getattr(limen, name) for name in PACKAGES)]
+    found = [getattr(package, name) for package in packages for name in package.__all__]
+    found += [*map(resolve_name, RELEASED), *map(resolve_name, RESULTS)]
+    return {each.__qualname__: each for each in found if inspect.isfunction(each) or inspect.isclass(each)}
+
+
+def described(documented):
+    """The names under the Parameters and Attributes of a docstring in NumPy's style."""
+    sections = re.findall(
+        r"^(?:Parameters|Attributes)\n-+\n(.*?)(?=^\w[\w ]*\n-+$|\Z)", inspect.getdoc(documented), re.S | re.M
+    )
+    headings = re.findall(r"^\S[^:\n]*", "".join(sections), re.M)
+    return set(re.findall(r"\w+", " ".join(headings)))
+
+
+@pytest.mark.parametrize("name", public_objects())
+def test_a_public_name_describes_each_parameter_and_field(name):
+    found = public_objects()[name]
+    if inspect.isclass(found) and issubclass(found, Exception):
+        assert found.__doc__
+        return
+    members = {name: each for name, each in inspect.getmembers(found) if name[0] != "_"}
+    own = {
+        name: each for name, each in members.items() if "limen" in getattr(unwrapped(each), "__module__", "")
+    }
+    assert all(inspect.getdoc(each) for each in own.values())
+    for each in [found, *filter(inspect.isfunction, own.values())]:
+        parameters = {name for name in inspect.signature(each).parameters if name[0] != "_"} - {"self"}
+        assert parameters <= described(each), each
+    assert ">>> " in inspect.getdoc(found) or "." in name
+
+
+def unwrapped(member):
+    return getattr(member, "fget", member)

@@ -10,7 +10,7 @@ from limen.prompts import FamilySpec
 from limen.records import ModelIdentity
 from limen.results.exposure import read_ledger
 from limen.results.lock import read_lock
-from limen.results.sealing import method_of
+from limen.results.migrate.results import method_of
 from limen.study.config.compose import load_sweep
 from limen.study.config.schema import FeatureSettings, Hypothesis, Study
 from limen.study.design.workload import make_workload

@@ -24,8 +24,8 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="limen",
-        description="Do a language model's layer-wise trajectory metrics predict an outcome better than "
-        "its own output probabilities do, on held-out data?",
+        description="Does a signal inside a language model, such as its hidden states' path or a probe, "
+        "predict anything that the model's own confidence does not?",
         epilog="Start with: limen run demo",
     )
     parser.add_argument("--version", action="version", version=f"limen {__version__}")

@@ -25,9 +25,10 @@ from limen.io.tables.files import format_suffix
 from limen.io.tables.joins import as_column, holder, joined_rows, read_array
 from limen.io.tables.table import column_key
 from limen.records import ATTACHED
-from limen.report.overview import terminal_summary
+from limen.report.first_screen import terminal_summary
 from limen.report.table import legend, readable_table
 from limen.report.wording import gain
+from limen.results.comparison import ComparisonRecord, comparisons_of
 from limen.results.folder import TABLE_FILE, claim_run_dir, write_own
 from limen.results.publishing import names_in, public_message, public_name
 from limen.results.run import table_results
@@ -207,12 +208,12 @@ def _typed(tables: list[Table], keys: list[str], arguments: Namespace) -> pd.Dat
 
 
 def show_groups(result: GroupedComparison) -> None:
-    comparisons = result.to_dict()["comparisons"]
+    comparisons = list(map(ComparisonRecord.from_dict, result.to_dict()["comparisons"]))
     header, rows = readable_table(comparisons)
     header[0], place = ", ".join(result.by), header.index("p")
     header[place : place + 1] = ["absolute", "adjusted p"]
     for row, comparison in zip(rows, comparisons, strict=True):
-        row.insert(place, gain(comparison["gain"]))
+        row.insert(place, gain(comparison.gain))
     print_table(header, rows)
     note = f"{legend(comparisons)} Absolute is the gain in nats, or in squared error."
     show(f"\n{fill(note, 100)}\n\n{fill(result.answer, 100)}")
@@ -254,8 +255,9 @@ def compare(arguments: Namespace) -> int:
     elif isinstance(result, GroupedComparison):
         show_groups(result)
     else:
-        print_table(*readable_table([record | {"model": name}]))
-        show(f"\n{fill(legend([record]), 100)}\n\n{terminal_summary(table_results(record, name))}")
+        results = table_results(record, name)
+        print_table(*readable_table(comparisons := comparisons_of(results)))
+        show(f"\n{fill(legend(comparisons), 100)}\n\n{terminal_summary(results)}")
     if arguments.output_dir:
         show(_write(result, arguments.output_dir, name), file=sys.stderr if arguments.json else sys.stdout)
     if isinstance(result, GroupedComparison) and result.problems:

@@ -158,7 +158,7 @@ def register(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> int:
     sweep = sweep_of(arguments)
 
-    from limen.report.overview import terminal_summary
+    from limen.report.first_screen import terminal_summary
     from limen.workflow import places, run_sweep
 
     finished = run_sweep(sweep, allow_deviations=arguments.allow_deviations)

@@ -11,7 +11,7 @@ from limen.report.files import PageCheck, check_group_table, check_pages, group_
 from limen.report.preregistration import edited_pages
 from limen.results.folder import RESULTS_FILE
 from limen.results.lock import describe_deviations, lock_path, read_lock
-from limen.results.sealing import method_of
+from limen.results.migrate.results import method_of
 from limen.results.types import Results
 from limen.study.config.compose import Sweep
 from limen.study.prereg.exposure import read_history

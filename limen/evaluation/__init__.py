@@ -2,7 +2,6 @@
 
 from limen.evaluation.comparison import compare
 from limen.evaluation.examination import Examination, examine
-from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.evaluation.options import Options
 from limen.evaluation.result import Comparison, adjust, replication
 
@@ -14,5 +13,4 @@ __all__ = [
     "compare",
     "examine",
     "replication",
-    "smallest_p_value",
 ]

@@ -143,6 +143,7 @@ class Analysis:
             predictions=self._predictions(),
             forecast=self.forecast,
             notes=tuple(self.notes.sentences),  # last, as the steps above add to them
+            leak_warnings=tuple(dict.fromkeys(self.notes.leaks)),
         )
 
     @property
@@ -180,7 +181,7 @@ class Analysis:
             held_out.outcome, held_out.baseline, held_out.full, self.splits.places, binary, held_out.bootstrap
         )
         if scores["auroc" if binary else "r2"]["full"] > 0.99:
-            self.notes.add("The held-out predictions are all but perfect. Check the columns for a leak.")
+            self.notes.add_leak("The held-out predictions are all but perfect. Check the columns for a leak.")
         return scores, curves
 
     def _predictions(self) -> dict[str, Array]:
@@ -219,21 +220,91 @@ def compare(
     mass_mean: Iterable[str] = (),
     fitted: Iterable[str] | None = None,
 ) -> Comparison:
-    """Test whether the columns `candidates` tell anything of `outcome` beyond `baselines` and `controls`.
+    """Test whether some columns tell anything of an outcome beyond baselines and controls.
 
-    An outcome with two values is binary, and any other continuous. String, boolean and categorical controls
-    are categories. Rows that share a value of `cluster` stay together in every fold, bootstrap draw and
-    permutation; name several columns where rows depend on each other in several ways, such as by subject and
-    by template. `leave_out` names a column whose levels are held out one at a time. `confirmation` names a
-    boolean column: its false rows are fitted, and only its true rows are scored and tested.
+    Each candidate is residualised on the baselines and controls [1]_, and its terms are tested by flipping
+    the signs of whole clusters' scores [2]_. The gain is the share of the baseline's loss that the best
+    predictor of a stated family removes [3]_. docs/method.md gives each step.
 
-    A candidate or baseline whose cells are vectors is read by a linear probe, which never sees the outcomes
-    of the rows that it scores. `mass_mean` names those whose direction is the difference of the class means.
-    `text` names columns of free text, from each of which a baseline is fitted in the same way. `fitted` names
-    candidates that were themselves fitted to these rows' outcomes by cross-validation; by default,
-    the scores that `attach_arrays` added.
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+        One row for each observation, such as a response or a token.
+    outcome : str
+        The column to predict. With two values it is binary, and otherwise continuous.
+    baselines : list of str
+        What the candidates must beat, such as the model's confidence.
+    candidates : list of str
+        The signal on trial. A column of vectors, here or among the baselines, is read by a linear probe that
+        never sees the outcomes of the rows that it scores.
+    controls : list of str, optional
+        Confounders, such as length. Text, boolean and categorical columns are categories.
+    cluster : str or list of str, optional
+        Rows that share its value stay together in every fold, bootstrap draw and permutation. Name several
+        columns where rows depend on each other in several ways, such as by subject and by template.
+    alpha : float, default 0.05
+        The level of the test.
+    min_gain : float, default 0.01
+        The smallest gain that matters, as a share of the baseline's loss.
+    permutations : int, default 9999
+        How many sign flips are drawn.
+    seed : int, default 0
+        Of the folds, the sign flips and the bootstrap.
+    leave_out : str, optional
+        A column whose levels are held out one at a time, in place of folds.
+    confirmation : str, optional
+        A boolean column. Its false rows are fitted, and only its true rows are scored and tested.
+    folds : int, default 5
+        Into how many parts the clusters are split for the held-out check.
+    repeats : int, default 3
+        How often they are split.
+    transform : {"none", "log", "rank"}, default "none"
+        Of a continuous outcome.
+    text : list of str, optional
+        Columns of free text, from each of which a baseline is fitted.
+    mass_mean : list of str, optional
+        Columns of vectors whose probe is the difference of the two classes' means.
+    fitted : list of str, optional
+        Candidates that were fitted to these rows' outcomes by cross-validation. By default, the scores that
+        `attach_arrays` added.
 
-    Raises `DataError` for a table that cannot be analysed, and warns with `LimenWarning` of repairs.
+    Returns
+    -------
+    Comparison
+        The verdict, with the numbers that it rests on.
+
+    Raises
+    ------
+    LimenError
+        If the table cannot be analysed. A repair gives a `LimenWarning`.
+
+    See Also
+    --------
+    limen.evaluation.examine : Adds the signal alone, and the steps between.
+    limen.compare_groups : One corrected answer over many models or tasks.
+
+    References
+    ----------
+    .. [1] Robinson (1988). Root-N-consistent semiparametric regression. Econometrica 56.
+    .. [2] Hemerik, Goeman and Finos (2020). Robust testing in generalized linear models by sign flipping
+       score contributions. JRSS B 82.
+    .. [3] Xu, Zhao, Song, Stewart and Ermon (2020). A theory of usable information under computational
+       constraints. ICLR.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> limen.compare(rows, outcome="correct", baselines=["confidence"], candidates=["signal"]).verdict
+    'useful'
+
+    A noisy copy of the baseline predicts the outcome too, but adds nothing:
+
+    >>> rows["echo"] = confidence + np.random.default_rng(1).normal(size=300)
+    >>> limen.compare(rows, outcome="correct", baselines=["confidence"], candidates=["echo"]).p_value > 0.05
+    True
     """
     options = Options(alpha, min_gain, permutations, seed, folds, repeats, transform)
     roles = Roles.named(

@@ -22,34 +22,75 @@ from limen.evaluation.options import Options, Roles, names_of
 from limen.evaluation.result import Comparison
 from limen.records import Array
 from limen.report.views import Views, in_brief
+from limen.results.comparison import (
+    ALONE,
+    CONFIDENCE,
+    CONTROLS,
+    IDENTITY,
+    ComparisonRecord,
+    GroupGain,
+    MetricGain,
+    Robustness,
+    Shuffle,
+    Step,
+)
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]  # columns, under a name
 STEPS = 5  # how often `examine` calls `on_step`
-ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
 LABELS = "labels"  # the shuffle that every probe gets
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Examination(Views):
-    """Only `comparison` is a test. The rest describes it, and is not corrected for multiplicity."""
+    """A comparison with the analyses that explain it: the result of `examine`.
+
+    Only `comparison` is a test. The rest describes it, and is not corrected for multiplicity.
+
+    Attributes
+    ----------
+    comparison : Comparison
+        What `limen.compare` gives.
+    steps : list of dict
+        The gain over nothing, and then as each group of `columns` joins the baseline. The last step's
+        `population_gain` is the comparison's.
+    per_metric : list of dict
+        Each metric's held-out gain `alone`, and the loss from having it `left_out`.
+    robustness : dict
+        The held-out gain under another `learner`.
+    groups : dict of list
+        By column, the held-out gain in each `level`.
+    shuffles : dict of dict
+        By shuffle, the candidates' lead over their shuffled copies, and its `status`.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> [each["name"] for each in limen.evaluation.examine(rows, **roles).per_metric]
+    ['signal']
+    """
 
     comparison: Comparison
-    steps: list[dict[str, Any]]
-    per_metric: list[dict[str, Any]]
-    robustness: dict[str, Any]
-    groups: dict[str, list[dict[str, Any]]]
-    shuffles: dict[str, dict[str, Any]]
+    steps: list[Step]
+    per_metric: list[MetricGain]
+    robustness: Robustness
+    groups: dict[str, list[GroupGain]]
+    shuffles: dict[str, Shuffle]
 
     def to_dict(self) -> dict[str, Any]:
+        """The comparison's `to_dict`, with the other parts beside its keys."""
         parts = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "comparison"}
         return self.comparison.to_dict() | jsonable(parts)
 
-    def _records(self) -> tuple[Sequence[dict[str, Any]], Sequence[dict[str, Any]]]:
-        return [self.to_dict()], []
+    def _records(self) -> list[ComparisonRecord]:
+        return [ComparisonRecord.from_dict(self.to_dict())]
 
     def __repr__(self) -> str:
-        return f"Examination({in_brief(self.comparison.to_dict())})"
+        return f"Examination({in_brief(*self._records())})"
 
 
 def examine(
@@ -73,13 +114,41 @@ def examine(
     options: Options = Options(),  # noqa: B008 (frozen)
     on_step: Callable[[], object] = lambda: None,
 ) -> Examination:
-    """`compare` with `identity` among the controls, and the analyses that explain its result.
+    """Make a comparison, and the analyses that explain its result, on the same folds.
 
-    `identity` names the controls for which token or answer a row is. `groups` names columns to break the gain
-    down by. `metrics` maps a name to its candidate columns. `shuffles` maps a name to its draws, each a list
-    of columns that replace the candidates, or to None where it does not apply. `stronger` names groups of
-    baselines that go beyond confidence; each gets a step of its own, as does each text baseline. `on_step` is
-    called after each part of the work.
+    Parameters
+    ----------
+    frame, outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+        As in `limen.compare`.
+    identity : list of str, optional
+        Controls for which token or answer a row is. They get a step of their own.
+    groups : list of str, optional
+        Columns to break the gain down by.
+    metrics : mapping of str to list of str, optional
+        The candidate columns that belong to each metric. By default each column is one.
+    shuffles : mapping, optional
+        By name, a shuffle's draws, or None where it does not apply. A draw is a list of columns that replace
+        the candidates.
+    stronger : mapping of str to list of str, optional
+        Groups of baselines that go beyond confidence. Each gets a step, as does each text baseline.
+    options : Options, optional
+        The settings that `limen.compare` takes as keywords.
+    on_step : callable, optional
+        Called after each of the five parts of the work.
+
+    Returns
+    -------
+    Examination
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> [step["name"] for step in limen.evaluation.examine(rows, **roles).steps]
+    ['alone', 'confidence']
     """
     identity, groups = names_of(identity), names_of(groups)
     controls = (*names_of(controls), *identity)
@@ -127,9 +196,10 @@ def _joining(data: Observations, identity: Sequence[str], stronger: Groups, text
     return {ALONE: [], **{name: columns for name, columns in joining.items() if columns}}
 
 
-def _steps(whole: Analysis, joining: Groups) -> list[dict[str, Any]]:
+def _steps(whole: Analysis, joining: Groups) -> list[Step]:
     """The comparison against nothing, and against all that has joined by each step. The last is `whole`."""
-    data, steps = whole.data, []
+    data = whole.data
+    steps: list[Step] = []
     absent = {*data.controls, *data.baselines}
     for name, columns in joining.items():
         absent -= set(columns)
@@ -172,7 +242,7 @@ def _columns_by_metric(
     return {name: each for name, each in columns.items() if each}
 
 
-def _of_metric(held_out: CrossFit, name: str, columns: Sequence[Candidate]) -> dict[str, Any]:
+def _of_metric(held_out: CrossFit, name: str, columns: Sequence[Candidate]) -> MetricGain:
     """The held-out gain of a metric alone, and what the others lose without it."""
     others = [column for column in held_out.data.candidates if column not in columns]
     alone = held_out.losses_with(columns) if others else held_out.after
@@ -183,11 +253,11 @@ def _of_metric(held_out: CrossFit, name: str, columns: Sequence[Candidate]) -> d
     }
 
 
-def _by_group(analysis: Analysis, column: pd.Series) -> list[dict[str, Any]]:
+def _by_group(analysis: Analysis, column: pd.Series) -> list[GroupGain]:
     scored, held_out = analysis.scored, analysis.held_out
     codes, labels = read_labels(column)
     codes = analysis.data.rows.codes(codes)[analysis.splits.scored]
-    rows = []
+    rows: list[GroupGain] = []
     for code in np.unique(codes):
         inside = codes == code
         bootstrap = Bootstrap(scored.cluster[inside], analysis.options.seed)
@@ -229,7 +299,7 @@ def _read_draws(
     return read if any(has_moved(column) for draw in read for column in draw) else []
 
 
-def _shuffles(held_out: CrossFit, draws: Mapping[str, list[list[Candidate]]]) -> dict[str, dict[str, Any]]:
+def _shuffles(held_out: CrossFit, draws: Mapping[str, list[list[Candidate]]]) -> dict[str, Shuffle]:
     """Do the candidates beat copies that were measured on shuffled paths, or fitted to shuffled labels?"""
     losses = {name: [held_out.losses_with(draw) for draw in each] for name, each in draws.items()}
     if held_out.terms.probes:
@@ -237,7 +307,7 @@ def _shuffles(held_out: CrossFit, draws: Mapping[str, list[list[Candidate]]]) ->
     return {name: _against(held_out, each) for name, each in losses.items()}
 
 
-def _against(held_out: CrossFit, draws: Sequence[Array]) -> dict[str, Any]:
+def _against(held_out: CrossFit, draws: Sequence[Array]) -> Shuffle:
     if not draws:
         return {"status": "not applicable", "draws": 0, "gain": None, "difference": None, "interval": None}
     shuffled, bootstrap = np.mean(draws, axis=0), held_out.bootstrap

@@ -143,16 +143,43 @@ def _refuse_copies(models: Mapping[str, pd.DataFrame]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupedComparison:
-    """Every verdict is corrected over all groups, those that could not be evaluated included."""
+    """The result of `limen.compare_groups`.
+
+    Every verdict is corrected over all groups, those that could not be evaluated included. A group goes by a
+    tuple of its values of `by`, as text.
+
+    Attributes
+    ----------
+    by : tuple of str
+        The columns that tell the groups apart.
+    correction : {"holm", "bh"}
+        How the p-values were adjusted.
+    results : dict
+        Each group's `Comparison`, or with ``examine=True`` its `Examination`.
+    not_evaluated : dict of str
+        For each other group, the reason.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> rows["model"] = ["small", "large"] * 150
+    >>> result = limen.compare_groups(rows, by="model", **roles)
+    >>> result.comparisons[("small",)].verdict
+    'useful'
+    """
 
     by: tuple[str, ...]
     correction: str
     results: Mapping[Group, Judged] = field(repr=False)
-    not_evaluated: Mapping[Group, str]  # why not
+    not_evaluated: Mapping[Group, str]
 
     @property
     def comparisons(self) -> dict[Group, Comparison]:
-        """By each group's values of `by`, as text."""
+        """Each evaluated group's result."""
         return {
             group: each.comparison if isinstance(each, Examination) else each
             for group, each in self.results.items()
@@ -160,14 +187,17 @@ class GroupedComparison:
 
     @property
     def n_groups(self) -> int:
+        """How many groups there are, evaluated or not."""
         return len(self.results) + len(self.not_evaluated)
 
     @property
     def n_useful(self) -> int:
+        """How many have the verdict `useful`."""
         return sum(each.verdict == "useful" for each in self.comparisons.values())
 
     @property
     def answer(self) -> str:
+        """The corrected answer, in words."""
         verdicts = Counter(each.verdict for each in self.comparisons.values() if each.verdict != "useful")
         others = [f"{verdict} in {count}" for verdict, count in verdicts.most_common()]
         others += [f"not evaluated in {len(self.not_evaluated)}"] if self.not_evaluated else []
@@ -191,21 +221,22 @@ class GroupedComparison:
 
     @property
     def problems(self) -> list[str]:
+        """A sentence for each group that could not be evaluated."""
         return [
             f"{name_of(group, self.by)} was not evaluated: {error}"
             for group, error in self.not_evaluated.items()
         ]
 
-    def corrected(self) -> "GroupedComparison":
+    def _corrected(self) -> "GroupedComparison":
         """Each comparison says so in a note, since it may be saved and read alone."""
         adjusted = adjust(self.comparisons.values(), method=self.correction, total=self.n_groups)
         method = CORRECTIONS[self.correction]
         note = (
             f"p and the verdict are adjusted over {self.n_groups:,} group(s) by {method}; intervals are not."
         )
-        return self._with(adjusted).noting([note])
+        return self._with(adjusted)._noting([note])
 
-    def noting(self, notes: Sequence[str]) -> "GroupedComparison":
+    def _noting(self, notes: Sequence[str]) -> "GroupedComparison":
         return self._with(replace(each, notes=(*each.notes, *notes)) for each in self.comparisons.values())
 
     def _with(self, comparisons: Iterable[Comparison]) -> "GroupedComparison":
@@ -222,6 +253,8 @@ class GroupedComparison:
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=self.by))
 
     def to_dict(self) -> dict[str, Any]:
+        """Strict-JSON data, as `limen compare --json` prints it."""
+
         def heading(group: Group) -> dict[str, Any]:
             return {"model": name_of(group, self.by), "group": dict(zip(self.by, group, strict=True))}
 
@@ -267,14 +300,48 @@ def compare_groups(
     fitted: Iterable[str] | None = None,
     **options: Any,
 ) -> GroupedComparison:
-    """`compare` within each group of rows that share their values of `by`, corrected over all groups.
+    """Make one comparison for each group of rows, such as each model, and correct over all of them.
 
-    `tables` is a data frame, or a mapping from names to data frames, which are never pooled. `difficulty`
-    names the column of items, and adds the other models' error rate on each as a baseline. The models are the
-    named tables, or else the values of the only `by` column, unless `model` names their column.
-    `examine` adds the analyses that a full report shows. The other arguments are those of `compare`.
+    Parameters
+    ----------
+    tables : pandas.DataFrame, or mapping of str to pandas.DataFrame
+        Named tables are never pooled.
+    outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+        As in `limen.compare`.
+    by : str or list of str, optional
+        Rows that share these columns' values are a group.
+    model : str, optional
+        The column that tells models apart. By default they are the named tables, or the only column of `by`.
+    difficulty : str, optional
+        The column of items. The other models' error rate on each item becomes a baseline.
+    correction : {"holm", "bh"}, default "holm"
+        As in `limen.evaluation.adjust`.
+    examine : bool, default False
+        Whether to add the analyses that a full report shows.
+    **options
+        `alpha`, `min_gain` and the other settings of `limen.compare`.
 
-    A group that cannot be analysed counts as p = 1, with a warning. If none can, that is a `DataError`.
+    Returns
+    -------
+    GroupedComparison
+        A group that cannot be analysed counts as p = 1, with a warning.
+
+    Raises
+    ------
+    LimenError
+        If no group can be analysed.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> rows["model"] = ["small", "large"] * 150
+    >>> result = limen.compare_groups(rows, by="model", **roles)
+    >>> result.n_useful, result.n_groups
+    (2, 2)
     """
     roles = Roles.named(
         outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
@@ -304,7 +371,7 @@ def compare_groups(
         raise DataError(f"None of the {len(groups):,} group(s) could be compared. {result.problems[0]}")
     for problem in result.problems:
         warnings.warn(f"{problem} It counts as p = 1.", LimenWarning, stacklevel=2)
-    return result.corrected().noting(notes)
+    return result._corrected()._noting(notes)
 
 
 def _check_grouping(by: tuple[str, ...], roles: Roles) -> None:

@@ -16,14 +16,30 @@ Names = str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one comparison, for `examine` and `calibrate_table`.
+
+    Attributes
+    ----------
+    alpha, min_gain, permutations, seed, folds, repeats, transform
+        As in `limen.compare`.
+    learner : scikit-learn estimator, optional
+        Unfitted, for the robustness check of `examine`. By default it is gradient boosting.
+
+    Examples
+    --------
+    >>> from limen.evaluation import Options
+    >>> Options(min_gain=0.025).alpha
+    0.05
+    """
+
     alpha: float = 0.05
-    min_gain: float = 0.01  # the smallest gain of interest, as a share of the baseline's loss
+    min_gain: float = 0.01
     permutations: int = 9999
     seed: int = 0
     folds: int = 5
     repeats: int = 3
-    transform: str = "none"  # of a continuous outcome
-    learner: Any = None  # an unfitted scikit-learn estimator; None is gradient boosting
+    transform: str = "none"
+    learner: Any = None
 
     def __post_init__(self) -> None:
         for name in ("alpha", "min_gain"):

@@ -8,22 +8,12 @@ import numpy as np
 
 from limen._util.storage import jsonable
 from limen.errors import ConfigError, require_one_of, require_whole
-from limen.evaluation.inference.conditional import Safeguard
 from limen.evaluation.inference.gain import Forecast, units_needed
 from limen.records import Array
 from limen.report.views import Views, in_brief
-from limen.version import METHOD_VERSION
+from limen.results.comparison import ComparisonFields, ComparisonRecord
 
 HISTOGRAM_BINS = 40
-_UNSAVED = (
-    "statistic",
-    "null_distribution",
-    "held_out_null_distribution",
-    "predictions",
-    "forecast",
-    "n_hypotheses",
-)
-
 METHODS = {"holm": "holm", "bh": "fdr_bh"}
 
 
@@ -37,48 +27,97 @@ def decide(*, is_real: bool, is_large: bool, is_bounded: bool, helps_held_out: C
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Views):
-    """What the candidates add to baselines and controls. Intervals and bounds are never adjusted."""
+class Comparison(ComparisonFields, Views):
+    """What the candidates add to baselines and controls: the result of `limen.compare`.
 
-    outcome: str
-    outcome_type: str
-    positive_label: float | None  # the value of a binary outcome that counts as 1
-    baselines: tuple[str, ...]
-    candidates: tuple[str, ...]
-    controls: tuple[str, ...]
-    probes: tuple[str, ...]  # the candidates that hold vectors
-    fitted: tuple[str, ...]  # those that were taken as cross-validated on these rows
-    split: str
-    n_rows: int  # that were scored
-    n_clusters: int
-    outcome_mean: float  # of the scored rows, after any transform
-    excluded: dict[str, int]
-    notes: tuple[str, ...]
-    predictor_family: tuple[str, ...]  # the blocks of terms in the candidates that the gain counts
-    population_gain: float  # the share of the baseline's loss that the best predictor of that family removes
-    population_interval: tuple[float, float]  # 95%
-    upper_bound: float  # the upper end of that interval
-    gain: float  # baseline loss minus full loss on held-out rows: nats, or squared error
-    relative_gain: float
-    interval: tuple[float, float]
-    relative_interval: tuple[float, float]
-    p_value: float
-    held_out_p_value: float
-    adjusted_p_value: float
-    adjusted_held_out_p_value: float
-    alpha: float
-    min_gain: float
-    strongest: tuple[str, ...]  # the candidates that the test rests on most
-    safeguards: tuple[Safeguard, ...]  # the checks that raised p_value
-    scores: dict[str, Any]
-    curves: dict[str, Any]
-    statistic: float  # of the conditional test
+    A gain is a share of the baseline's loss, unless it says otherwise. Intervals are 95%, and never adjusted
+    for multiple comparisons.
+
+    Attributes
+    ----------
+    verdict : {"useful", "negligible", "detectable", "inconclusive"}
+        `negligible` is an equivalence test: the whole interval lies below `min_gain`.
+    population_gain : float
+        The gain of the best predictor of the family. The verdict rests on it.
+    population_interval : tuple of float
+        Its interval.
+    upper_bound : float
+        That interval's upper end.
+    predictor_family : tuple of str
+        The blocks of terms in the candidates that the gain counts.
+    p_value, adjusted_p_value : float
+        Of the sign-flip test, before and after the correction over `n_hypotheses`. The verdict uses the second.
+    n_hypotheses : int
+        Over how many comparisons the p-values were adjusted.
+    statistic : float
+        Of that test.
+    null_distribution : numpy.ndarray
+        The statistic under each sign flip.
+    strongest : tuple of str
+        The candidates that the test rests on most.
+    safeguards : tuple of Safeguard
+        The checks that raised `p_value`.
+    gain, relative_gain : float
+        The fall in loss on held-out rows: in nats or squared error, and as a share.
+    interval, relative_interval : tuple of float
+        Their intervals, from a bootstrap of clusters.
+    held_out_p_value, adjusted_held_out_p_value : float
+        From swapping the two predictors' held-out losses within clusters.
+    held_out_null_distribution : numpy.ndarray
+        `gain` under each swap.
+    scores : dict
+        By name, such as "auroc": the held-out score of the "baseline" and the "full" predictor, their
+        "difference" and its "interval".
+    curves : dict
+        For a binary outcome, both predictors' "roc" and "calibration" curves.
+    predictions : dict of numpy.ndarray
+        "observed", "baseline_prediction", "full_prediction" and "row_gain", held out and in the order of the
+        frame's rows. They are NaN where a row was not scored.
+    outcome, outcome_type : str
+        The outcome's column, and "binary" or "continuous".
+    positive_label : float or None
+        The value of a binary outcome that counts as 1.
+    outcome_mean : float
+        Of the scored rows, after any transform.
+    baselines, candidates, controls : tuple of str
+        The columns that were used.
+    probes, fitted : tuple of str
+        The candidates that hold vectors, and those that were taken as cross-validated on these rows.
+    split : {"grouped_folds", "leave_out", "confirmation"}
+        How rows were held out.
+    n_rows, n_clusters : int
+        How many were scored.
+    excluded : dict of int
+        The rows that were left out, by reason.
+    notes, leak_warnings : tuple of str
+        What was repaired or is worth knowing, and those notes that suspect a leak of the outcome.
+    alpha, min_gain : float
+        As they were given.
+    forecast : Forecast or None
+        The source of `findable_gain` and `excludable_gain`. None where the sample is too small for one.
+    method_version : int
+        Of the statistical method.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> result = limen.compare(rows, **roles)
+    >>> result.population_interval[0] > result.min_gain
+    True
+    >>> result.scores["auroc"]["full"] > result.scores["auroc"]["baseline"]
+    True
+    """
+
+    statistic: float
     null_distribution: Array
-    held_out_null_distribution: Array  # of `gain`
-    predictions: dict[str, Array]  # held-out, in the order of the frame's rows; NaN where one was not scored
-    forecast: Forecast | None  # None where the sample is too small to support one
-    n_hypotheses: int = 1  # over which the p-values were adjusted
-    method_version: int = METHOD_VERSION
+    held_out_null_distribution: Array
+    predictions: dict[str, Array]
+    forecast: Forecast | None
+    n_hypotheses: int = 1
     verdict: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -114,11 +153,12 @@ class Comparison(Views):
         return needed if needed and needed > 1.1 * self.n_clusters else None
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict-JSON data, with the null distributions as histograms."""
-        record = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _UNSAVED}
+        """Strict-JSON data without the predictions, and with the null distributions as histograms."""
+        record = {item.name: getattr(self, item.name) for item in fields(ComparisonFields)}
         record["safeguards"] = [asdict(each) for each in self.safeguards]
         record |= {
-            name: getattr(self, name) for name in ("findable_gain", "excludable_gain", "clusters_needed")
+            name: getattr(self, name)
+            for name in ("verdict", "findable_gain", "excludable_gain", "clusters_needed")
         }
         record["nulls"] = {
             "conditional": _histogram(self.null_distribution, self.statistic),
@@ -126,11 +166,11 @@ class Comparison(Views):
         }
         return jsonable(record)
 
-    def _records(self) -> tuple[Sequence[dict[str, Any]], Sequence[dict[str, Any]]]:
-        return [self.to_dict()], []
+    def _records(self) -> list[ComparisonRecord]:
+        return [ComparisonRecord.from_dict(self.to_dict())]
 
     def __repr__(self) -> str:
-        return f"Comparison({in_brief(self.to_dict())})"
+        return f"Comparison({in_brief(*self._records())})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Comparison) and self.to_dict() == other.to_dict()
@@ -145,9 +185,39 @@ def _histogram(null: Array, observed: float) -> dict[str, Any]:
 def adjust(
     comparisons: Iterable[Comparison], *, method: str = "holm", total: int | None = None
 ) -> list[Comparison]:
-    """Correct both p-values over `total` hypotheses, and decide the verdicts again.
+    """Correct both p-values for the number of comparisons, and decide the verdicts again.
 
-    Hypotheses without a comparison, such as those of a failed run, count as p = 1.
+    Parameters
+    ----------
+    comparisons : iterable of Comparison
+        Results of `compare`.
+    method : {"holm", "bh"}, default "holm"
+        Holm's method [1]_ bounds the chance of any false discovery, and Benjamini and Hochberg's [2]_ their
+        expected share.
+    total : int, optional
+        How many hypotheses were planned. Those without a comparison, as after a failed run, count as p = 1.
+
+    Returns
+    -------
+    list of Comparison
+        In the same order.
+
+    References
+    ----------
+    .. [1] Holm (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+       Statistics 6.
+    .. [2] Benjamini and Hochberg (1995). Controlling the false discovery rate. JRSS B 57.
+
+    Examples
+    --------
+    >>> import limen, numpy as np, pandas as pd
+    >>> confidence, signal, noise = np.random.default_rng(0).normal(size=(3, 300))
+    >>> rows = pd.DataFrame({"confidence": confidence, "signal": signal})
+    >>> rows["correct"] = confidence + signal + noise > 0
+    >>> roles = dict(outcome="correct", baselines=["confidence"], candidates=["signal"])
+    >>> [result] = limen.evaluation.adjust([limen.compare(rows, **roles)], total=10)
+    >>> round(result.adjusted_p_value / result.p_value)
+    10
     """
     comparisons = list(comparisons)
     require_one_of("correction", method, list(METHODS))
@@ -170,10 +240,32 @@ def adjust(
 
 
 def replication(p_values_by_architecture: Mapping[str, Sequence[float]], *, needed: int = 2) -> float:
-    """The p-value for "the effect holds on at least `needed` architectures", from unadjusted p-values.
+    """The p-value for "the effect holds on at least `needed` architectures".
 
-    Bonferroni over each architecture's models, then Bonferroni's partial conjunction over architectures.
-    Both hold under any dependence, which matters because all models see the same items.
+    It takes Bonferroni's correction over each architecture's models, and then a partial conjunction test [1]_
+    over architectures. Both hold under any dependence, which matters because all models see the same items.
+
+    Parameters
+    ----------
+    p_values_by_architecture : mapping of str to list of float
+        The unadjusted p-value of each model.
+    needed : int, default 2
+        On how many architectures the effect must hold.
+
+    Returns
+    -------
+    float
+        It is 1 where there are too few architectures.
+
+    References
+    ----------
+    .. [1] Benjamini and Heller (2008). Screening for partial conjunction hypotheses. Biometrics 64.
+
+    Examples
+    --------
+    >>> from limen.evaluation import replication
+    >>> replication({"gpt2": [0.001, 0.4], "llama": [0.01], "qwen2": [0.6]})
+    0.02
     """
     require_whole("needed", needed, 1)
     for name, p_values in p_values_by_architecture.items():

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
 from textwrap import fill, indent
 from typing import Any
@@ -118,6 +118,8 @@ def flattened(blocks: Sequence[Block]) -> Iterator[Block]:
 
 def printable_throughout(record: Any) -> Any:
     """Done once on the way in, so that no page, table or figure has to think of it."""
+    if is_dataclass(record) and not isinstance(record, type):
+        return replace(record, **printable_throughout(vars(record)))
     if isinstance(record, Mapping):
         return {printable(key): printable_throughout(value) for key, value in record.items()}
     if isinstance(record, list | tuple):

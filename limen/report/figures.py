@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from limen.report.wording import Interval, percent, short_percent
+from limen.report.wording import percent, short_percent
+from limen.results.comparison import Interval
 
 Draw = Callable[[Axes], None]
 Gain = tuple[float | None, Interval]
@@ -172,7 +173,7 @@ def nulls(axes: Axes, histograms: Sequence[Mapping[str, Any]], models: Sequence[
     _legend(axes, models)
 
 
-def curves(axes: Axes, pairs: Sequence[Mapping[str, Any]], models: Sequence[str], x: str, y: str) -> None:
+def curves(axes: Axes, pairs: Sequence[Mapping[Any, Any]], models: Sequence[str], x: str, y: str) -> None:
     axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8, linestyle=":")
     for model, pair in enumerate(pairs):
         for side, line in (("baseline", "--"), ("full", "-")):

@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from limen.report.table import main_table_csv, main_table_latex
+from limen.report.document import Figures, flattened, printable_throughout, to_html, to_markdown
+from limen.report.methods import methods_paragraph
+from limen.report.page import examples, report_blocks
+from limen.report.table import NOT_EVALUATED, main_table_csv, main_table_latex
 from limen.results.folder import (
     EXAMPLES_FILE,
     FIGURES_FOLDER,
@@ -18,7 +21,7 @@ from limen.results.folder import (
     read_manifest,
     write_own,
 )
-from limen.results.publishing import published
+from limen.results.migrate.results import predates_manifest, upgraded
 from limen.results.types import Results
 
 Row = dict[str, str]
@@ -26,11 +29,7 @@ Row = dict[str, str]
 
 def report_files(results: Results) -> dict[str, str]:
     """The report in both forms, with its exports, by their names in a run's folder."""
-    from limen.report.document import Figures, flattened, printable_throughout, to_html, to_markdown
-    from limen.report.methods import methods_paragraph
-    from limen.report.overview import report_blocks
-
-    results = printable_throughout(published(results))  # those of format 1 were saved as they came
+    results = printable_throughout(upgraded(results))
     blocks = report_blocks(results)
     drawn = (block for block in flattened(blocks) if isinstance(block, Figures))
     return {block.file(figure): figure.svg for block in drawn for figure in block.figures} | {
@@ -48,10 +47,7 @@ def render_report(results: Results, folder: Path) -> Path:
 
 
 def render_examples(results: Results, folder: Path) -> None:
-    """The one page that quotes the data. Saved results have no examples, but for those of format 1."""
-    from limen.report.appendix import examples
-    from limen.report.document import printable_throughout, to_html
-
+    """The one page that quotes the data."""
     if results["kind"] == "study" and results.get("examples"):
         blocks = examples(printable_throughout(results["examples"]))
         write_own(folder, {EXAMPLES_FILE: to_html("LIMEN: graded examples", blocks)})
@@ -69,7 +65,7 @@ def check_pages(results: Results, folder: Path) -> PageCheck:
     check = PageCheck()
     if not any((folder / name).exists() for name in (*PAGES, FIGURES_FOLDER)):
         return check
-    has_no_manifest = results["format_version"] == 1 and not read_manifest(folder)
+    has_no_manifest = predates_manifest(results) and not read_manifest(folder)
     for name, text in report_files(results).items():
         if not (folder / name).is_file():
             continue
@@ -93,7 +89,7 @@ def group_folders(folder: Path) -> list[Path]:
 
 def check_group_table(folder: Path, groups: Mapping[Path, Results]) -> list[str]:
     rows = _rows((folder / TABLE_FILE).read_text("utf-8", "replace"))
-    evaluated = [row for row in rows if row.get("verdict") != "not evaluated"]
+    evaluated = [row for row in rows if row.get("verdict") != NOT_EVALUATED]
     expected = [
         {**row, "group": row["model"], "report": f"{place.name}/report.html"}
         for place, results in groups.items()

@@ -1,39 +1,50 @@
 """The first screen of a report, terminal or notebook. It explains each term where it first appears."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 from limen.report import plots, table, verdicts
-from limen.report.document import Beside, Block, Fact, Facts, Figures, Heading, TableBlock, Text
-from limen.report.gains import (
+from limen.report.document import (
+    Beside,
+    Block,
+    Bullets,
+    Fact,
+    Facts,
+    Figures,
+    Heading,
+    TableBlock,
+    Text,
+    printable_throughout,
+    to_text,
+)
+from limen.report.steps import shared_steps, steps
+from limen.report.wording import (
+    Group,
+    by_question,
+    count,
+    describe_status,
+    extent,
+    is_accuracy,
+    listing,
+    model_names,
+    percent,
+    problems,
+    score_name,
+)
+from limen.results.comparison import (
     ALONE,
     CONFIDENCE,
     CONTROLS,
     IDENTITY,
-    has_population_gain,
-    outcome_mean,
-    score_alone,
-    shared_steps,
-    steps,
+    SIDES,
+    ComparisonRecord,
+    NotEvaluated,
+    comparisons_of,
+    not_evaluated_of,
 )
-from limen.report.table import P_MEANS
-from limen.report.verdicts import headline, supports_claim
-from limen.report.wording import (
-    Record,
-    by_question,
-    extent,
-    is_accuracy,
-    is_of_study,
-    is_primary,
-    listing,
-    model_names,
-    percent,
-    question_label,
-    score_name,
-    signal_names,
-)
+from limen.results.types import Results
 
-Group = Sequence[Record]
 MOST_SENTENCES = 3
 _EXPLAINED = {
     CONFIDENCE: "confidence (the model's own probabilities)",
@@ -48,6 +59,13 @@ _EXPLAINED = {
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
 _HOW_TO_EXAMINE = "To see the signal alone, add --output-dir, or import examine from limen.evaluation."
 _EARLIER_METHOD = "These verdicts come from an earlier version of the method, with other rules."
+_OF_A_TABLE = (
+    "Exploratory. LIMEN did not produce this table, so it cannot check how it was made or grade a claim."
+)
+_STATUSES = {
+    "exploratory": "Such a result is only a lead. To confirm it, register the plan and run it on new items.",
+    "confirmatory": "A run is confirmatory if it follows a plan that was fixed beforehand, in a lock file.",
+}
 
 
 def fact(label: str, text: str, note: str = "") -> Fact:
@@ -60,25 +78,29 @@ def evidence(group: Group) -> list[Fact]:
 
 def conclusion(group: Group) -> list[Fact]:
     if len(group) == 1:
-        found, details, cautions = [verdicts.ruling(group[0])], verdicts.grounds(group[0]), [P_MEANS + "."]
+        found, details, cautions = (
+            [verdicts.ruling(group[0])],
+            verdicts.grounds(group[0]),
+            [table.P_MEANS + "."],
+        )
     else:
         found, details, cautions = verdicts.rulings_by_model(group), verdicts.shared_grounds(group), []
-    cautions += [_CONFIDENCE_CAUTION] if any(each["verdict"] == "useful" for each in group) else []
-    cautions += [] if verdicts.is_current(group[0]) else [_EARLIER_METHOD]
-    cautions += dict.fromkeys(note for each in group for note in each["notes"] if "leak" in note)
+    cautions += [_CONFIDENCE_CAUTION] if any(each.verdict == "useful" for each in group) else []
+    cautions += [_EARLIER_METHOD] if group[0].earlier_method else []
+    cautions += dict.fromkeys(note for each in group for note in each.leak_warnings)
     lines = [*(Text(each, "strong") for each in found), *map(Text, verdicts.explanations(group))]
     lines += fact("", details, " ".join(cautions)).lines
-    return [Fact("Verdict", lines), *([claims(group)] if is_of_study(group[0]) else [])]
+    return [Fact("Verdict", lines), *([claims(group)] if group[0].is_of_study else [])]
 
 
 def claims(comparisons: Group, label: str = "You may write") -> Fact:
     """The grader's own sentences."""
-    shown = sorted(comparisons, key=verdicts.supports_claim, reverse=True)[:MOST_SENTENCES]
+    shown = sorted(comparisons, key=lambda each: not each.supports_claim)[:MOST_SENTENCES]
     lines = [Text(sentence, "quote") for sentence in _wordings(shown)]
     held_back = filter(verdicts.is_unsupported, comparisons)
-    if gaps := dict.fromkeys(gap for each in held_back for gap in each["claim"]["missing"]):
+    if gaps := dict.fromkeys(gap for each in held_back if each.claim for gap in each.claim["missing"]):
         lines.append(Text(f"What a claim lacks: {' '.join(gaps)}"))
-    grades = listing(list(dict.fromkeys(f"“{each['claim']['grade']}”" for each in shown)))
+    grades = listing(list(dict.fromkeys(f"“{each.claim['grade']}”" for each in shown if each.claim)))
     note = f"Claim grade, which says how far the checks went: {grades}."
     if more := len(comparisons) - len(shown):
         note += f" The report's table of claims has {more:,} more."
@@ -86,12 +108,13 @@ def claims(comparisons: Group, label: str = "You may write") -> Fact:
 
 
 def _wordings(comparisons: Group) -> list[str]:
-    """Models without a claim share one sentence."""
-    models: dict[tuple[str, str], list[str]] = {}
+    """Models without a claim share a sentence that differs only in their names."""
+    models: dict[tuple[str, ...], list[str]] = {}
     for each in comparisons:
-        start, _, end = each["claim"]["wording"].partition(f" {each['model']}. ")
-        models.setdefault((start, end), []).append(each["model"])
-    return [f"{start} {listing(names)}. {end}" if end else start for (start, end), names in models.items()]
+        wording, name = each.claim["wording"] if each.claim else "", rf"(?<= ){re.escape(each.model)}(?=\W)"
+        around = [wording] if each.supports_claim else re.split(name, wording, maxsplit=1)
+        models.setdefault(tuple(around), []).append(each.model)
+    return [listing(names).join(around) for around, names in models.items()]
 
 
 def _score(value: float) -> str:
@@ -100,26 +123,28 @@ def _score(value: float) -> str:
 
 def _data(group: Group) -> str:
     first = group[0]
-    rows, items = (extent((each[key] for each in group), "{:,}".format) for key in ("n_rows", "n_clusters"))
-    size = f"{rows} {first.get('level', 'row')}s"
+    rows = extent((each.n_rows for each in group), "{:,}".format)
+    items = extent((each.n_clusters for each in group), "{:,}".format)
+    size = f"{rows} {first.level}s"
     size += f" from {items} independent items" if rows != items else ", each taken as an independent item"
-    size += ", reserved for confirmation" if first["split"] == "confirmation" else ""
-    if is_of_study(first):
-        size = f"{listing(model_names(group), most=5)} on {listing(first['families'], most=5)}: {size}"
-    rates = [outcome_mean(each) for each in group]
-    if first["outcome_type"] != "binary" or not all(rates):
+    size += ", reserved for confirmation" if first.split == "confirmation" else ""
+    if first.is_of_study:
+        size = f"{listing(model_names(group), most=5)} on {listing(first.families, most=5)}: {size}"
+    rates = [each.outcome_mean for each in group]
+    if not first.is_binary or not all(rates):
         return f"{size}."
-    label = first.get("positive_label", 1)
     rate = extent(rates, lambda each: f"{each:.0%}" if 0.05 < each < 0.95 else f"{each:.1%}")
     return f"{size}. " + (
-        f"Accuracy is {rate}." if is_accuracy(first) else f"{rate} have “{first['outcome']}” = {label:g}."
+        f"Accuracy is {rate}."
+        if is_accuracy(first)
+        else f"{rate} have “{first.outcome}” = {first.positive_label:g}."
     )
 
 
 def _signal(group: Group) -> Fact:
-    names, (key, score) = signal_names(group[0]), score_name(group[0])
+    names, score = group[0].signal_names, score_name(group[0])
     definition = "the share of the outcome's variance that is predicted; 0 is guessing"
-    if key == "auroc":
+    if group[0].is_binary:
         pair = (
             "a right answer is ranked above a wrong one"
             if is_accuracy(group[0])
@@ -128,18 +153,16 @@ def _signal(group: Group) -> Fact:
         definition = f"how often {pair}; 0.5 is guessing"
     text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
     note = f"{score} is {definition}, 1 is perfect."
-    if any(score_alone(each) is not None for each in group):
-        text += f" Alone, its {score} is {extent(map(score_alone, group), _score)}."
-    elif not is_of_study(group[0]):
+    if any(each.score_alone is not None for each in group):
+        text += f" Alone, its {score} is {extent((each.score_alone for each in group), _score)}."
+    elif not group[0].is_of_study:
         note += f" {_HOW_TO_EXAMINE}"
     return fact("Signal", text, note)
 
 
 def _baseline(group: Group) -> str:
-    key, score = score_name(group[0])
-    without, added = (
-        extent((e["scores"][key][side] for e in group), _score) for side in ("baseline", "full")
-    )
+    score = score_name(group[0])
+    without, added = (extent((each.score[side] for each in group), _score) for side in SIDES)
     parts, controls, of_controls = [], [], ""
     for joined, row in shared_steps(group).items():
         name = next(step.name for step in row if step)
@@ -151,7 +174,7 @@ def _baseline(group: Group) -> str:
             )
         elif name != ALONE:
             parts.append(_EXPLAINED.get(joined, joined))
-    source = listing(parts + controls) if parts and "steps" in group[0] else verdicts.known(group[0])
+    source = listing(parts + controls) if parts and group[0].steps else verdicts.known(group[0])
     return f"A prediction from {source}. Its {score} is {without}{of_controls}, and {added} with the signal."
 
 
@@ -166,15 +189,15 @@ def _gain(group: Group) -> Fact:
         text += f" Most of the apparent gain is explained by {cause}."
     lines = [Text(text)]
     note = "Gain is the share of a prediction's error that the signal removes."
-    if has_population_gain(group):
-        held_out = extent((each["relative_gain"] for each in group), percent)
+    if group[0].has_population_gain:
+        held_out = extent((each.relative_gain for each in group), percent)
         lines.append(Text(f"As a check, on items held out from fitting it is {held_out}.", "note"))
-    if verdicts.is_current(group[0]) and len(group[0]["probes"]) < len(group[0]["candidates"]):
+    if not group[0].earlier_method and len(group[0].probes) < len(group[0].candidates):
         note += " Lines follow a steady rise or fall with the signal, and squares a U shape."
     return Fact("Gain", [*lines, Text(note, "note")])
 
 
-def _main_cause(comparison: Record) -> str | None:
+def _main_cause(comparison: ComparisonRecord) -> str | None:
     """The step that takes over half of an apparent gain. Half of noise would mean nothing."""
     path = steps(comparison)
     if not path[0].interval or (path[0].interval[0] or 0) <= 0 or path[-1].gain >= path[0].gain / 2:
@@ -183,26 +206,26 @@ def _main_cause(comparison: Record) -> str | None:
     return cause if drop > path[0].gain / 2 else None
 
 
-def answer(group: Sequence[Record], prefix: str = "", more: Sequence[Fact] = ()) -> list[Block]:
+def answer(group: Group, prefix: str = "", more: Sequence[Fact] = ()) -> list[Block]:
     """Of one hypothesis."""
     figure = Figures([plots.stepping(group)], prefix)
     return [Beside(Facts(evidence(group)), figure), Facts([*conclusion(group), *more])]
 
 
 def first_screen(
-    comparisons: Sequence[Record], not_evaluated: Sequence[Record] = (), more: Sequence[Fact] = ()
+    comparisons: Group, not_evaluated: Sequence[NotEvaluated] = (), more: Sequence[Fact] = ()
 ) -> list[Block]:
     """The headline, the first hypothesis in full, and a table of all. `more` follows the verdict."""
-    blocks: list[Block] = [Text(headline(comparisons, not_evaluated), "lead")]
+    blocks: list[Block] = [Text(verdicts.headline(comparisons, not_evaluated), "lead")]
     if not comparisons:
         return [*blocks, Facts(more)]
     first, *others = by_question(comparisons)
     if len(by_question([*comparisons, *not_evaluated])) > 1:
-        blocks.append(Heading(3, f"Hypothesis: {question_label(first[0])}"))
+        blocks.append(Heading(3, f"Hypothesis: {first[0].label}"))
     earned = [
-        claims(supported, f"Of {question_label(group[0])}")
+        claims(supported, f"Of {group[0].label}")
         for group in others
-        if is_primary(group[0]) and (supported := list(filter(supports_claim, group)))
+        if group[0].is_primary and (supported := [each for each in group if each.supports_claim])
     ]
     blocks += answer(first, more=[*earned, *more])
     if (n_tests := len(comparisons) + len(not_evaluated)) > 1:
@@ -212,3 +235,26 @@ def first_screen(
         blocks.append(TableBlock(header, rows, range(table.n_label_columns(header))))
         blocks.append(Text(table.legend(comparisons, n_tests), "note"))
     return blocks
+
+
+def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Block]:
+    if results["kind"] == "table":
+        return first_screen(comparisons_of(results), more=[fact("Evidence", _OF_A_TABLE)])
+    blocks: list[Block] = []
+    if missing := not_evaluated_of(results):
+        planned = count(len(results["analyses"]), "comparison")
+        blocks.append(Text(f"This run is incomplete: it lacks {len(missing)} of {planned}.", "alert"))
+        blocks += [Bullets(problems(results))] if with_problems else []
+    note = _STATUSES[results["registration"]["status"]]
+    if warnings := results["notes"]:
+        note += f" The report lists {count(len(warnings), 'warning')} about the data."
+    evidence = fact("Evidence", describe_status(results), note)
+    return [*blocks, *first_screen(comparisons_of(results), missing, [evidence])]
+
+
+def terminal_summary(results: Results) -> str:
+    """The headline comes last, where it stays in view."""
+    blocks = summary_blocks(printable_throughout(results), with_problems=False)
+    return to_text(
+        sorted(blocks, key=lambda block: isinstance(block, Text) and block.style in ("alert", "lead"))
+    )

@@ -1,28 +1,29 @@
 """The report's section on one hypothesis, with its models side by side. Parts without data are skipped."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 
 from limen.report import plots, verdicts
 from limen.report.document import Block, Bullets, Figures, Fold, Heading, TableBlock, Text
 from limen.report.first_screen import answer
-from limen.report.gains import ALONE, relative, steps
+from limen.report.steps import steps
 from limen.report.wording import (
     MISSING,
-    Record,
+    Group,
     count,
     decimals,
     gain,
-    is_of_study,
     listing,
     model_names,
     number,
     p_value,
     percent,
-    question_label,
     score_name,
 )
+from limen.results.comparison import ALONE, SIDES, ComparisonRecord, Interval
+from limen.results.types import ControlRecord
 
-Group = Sequence[Record]
+_SHUFFLES = 6  # their place among the eight controls
 _SCORES = {
     "log_loss": "log loss",
     "brier": "Brier score",
@@ -36,13 +37,13 @@ _SCORES = {
 }
 
 
-def hypothesis_blocks(group: Group, number: int) -> list[Block]:
+def hypothesis_blocks(group: Group, place: int) -> list[Block]:
     """The first hypothesis has its answer on the first screen."""
-    label, prefix = question_label(group[0]), f"{number}-"
+    label, prefix = group[0].label, f"{place}-"
     blocks: list[Block] = [Heading(2, f"Hypothesis: {label}" if label else "Details")]
-    blocks += [Text(group[0]["statement"])] if group[0].get("statement") else []
-    blocks += answer(group, prefix) if number > 1 else []
-    blocks += _claims(group) if is_of_study(group[0]) else []
+    blocks += [Text(group[0].statement)] if group[0].statement else []
+    blocks += answer(group, prefix) if place > 1 else []
+    blocks += _claims(group)
     folds = {
         "What each control rests on": _control_evidence(group),
         "The gain, step by step": _steps(group),
@@ -57,7 +58,10 @@ def hypothesis_blocks(group: Group, number: int) -> list[Block]:
 
 
 def _table(
-    group: Group, header: Sequence[str], rows_of: Callable[[Record], Iterable[Sequence[object]]], *prose: int
+    group: Group,
+    header: Sequence[str],
+    rows_of: Callable[[ComparisonRecord], Iterable[Sequence[object]]],
+    *prose: int,
 ) -> list[Block]:
     """Every model's rows, under a column that names it if there are several."""
     rows = [
@@ -69,18 +73,20 @@ def _table(
 
 
 def _claims(group: Group) -> list[Block]:
-    def claim(each: Record) -> list[list[str]]:
-        own = each["claim"]
-        needs = f"“{own['next_grade']}”: {' '.join(own['missing'])}" if own["next_grade"] else MISSING
-        return [[own["grade"], own["wording"], needs]]
+    def claim(each: ComparisonRecord) -> Iterable[list[str]]:
+        if own := each.claim:
+            needs = f"“{own['next_grade']}”: {' '.join(own['missing'])}" if own["next_grade"] else MISSING
+            yield [own["grade"], own["wording"], needs]
 
     rows = [
         [
-            f"{number}. {' or '.join(dict.fromkeys(control['name'] for control in controls))}",
-            *map(_status, group, controls),
+            f"{place}. {' or '.join(dict.fromkeys(control['name'] for control in controls))}",
+            *(map(_shuffle_status, group, controls) if place == _SHUFFLES else map(_status, controls)),
         ]
-        for number, controls in enumerate(zip(*(each["claim"]["controls"] for each in group), strict=True), 1)
+        for place, controls in enumerate(zip(*map(_controls, group), strict=True), 1)
     ]
+    if not rows:
+        return []
     return [
         Heading(3, "Claims"),
         *_table(group, ["claim grade", "you may write", "the next grade needs"], claim, 0, 1, 2),
@@ -89,30 +95,33 @@ def _claims(group: Group) -> list[Block]:
     ]
 
 
-def _status(comparison: Record, control: Record) -> str:
-    """The grader counts the shuffles as met once they have run, but a tick would read as passing them."""
-    statuses = {each["status"] for each in comparison["shuffles"].values()}
-    if control["name"].startswith("Shuffled"):
-        if "not beaten" in statuses:
-            return "✗ not beaten"
-        if control["met"] and "beaten" not in statuses:
-            return "– not applicable"
+def _controls(comparison: ComparisonRecord) -> list[ControlRecord]:
+    return comparison.claim["controls"] if comparison.claim else []
+
+
+def _status(control: ControlRecord) -> str:
     if control["met"]:
         return "✓ stated" if control.get("basis") == "stated" else "✓ met"
     return "✗ not run" if control.get("basis") == "not run" else "✗ missing"
 
 
+def _shuffle_status(comparison: ComparisonRecord, control: ControlRecord) -> str:
+    """The grader counts the shuffles as met once they have run, but a tick would read as passing them."""
+    statuses = {each["status"] for each in comparison.shuffles.values()}
+    if "not beaten" in statuses:
+        return "✗ not beaten"
+    return "– not applicable" if control["met"] and "beaten" not in statuses else _status(control)
+
+
 def _control_evidence(group: Group) -> list[Block]:
-    def rows(each: Record) -> list[list[str]]:
-        return (
-            [[one["name"], one["evidence"]] for one in each["claim"]["controls"]] if "claim" in each else []
-        )
+    def rows(each: ComparisonRecord) -> list[list[str]]:
+        return [[one["name"], one["evidence"]] for one in _controls(each)]
 
     return _table(group, ["control", "evidence"], rows, 0, 1)
 
 
 def _steps(group: Group) -> list[Block]:
-    def rows(each: Record) -> list[list[str]]:
+    def rows(each: ComparisonRecord) -> list[list[str]]:
         return [
             [
                 step.joined if step.name == ALONE else f"+ {step.joined}",
@@ -124,7 +133,7 @@ def _steps(group: Group) -> list[Block]:
 
     header = [
         "the predictor knows",
-        f"its {score_name(group[0])[1]}",
+        f"its {score_name(group[0])}",
         "with the signal",
         "gain [95% interval]",
     ]
@@ -135,16 +144,16 @@ def _steps(group: Group) -> list[Block]:
 
 
 def _shuffles(group: Group) -> list[Block]:
-    def rows(each: Record) -> list[list[object]]:
+    def rows(each: ComparisonRecord) -> list[list[object]]:
         return [
             [
                 name.replace("_", " "),
                 one["status"],
                 one["draws"],
-                percent(*relative(each, one["gain"], None)),
-                percent(*relative(each, one["difference"], one["interval"])),
+                percent(*each.relative(one["gain"], None)),
+                percent(*each.relative(one["difference"], one["interval"])),
             ]
-            for name, one in each.get("shuffles", {}).items()
+            for name, one in each.shuffles.items()
         ]
 
     header = ["shuffled", "status", "draws", "the copy's gain", "the signal's lead [95% interval]"]
@@ -164,10 +173,10 @@ def _breakdowns(group: Group, prefix: str) -> list[Block]:
 
 
 def _quality(group: Group, prefix: str) -> list[Block]:
-    def rows(each: Record) -> Iterable[list[str]]:
-        for name, score in each["scores"].items():
+    def rows(each: ComparisonRecord) -> Iterable[list[str]]:
+        for name, score in each.scores.items():
             places = decimals(score["baseline"]) if name in ("squared_error", "mae") else 3
-            sides = (number(score[side], f".{places}f") for side in ("baseline", "full"))
+            sides = (number(score[side], f".{places}f") for side in SIDES)
             yield [
                 _SCORES.get(name, name),
                 *sides,
@@ -180,20 +189,17 @@ def _quality(group: Group, prefix: str) -> list[Block]:
 
 
 def _tests(group: Group, prefix: str) -> list[Block]:
-    def rows(each: Record) -> Iterable[list[str]]:
-        def row(name: str, part: Record) -> list[str]:
-            gain = percent(part["relative_gain"], part.get("relative_interval", ()))
-            return [name, gain, p_value(part["held_out_p_value"])]
+    def rows(each: ComparisonRecord) -> Iterable[list[str]]:
+        def row(name: str, share: float | None, interval: Interval, p: float | None) -> list[str]:
+            return [name, percent(share, interval), p_value(p)]
 
-        yield ["the verdict's test", MISSING, p_value(each["p_value"])]
-        yield row("the held-out gain", each)
-        if misfit := each.get("misfit"):  # earlier methods had this check, and the untested probe below
-            yield row("the same, once the baseline has what its own columns predict of the signal", misfit)
-        if robust := each.get("robustness"):
-            yield row(f"another learner: {robust['learner']}", robust)
-        if probe := each.get("probe"):
-            gain = percent(*relative(each, probe["gain"], probe["interval"]))
-            yield ["for comparison, a linear probe on full states", gain, MISSING]
+        yield row("the verdict's test", None, (), each.p_value)
+        yield row("the held-out gain", each.relative_gain, each.relative_interval, each.held_out_p_value)
+        if other := each.robustness:
+            name = f"another learner: {other['learner']}"
+            yield row(name, other["relative_gain"], other["relative_interval"], other["held_out_p_value"])
+        for check in each.earlier_method.checks if each.earlier_method else ():
+            yield row(*astuple(check))
 
     header = ["check", "held-out gain [95% interval]", "unadjusted p"]
     return [*_table(group, header, rows, 0), Figures(plots.nulls(group), prefix)]
@@ -205,14 +211,15 @@ def _profiles(group: Group, prefix: str) -> list[Block]:
 
 
 def _data(group: Group) -> list[Block]:
-    def lines(each: Record) -> list[str]:
-        left_out = [f"{rows:,} ({reason})" for reason, rows in each["excluded"].items() if rows]
+    def lines(each: ComparisonRecord) -> list[str]:
+        left_out = [f"{rows:,} ({reason})" for reason, rows in each.excluded.items() if rows]
         return [
-            f"{count(each['n_rows'], 'row')} in {count(each['n_clusters'], 'cluster')} "
+            f"{count(each.n_rows, 'row')} in {count(each.n_clusters, 'cluster')} "
             f"(independent items) were scored. Rows left out: {listing(left_out)}.",
-            f"Candidates (the signal): {listing(each['candidates'])}.",
-            *(f"{role.capitalize()}: {listing(each[role])}." for role in ("baselines", "controls")),
-            *each["notes"],
+            f"Candidates (the signal): {listing(each.candidates)}.",
+            f"Baselines: {listing(each.baselines)}.",
+            f"Controls: {listing(each.controls)}.",
+            *each.notes,
         ]
 
     models: dict[str, list[str]] = {}

@@ -1,12 +1,19 @@
 """A methods paragraph from the settings that a run really had."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 from limen.prompts.kinds import KINDS
-from limen.report.gains import has_population_gain
-from limen.report.verdicts import is_current
-from limen.report.wording import CORRECTIONS, count, listing, predictor_family, short_percent, standing
+from limen.report.wording import (
+    CORRECTIONS,
+    Group,
+    count,
+    describe_status,
+    listing,
+    predictor_family,
+    short_percent,
+)
+from limen.results.comparison import ComparisonRecord, comparisons_of
 from limen.results.types import Results, Settings, StudyResults
 
 _LOCATIONS = {
@@ -16,15 +23,15 @@ _LOCATIONS = {
 
 
 def methods_paragraph(results: Results) -> str:
-    version = results["provenance"]["limen"]
+    version, comparisons = results["provenance"]["limen"], comparisons_of(results)
     if results["kind"] == "table":
-        [comparison] = results["comparisons"]
+        [comparison] = comparisons
         return f"We used LIMEN {version}. {_predictors('We', comparison)} {_inference('', [comparison])}"
     sentences = [f"We used LIMEN {version}.", *_extraction(results)]
     described = {}
-    for comparison in results["comparisons"]:
-        label = " ".join(filter(None, [comparison["hypothesis"], comparison["variant"]]))
-        described[label] = _predictors(f"For {label}, with one row per {comparison['level']}, we", comparison)
+    for comparison in comparisons:
+        opening = f"For {comparison.question}, with one row per {comparison.level}, we"
+        described[comparison.question] = _predictors(opening, comparison)
     analyses = results["analyses"]
 
     def setting(name: str) -> str:
@@ -36,12 +43,11 @@ def methods_paragraph(results: Results) -> str:
         "leave_out": "leaving one family out at a time",
         "confirmation": "fitting on the exploration items and scoring the confirmation items",
     }
-    if results["comparisons"]:
+    if comparisons:
         sentences += [
             *described.values(),
-            "Predictions were held out by "
-            f"{_either(splits[each['split']] for each in results['comparisons'])}.",
-            _inference(f", with {setting('permutations')} draws", results["comparisons"]),
+            f"Predictions were held out by {_either(splits[each.split] for each in comparisons)}.",
+            _inference(f", with {setting('permutations')} draws", comparisons),
             f"P-values were adjusted over {count(len(analyses), 'comparison')} by "
             f"{_either(CORRECTIONS[each['correction']] for each in analyses)}; intervals were not.",
         ]
@@ -56,7 +62,7 @@ def methods_paragraph(results: Results) -> str:
         sentences.append(
             f"{count(len(missing), 'planned comparison')} could not be evaluated, and counted as p = 1."
         )
-    return " ".join([*sentences, f"Standing: {standing(results)}"])
+    return " ".join([*sentences, f"Registration status: {describe_status(results)}"])
 
 
 def describe_decoding(variant: Settings) -> str:
@@ -97,7 +103,7 @@ def _extraction(results: StudyResults) -> list[str]:
         for name, data in each["data"].items()
     }
     done = (cell for cell in results["cells"] if cell["status"] == "complete" and "saved" not in cell)
-    precisions = [precision for cell in done for precision in cell.get("precisions", ())]
+    precisions = [precision for cell in done for precision in cell["precisions"]]
     first = any(each["features"]["include_first_token"] for each in variants)
     sentences = [
         f"We ran {listing(models)} in {_either(precisions or (each['dtype'] for each in variants))} on "
@@ -127,43 +133,27 @@ def _extraction(results: StudyResults) -> list[str]:
     return sentences
 
 
-def _predictors(opening: str, comparison: dict[str, Any]) -> str:
-    model = "logistic" if comparison["outcome_type"] == "binary" else "linear"
-    controls = f", controlling for {listing(comparison['controls'])}" if comparison["controls"] else ""
+def _predictors(opening: str, comparison: ComparisonRecord) -> str:
+    model = "logistic" if comparison.is_binary else "linear"
+    controls = f", controlling for {listing(comparison.controls)}" if comparison.controls else ""
     return (
-        f"{opening} predicted {comparison['outcome']} by penalised {model} regression with splines and "
-        f"interactions on {listing(comparison['baselines'])}{controls}, and measured the gain from "
-        f"adding {listing(comparison['candidates'])}."
+        f"{opening} predicted {comparison.outcome} by penalised {model} regression with splines and "
+        f"interactions on {listing(comparison.baselines)}{controls}, and measured the gain from "
+        f"adding {listing(comparison.candidates)}."
     )
 
 
-def _family(comparison: dict[str, Any]) -> str:
-    return predictor_family(comparison, "the candidates'")
-
-
-def _inference(draws: str, comparisons: list[dict[str, Any]]) -> str:
-    alpha = _either(each["alpha"] for each in comparisons)
-    smallest = _either(short_percent(each["min_gain"]) for each in comparisons)
-    if not has_population_gain(comparisons):
-        return (
-            "The gain was tested by an approximate conditional score test with cluster sign flips, and by "
-            f"swapping held-out losses within clusters{draws} each, at α = {alpha}. The smallest gain of "
-            f"interest was {smallest} of the baseline loss, and intervals are 95% cluster bootstrap "
-            "intervals."
-        )
-    if is_current(comparisons[0]):
-        return (
-            "Each candidate was residualised on the baselines and controls, and its terms were tested by a "
-            f"score test with sign flips of whole clusters{draws} (Hemerik, Goeman and Finos 2020), at "
-            f"α = {alpha} (method version {comparisons[0]['method_version']}). The gain is the share of the "
-            f"baseline's loss removed by a predictor which adds {_either(map(_family, comparisons))}. "
-            "It was estimated from the fall in deviance less its cluster-robust noise, with a 95% noncentral "
-            f"χ² interval, and checked on held-out rows. The smallest gain of interest was {smallest}."
-        )
+def _inference(draws: str, comparisons: Group) -> str:
+    alpha = _either(each.alpha for each in comparisons)
+    smallest = _either(short_percent(each.min_gain) for each in comparisons)
+    if earlier := comparisons[0].earlier_method:
+        return earlier.inference.format(draws=draws, alpha=alpha, smallest=smallest)
+    family = _either(predictor_family(each, "the candidates'") for each in comparisons)
     return (
-        "What baselines and controls predict of each candidate was removed, and the rest was tested by an "
-        f"approximate conditional score test with cluster sign flips{draws}, at α = {alpha} (method version "
-        f"{_either(each['method_version'] for each in comparisons)}). The gain with unlimited data was "
-        "estimated from the fall in deviance less its cluster-robust noise, with a 95% noncentral χ² "
-        f"interval. The smallest gain of interest was {smallest} of the baseline loss."
+        "Each candidate was residualised on the baselines and controls, and its terms were tested by a score "
+        f"test with sign flips of whole clusters{draws} (Hemerik, Goeman and Finos 2020), at α = {alpha} "
+        f"(method version {comparisons[0].method_version}). The gain is the share of the baseline's loss "
+        f"removed by a predictor which adds {family}. It was estimated from the fall in deviance less its "
+        "cluster-robust noise, with a 95% noncentral χ² interval, and checked on held-out rows. The smallest "
+        f"gain of interest was {smallest}."
     )

@@ -1,25 +1,25 @@
 """The figures of one hypothesis, each shared by all its models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from limen._util.terminal import format_table
 from limen.report import figures
 from limen.report.document import Figure
-from limen.report.gains import ALONE, relative, shared_steps
-from limen.report.wording import Record, model_names, percent
+from limen.report.steps import shared_steps
+from limen.report.wording import Group, model_names, percent
+from limen.results.comparison import ALONE, ComparisonRecord, Gain, Histogram
 
-Group = Sequence[Record]
 _HEIGHT = 2.5
 _BAR_CHARACTERS = 40
 _MODELS_A_LINE = 3
 
 
 def _gains(
-    name: str, caption: str, rows: figures.Rows, group: Group, steps: int = 0, text: str = ""
+    name: str, caption: str, rows: figures.Rows, group: Group, n_steps: int = 0, text: str = ""
 ) -> Figure:
-    thresholds = sorted({each["min_gain"] for each in group}) if steps else []
-    draw = partial(figures.gains, rows=rows, models=model_names(group), thresholds=thresholds, steps=steps)
+    thresholds = sorted({each.min_gain for each in group}) if n_steps else []
+    draw = partial(figures.gains, rows=rows, models=model_names(group), thresholds=thresholds, steps=n_steps)
     return Figure(name, caption, draw, figures.gains_height(rows, model_names(group), len(thresholds)), text)
 
 
@@ -29,12 +29,12 @@ def stepping(group: Group) -> Figure:
     for joined, row in shared_steps(group).items():
         label = "signal alone" if any(step and step.name == ALONE for step in row) else f"after {joined}"
         rows[label] = [(step.gain, step.interval) if step else None for step in row]
-    steps, caption = len(rows), "Lines are 95% intervals."
-    if steps > 1:
+    caption = "Lines are 95% intervals."
+    if len(rows) > 1:
         caption = f"Each row adds to the baseline, and grey is the gain that this explains. {caption}"
     if any((cell[0] or 0) < 0 for row in rows.values() for cell in row if cell):
         caption += " Below zero means no help."
-    return _gains("gains", caption, rows, group, steps, _as_text(rows, model_names(group)))
+    return _gains("gains", caption, rows, group, len(rows), _as_text(rows, model_names(group)))
 
 
 def _as_text(rows: figures.Rows, models: Sequence[str]) -> str:
@@ -60,41 +60,36 @@ def _as_text(rows: figures.Rows, models: Sequence[str]) -> str:
 
 
 def breakdowns(group: Group) -> list[Figure]:
-    def figure(name: str, caption: str, by_model: Sequence[dict[str, Record]]) -> list[Figure]:
+    def figure(name: str, caption: str, by_model: Sequence[Mapping[str, Gain]]) -> list[Figure]:
         rows = {
             label: [
-                relative(each, own[label]["gain"], own[label]["interval"]) if label in own else None
+                each.relative(own[label]["gain"], own[label]["interval"]) if label in own else None
                 for each, own in zip(group, by_model, strict=True)
             ]
             for label in dict.fromkeys(label for own in by_model for label in own)
         }
         return [_gains(name, caption, rows, group)] if len(rows) > 1 else []
 
-    found = []
-    for key, caption in (
-        ("alone", "Each signal added alone."),
-        ("left_out", "What each adds to the others."),
-    ):
-        metrics = [{str(one["name"]): one[key] for one in each.get("per_metric", ())} for each in group]
-        found += figure(key.replace("_", "-"), caption, metrics)
-    columns = dict.fromkeys(name for each in group for name in each.get("groups", ()))
-    for number, name in enumerate(columns, 1):
-        levels = [{str(one["level"]): one for one in each["groups"].get(name, ())} for each in group]
-        found += figure(
-            name if name.isalnum() else f"group-{number}", f"The gain within each {name}.", levels
-        )
+    alone = [{str(one["name"]): one["alone"] for one in each.per_metric} for each in group]
+    left_out = [{str(one["name"]): one["left_out"] for one in each.per_metric} for each in group]
+    found = figure("alone", "Each signal added alone.", alone)
+    found += figure("left-out", "What each adds to the others.", left_out)
+    columns = dict.fromkeys(name for each in group for name in each.groups)
+    for place, name in enumerate(columns, 1):
+        levels = [{str(one["level"]): one for one in each.groups.get(name, ())} for each in group]
+        found += figure(name if name.isalnum() else f"group-{place}", f"The gain within each {name}.", levels)
     return found
 
 
 def curves(group: Group) -> list[Figure]:
-    if not all(each["curves"] for each in group):
+    if not all(each.curves for each in group):
         return []
     return [
         Figure(
             name,
             caption,
             partial(
-                figures.curves, pairs=[e["curves"][name] for e in group], models=model_names(group), x=x, y=y
+                figures.curves, pairs=[e.curves[name] for e in group], models=model_names(group), x=x, y=y
             ),
             _HEIGHT + figures.legend_height(model_names(group), 2),
         )
@@ -106,10 +101,10 @@ def curves(group: Group) -> list[Figure]:
 
 
 def nulls(group: Group) -> list[Figure]:
-    def held_out(each: Record) -> Record:
-        null = each["nulls"]["held_out"]
-        observed, edges = relative(each, null["observed"], null["edges"])
-        return null | {"observed": 100 * (observed or 0), "edges": [100 * (edge or 0) for edge in edges]}
+    def held_out(each: ComparisonRecord) -> Histogram:
+        null = each.nulls["held_out"]
+        observed, edges = each.relative(null["observed"], null["edges"])
+        return {**null, "observed": 100 * (observed or 0), "edges": [100 * (edge or 0) for edge in edges]}
 
     return [
         Figure(
@@ -119,7 +114,7 @@ def nulls(group: Group) -> list[Figure]:
             _HEIGHT + figures.legend_height(model_names(group)),
         )
         for name, title, unit, histograms in (
-            ("conditional", "The verdict's test", "statistic", [e["nulls"]["conditional"] for e in group]),
+            ("conditional", "The verdict's test", "statistic", [e.nulls["conditional"] for e in group]),
             ("held_out", "The test of the held-out gain", "gain, %", list(map(held_out, group))),
         )
     ]
@@ -128,7 +123,7 @@ def nulls(group: Group) -> list[Figure]:
 def profiles(group: Group) -> list[Figure]:
     found = []
     for kind, unit in (("speed", "step length"), ("angle", "turn, radians")):
-        if any(by_model := [each.get("layer_profiles", {}).get(kind, {}) for each in group]):
+        if any(by_model := [each.layer_profiles.get(kind, {}) for each in group]):
             draw = partial(figures.profiles, by_model=by_model, models=model_names(group), y=unit)
             caption = f"Median {kind}{'' if group[1:] else ', with quartiles'}."
             found.append(Figure(kind, caption, draw, _HEIGHT + figures.legend_height(model_names(group), 2)))

@@ -2,26 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from limen.report.gains import CONFIDENCE, CONTROLS, IDENTITY, estimate, has_population_gain, steps
+from limen.report.steps import steps
 from limen.report.wording import (
-    Record,
+    Group,
     baselines_name,
     by_question,
     controls_name,
     extent,
     is_accuracy,
-    is_of_study,
-    is_primary,
     listing,
-    method_of,
     model_names,
     p_statement,
     percent,
     pooling_clause,
     predictor_family,
     short_percent,
-    signal_names,
 )
+from limen.results.comparison import CONFIDENCE, CONTROLS, IDENTITY, ComparisonRecord, NotEvaluated, Planned
 
 _UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
 _UNSEEN = "unseen"  # detectable, with an estimate that would matter if held-out items bore it out
@@ -32,10 +29,6 @@ _MEANINGS = {
     "detectable": "{predictor} has a real gain, though not clearly large enough to matter",
     "negligible": "{predictor} gains too little to matter",
     "inconclusive": "{predictor} has no clear gain, but the data cannot rule one out",
-}
-# The first version of the method could not tell a small gain from a curve that the baseline predictor missed.
-_FIRST_MEANINGS = _MEANINGS | {
-    "detectable": "the fit improves, but perhaps only through a curve in what was already known"
 }
 _SAFEGUARDS = {
     "nuisance fit": "{columns} follows a surface in the baselines and controls that their terms miss, "
@@ -72,39 +65,28 @@ _FINDINGS = {
 }
 
 
-def is_current(comparison: Record) -> bool:
-    """Earlier versions of the method named no family of predictors and no safeguard."""
-    return method_of(comparison) >= 3
-
-
-def supports_claim(comparison: Record) -> bool:
-    return is_of_study(comparison) and comparison["claim"]["grade"] != "descriptive"
-
-
-def is_unsupported(comparison: Record) -> bool:
+def is_unsupported(comparison: ComparisonRecord) -> bool:
     """The verdict says more than the claim grade allows."""
-    return comparison["verdict"] == "useful" and is_of_study(comparison) and not supports_claim(comparison)
+    return comparison.verdict == "useful" and comparison.is_of_study and not comparison.supports_claim
 
 
-def finding(comparison: Record) -> str:
+def finding(comparison: ComparisonRecord) -> str:
     """The verdict, or the special case of it that needs other words."""
     if is_unsupported(comparison):
         return _UNSUPPORTED
-    if (
-        comparison["verdict"] == "detectable"
-        and comparison.get("population_gain", 0) >= comparison["min_gain"]
-    ):
+    is_large = comparison.has_population_gain and comparison.population_gain >= comparison.min_gain
+    if comparison.verdict == "detectable" and is_large:
         return _UNSEEN
-    return comparison["verdict"]
+    return comparison.verdict
 
 
-def headline(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()) -> str:
+def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> str:
     """The answer of the primary hypotheses. A secondary one never stands in for them."""
     if not comparisons:
         return "No comparison could be evaluated, so there is no verdict."
-    planned = [*comparisons, *not_evaluated]
-    planned = list(filter(is_primary, planned)) or planned
-    judged = [each for each in planned if "verdict" in each]
+    planned: list[Planned] = [*comparisons, *not_evaluated]
+    planned = [each for each in planned if each.is_primary] or planned
+    judged = [each for each in planned if isinstance(each, ComparisonRecord)]
     if not judged:
         return "The primary hypothesis could not be evaluated, so the question has no answer."
     groups = {
@@ -116,11 +98,11 @@ def headline(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()
         outcome=_common(first, _outcome, "the outcome"),
         known=_common(first, known, "what was already known"),
     )
-    if is_current(first[0]):
+    if not first[0].earlier_method:
         sentence += f", for a predictor that adds {_common(first, predictor_family, 'the stated terms')}"
     if len(planned) == 1:
         return f"{sentence[0].upper()}{sentence[1:]}."
-    noun = "model" if len(by_question(planned)) == 1 and is_of_study(first[0]) else "primary comparison"
+    noun = "model" if len(by_question(planned)) == 1 and first[0].is_of_study else "primary comparison"
     word = "On" if noun == "model" else "In"
     share = f"{len(first)} of {len(planned)}"
     if len(first) == len(planned):
@@ -134,50 +116,51 @@ def headline(comparisons: Sequence[Record], not_evaluated: Sequence[Record] = ()
     return " ".join(sentences)
 
 
-def _common(group: Sequence[Record], phrase: Callable[[Record], str], otherwise: str) -> str:
+def _common(group: Group, phrase: Callable[[ComparisonRecord], str], otherwise: str) -> str:
     phrases = set(map(phrase, group))
     return phrases.pop() if len(phrases) == 1 else otherwise
 
 
-def _signal(comparison: Record) -> str:
-    first, *others = signal_names(comparison)
+def _signal(comparison: ComparisonRecord) -> str:
+    first, *others = comparison.signal_names
     return f"the set of {len(others) + 1} metrics" if others else f"the signal “{first}”"
 
 
-def _outcome(comparison: Record) -> str:
-    return "which answers are right" if is_accuracy(comparison) else f"“{comparison['outcome']}”"
+def _outcome(comparison: ComparisonRecord) -> str:
+    return "which answers are right" if is_accuracy(comparison) else f"“{comparison.outcome}”"
 
 
-def known(comparison: Record) -> str:
+def known(comparison: ComparisonRecord) -> str:
     """What the baseline predictor had."""
-    parts = [baselines_name(comparison["baselines"])] if comparison["baselines"] else []
-    if is_of_study(comparison) and "steps" in comparison:
+    parts = [baselines_name(comparison.baselines)] if comparison.baselines else []
+    if comparison.is_of_study and comparison.steps:
         joined = {step.name: step.joined for step in steps(comparison)[1:]}
         stronger = [text for name, text in joined.items() if name not in (CONTROLS, CONFIDENCE, IDENTITY)]
         parts = ["the model's confidence"] if CONFIDENCE in joined else []
         parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else stronger
-    parts += [controls_name(comparison["controls"])] if comparison["controls"] else []
+    parts += [controls_name(comparison.controls)] if comparison.controls else []
     return listing(parts) + pooling_clause(comparison) if parts else "a constant guess"
 
 
-def verdict(comparison: Record) -> str:
+def verdict(comparison: ComparisonRecord) -> str:
     return f"{ruling(comparison)} {grounds(comparison)}"
 
 
-def ruling(comparison: Record, where: str = "") -> str:
-    meanings = _MEANINGS if has_population_gain([comparison]) else _FIRST_MEANINGS
-    terms = predictor_family(comparison, "the signal's") if is_current(comparison) else "the signal"
+def ruling(comparison: ComparisonRecord, where: str = "") -> str:
+    meanings, terms = _MEANINGS, predictor_family(comparison, "the signal's")
+    if comparison.earlier_method:
+        meanings, terms = {**_MEANINGS, **comparison.earlier_method.meanings}, "the signal"
     meaning = meanings[finding(comparison)].format(predictor=f"a predictor that adds {terms}")
-    return f"{comparison['verdict'].capitalize()}{where}: {meaning}{_assumption(comparison)}."
+    return f"{comparison.verdict.capitalize()}{where}: {meaning}{_assumption(comparison)}."
 
 
-def _assumption(comparison: Record) -> str:
+def _assumption(comparison: ComparisonRecord) -> str:
     """Only the user knows how a table's columns were made."""
-    if not is_current(comparison) or is_of_study(comparison):
+    if comparison.earlier_method or comparison.is_of_study:
         return ""
-    fitted = comparison["fitted"]
+    fitted = comparison.fitted
     clauses = [f"{_quoted(fitted)} as cross-validated on these rows"] if fitted else []
-    if len(fitted) + len(comparison["probes"]) < len(comparison["candidates"]):
+    if len(fitted) + len(comparison.probes) < len(comparison.candidates):
         rest = "the other columns" if fitted else "the signal"
         clauses.append(
             f"{rest} as not fitted to {'them' if fitted else 'these rows'} (else name it as `fitted`)"
@@ -189,65 +172,64 @@ def _quoted(columns: Sequence[object]) -> str:
     return listing([f"“{name}”" for name in columns], most=3)
 
 
-def explanations(group: Sequence[Record]) -> list[str]:
+def explanations(group: Group) -> list[str]:
     """Where a safeguard decided a verdict, or the held-out check disagrees with it."""
     return [
         f"On {name}, {sentence}" if group[1:] else sentence[0].upper() + sentence[1:]
         for name, each in zip(model_names(group), group, strict=True)
-        if is_current(each)
+        if not each.earlier_method
         for sentence in list(_safeguards(each)) or _disagreement(each)
     ]
 
 
-def _safeguards(comparison: Record) -> Iterator[str]:
-    adjusted, alpha = comparison["adjusted_p_value"], comparison["alpha"]
-    for each in comparison["safeguards"]:
-        would_pass = each["p_value_without"] * adjusted / comparison["p_value"] <= alpha < adjusted
-        if would_pass or each["name"] == "nothing left":
-            cause = _SAFEGUARDS[each["name"]].format(columns=_quoted(each["columns"]))
-            yield f"a safeguard decided this: {cause}. Without it, {p_statement(each['p_value_without'])}."
+def _safeguards(comparison: ComparisonRecord) -> Iterator[str]:
+    adjusted, alpha = comparison.adjusted_p_value, comparison.alpha
+    for each in comparison.safeguards:
+        would_pass = each.p_value_without * adjusted / comparison.p_value <= alpha < adjusted
+        if would_pass or each.name == "nothing left":
+            cause = _SAFEGUARDS[each.name].format(columns=_quoted(each.columns))
+            yield f"a safeguard decided this: {cause}. Without it, {p_statement(each.p_value_without)}."
 
 
-def _disagreement(comparison: Record) -> Iterator[str]:
-    (low, high), (held_low, held_high) = comparison["population_interval"], comparison["relative_interval"]
+def _disagreement(comparison: ComparisonRecord) -> Iterator[str]:
+    (low, high), (held_low, held_high) = comparison.population_interval, comparison.relative_interval
     if None in (held_low, held_high):
         return
-    columns = _quoted(comparison["strongest"] or comparison["candidates"])
-    start = f"the held-out check disagrees: it gives {percent(comparison['relative_gain'])}"
+    columns = _quoted(comparison.strongest or comparison.candidates)
+    start = f"the held-out check disagrees: it gives {percent(comparison.relative_gain)}"
     if finding(comparison) == _UNSEEN or held_high < low:
         yield f"{start}. The test rests most on {columns}, whose effect so few rows teach a predictor poorly."
     elif held_low > high or (
-        held_low >= comparison["min_gain"] and comparison["adjusted_p_value"] > comparison["alpha"]
+        held_low >= comparison.min_gain and comparison.adjusted_p_value > comparison.alpha
     ):
         yield f"{start}, which the test does not bear out. The test rests most on {columns}."
 
 
-def rulings_by_model(group: Sequence[Record]) -> list[str]:
+def rulings_by_model(group: Group) -> list[str]:
     """One sentence for each ruling that occurs, the strongest first."""
-    models: dict[str, tuple[Record, list[str]]] = {}
+    models: dict[str, tuple[ComparisonRecord, list[str]]] = {}
     pairs = zip(model_names(group), group, strict=True)
     for name, each in sorted(pairs, key=lambda pair: list(_FINDINGS).index(finding(pair[1]))):
         models.setdefault(ruling(each), (each, []))[1].append(name)
     return [ruling(first, f" on {listing(names, most=4)}") for first, names in models.values()]
 
 
-def grounds(comparison: Record) -> str:
+def grounds(comparison: ComparisonRecord) -> str:
     """The numbers that a verdict rests on."""
-    gain, (low, high) = estimate(comparison)
-    bound = "" if has_population_gain([comparison]) else f"; upper bound {percent(comparison['upper_bound'])}"
+    low, high = comparison.population_interval
+    bound = "" if comparison.has_population_gain else f"; upper bound {percent(comparison.upper_bound)}"
     return (
-        f"The gain is {percent(gain)} (95% interval {percent(low)} to {percent(high)}{bound}; "
-        f"{p_statement(comparison['adjusted_p_value'])}). {shared_grounds([comparison])}"
+        f"The gain is {percent(comparison.population_gain)} "
+        f"(95% interval {percent(low)} to {percent(high)}{bound}; "
+        f"{p_statement(comparison.adjusted_p_value)}). {shared_grounds([comparison])}"
     )
 
 
-def shared_grounds(group: Sequence[Record]) -> str:
-    levels = " or ".join(dict.fromkeys(short_percent(each["min_gain"]) for each in group))
+def shared_grounds(group: Group) -> str:
+    levels = " or ".join(dict.fromkeys(short_percent(each.min_gain) for each in group))
     sentences = [f"The smallest gain that matters was set at {levels}."]
-    if unsettled := [each for each in group if each.get("clusters_needed")]:
-        needed, has = (
-            extent((each[key] for each in unsettled), "{:,}".format)
-            for key in ("clusters_needed", "n_clusters")
-        )
+    if unsettled := [each for each in group if each.clusters_needed]:
+        needed = extent((each.clusters_needed for each in unsettled), "{:,}".format)
+        has = extent((each.n_clusters for each in unsettled), "{:,}".format)
         sentences.append(f"About {needed} independent items would settle it; this has {has}.")
     return " ".join(sentences)

@@ -1,16 +1,23 @@
 """Numbers, names and a run's status in the words that every page shares. No number has an exponent."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
+from limen.results.comparison import (
+    ComparisonRecord,
+    Interval,
+    Planned,
+    not_evaluated_of,
+)
 from limen.results.types import StudyResults
 
+Group = Sequence[ComparisonRecord]  # one hypothesis on each of its models
+AnyPlanned = TypeVar("AnyPlanned", bound=Planned)
+
 MISSING = "–"
-Interval = Sequence[float | None]
 _LOWEST_P = 0.001
 
-Record = Mapping[str, Any]
 _ALWAYS = ("lines", "squares", "fitted scores")
 _LENGTHS = ("response_length", "prompt_length", "span_length", "length")
 
@@ -79,49 +86,28 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def is_of_study(comparison: Record) -> bool:
-    """Only there does LIMEN know what the columns mean."""
-    return "hypothesis" in comparison
+def score_name(comparison: ComparisonRecord) -> str:
+    return "AUROC" if comparison.is_binary else "R²"
 
 
-def is_primary(comparison: Record) -> bool:
-    return comparison.get("role") != "secondary"
-
-
-def score_name(comparison: Record) -> tuple[str, str]:
-    """Its key, and how it is written."""
-    return ("auroc", "AUROC") if comparison["outcome_type"] == "binary" else ("r2", "R²")
-
-
-def question_label(comparison: Record) -> str:
-    """The hypothesis, with the swept choices that set this comparison apart."""
-    parts = [comparison.get("hypothesis"), comparison.get("variant")]
-    return " ".join(filter(None, [*parts, None if is_primary(comparison) else "(secondary)"]))
-
-
-def by_question(comparisons: Sequence[Record]) -> list[list[Record]]:
+def by_question(comparisons: Sequence[AnyPlanned]) -> list[list[AnyPlanned]]:
     """Each hypothesis with all its models, the primary ones first."""
-    groups: dict[str, list[Record]] = {}
-    for each in sorted(comparisons, key=is_primary, reverse=True):
-        groups.setdefault(question_label(each), []).append(each)
+    groups: dict[str, list[AnyPlanned]] = {}
+    for each in sorted(comparisons, key=lambda each: not each.is_primary):
+        groups.setdefault(each.label, []).append(each)
     return list(groups.values())
 
 
-def model_names(comparisons: Sequence[Record]) -> list[str]:
+def model_names(comparisons: Sequence[Planned]) -> list[str]:
     """Without their publishers, unless those tell two apart."""
-    names = [each.get("model", "") for each in comparisons]
+    names = [each.model for each in comparisons]
     short = [name.rpartition("/")[2] for name in names]
-    return short if all(map(is_of_study, comparisons)) and len(set(short)) == len(set(names)) else names
+    is_of_study = all(each.is_of_study for each in comparisons)
+    return short if is_of_study and len(set(short)) == len(set(names)) else names
 
 
-def signal_names(comparison: Record) -> list[str]:
-    return [str(each["name"]) for each in comparison.get("per_metric", ())] or [
-        str(name) for name in comparison["candidates"]
-    ]
-
-
-def is_accuracy(comparison: Record) -> bool:
-    return comparison["outcome"] == "correct" and comparison["outcome_type"] == "binary"
+def is_accuracy(comparison: ComparisonRecord) -> bool:
+    return comparison.outcome == "correct" and comparison.is_binary
 
 
 def controls_name(columns: Sequence[str]) -> str:
@@ -134,29 +120,23 @@ def baselines_name(columns: Sequence[str]) -> str:
     return f"baselines such as {columns[0]}" if columns[1:] else str(columns[0])
 
 
-def method_of(comparison: Record) -> int:
-    return comparison.get("method_version", 1)
-
-
-def predictor_family(comparison: Record, whose: str = "its") -> str:
+def predictor_family(comparison: ComparisonRecord, whose: str = "its") -> str:
     """What a predictor was allowed to make of the signal, such as "its lines and squares"."""
-    probes = comparison["probes"]
-    further = [name for name in comparison["predictor_family"] if name not in _ALWAYS]
-    terms = ["lines", "squares", *further] if len(probes) < len(comparison["candidates"]) else []
+    probes = comparison.probes
+    further = [name for name in comparison.predictor_family if name not in _ALWAYS]
+    terms = ["lines", "squares", *further] if len(probes) < len(comparison.candidates) else []
     return " and ".join(
         [*["a linear probe's score"] * bool(probes), *[f"{whose} {listing(terms)}"] * bool(terms)]
     )
 
 
-def pooling_clause(comparison: Record) -> str:
+def pooling_clause(comparison: ComparisonRecord) -> str:
     """Levels that were pooled are not controlled, and a signal may know how easy each of them is."""
-    nouns = [
-        "answers" if name == "emitted_answer" else "tokens" for name in comparison.get("pooled_identity", ())
-    ]
+    nouns = ["answers" if name == "emitted_answer" else "tokens" for name in comparison.pooled_identity]
     return f" (of the {listing(nouns)}, only recurring ones are controlled)" if nouns else ""
 
 
-def standing(results: StudyResults) -> str:
+def describe_status(results: StudyResults) -> str:
     registration = results["registration"]
     opening = f"{registration['status'].capitalize()}."
     if registration["second_look"]:
@@ -166,7 +146,7 @@ def standing(results: StudyResults) -> str:
     if (runs := registration["openings"]) > 1:
         opening = (
             f"A re-analysis: run {runs} of this plan, on items that were already opened. "
-            f"The plan's standing is {opening.lower()}"
+            f"The plan's status is {opening.lower()}"
         )
     if registration["status"] == "confirmatory" and (date := registration["registered_at"]):
         opening += f" Plan, data and models match the lock of {date[:10]}."
@@ -182,8 +162,8 @@ def problems(results: StudyResults) -> list[str]:
         if cell["status"] == "failed"
     ]
     missing = [
-        f"{' / '.join(filter(None, [each['hypothesis'], each['model'], each['variant']]))} was not "
-        f"evaluated: {each['error']}"
-        for each in results["not_evaluated"]
+        f"{' / '.join(filter(None, [each.hypothesis, each.model, each.variant]))} was not "
+        f"evaluated: {each.error}"
+        for each in not_evaluated_of(results)
     ]
     return list(dict.fromkeys([*cells, *missing]))

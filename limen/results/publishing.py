@@ -9,7 +9,7 @@ from limen._util.storage import digest
 from limen.results.sealing import Record
 
 LEVEL = "level"  # with a number, what features.parquet calls a value of a text column
-_MESSAGES = ("notes", "error")
+_MESSAGES = ("notes", "leak_warnings", "error")
 _ROOT = re.compile(r"(?<![\w.…~*)\]}>-])(~|[A-Za-z]:)?[/\\]")
 _FOLDER = re.compile(r"[^/\\\n]+[/\\]+")
 _PLAIN_FOLDERS = re.compile(r"""(?:[^/\\\s'",]+[/\\]+)*""")

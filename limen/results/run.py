@@ -10,15 +10,16 @@ import pyarrow.parquet as pq
 from limen._util.storage import read_versioned_json, to_json
 from limen.errors import StorageError
 from limen.results.folder import FEATURES_FILE, RESULTS_FILE, own_file
+from limen.results.migrate.results import method_of_features
 from limen.results.publishing import published
 from limen.results.sealing import Record, checked, now, seal, software
-from limen.results.types import ComparisonRecord, Results, StudyResults, TableResults
+from limen.results.types import Results, SavedComparison, StudyResults, TableResults
 from limen.version import METHOD_VERSION
 
 RESULTS_VERSION = 2
 
 
-def table_results(comparison: ComparisonRecord, name: str) -> TableResults:
+def table_results(comparison: SavedComparison, name: str) -> TableResults:
     return {
         "kind": "table",
         "status": "complete",
@@ -66,8 +67,8 @@ def write_features(path: Path, features: pd.DataFrame) -> None:
     pq.write_table(table.replace_schema_metadata(table.schema.metadata | versions), path, compression="zstd")
 
 
-def method_of_features(folder: Path) -> int:
-    return int((pq.read_schema(folder / FEATURES_FILE).metadata or {}).get(b"limen_method_version", 1))
+def read_features_method(folder: Path) -> int:
+    return method_of_features(pq.read_schema(folder / FEATURES_FILE).metadata)
 
 
 def read_features(folder: Path) -> pd.DataFrame:

@@ -53,11 +53,6 @@ def checked(saved: Mapping[str, Any], shape: type[Record], source: object) -> Re
     return cast(Record, saved)
 
 
-def method_of(record: Sealed) -> int:
-    """The version of the statistical method behind results or a lock. The first release stated none."""
-    return record.get("method_version", 1)
-
-
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 

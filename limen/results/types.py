@@ -9,15 +9,13 @@ from pydantic import StringConstraints
 from typing_extensions import TypedDict
 
 # Records that another type defines, by its `to_dict`.
-ComparisonRecord = dict[str, Any]  # the evaluation's result; a study adds what it is about, and its `claim`
+SavedComparison = dict[str, Any]  # read as a results.comparison.ComparisonRecord
 AnalysisRecord = dict[str, Any]  # design.analysis.Analysis
 Settings = dict[str, Any]  # one variant of a study, as prereg.freeze states it
 SavedRow = Annotated[str, StringConstraints(pattern=r"^([^;]*;){5}[^;]*$")]  # prereg.marks.RowMarks
 
 
 class Diagnostics(TypedDict, total=False):
-    """The first release counted none of these."""
-
     empty_responses: int
     unfinished_reasoning: int
     cut_off_answers: int
@@ -218,8 +216,8 @@ class Conclusions(TypedDict):
     """The part of a study's results that follows from its feature table alone."""
 
     status: Literal["complete", "incomplete"]
-    comparisons: list[ComparisonRecord]
-    not_evaluated: list[ComparisonRecord]  # what each is about, and its `error`
+    comparisons: list[SavedComparison]
+    not_evaluated: list[SavedComparison]  # what each is about, and its `error`
     replications: list[Replication]
 
 
@@ -258,7 +256,7 @@ class StudyResults(Sealed, Conclusions):
     cells: list[CellRecord]
     models: list[ModelRecord]
     sources: dict[str, dict[str, Any]]  # by family, what was read and left out
-    examples: NotRequired[list[GradedExample]]  # saved by format 1 alone
+    examples: NotRequired[list[GradedExample]]  # shown on a page of their own, and not saved
     caveats: NotRequired[list[dict[str, str]]]
     analyses: list[AnalysisRecord]
     config: Plan
@@ -273,7 +271,7 @@ class TableResults(Sealed):
     status: Literal["complete"]
     study: str
     question: str
-    comparisons: list[ComparisonRecord]
+    comparisons: list[SavedComparison]
     provenance: Provenance
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from limen.evaluation import Options, smallest_p_value
+from limen.evaluation import Options
 from limen.evaluation.crossfit.metrics import MAX_UNITS, Bootstrap, swap_test, unit_starts
 from limen.evaluation.inference.gain import Reduction
 from limen.evaluation.inference.scores import Block
-from limen.evaluation.inference.sign_flips import flipped_sums, sign_flip_test, strength
+from limen.evaluation.inference.sign_flips import flipped_sums, sign_flip_test, smallest_p_value, strength
 
 
 def block_of(name, sums, observed=None):

@@ -13,6 +13,7 @@ from limen.evaluation.data.columns import Numeric
 from limen.evaluation.options import Options
 from limen.evaluation.regression.penalised import losses
 from limen.records import Array
+from limen.results.comparison import Robustness
 
 SMALLEST_PROBABILITY = 1e-3  # trees and neighbours can say 0, whose log loss is infinite
 MAX_LEVELS = 250  # of each category that get a column
@@ -78,7 +79,7 @@ def _predict(learner: Any, inputs: Array, outcome: Array, binary: bool) -> Array
     return logit(np.clip(mean, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)) if binary else mean
 
 
-def robustness(held_out: CrossFit, options: Options) -> dict[str, Any]:
+def robustness(held_out: CrossFit, options: Options) -> Robustness:
     """The learner with and without the candidates, on the first repeat's folds."""
     data, splits, bootstrap, terms = held_out.data, held_out.splits, held_out.bootstrap, held_out.terms
     predictions = np.zeros((2, len(data.outcome)))

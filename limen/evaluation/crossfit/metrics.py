@@ -11,6 +11,7 @@ from limen.evaluation.data.rows import renumbered
 from limen.evaluation.inference.sign_flips import flipped_sums, p_value
 from limen.evaluation.regression.penalised import losses
 from limen.records import Array
+from limen.results.comparison import Gain
 
 MAX_UNITS = 4096
 BOOTSTRAP_DRAWS = 1000
@@ -71,7 +72,7 @@ class Bootstrap:
         low, high = np.quantile(draws, [self._tail, 1 - self._tail])
         return float(low), float(high)
 
-    def gain(self, before: Array, after: Array) -> dict[str, object]:
+    def gain(self, before: Array, after: Array) -> Gain:
         """The fall in mean loss, with its interval."""
         return {"gain": float((before - after).mean()), "interval": self.interval(self.means(before - after))}
 

@@ -23,6 +23,12 @@ class Notes:
 
     sentences: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)
+
+    def add_leak(self, sentence: str) -> None:
+        """A warning that the first screen repeats."""
+        self.add(sentence)
+        self.leaks.append(sentence)
 
     def add(self, sentence: str, *, warn: bool = True) -> None:
         if sentence not in self.sentences:
@@ -117,7 +123,7 @@ def refuse_leak(column: Numeric, role: str, outcome: Numeric, binary: bool, note
         if not (len(ones) and len(zeros)) or (ones.min() <= zeros.max() and zeros.min() <= ones.max()):
             return
         if min(len(ones), len(zeros)) < FEW_MINORITY and column.n_distinct > 2:
-            notes.add(
+            notes.add_leak(
                 f"The {role} {column.name!r} separates the two outcomes perfectly. Check it for a leak."
             )
             return

@@ -15,6 +15,7 @@ from limen.evaluation.regression.nuisance import nuisance_fit
 from limen.evaluation.regression.outcome import fit_outcome
 from limen.evaluation.regression.terms import BY_LEVEL, SCORES, Terms, residualiser_for
 from limen.records import Array
+from limen.results.comparison import Safeguard
 
 SUSPECTED = 0.05  # the tail probability below which a further block joins the upper bound
 FOLLOWS = 1.645  # the z from which the outcome is taken to follow the nuisance fit
@@ -23,15 +24,6 @@ LEAST_KEPT = 0.02  # of the candidates' information, below which a table says no
 ROWS_A_TERM = 5  # with the rarer outcome, below which a refit would overstate the deviance reduction
 BETWEEN = 2.0  # the z from which an effect is taken to lie between a control's values, more than within them
 LABELS, NUISANCE, DIRECTION, TRANSFER = "labels", "nuisance fit", "direction", "transfer"
-
-
-@dataclass(frozen=True)
-class Safeguard:
-    """A check that raised the p-value, and the columns that it concerns."""
-
-    name: str
-    columns: tuple[str, ...]
-    p_value_without: float
 
 
 @dataclass(frozen=True, eq=False)

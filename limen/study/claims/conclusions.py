@@ -17,7 +17,8 @@ from limen.errors import LimenError
 from limen.evaluation import Comparison, Examination, adjust, replication
 from limen.evaluation.examination import STEPS
 from limen.records import UNSTATED
-from limen.results.types import CellRecord, ComparisonRecord, Conclusions, Replication
+from limen.results.comparison import ComparisonRecord
+from limen.results.types import CellRecord, Conclusions, Replication, SavedComparison
 from limen.study.claims.grades import Evidence, grade_claims
 from limen.study.design.analysis import Analysis
 from limen.study.features.outcomes import UNSHARED
@@ -83,7 +84,7 @@ def conclude(
         else:
             examined[index] = outcome
     adjusted = _adjust({index: each.comparison for index, each in examined.items()}, analyses)
-    evidence, cells = [], _with_one_spelling(cells)
+    saved, evidence, cells = {}, [], _with_one_spelling(cells)
     for index, examination in examined.items():
         analysis, rows = analyses[index], analyses[index].rows(features)
         result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
@@ -92,16 +93,17 @@ def conclude(
             name for name in analysis.design.identity if rows[name].eq(UNSHARED).any()
         ]
         complete = [cell for cell in cells_of(analysis, cells) if cell["status"] == "complete"]
-        evidence.append(Evidence(result, analysis, rows, complete))
+        saved[analysis.key] = result
+        evidence.append(Evidence(ComparisonRecord.from_dict(result), analysis, rows, complete))
     replications = []
     for question in dict.fromkeys(each.question for each in analyses):
         group = [each for each in evidence if each.analysis.question == question]
         replications.append(_replication(question, group, analyses))
         for each, claim in zip(group, grade_claims(group, replications[-1]["adjusted_p_value"]), strict=True):
-            each.result["claim"] = claim
+            saved[each.analysis.key]["claim"] = claim
     return {
         "status": "incomplete" if not_evaluated else "complete",
-        "comparisons": [each.result for each in evidence],
+        "comparisons": list(saved.values()),
         "not_evaluated": not_evaluated,
         "replications": replications,
     }
@@ -120,7 +122,7 @@ def _with_one_spelling(cells: Sequence[CellRecord]) -> list[CellRecord]:
     ]
 
 
-def _heading(analysis: Analysis) -> ComparisonRecord:
+def _heading(analysis: Analysis) -> SavedComparison:
     names = ("model", "hypothesis", "variant", "role", "statement", "families", "correction")
     return {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
 
@@ -144,7 +146,7 @@ def _replication(
     group = [each for each in group if each.architecture != UNSTATED]  # it may be any of the others
     for each in group:
         result = each.result
-        p_values.setdefault(each.architecture, []).append(result["p_value"] if result["gain"] > 0 else 1.0)
+        p_values.setdefault(each.architecture, []).append(result.p_value if result.gain > 0 else 1.0)
     architectures = sorted(p_values)
     p_values |= {f"not evaluated {index}": [1.0] for index in range(tried - len(group))}
     p_value = replication(p_values) if len(architectures) > 1 else None

@@ -9,9 +9,9 @@ import pandas as pd
 
 from limen.prompts.kinds import KINDS
 from limen.records import BASE_REVISION, UNSTATED, Kind
-from limen.report.gains import OWN_COLUMNS
 from limen.report.wording import listing, pooling_clause, predictor_family, short_percent
-from limen.results.types import Claim, ComparisonRecord, CompleteCell, ControlRecord, SavedRecord
+from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
+from limen.results.types import Claim, CompleteCell, ControlRecord, SavedRecord
 from limen.study.design.analysis import Analysis
 
 _REMEDIES = {
@@ -212,10 +212,10 @@ def _wording(level: int, *runs: Evidence) -> str:
     shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
     baselines = ", ".join(["confidence", *_shared(map(_baselines_beaten, runs))])
     pooled = next(filter(None, (pooling_clause(each.result) for each in runs)), "")
-    return (_RULED_OUT if result["verdict"] == "negligible" else _WORDINGS[level]).format(
+    return (_RULED_OUT if result.verdict == "negligible" else _WORDINGS[level]).format(
         **_subject(runs[0]),
         family=predictor_family(result, "their" if len(runs[0].analysis.design.metrics) > 1 else "its"),
-        min_gain=short_percent(result["min_gain"]),
+        min_gain=short_percent(result.min_gain),
         outcome=runs[0].analysis.design.outcome,
         baselines=f"{baselines} and the controls{pooled}",
         shuffled=" or ".join(shuffles),
@@ -242,7 +242,7 @@ def _shared(lists: Iterable[list[str]]) -> list[str]:
 
 def _baselines_beaten(run: Evidence) -> list[str]:
     """Those beyond confidence."""
-    stronger, used = run.analysis.design.stronger, set(run.result["baselines"])
+    stronger, used = run.analysis.design.stronger, set(run.result.baselines)
     beaten = {name: [each for each in columns if each in used] for name, columns in stronger.items()}
     own_columns = beaten.pop(OWN_COLUMNS, [])
     return [name.replace("_", " ") for name, columns in beaten.items() if columns] + own_columns
@@ -255,7 +255,7 @@ def _shuffles_beaten(run: Evidence) -> list[str]:
 
 def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
     design, gaps = run.analysis.design, []
-    if (verdict := run.result["verdict"]) != "useful":
+    if (verdict := run.result.verdict) != "useful":
         gaps.append(f"The verdict must be useful; it is {verdict}.")
     if foreign := ", ".join(design.foreign_candidates):
         gaps.append(f"Every candidate must be read from inside the model, unlike {foreign}.")
@@ -289,14 +289,14 @@ def _replication_gaps(run: Evidence, others: Sequence[Evidence], p_value: float 
         return ["The model needs an `architecture`, to tell it from the others."]
     if not others:
         return ["The same hypothesis must earn this grade on a second architecture."]
-    if p_value is None or p_value > run.result["alpha"]:
+    if p_value is None or p_value > run.result.alpha:
         return ["Replication must hold after correcting for every model and hypothesis tried."]
     return []
 
 
 def _shuffle_statuses(run: Evidence) -> dict[str, str]:
     """Of the shuffles that apply to the candidates."""
-    results = run.result["shuffles"]
+    results = run.result.shuffles
     return {
         _SHUFFLES[name]: results[name]["status"] if name in results else "not run"
         for name in run.analysis.design.shuffles
@@ -375,8 +375,8 @@ def _held_out(run: Evidence) -> Control:
         "grouped_folds": "in folds of whole clusters",
         "leave_out": "with one family left out at a time",
         "confirmation": "of the confirmation split",
-    }.get(result["split"])
-    if result["split"] == "confirmation" and run.analysis.leave_family_out:
+    }.get(result.split)
+    if result.split == "confirmation" and run.analysis.leave_family_out:
         how = f"{how}, with one family left out at a time"
-    scored = f"Scored on {result['n_rows']:,} rows in {result['n_clusters']:,} clusters"
+    scored = f"Scored on {result.n_rows:,} rows in {result.n_clusters:,} clusters"
     return Control("Held-out evaluation", how is not None, f"{scored} {how or 'with no known split'}.")

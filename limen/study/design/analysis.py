@@ -8,12 +8,12 @@ import pandas as pd
 
 from limen.evaluation import Examination, Options, examine
 from limen.results.migrate.plans import without_retired
-from limen.results.types import AnalysisRecord, ComparisonRecord
+from limen.results.types import AnalysisRecord, SavedComparison
 from limen.study.design.hypotheses import Design, build_learner, flat_columns
 from limen.study.features.table import shuffled_column
 
 
-def analysis_key(record: ComparisonRecord) -> tuple[str, str, str]:
+def analysis_key(record: SavedComparison) -> tuple[str, str, str]:
     """The `key` of the analysis that a saved comparison came from."""
     return record["hypothesis"], record["model"], record["variant"]
 

@@ -16,7 +16,7 @@ from limen.evaluation.examination import LABELS
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import CustomGrader
 from limen.records import Family
-from limen.report.gains import OWN_COLUMNS
+from limen.results.comparison import OWN_COLUMNS
 from limen.signals import Signal
 from limen.signals.signal import SHUFFLES
 from limen.study.config.schema import Hypothesis, Study

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, DataError
-from limen.evaluation import smallest_p_value
+from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.extraction import count_tokens, tokenise
 from limen.prompts.kinds import KINDS
 from limen.records import TOKEN_LIMITS, Family, Item

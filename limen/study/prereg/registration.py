@@ -8,8 +8,8 @@ import numpy as np
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, DataError, DeviationError, LimenError
-from limen.evaluation import smallest_p_value
 from limen.evaluation.data.guards import MIN_CLUSTERS, MIN_ROWS, Notes, require_enough
+from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.extraction import Extractor
 from limen.records import Item
 from limen.results.exposure import read_ledger

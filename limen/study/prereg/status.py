@@ -7,8 +7,9 @@ from limen._util.storage import digest, exclusive
 from limen.errors import DataError, DeviationError
 from limen.results.exposure import record_opening, require_exposure_log
 from limen.results.lock import describe_deviations, deviations, lock_path, read_lock
+from limen.results.migrate.results import method_of
 from limen.results.publishing import public_message, public_name
-from limen.results.sealing import method_of, now
+from limen.results.sealing import now
 from limen.results.types import Deviation, Lock, Plan, RegistrationStatus
 from limen.study.config.compose import Sweep
 from limen.study.design.corrections import correction_notes, predates_corrections

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from limen.errors import StorageError
+from limen.results.migrate.results import method_of
 from limen.results.run import read_features
-from limen.results.sealing import method_of
-from limen.results.types import ComparisonRecord, StudyResults
+from limen.results.types import SavedComparison, StudyResults
 from limen.study.design.analysis import Analysis, analysis_key
 from limen.version import METHOD_VERSION
 
@@ -30,7 +30,7 @@ def held_out_predictions(results: StudyResults, folder: Path) -> pd.DataFrame:
     return pd.concat(parts) if parts else pd.DataFrame()
 
 
-def _predict(analysis: Analysis, features: pd.DataFrame, saved: ComparisonRecord) -> pd.DataFrame:
+def _predict(analysis: Analysis, features: pd.DataFrame, saved: SavedComparison) -> pd.DataFrame:
     # None of these moves a prediction, and a learner would run code that the results name.
     options = analysis.options | {"learner": None, "permutations": 1}
     analysis = replace(analysis, shuffle_draws={}, options=options)

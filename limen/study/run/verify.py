@@ -17,8 +17,9 @@ from limen.records import UNSTATED, ModelIdentity
 from limen.results.folder import FEATURES_FILE, LOCK_FILE, RESULTS_FILE
 from limen.results.lock import deviations, read_lock
 from limen.results.migrate.plans import without_retired
-from limen.results.run import method_of_features, read_features, read_results
-from limen.results.sealing import MalformedRecordError, method_of
+from limen.results.migrate.results import hashed_clusters, method_of
+from limen.results.run import read_features, read_features_method, read_results
+from limen.results.sealing import MalformedRecordError
 from limen.results.types import CompleteCell, Plan, Results, Settings, StudyResults
 from limen.signals.signal import as_declared
 from limen.study.claims.conclusions import cells_of, conclude
@@ -44,7 +45,16 @@ _DECLARED = {
 _PINNED = ("revision", "tokenizer_revision", "model_type")
 
 # Sentences, which a later release may word differently.
-_PROSE = (".notes", ".error", ".claim.wording", ".claim.missing", ".controls.name", ".evidence", ".learner")
+_PROSE = (
+    ".notes",
+    ".leak_warnings",
+    ".error",
+    ".claim.wording",
+    ".claim.missing",
+    ".controls.name",
+    ".evidence",
+    ".learner",
+)
 
 
 def planned_catalogue(
@@ -131,7 +141,7 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
             yield f"{analysis.name} did not use the planned {choice}."
     yield from _model_problems(results)
     fraction = reserved_fraction(plan)
-    hashes = map(cluster_hash, features["cluster"]) if results["format_version"] == 1 else features["cluster"]
+    hashes = hashed_clusters(results, features["cluster"], cluster_hash)
     reserved = [is_reserved_hash(each, fraction) for each in hashes]
     if features["confirmation"].tolist() != reserved or (any(reserved) and not is_opened):
         yield f"The rows of {FEATURES_FILE} do not follow the planned split."
@@ -259,7 +269,7 @@ def verify_run(folder: Path) -> Verification:
     if results["kind"] == "table":
         return Verification(problems, results)
     features, method = read_features(folder), method_of(results)
-    if method != method_of_features(folder):
+    if method != read_features_method(folder):
         problems.append(f"{RESULTS_FILE} and {FEATURES_FILE} state different versions of the method.")
     if file_digest(folder / FEATURES_FILE) != results["features_sha256"]:
         problems.append(f"{FEATURES_FILE} is not the file that the run wrote: its digest differs.")

@@ -1,20 +1,58 @@
-"""The report's closing sections, which cover the whole run, and the page of graded examples."""
+"""The report: the first screen, a section for each hypothesis, and what covers the whole run."""
 
 from dataclasses import astuple
 
-from limen.report.document import Block, Bullets, Code, Fold, Heading, TableBlock, Text
+from limen.report.document import Block, Bullets, Code, Contents, Fold, Heading, TableBlock, Text
+from limen.report.first_screen import summary_blocks
+from limen.report.hypothesis import hypothesis_blocks
 from limen.report.methods import methods_paragraph
-from limen.report.wording import MISSING, number, p_value, question_label
+from limen.report.wording import (
+    LIMITS,
+    MISSING,
+    by_question,
+    number,
+    p_value,
+)
+from limen.results.comparison import (
+    Planned,
+    comparisons_of,
+)
+from limen.results.lock import brief
 from limen.results.types import GradedExample, Results, StudyResults
-from limen.signals import BUILT_IN, Caveat, built_in
-from limen.signals.geometry import window
-from limen.signals.signal import caveats_of
+from limen.signals import Caveat
 
 
-def replication(results: StudyResults) -> list[Block]:
+def report_blocks(results: Results) -> list[Block]:
+    blocks: list[Block] = [
+        Text(f"LIMEN report · {results['study']}", "note"),
+        Heading(1, results["question"]),
+        *summary_blocks(results),
+        Contents(),
+        Text(LIMITS, "note"),
+    ]
+    if results["kind"] == "study":
+        blocks += _warnings(results)
+    for place, group in enumerate(by_question(comparisons_of(results)), 1):
+        blocks += hypothesis_blocks(group, place)
+    if results["kind"] == "study":
+        blocks += [*_replication(results), *_data(results)]
+    return [*blocks, *_provenance(results)]
+
+
+def _warnings(results: StudyResults) -> list[Block]:
+    rows = [
+        [each["field"], brief(each["registered"]), brief(each["now"])]
+        for each in results["registration"]["deviations"]
+    ]
+    blocks: list[Block] = [Bullets(results["notes"])] if results["notes"] else []
+    blocks += [TableBlock(["deviation", "registered", "in this run"], rows, (0, 1, 2))] if rows else []
+    return [Heading(2, "Warnings"), *blocks] if blocks else []
+
+
+def _replication(results: StudyResults) -> list[Block]:
     rows = [
         [
-            question_label(each),
+            Planned.from_dict(each).label,
             ", ".join(each["architectures"]),
             each["models_tried"],
             p_value(each["adjusted_p_value"]),
@@ -31,7 +69,7 @@ def replication(results: StudyResults) -> list[Block]:
     return [Heading(2, "Replication"), TableBlock(header, rows, (0, 1)), Text(note, "note")] if rows else []
 
 
-def data(results: StudyResults) -> list[Block]:
+def _data(results: StudyResults) -> list[Block]:
     return [Heading(2, "Data"), _cells(results), _metrics(results)]
 
 
@@ -63,48 +101,14 @@ def _cells(results: StudyResults) -> Fold:
     return Fold("Counts for each model and family", [table, Bullets(sources)])
 
 
-def examples(graded: list[GradedExample]) -> list[Block]:
-    blocks: list[Block] = []
-    for model in dict.fromkeys(each["model"] for each in graded):
-        rows = [
-            [
-                each["family"],
-                each["prompt"],
-                each["response"],
-                " / ".join(each["expected"]),
-                number(each["score"], "g"),
-            ]
-            for each in graded
-            if each["model"] == model
-        ]
-        blocks += [
-            Heading(2, model),
-            TableBlock(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
-        ]
-    note = (
-        "This page quotes your data, so leave it out of what you share. It has high and low scores in equal "
-        "numbers, without their few-shot examples. With report.examples=0 it is not written."
-    )
-    return [Heading(1, "Graded examples"), Text(note, "note"), *blocks]
-
-
 def _metrics(results: StudyResults) -> Fold:
-    caveats = [Caveat(**each) for each in results["caveats"]] if "caveats" in results else _built_in(results)
+    caveats = [Caveat(**each) for each in results["caveats"]]
     table = TableBlock(["signal", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
     note = "A trajectory runs through the layers: not through time, nor from token to token."
     return Fold("What the signals describe", [Text(note, "note"), table])
 
 
-def _built_in(results: StudyResults) -> list[Caveat]:
-    """The first release saved no caveats, so its reports take those of the built-in metrics."""
-    depth = max(model["layers"] for model in results["models"])
-    signals = [built_in(name).for_depth(depth) for name in BUILT_IN]
-    for variant in results["config"]["variants"].values():
-        signals += [window(start, end, depth) for start, end in variant["features"]["windows"]]
-    return caveats_of((name for each in results["analyses"] for name in each["design"]["metrics"]), signals)
-
-
-def provenance(results: Results) -> list[Block]:
+def _provenance(results: Results) -> list[Block]:
     record = results["provenance"]
     packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items() if version)
     rows = [
@@ -139,11 +143,36 @@ def _study_provenance(results: StudyResults) -> list[list[str]]:
             f"{device} {precision}"
             for cell in done
             for device in cell["devices"]
-            for precision in cell.get("precisions", [cell["dtype"]])
+            for precision in cell["precisions"]
         }
         rows.append(["device and dtype", ", ".join(sorted(devices))])
-    standing = results["registration"]
-    if standing["lock_digest"]:
-        rows.append(["lock", f"{standing['lock_digest']}, registered {standing['registered_at']}"])
-        rows.append(["openings of the split by this plan", str(standing["openings"])])
+    status = results["registration"]
+    if status["lock_digest"]:
+        rows.append(["lock", f"{status['lock_digest']}, registered {status['registered_at']}"])
+        rows.append(["openings of the split by this plan", str(status["openings"])])
     return rows
+
+
+def examples(graded: list[GradedExample]) -> list[Block]:
+    blocks: list[Block] = []
+    for model in dict.fromkeys(each["model"] for each in graded):
+        rows = [
+            [
+                each["family"],
+                each["prompt"],
+                each["response"],
+                " / ".join(each["expected"]),
+                number(each["score"], "g"),
+            ]
+            for each in graded
+            if each["model"] == model
+        ]
+        blocks += [
+            Heading(2, model),
+            TableBlock(["family", "prompt", "response", "accepted", "score"], rows, (1, 2, 3)),
+        ]
+    note = (
+        "This page quotes your data, so leave it out of what you share. It has high and low scores in equal "
+        "numbers, without their few-shot examples. With report.examples=0 it is not written."
+    )
+    return [Heading(1, "Graded examples"), Text(note, "note"), *blocks]
