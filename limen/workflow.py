@@ -41,7 +41,7 @@ class Run(Views, Generic[SavedResults]):
     results : dict
         The whole of its results.json, which docs/formats.md describes.
     problems : list of str
-        Why it is incomplete, with the paths and values that results.json leaves out. Only a fresh run has them.
+        Why it is incomplete, with paths and values that results.json omits. Only a fresh run has them.
 
     Examples
     --------

@@ -1,6 +1,7 @@
 """Imports point one way: from the command line down to the records."""
 
 import ast
+from functools import cache
 from pathlib import Path
 
 import limen
@@ -37,7 +38,12 @@ PARTS = {
 ROOT = Path(limen.__file__).parent
 
 
+@cache
 def imported_by(file):
+    return list(imports_in(file))
+
+
+def imports_in(file):
     for node in ast.walk(ast.parse(file.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)

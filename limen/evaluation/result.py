@@ -46,7 +46,7 @@ class Comparison(ComparisonFields, Views):
     predictor_family : tuple of str
         The blocks of terms in the candidates that the gain counts.
     p_value, adjusted_p_value : float
-        Of the sign-flip test, before and after the correction over `n_hypotheses`. The verdict uses the second.
+        Of the sign-flip test, before and after correction. The verdict uses the second.
     n_hypotheses : int
         Over how many comparisons the p-values were adjusted.
     statistic : float

@@ -19,12 +19,20 @@ from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.preparation import prepare
 from limen.evaluation.options import Roles
 
-RUNS, MOST = 20, 4  # a test at its nominal 5% rejects more often than this once in 400 seeds
 QUICK = Options(permutations=199, repeats=1, folds=3)
-MIRRORED = ["outside_signed_product_600", "outside_xor_600", "ring_by_level", "random_development"]
+POOLED = [
+    "curved_noisy",
+    "confidence_by_length",
+    "families",
+    "prompts_24",
+    "seeds",
+    "heavy_tails",
+    "continuous",
+]
+MISFIT = ["outside_signed_product_600", "outside_xor_600", "ring_by_level", "random_development"]
 
 
-def results(world, runs=RUNS, **columns):
+def results(world, runs=20, **columns):
     samples = (draw(world, 0, run) for run in range(runs))
     return [
         judge(Sample(each.frame, each.columns | columns), replace(QUICK, seed=run))
@@ -32,13 +40,31 @@ def results(world, runs=RUNS, **columns):
     ]
 
 
-def rejections(world, runs=RUNS, **columns):
-    return sum(result.finding.test.p_value <= 0.05 for result in results(world, runs, **columns))
+def p_values(worlds, runs, **columns):
+    return np.array(
+        [each.finding.test.p_value for world in worlds for each in results(world, runs, **columns)]
+    )
 
 
-@pytest.mark.parametrize("world", ["curved_noisy", "confidence_by_length", "prompts_24", "seeds", *MIRRORED])
-def test_null_worlds_are_rarely_rejected(world):
-    assert rejections(world) <= MOST
+def keeps_its_level(p_values):
+    """A test at its nominal 5% fails this once in a hundred seeds."""
+    return binomtest((p_values <= 0.05).sum(), len(p_values), 0.05, alternative="greater").pvalue > 0.01
+
+
+def test_null_worlds_together_are_rejected_at_the_nominal_rate():
+    found = p_values(POOLED, 30)
+    assert keeps_its_level(found)
+    assert not keeps_its_level(found / 3)  # so a true 15% would be caught
+
+
+def test_worlds_that_the_baseline_misfits_are_rarely_rejected():
+    assert keeps_its_level(p_values(MISFIT, 5))
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("world", [*POOLED, *MISFIT])
+def test_each_null_world_is_rejected_at_the_nominal_rate(world):
+    assert keeps_its_level(p_values([world], 100))
 
 
 def test_a_real_effect_is_called_useful_and_measured_rightly():
@@ -55,12 +81,12 @@ def test_no_effect_in_a_large_table_is_called_negligible():
 @pytest.mark.parametrize("world", ["outside_xor_600", "ring_by_level"])
 def test_the_check_fails_without_the_nuisance_fit(world, monkeypatch):
     monkeypatch.setattr("limen.evaluation.inference.conditional.nuisance_fit", lambda *_: None)
-    assert rejections(world, 8) > MOST
+    assert not keeps_its_level(p_values([world], 5))
 
 
 @pytest.mark.parametrize("world", ["prompts_24", "seeds"])
 def test_the_check_fails_without_clusters(world):
-    assert rejections(world, cluster=None) > MOST
+    assert not keeps_its_level(p_values([world], 20, cluster=None))
 
 
 @pytest.mark.parametrize(
@@ -73,6 +99,7 @@ def test_identity_worlds_deceive_without_their_control(world, columns):
     assert judge(sample, QUICK).verdict() != "useful"
 
 
+@pytest.mark.validate
 @pytest.mark.parametrize("world", [name for name in WORLDS if name != "random_final"])
 def test_every_world_gives_a_table_that_can_be_judged(world):
     sample = draw(world, 0, 0)
@@ -101,6 +128,7 @@ def test_rates_have_exact_intervals(hits):
     assert rate(np.arange(50) < hits) == pytest.approx((hits / 50, *binomtest(hits, 50).proportion_ci()))
 
 
+@pytest.mark.validate
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
     c, (s, t) = (
@@ -112,6 +140,7 @@ def test_the_true_gain_of_each_shape_matches_a_simulation(shape):
     assert true_relative_gain(0.5, shape) == pytest.approx(simulated, rel=0.05)
 
 
+@pytest.mark.validate
 def test_serial_equals_parallel():
     rows = calibrate_worlds(["seeds", "many_baselines"], runs=3)
     assert rows == calibrate_worlds(["seeds", "many_baselines"], runs=3, jobs=2)

@@ -11,14 +11,16 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from limen.evaluation import Options, examine
-from limen.report import figures, plots, wording
+from limen.report import figures, plots, verdicts, wording
 from limen.report.document import Figures, Fold, flattened, to_markdown, to_text
-from limen.report.overview import report_blocks, terminal_summary
-from limen.report.verdicts import headline
+from limen.report.first_screen import terminal_summary
+from limen.report.page import report_blocks
+from limen.results.comparison import ComparisonRecord, NotEvaluated
+from limen.results.migrate.results import upgraded
 from limen.results.run import read_results, table_results
 
 ROOT = Path(__file__).parents[2]
-STORED = read_results(ROOT / "tests/stored/0.1.0/run")
+STORED = read_results(ROOT / "tests/stored/method-3/run")
 EXPONENT = re.compile(r"\de[-+]\d")
 
 
@@ -48,6 +50,14 @@ def study(*comparisons, missing=()):
     return STORED | {"comparisons": list(comparisons), "not_evaluated": list(missing), "analyses": analyses}
 
 
+def records(comparisons):
+    return list(map(ComparisonRecord.from_dict, comparisons))
+
+
+def headline(comparisons, missing=()):
+    return verdicts.headline(records(comparisons), list(map(NotEvaluated.from_dict, missing)))
+
+
 def said(results):
     return " ".join(terminal_summary(results).split())
 
@@ -64,6 +74,26 @@ def test_a_large_estimate_that_is_only_detectable_is_explained(gain):
     found = judged("detectable", population_gain=gain, population_interval=[0.002, 0.2], min_gain=0.01)
     text = said(study(found))
     assert ("held-out items show none" in text) == (gain > 0.01) != ("enough to matter" in text)
+
+
+def test_the_first_screen_names_the_family_and_ends_its_steps_on_the_verdicts_gain():
+    [comparison], text = STORED["comparisons"], said(STORED)
+    gain = wording.percent(comparison["population_gain"])
+    assert re.findall(r"after [\w ]+ (-?[\d.]+%)", text)[-1] == gain and f"The gain is {gain}" in text
+    assert "lines and squares" in text and "earlier version" not in text
+
+
+@pytest.mark.parametrize(("without", "is_named"), [(0.001, True), (0.3, False)])
+def test_a_safeguard_is_named_with_its_column_only_where_it_decided(without, is_named):
+    safeguard = {"name": "nuisance fit", "columns": ["my_column"], "p_value_without": without}
+    found = judged("inconclusive", p_value=0.4, adjusted_p_value=0.4, safeguards=[safeguard])
+    assert ("my_column" in said(study(found))) == is_named
+
+
+def test_only_a_suspected_leak_reaches_the_first_screen_from_the_notes():
+    notes = ["The column 'leakage' was constant.", "Too good to be true."]
+    text = said(study(judged("useful", notes=notes, leak_warnings=notes[1:])))
+    assert notes[1] in text and notes[0] not in text
 
 
 def test_models_without_a_claim_share_a_sentence():
@@ -176,7 +206,7 @@ def test_models_share_figures_and_all_but_one_is_folded_away():
 )
 def test_published_results_read_without_exponents_or_nats(folder):
     results = read_results(folder)
-    text = to_text(report_blocks(results))
+    text = to_text(report_blocks(upgraded(results)))
     assert not EXPONENT.search(text) and not re.search(r"\bnats\b", text)
     assert ("earlier version of the method" in " ".join(text.split())) == (
         results.get("method_version", 1) < 3
@@ -185,7 +215,7 @@ def test_published_results_read_without_exponents_or_nats(folder):
 
 def test_long_names_of_many_models_stay_inside_the_figure():
     models = [judged("negligible", model=f"org/{'A-Long-Name-' * 6}{size}B") for size in range(6)]
-    plot = plots.stepping(models)
+    plot = plots.stepping(records(models))
     figure = figures.drawn(plot.draw, plot.height)
     figure.draw_without_rendering()
     legend = figure.axes[0].get_legend()
