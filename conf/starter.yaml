@@ -1,5 +1,5 @@
 # A LIMEN study. `limen plan study.yaml` checks it, and `limen run study.yaml` runs it.
-question: Do trajectory metrics predict right answers beyond the model's own confidence?
+question: Does a signal inside the model predict right answers beyond its own confidence?
 
 # Names from `limen list`, hub ids or folders. A replication needs two architectures.
 models: [distilgpt2]
@@ -15,9 +15,9 @@ decoding: greedy
 seeds: [0]
 
 hypotheses:
-  - name: geometry_adds_to_confidence
+  - name: signal_adds_to_confidence
     outcome: correct
-    candidates: [trajectory]  # the seven metrics; or name some, such as [tortuosity, turning_angle]
+    candidates: [trajectory]  # or others from `limen list signals`, such as [probe] or [tortuosity]
     baselines: [default]      # entropy, margin, top-1 probability and log-probability
     controls: [default]       # length, position, family, template and token identity
     alpha: 0.05

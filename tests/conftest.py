@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 
@@ -23,6 +24,21 @@ def _private_exposure_log(tmp_path_factory):
 session_log = pytest.fixture(_private_exposure_log, scope="session", autouse=True, name="session_log")
 module_log = pytest.fixture(_private_exposure_log, scope="module", autouse=True, name="module_log")
 own_log = pytest.fixture(_private_exposure_log, autouse=True, name="own_log")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """statsmodels collects garbage at each correction, which would scan every object of torch each time."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def without_plots():
+    """Plots take a third of a tiny run's time, and tests/report draws them for real."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -14,11 +14,12 @@ from limen.results.sealing import method_of
 from limen.study.config.compose import load_sweep
 from limen.study.config.schema import FeatureSettings, Hypothesis, Study
 from limen.study.design.workload import make_workload
-from limen.study.prereg.exposure import RowsOnTrial, read_history
+from limen.study.prereg.exposure import ExposureCheck, read_history
 from limen.study.prereg.status import open_run, prepare
 from limen.version import METHOD_VERSION
 from tests.helpers import edit_results, read_results
 
+pytestmark = pytest.mark.usefixtures("without_plots")
 STORED = Path(__file__).parent / "stored"
 
 
@@ -64,15 +65,15 @@ def later_schema(monkeypatch):
         features: LaterFeatures = LaterFeatures()
         families: tuple[LaterFamily, ...]
 
-    monkeypatch.setattr("limen.study.config.compose.Study", LaterStudy)
+    monkeypatch.setattr("limen.study.config.schema.Study", LaterStudy)
     monkeypatch.setattr("limen.study.design.hypotheses.Hypothesis", LaterHypothesis)
 
 
 def test_new_keys_at_their_defaults_leave_a_rerun_confirmatory(folder, offline, later_schema, limen_cli):
     assert limen_cli("verify", folder / "study.yaml", "samples=1").code == 0
-    standing = open_run(prepare(load_sweep(folder / "study.yaml")))
-    assert (standing["status"], standing["openings"]) == ("confirmatory", 2)
-    assert standing["plan_digest"] == read_lock(folder / "study.lock.json")["plan_digest"]
+    registration = open_run(prepare(load_sweep(folder / "study.yaml")))
+    assert (registration["status"], registration["openings"]) == ("confirmatory", 2)
+    assert registration["plan_digest"] == read_lock(folder / "study.lock.json")["plan_digest"]
 
 
 @pytest.mark.parametrize(
@@ -88,11 +89,11 @@ def test_a_new_key_that_is_set_deviates(folder, offline, later_schema, override,
     assert [each["field"] for each in deviations] == [field]
 
 
-def test_a_rerun_under_a_later_method_keeps_its_standing_and_says_so(folder, offline, monkeypatch):
+def test_a_rerun_under_a_later_method_stays_confirmatory_and_says_so(folder, offline, monkeypatch):
     monkeypatch.setattr("limen.study.prereg.status.METHOD_VERSION", METHOD_VERSION + 1)
-    standing = open_run(prepare(load_sweep(folder / "study.yaml")))
-    assert standing["status"] == "confirmatory"
-    assert any(f"run under version {METHOD_VERSION + 1}" in note for note in standing["notes"])
+    registration = open_run(prepare(load_sweep(folder / "study.yaml")))
+    assert registration["status"] == "confirmatory"
+    assert any(f"run under version {METHOD_VERSION + 1}" in note for note in registration["notes"])
 
 
 def test_an_older_methods_results_are_checked_but_not_recomputed(folder, limen_cli, monkeypatch):
@@ -122,22 +123,24 @@ def test_what_a_release_explored_and_opened_stays_seen(folder, offline):
     registered = read_lock(folder / "study.lock.json")["plan"]["split"]
     workload = make_workload(prepare(sweep).materials, open_confirmation=True)
     for _ in range(2):  # before and after today's LIMEN adds to the files
-        looks = RowsOnTrial(workload, "another plan", read_history(sweep)).before_lock(None)
-        assert [look["shared_clusters"] for look in looks.by_plans] == [registered["confirmation_clusters"]]
-        assert looks.explored == len(workload.confirmation) - registered["confirmation_clusters"] > 0
+        exposure = ExposureCheck(workload, "another plan", read_history(sweep)).before_lock(None)
+        assert [each["shared_clusters"] for each in exposure.openings] == [
+            registered["confirmation_clusters"]
+        ]
+        assert exposure.explored == len(workload.confirmation) - registered["confirmation_clusters"] > 0
         open_run(prepare(load_sweep(folder / "study.yaml")))
 
 
-def test_lock_ledger_and_note_of_format_2_match_and_keep_their_rows_seen(tmp_path, offline):
+def test_lock_ledger_and_exposure_log_of_format_2_match_and_keep_their_rows_seen(tmp_path, offline):
     study = shutil.copytree(STORED / "prereg-2", tmp_path / "stored") / "study.yaml"
     prepared = prepare(load_sweep(study))
     split = prepared.lock["plan"]["split"]
     other = load_sweep(study, ["confirmation.fraction=0.9999", "family.prompt=So", "family.cluster=text"])
-    looks = RowsOnTrial(prepare(other).workload, "another plan", read_history(other)).before_lock(None)
-    assert [look["shared_clusters"] for look in looks.by_plans] == [split["confirmation_clusters"]]
-    assert looks.explored == split["exploration_clusters"]
-    standing = open_run(prepared)
-    assert (standing["status"], standing["openings"]) == ("confirmatory", 2)
+    exposure = ExposureCheck(prepare(other).workload, "another plan", read_history(other)).before_lock(None)
+    assert [each["shared_clusters"] for each in exposure.openings] == [split["confirmation_clusters"]]
+    assert exposure.explored == split["exploration_clusters"]
+    registration = open_run(prepared)
+    assert (registration["status"], registration["openings"]) == ("confirmatory", 2)
     study.with_name("weights.txt").write_text("2")
     assert [each["field"] for each in prepare(load_sweep(study)).deviations] == ["files.weights.txt"]
 
@@ -152,5 +155,5 @@ def test_results_manifest_lock_and_exposure_log_without_paths_open(tmp_path, off
     (tmp_path / "other.yaml").write_bytes((folder / "study.yaml").read_bytes())
     other = load_sweep(tmp_path / "other.yaml", ["confirmation=null"])
     assert (
-        RowsOnTrial(prepare(other).workload, "another plan", read_history(other)).before_lock(None).explored
+        ExposureCheck(prepare(other).workload, "another plan", read_history(other)).before_lock(None).explored
     )

@@ -21,20 +21,6 @@ if TYPE_CHECKING:
     from limen.study.prereg.status import Prepared
 
 
-def sweep_of(arguments: Namespace) -> Sweep:
-    return load_sweep(arguments.study, arguments.overrides, needs_flag=True, trust_code=arguments.trust_code)
-
-
-def show_skipped(targets: Collection[str], consequence: str, *, aside: bool = False) -> None:
-    """`aside` keeps it out of output that a program reads."""
-    if targets:
-        show(
-            f"Skipped the code of {', '.join(sorted(targets))}: {consequence}. "
-            "Read it, and add --trust-code to run it.",
-            file=sys.stderr if aside else sys.stdout,
-        )
-
-
 def plan(arguments: Namespace) -> None:
     sweep = sweep_of(arguments)
 
@@ -45,94 +31,6 @@ def plan(arguments: Namespace) -> None:
     show_skipped(permission.skipped, "it was not tried, and its columns and their cost are assumed")
 
 
-def _print_plan(prepared: "Prepared", arguments: Namespace) -> None:
-    sweep, work = prepared.materials.sweep, prepared.workload
-    show(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
-    _print_costs(work)
-    _print_comparisons(work)
-    show(describe_reach(prepared, arguments))
-    _print_prompts(work, prepared.materials.reserved)
-    show(f"\n{_standing(prepared)}")
-    for note in work.notes:
-        show(f"warning: {note}")
-
-
-def _print_costs(work: "Workload") -> None:
-    from limen.study.design.forecast import estimate_costs
-
-    costs = estimate_costs(work.cells)
-    rows = [[cost.name, cost.items, cost.size, cost.cached, f"{cost.seconds:.0f}"] for cost in costs]
-    print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
-    minutes = sum(cost.seconds for cost in costs) / 60
-    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
-
-
-def _print_comparisons(work: "Workload") -> None:
-    rows = [
-        [each.name, each.design.level, each.design.outcome, len(work.clusters(each)), len(each.candidates)]
-        for each in work.analyses
-    ]
-    print_table(["comparison", "level", "outcome", "clusters", "candidates"], rows)
-
-
-def describe_reach(prepared: "Prepared", arguments: Namespace) -> str:
-    """Of the run that counts: where items are reserved, the one that opens them."""
-    from limen.study.design.forecast import reach_of
-    from limen.study.design.workload import make_workload
-
-    work = make_workload(prepared.materials, open_confirmation=True)
-    accuracy = 0.5 if arguments.accuracy is None else arguments.accuracy
-    reaches = reach_of(work, pilot=arguments.pilot, accuracy=accuracy)
-    rows = [
-        [
-            each.name,
-            f"{each.clusters:,}",
-            *(extent(gains, "{:.1%}".format) for gains in (each.findable, each.excludable)),
-            short_percent(each.min_gain),
-        ]
-        for each in reaches
-    ]
-    items = "reserved items" if work.confirmation else "items"
-    lines = [f"The gain that the {items} can find, or rule out if there is none, in 4 of 5 tries:"]
-    lines.append(format_table(["comparison", "clusters", "can find", "can rule out", "min_gain"], rows))
-    if arguments.pilot is None:
-        lines.append(
-            f"This assumes {accuracy:.0%} right answers; the stronger the baselines, the higher the figure. "
-            "State the model's own with --accuracy X, or give an earlier run with --pilot RUN_DIR."
-        )
-    for each in reaches:
-        if each.obstacle:
-            lines.append(f"No forecast for {each.name}. {each.obstacle}")
-        elif max(min(each.findable), min(each.excludable)) > each.min_gain:
-            more = f"use about {each.clusters_needed:,} clusters" if each.clusters_needed else "add items"
-            lines.append(f"{each.name} is too small to settle its min_gain: raise that, or {more}.")
-    return "\n" + "\n".join(lines)
-
-
-def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
-    for family in {cell.family.name: cell.family for cell in work.cells}.values():
-        items = [item for item in family.items if item.cluster not in reserved]
-        # A response with spans shows whether their offsets are right.
-        if item := max(items, key=lambda item: bool(item.spans), default=None):
-            show(f"\nA prompt of {family.name}:")
-            show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
-            texts = item.choices or (item.answers if item.response is None else [item.response])
-            show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
-            if item.spans is not None:
-                show(f"  spans: {[texts[0][start:end] for start, end in item.spans]}")
-
-
-def _standing(prepared: "Prepared") -> str:
-    if prepared.deviations:
-        differences = describe_deviations(prepared.deviations)
-        return f"It deviates from its lock, so `limen run` will refuse:\n{differences}"
-    if prepared.lock:
-        return f"Registered on {prepared.lock['registered_at'][:10]}, and it matches its lock."
-    reserved = prepared.materials.reserved
-    closed = f" {len(reserved):,} confirmation clusters stay closed." if reserved else ""
-    return f"Not registered: a run is exploratory.{closed}"
-
-
 def register(arguments: Namespace) -> None:
     sweep = sweep_of(arguments)
 
@@ -140,13 +38,14 @@ def register(arguments: Namespace) -> None:
     from limen.study.prereg import registration
     from limen.study.prereg.status import prepare
 
-    with sweep.running():  # first, so that a wrong --pilot leaves no lock
-        reach = describe_reach(prepare(sweep), arguments)
-    path, lock = registration.register(sweep, replace_lock=arguments.replace)
+    with sweep.running():
+        prepared = prepare(sweep)
+        forecast = _sample_size_forecast(prepared, arguments)  # first, so that a wrong --pilot leaves no lock
+        path, lock = registration.register(prepared, replace_lock=arguments.replace)
     page = write_preregistration(lock, sweep.path)
     for note in lock["notes"]:
         show(f"warning: {note}", file=sys.stderr)
-    show(f"{reach.lstrip()}\n")
+    show(f"{forecast.lstrip()}\n")
     show(f"Lock: {path}\nPreregistration: {page}\nDigest: {lock['digest']}")
     # As it was typed, since the lock's command has no local paths.
     run = shlex.join(
@@ -177,7 +76,108 @@ def report(arguments: Namespace) -> None:
     run = read_run(arguments.directory)
     render_report(run.results, run.directory)
     render_examples(run.results, run.directory)
-    make_room(
-        run.directory, {RESULTS_FILE: file_digest(run.directory / RESULTS_FILE)}
-    )  # what the pages are of
+    # The manifest says which results the pages are of.
+    make_room(run.directory, {RESULTS_FILE: file_digest(run.directory / RESULTS_FILE)})
     show(*places(run), sep="\n")
+
+
+def sweep_of(arguments: Namespace) -> Sweep:
+    return load_sweep(arguments.study, arguments.overrides, needs_flag=True, trust_code=arguments.trust_code)
+
+
+def show_skipped(targets: Collection[str], consequence: str, *, aside: bool = False) -> None:
+    """`aside` keeps it out of output that a program reads."""
+    if targets:
+        show(
+            f"Skipped the code of {', '.join(sorted(targets))}: {consequence}. "
+            "Read it, and add --trust-code to run it.",
+            file=sys.stderr if aside else sys.stdout,
+        )
+
+
+def _print_plan(prepared: "Prepared", arguments: Namespace) -> None:
+    sweep, work = prepared.materials.sweep, prepared.workload
+    show(f"{sweep.settings.name}: {len(work.cells)} cell(s), {len(work.analyses)} comparison(s)\n")
+    _print_costs(work)
+    _print_comparisons(work)
+    show(_sample_size_forecast(prepared, arguments))
+    _print_prompts(work, prepared.materials.reserved)
+    show(f"\n{_registration_status(prepared)}")
+    for note in work.notes:
+        show(f"warning: {note}")
+
+
+def _print_costs(work: "Workload") -> None:
+    from limen.study.design.forecast import estimate_costs
+
+    costs = estimate_costs(work.cells)
+    rows = [[cost.name, cost.items, cost.size, cost.cached, f"{cost.seconds:.0f}"] for cost in costs]
+    print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
+    minutes = sum(cost.seconds for cost in costs) / 60
+    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
+
+
+def _print_comparisons(work: "Workload") -> None:
+    rows = [
+        [each.name, each.design.level, each.design.outcome, len(work.clusters(each)), len(each.candidates)]
+        for each in work.analyses
+    ]
+    print_table(["comparison", "level", "outcome", "clusters", "candidates"], rows)
+
+
+def _sample_size_forecast(prepared: "Prepared", arguments: Namespace) -> str:
+    """Of the run that counts: where items are reserved, the one that opens them."""
+    from limen.study.design.forecast import forecast_sample_size
+    from limen.study.design.workload import make_workload
+
+    work = make_workload(prepared.materials, open_confirmation=True)
+    accuracy = 0.5 if arguments.accuracy is None else arguments.accuracy
+    forecasts = forecast_sample_size(work, pilot=arguments.pilot, accuracy=accuracy)
+    rows = [
+        [
+            each.name,
+            f"{each.clusters:,}",
+            *(extent(gains, "{:.1%}".format) for gains in (each.findable, each.excludable)),
+            short_percent(each.min_gain),
+        ]
+        for each in forecasts
+    ]
+    items = "reserved items" if work.confirmation else "items"
+    lines = [f"The gain that the {items} can find, or rule out if there is none, in 4 of 5 tries:"]
+    lines.append(format_table(["comparison", "clusters", "can find", "can rule out", "min_gain"], rows))
+    if arguments.pilot is None:
+        lines.append(
+            f"This assumes {accuracy:.0%} right answers; the stronger the baselines, the higher the figure. "
+            "State the model's own with --accuracy X, or give an earlier run with --pilot RUN_DIR."
+        )
+    for each in forecasts:
+        if each.obstacle:
+            lines.append(f"No forecast for {each.name}. {each.obstacle}")
+        elif max(min(each.findable), min(each.excludable)) > each.min_gain:
+            more = f"use about {each.clusters_needed:,} clusters" if each.clusters_needed else "add items"
+            lines.append(f"{each.name} is too small to settle its min_gain: raise that, or {more}.")
+    return "\n" + "\n".join(lines)
+
+
+def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
+    for family in {cell.family.name: cell.family for cell in work.cells}.values():
+        items = [item for item in family.items if item.cluster not in reserved]
+        # A response with spans shows whether their offsets are right.
+        if item := max(items, key=lambda item: bool(item.spans), default=None):
+            show(f"\nA prompt of {family.name}:")
+            show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
+            texts = item.choices or (item.answers if item.response is None else [item.response])
+            show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
+            if item.spans is not None:
+                show(f"  spans: {[texts[0][start:end] for start, end in item.spans]}")
+
+
+def _registration_status(prepared: "Prepared") -> str:
+    if prepared.deviations:
+        differences = describe_deviations(prepared.deviations)
+        return f"It deviates from its lock, so `limen run` will refuse:\n{differences}"
+    if prepared.lock:
+        return f"Registered on {prepared.lock['registered_at'][:10]}, and it matches its lock."
+    reserved = prepared.materials.reserved
+    closed = f" {len(reserved):,} confirmation clusters stay closed." if reserved else ""
+    return f"Not registered: a run is exploratory.{closed}"

@@ -41,8 +41,7 @@ def _verify_study(sweep: Sweep) -> int:
         raise ConfigError(f"{name} has no lock beside it. `limen register` writes one.")
     with looking_at(sweep.folder, sweep.trust_code) as permission:
         differences = prepare(sweep).deviations
-    # The pages of older locks have no digest of their own.
-    edited = edited_pages(lock, sweep.path) if lock["format_version"] >= 3 else []
+    edited = edited_pages(lock, sweep.path)
     if differences:
         show(f"{name} differs from its lock:\n{describe_deviations(differences)}")
     for page in edited:

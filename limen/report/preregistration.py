@@ -1,4 +1,4 @@
-"""The readable twin of a lock, fit to post on a registry."""
+"""The preregistration page: a lock in words, fit to post on a registry."""
 
 import glob
 import hashlib
@@ -20,25 +20,19 @@ from limen.report.document import (
 )
 from limen.report.methods import describe_decoding, saved_models
 from limen.report.wording import CORRECTIONS, LIMITS, count, listing, short_percent
+from limen.results.migrate.plans import has_sealed_page, unsealed
 from limen.results.publishing import map_texts, public_name, published
-from limen.results.types import Lock, Settings, SplitSummary
+from limen.results.types import ROLES, Lock, Settings, SplitSummary
 
 _SEAL = re.compile(r"(.*)\n<!-- SHA-256 of the text above: (\w+) -->\n", re.DOTALL)
 
 
-def preregistration_page(lock: Lock) -> str:
-    """It ends in its own digest, by which any release can tell it from a page that was edited."""
-    text = to_markdown(preregistration_blocks(printable_throughout(map_texts(public_name, published(lock)))))
-    return f"{text}\n<!-- SHA-256 of the text above: {hashlib.sha256(text.encode()).hexdigest()} -->\n"
-
-
 def write_preregistration(lock: Lock, study: Path) -> Path:
     """Beside the study, under the first name that holds nothing but an unedited page of LIMEN's."""
-    page = preregistration_page(lock)
+    page = _page(lock)
     for number in itertools.count(1):
         path = study.with_suffix(f".preregistration{f'-{number}' if number > 1 else ''}.md")
-        # An older release's page lacks the last line.
-        if not path.exists() or _is_sealed(found := _read(path)) or found == page.rpartition("\n<!--")[0]:
+        if not path.exists() or _is_sealed(found := _read(path)) or found == unsealed(page):
             break
     write_atomically(path, page)
     return path
@@ -46,6 +40,8 @@ def write_preregistration(lock: Lock, study: Path) -> Path:
 
 def edited_pages(lock: Lock, study: Path) -> list[Path]:
     """Those that give the lock's digest, and are not as LIMEN wrote them."""
+    if not has_sealed_page(lock):
+        return []
     paths = sorted(study.parent.glob(f"{glob.escape(study.stem)}.preregistration*.md"))
     return [path for path in paths if lock["digest"] in (text := _read(path)) and not _is_sealed(text)]
 
@@ -59,7 +55,13 @@ def _is_sealed(page: str) -> bool:
     return parts is not None and hashlib.sha256(parts[1].encode()).hexdigest() == parts[2]
 
 
-def preregistration_blocks(lock: Lock) -> list[Block]:
+def _page(lock: Lock) -> str:
+    """It ends in its own digest, by which any release can tell it from a page that was edited."""
+    text = to_markdown(_blocks(printable_throughout(map_texts(public_name, published(lock)))))
+    return f"{text}\n<!-- SHA-256 of the text above: {hashlib.sha256(text.encode()).hexdigest()} -->\n"
+
+
+def _blocks(lock: Lock) -> list[Block]:
     plan = lock["plan"]
     variants = plan["variants"]
     first = next(iter(variants.values()))
@@ -93,9 +95,9 @@ def preregistration_blocks(lock: Lock) -> list[Block]:
         Heading(2, "Running and checking"),
         Code(lock["command"]),
         Text(
-            "A run is confirmatory only if its plan, data, models and code match the lock. The "
-            "lock is a local "
-            "file: only a public timestamp of this page or its digest shows that it came before the results."
+            "A run is confirmatory only if its plan, data, models and code match the lock. The lock is a "
+            "local file: only a public timestamp of this page or its digest shows that it came before the "
+            "results."
         ),
     ]
 
@@ -107,10 +109,7 @@ def _hypotheses(variant: Settings) -> list[Block]:
         lines = [
             f"Outcome: {each['outcome']}{transform}, one row per {each['level']}, in "
             f"{listing(each['families'])}.",
-            *(
-                f"{role.capitalize()}: {listing(each[role])}."
-                for role in ("candidates", "baselines", "controls")
-            ),
+            *(f"{role.capitalize()}: {listing(each[role])}." for role in ROLES),
             f"α = {each['alpha']:g}. Smallest gain of interest: {short_percent(each['min_gain'])} of the "
             "baseline loss.",
         ]
@@ -147,11 +146,11 @@ def _design(variant: Settings) -> list[Block]:
         f"over the tokens of the {features.get('span', 'response')}. "
         f"A sequence's first token is {'included' if features['include_first_token'] else 'left out'}.",
         f"Shuffled baselines: {count(features['layer_shuffles'], 'draw')} of layers, "
-        f"{features['token_row_shuffles']} of "
-        f"token rows and {features['token_input_shuffles']} of token input.",
+        f"{features['token_row_shuffles']} of token rows and "
+        f"{features['token_input_shuffles']} of token input.",
         f"{evaluation['folds']} folds, {count(evaluation['repeats'], 'repeat')}, "
-        f"{evaluation['permutations']:,} "
-        f"permutations, seed {evaluation['seed']}; correction by {CORRECTIONS[evaluation['correction']]}.",
+        f"{evaluation['permutations']:,} permutations, seed {evaluation['seed']}; "
+        f"correction by {CORRECTIONS[evaluation['correction']]}.",
     ]
     lines += [
         f"{name} is not run: its states are saved files with the digest {digest}. The precision and location "
@@ -177,10 +176,9 @@ def _split(split: SplitSummary) -> str:
     if not split["confirmation_clusters"]:
         return "No items are reserved. Predictors are scored by cross-validation over whole clusters."
     return (
-        f"A fixed hash of each cluster's name puts {split['exploration_clusters']:,} clusters in "
-        "exploration and "
-        f"{split['confirmation_clusters']:,} in confirmation (digest {split['digest'][:12]}). Predictors are "
-        "fitted on the first and scored on the second."
+        f"A fixed hash of each cluster's name puts {split['exploration_clusters']:,} clusters in exploration "
+        f"and {split['confirmation_clusters']:,} in confirmation (digest {split['digest'][:12]}). Predictors "
+        "are fitted on the first and scored on the second."
     )
 
 
@@ -194,9 +192,8 @@ def _rules(lock: Lock) -> list[Block]:
     ]
     opening = (
         f"P-values are adjusted over the {count(lock['comparisons'], 'planned comparison')}, primary "
-        "and secondary, "
-        "any that fail included. Rows that lack a baseline or control are left out and counted. "
-        "The gain is that of a predictor which adds the candidates' lines and squares, or a linear probe's "
-        "score, and any further terms that the test finds. The verdict is the first that holds:"
+        "and secondary, any that fail included. Rows that lack a baseline or control are left out and "
+        "counted. The gain is that of a predictor which adds the candidates' lines and squares, or a linear "
+        "probe's score, and any further terms that the test finds. The verdict is the first that holds:"
     )
     return [Text(opening), Bullets(rules), Text(LIMITS)]

@@ -12,8 +12,7 @@ from limen.results.publishing import published
 from limen.results.sealing import checked, seal
 from limen.results.types import Deviation, Lock, Plan
 
-LOCK_VERSION = 3
-
+_LOCK_VERSION = 3
 _ABSENT = "(not set)"
 
 
@@ -32,7 +31,7 @@ def every_lock(study: Path) -> list[Lock]:
 
 
 def seal_lock(lock: Lock) -> Lock:
-    return seal(published(lock), LOCK_VERSION)
+    return seal(published(lock), _LOCK_VERSION)
 
 
 def write_lock(path: Path, lock: Lock) -> None:
@@ -42,7 +41,7 @@ def write_lock(path: Path, lock: Lock) -> None:
 def read_lock(path: Path) -> Lock | None:
     if not path.exists():
         return None
-    lock = read_versioned_json(path, LOCK_VERSION)
+    lock = read_versioned_json(path, _LOCK_VERSION)
     if not is_unedited(lock):
         raise StorageError(
             f"{path} was edited after it was written: its digest no longer matches. "

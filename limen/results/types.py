@@ -11,8 +11,8 @@ from typing_extensions import TypedDict
 # Records that another type defines, by its `to_dict`.
 ComparisonRecord = dict[str, Any]  # the evaluation's result; a study adds what it is about, and its `claim`
 AnalysisRecord = dict[str, Any]  # design.analysis.Analysis
-Settings = dict[str, Any]  # one variant of a study, as prereg.freeze states it
-SavedRow = Annotated[str, StringConstraints(pattern=r"^([^;]*;){5}[^;]*$")]  # prereg.marks.RowMarks
+Settings = dict[str, Any]  # one variant of a study, as prereg.plan.freeze states it
+SavedRow = Annotated[str, StringConstraints(pattern=r"^([^;]*;){5}[^;]*$")]  # a row's fingerprint
 
 
 class Diagnostics(TypedDict, total=False):
@@ -50,6 +50,9 @@ class SplitSummary(TypedDict):
     digest: str
 
 
+ROLES = ("candidates", "baselines", "controls")  # a hypothesis's three lists of columns
+
+
 class Plan(TypedDict):
     """All that decides a study's results."""
 
@@ -59,7 +62,9 @@ class Plan(TypedDict):
     files: NotRequired[dict[str, str]]  # of each file or folder that this code reads
 
 
-class EarlierLook(TypedDict):
+class EarlierOpening(TypedDict):
+    """Another run's opening of some of the tested clusters."""
+
     study: str
     opened_at: str
     plan_digest: str
@@ -67,6 +72,8 @@ class EarlierLook(TypedDict):
 
 
 class Lock(Sealed):
+    """A registered plan. Read the keys that may be absent through migrate.plans."""
+
     study: str
     registered_at: str
     limen_version: str
@@ -74,7 +81,7 @@ class Lock(Sealed):
     replaces: str | None
     comparisons: int
     default_roles: NotRequired[dict[str, dict[str, list[str]]]]  # by variant and hypothesis
-    earlier_looks: NotRequired[list[EarlierLook]]  # as they were on record when it was written
+    earlier_looks: NotRequired[list[EarlierOpening]]  # as they were on record when it was written
     explored_clusters: NotRequired[int]
     notes: list[str]
     plan_digest: str
@@ -82,42 +89,44 @@ class Lock(Sealed):
 
 
 class Opening(Sealed):
-    """A line of the ledger."""
+    """A line of the ledger: a run of a registered study that showed results."""
 
     opened_at: str
     study: str
     plan_digest: str
+    deviates: bool
+    registered_at: str | None  # the date of its lock, if known
+    earlier_looks: list[EarlierOpening]  # with the next, the prior exposure that it was judged by
     explored_clusters: int
-    follows: str | None
-    deviates: NotRequired[bool]
-    registered_at: NotRequired[str]
-    earlier_looks: NotRequired[list[EarlierLook]]
-    rows: NotRequired[list[SavedRow]]
-    items: NotRequired[list[str]]  # in format 1, which has none of the four above
+    follows: str | None  # the digest of the line before
+    rows: list[SavedRow]
 
 
 class Visit(TypedDict):
-    """A run that showed results, with those of its rows that no earlier one had."""
+    """An entry of an exposure log: a run that showed results, with the rows that no earlier one had."""
 
-    at: str
+    at: str  # empty if unknown, which sorts first
     ledger: NotRequired[str]
-    opening: NotRequired[str | None]  # the digest of its line there
-    rows: NotRequired[list[SavedRow]]
-    items: NotRequired[list[str]]  # carried over from format 1, which has none of the three above
-    any_project: NotRequired[bool]  # it is in the user's exposure log, and may be of unrelated data
+    opening: str | None  # the digest of its line there
+    rows: list[SavedRow]
+    any_project: NotRequired[bool]  # it is in the user's own log, and may be of unrelated data
 
 
-class Explored(Sealed):
+class ExposureLog(Sealed):
     visits: list[Visit]
 
 
 class Deviation(TypedDict):
+    """A field in which a study differs from its lock."""
+
     field: str
     registered: Any
     now: Any
 
 
 class RegistrationStatus(TypedDict):
+    """Whether a run is confirmatory, and why not."""
+
     status: Literal["confirmatory", "exploratory"]
     reasons: list[str]
     notes: list[str]
@@ -126,8 +135,8 @@ class RegistrationStatus(TypedDict):
     plan_digest: str
     reserved_clusters: int
     deviations: list[Deviation]
-    second_look: bool
-    earlier_looks: list[EarlierLook]
+    second_look: bool  # whether there was prior exposure
+    earlier_looks: list[EarlierOpening]
     openings: int
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 
-@pytest.fixture(autouse=True)
-def without_plots(monkeypatch):
-    """Plots take most of a tiny run's time, and tests/report draws them for real."""
-    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
+@pytest.fixture(scope="module", autouse=True)
+def no_study_draws(without_plots):
+    pass

@@ -1,11 +1,14 @@
-"""Real registrations and runs, less the slow steps that decide no standing: model, statistics and pages."""
+"""Real registrations and runs, less the slow steps that decide no status: model, statistics and pages."""
 
 import re
 
 import pandas as pd
 
-from limen.study.config.compose import Launcher, Sweep, validate_study
+from limen.study.config.compose import Sweep
+from limen.study.config.hydra_app import Launcher
+from limen.study.config.schema import validate_study
 from limen.study.prereg.registration import register
+from limen.study.prereg.status import prepare
 from limen.study.run.pooling import Pooled
 from limen.workflow import run_sweep
 
@@ -20,9 +23,9 @@ class Lab:
             "study.run.execute.software": lambda *_: {},
             "study.run.execute.pool": self._pool,
             "study.run.execute.conclude": self._conclude,
-            "study.prereg.registration.check_feasible": lambda *_: None,
+            "study.prereg.registration._check_feasible": lambda *_: None,
             "study.prereg.registration._already_extracted": lambda *_: [],
-            "report.render_report": lambda *_: None,
+            "report.files.render_report": lambda *_: None,
         }.items():
             monkeypatch.setattr(f"limen.{name}", stand_in)
 
@@ -36,15 +39,15 @@ class Lab:
             "output_dir": self.folder / "out",
             **keys,
         }
-        return Sweep(self.folder / f"{name}.yaml", (), {"": validate_study(content, name)}, Launcher({}, ()))
+        return Sweep(self.folder / f"{name}.yaml", (), {"": validate_study(content, name)}, Launcher())
 
     def register(self, *given, **keys):
-        return register(self.sweep(*given, **keys), replace_lock=True)[1]
+        return register(prepare(self.sweep(*given, **keys)), replace_lock=True)[1]
 
     def run(self, *given, **keys):
         return run_sweep(self.sweep(*given, **keys), allow_deviations=True)
 
-    def standing(self, *given, **keys):
+    def registration(self, *given, **keys):
         return self.run(*given, **keys).results["registration"]
 
     def _pool(self, workload, *_):

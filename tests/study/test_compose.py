@@ -143,8 +143,9 @@ def test_mistakes_name_their_cause(load, text, overrides, message):
 
 def test_a_study_written_for_a_cluster_runs_under_another_launcher(load):
     text = BASE + "defaults: [{override hydra/launcher: submitit_slurm}]\nhydra: {launcher: {partition: gpu}}"
-    assert load(text).launcher.config == {"launcher": {"partition": "gpu"}}
-    assert load(text, "hydra/launcher=basic").launcher.config == {}
+    remote, local = load(text).launcher, load(text, "hydra/launcher=basic").launcher
+    assert remote.is_remote and remote.settings(Path("jobs"))["partition"] == "gpu"
+    assert not local.is_remote and local.settings(Path("jobs")) == {}
 
 
 def test_only_a_familys_filters_are_kept_as_written(load):

@@ -87,7 +87,7 @@ def as_first_release(study, change):
 )
 def test_swapping_a_file_that_custom_code_reads_is_a_deviation(study, code, arguments, frozen):
     with_code(study, code, arguments)
-    register(load_sweep(study))
+    register(prepared(study))
     assert deviating(study) == []
     save_weights(study.parent, 2.0)
     assert deviating(study) == [f"files.{frozen}"]
@@ -99,7 +99,7 @@ def test_so_is_swapping_one_outside_the_folder_whose_path_the_code_spells_out(st
     spelt = weights.as_posix() if is_absolute else f"../{weights.name}"
     np.save(weights, 1.0)
     with_code(study, "MEMORY = '/proc/meminfo'\n" + METRIC.format(f"np.load(HERE / {spelt!r})"))
-    register(load_sweep(study))
+    register(prepared(study))
     assert deviating(study) == []
     np.save(weights, 2.0)
     assert deviating(study) == [f"files.{public_name(spelt)}"]
@@ -113,7 +113,7 @@ def test_declared_files_are_frozen_and_a_log_is_not(study):
         "def score(response, item):\n  with open(HERE / 'calls.log', 'a') as f: return f.write('x')",
     )
     edit_study(study, frozen_files=["probes"])
-    assert list(register(load_sweep(study))[1]["plan"]["files"]) == ["probes"] and log.read_text()
+    assert list(register(prepared(study))[1]["plan"]["files"]) == ["probes"] and log.read_text()
     study.with_name("probes").joinpath("more.txt").touch()
     assert deviating(study) == ["files.probes"]
 
@@ -128,16 +128,16 @@ def test_code_that_stays_imported_is_given_the_new_file(study):
 
 def test_a_lock_from_before_files_were_frozen_matches_and_says_so(study):
     with_code(study, METRIC.format("np.load(HERE / 'probes/w1.npy')"))
-    register(load_sweep(study))
+    register(prepared(study))
     plan_digest = as_first_release(study, lambda plan: plan.pop("files"))
-    standing = open_run(prepared(study))
-    assert (standing["status"], standing["plan_digest"]) == ("confirmatory", plan_digest)
-    assert "does not freeze: probes/w1.npy" in " ".join(standing["notes"])
+    registration = open_run(prepared(study))
+    assert (registration["status"], registration["plan_digest"]) == ("confirmatory", plan_digest)
+    assert "does not freeze: probes/w1.npy" in " ".join(registration["notes"])
 
 
 def test_strays_and_stated_defaults_are_no_deviation(study):
     edit_study(study, families=[STATEMENTS | {"delimiter": ","}])
-    lock = register(load_sweep(study))[1]
+    lock = register(prepared(study))[1]
     for name in ("eval_results.json", "._config.json", "._model.safetensors", "notes.txt", "train.py"):
         (study.with_name("model") / name).write_bytes(b"\0\5")
     sha256 = file_digest(study.with_name("statements.csv"))
@@ -154,7 +154,7 @@ def first_release_revision(folder):
 def test_a_lock_that_counted_strays_still_matches(study):
     model = study.with_name("model")
     (model / "trainer_state.json").write_text("{}")
-    register(load_sweep(study))
+    register(prepared(study))
     old = first_release_revision(model)
 
     def count_strays(plan):
@@ -199,19 +199,19 @@ def test_a_file_that_only_the_run_reads_is_refused_before_any_item_is_spent(stud
     )
     with study.with_name("own.py").open("a") as code:
         code.write("import os\ndef source(): return os.environ.get('LATE_FILE')\n")
-    register(load_sweep(study))
+    register(prepared(study))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LATE_FILE", "probes/w1.npy")
         with pytest.raises(DeviationError, match=r"does not freeze: probes/w1\.npy"):
             open_run(prepared(study))
         edit_study(study, frozen_files=["probes"])
-        register(load_sweep(study), replace_lock=True)
+        register(prepared(study), replace_lock=True)
         assert open_run(prepared(study))["status"] == "confirmatory"
 
 
 def test_a_lock_that_has_a_functions_numbers_as_text_still_holds_and_says_what_changed(study):
     with_code(study, "def score(path, exclude): return (path**2).sum()", {"exclude": {"layers": [0, 1]}})
-    register(load_sweep(study))
+    register(prepared(study))
 
     def as_text(plan):
         plan["variants"][""]["features"]["custom"][0]["exclude"] = {"layers": ["0", "1"]}
@@ -225,7 +225,7 @@ def test_a_lock_that_has_a_functions_numbers_as_text_still_holds_and_says_what_c
 def test_a_lock_that_has_an_absolute_path_still_holds(study):
     weights = str(study.with_name("probes") / "w1.npy")
     with_code(study, METRIC.format(1), {"source": weights})
-    register(load_sweep(study))
+    register(prepared(study))
     plan_digest = as_first_release(
         study, lambda plan: plan["variants"][""]["features"]["custom"][0].update(source=weights)
     )
@@ -235,7 +235,7 @@ def test_a_lock_that_has_an_absolute_path_still_holds(study):
 def test_a_lock_of_text_that_was_read_in_another_encoding_names_the_way_to_keep_it(study):
     rows = "".join(f"Столица страны номер {number} - Москва.,{number % 2}\n" for number in range(60))
     study.with_name("statements.csv").write_bytes(f"text,label\n{rows}".encode("cp1251"))
-    register(load_sweep(study, ["family.encoding=cp1252"]))
+    register(prepared(study, "family.encoding=cp1252"))
     as_first_release(study, lambda plan: plan["variants"][""]["families"]["statements"].update(encoding=None))
     with pytest.warns(match="Read as cp1251"), pytest.raises(DeviationError, match="`encoding: cp1252`"):
         prepared(study).refuse_deviations()

@@ -13,6 +13,7 @@ import pytest
 import limen
 from tests.helpers import QUESTIONS, STATEMENTS, key_numbers, read_results, write_study
 
+pytestmark = pytest.mark.validate
 ROOT = Path(__file__).parents[2]
 
 

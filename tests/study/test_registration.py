@@ -33,7 +33,7 @@ def ledger(study):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def standing(study, *overrides, **options):
+def registration(study, *overrides, **options):
     return limen.run_study(study, overrides, **options).results["registration"]
 
 
@@ -83,7 +83,7 @@ def test_comments_order_folders_batches_and_launchers_are_no_deviation(registere
         limen_cli("verify", moved / "study.yaml", "hydra/launcher=joblib", "evaluation.alpha=0.05").code == 0
     )
     assert (
-        standing(
+        registration(
             moved / "study.yaml", "batch_size=2", "features.keep_states=true", f"output_dir={tmp_path}/x"
         )["status"]
         == "confirmatory"
@@ -143,18 +143,18 @@ def test_going_on_is_exploratory_and_the_registered_run_tells_of_it(registered, 
         each["field"] for each in first["deviations"]
     ]
     assert "confirmation" in (registered.with_name("out") / "report.md").read_text()
-    second = standing(registered)
+    second = registration(registered)
     assert second["status"] == "confirmatory" and "locked before that" in " ".join(second["notes"])
 
 
 def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli):
-    assert standing(registered)["status"] == "confirmatory"
+    assert registration(registered)["status"] == "confirmatory"
     other = shutil.copy(registered, registered.with_name("other.yaml"))
     edit_study(other, hypotheses=[{"name": "best", "candidates": ["speed_cv"]}])
-    assert "second look" in limen_cli("register", other).err
+    assert "Prior exposure" in limen_cli("register", other).err
     run = limen.run_study(other)
-    assert run.results["registration"]["second_look"] and "second look" in run.report.read_text()
-    again = standing(registered)
+    assert run.results["registration"]["second_look"] and "Prior exposure" in run.report.read_text()
+    again = registration(registered)
     assert (again["status"], again["openings"], len(ledger(registered))) == ("confirmatory", 2, 3)
 
     registered.with_name("limen.ledger.jsonl").write_text("\n".join(ledger(registered)[1:]))
@@ -166,7 +166,7 @@ def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli
 def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, explored_with):
     limen.run_study(study, [explored_with])
     warnings = limen_cli("register", study).err
-    assert "already in the cache" in warnings and "second look" in warnings
+    assert "already in the cache" in warnings and "Prior exposure" in warnings
     assert open_run(prepare(load_sweep(study)))["status"] == "exploratory"
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import limen
 from limen.study.config.compose import load_sweep
-from limen.study.design.forecast import LEFT, reach_of
+from limen.study.design.forecast import RESIDUAL_SHARES, forecast_sample_size
 from limen.study.prereg.status import prepare
 from tests.helpers import write_study
 
@@ -30,16 +30,16 @@ def study(tmp_path, model_folders):
     return write
 
 
-def reach(study, **basis):
-    return reach_of(prepare(load_sweep(study)).workload, **basis)[0]
+def forecast(study, **basis):
+    return forecast_sample_size(prepare(load_sweep(study)).workload, **basis)[0]
 
 
 def test_a_stated_accuracy_gives_the_power_of_a_chi_square_test(study):
-    found = reach(study(1000), accuracy=0.2)
-    losses = np.array(LEFT) * 2 * 1000 * stats.bernoulli.entropy(0.2)
+    found = forecast(study(1000), accuracy=0.2)
+    losses = np.array(RESIDUAL_SHARES) * 2 * 1000 * stats.bernoulli.entropy(0.2)
     assert stats.ncx2.sf(stats.chi2.isf(0.035, 2), 2, losses * found.findable) == pytest.approx(0.8)
     assert found.clusters_needed is None
-    assert "too few" in reach(study(1000), accuracy=0.01).obstacle
+    assert "too few" in forecast(study(1000), accuracy=0.01).obstacle
 
 
 def test_plan_and_register_size_the_reserved_items(study, limen_cli):
@@ -56,7 +56,7 @@ def test_plan_and_register_size_the_reserved_items(study, limen_cli):
 
 def test_a_pilot_is_scaled_to_the_items_but_not_beyond_ten_times(study):
     pilot = limen.run_study(study(200))
-    found = reach(study(1000), pilot=pilot.directory)
+    found = forecast(study(1000), pilot=pilot.directory)
     assert found.excludable == pytest.approx([pilot.comparisons[0]["excludable_gain"] / 5], rel=0.03)
     assert found.clusters_needed == pytest.approx(1e5 * max(*found.findable, *found.excludable), rel=0.05)
-    assert not reach(study(2100), pilot=pilot.directory).findable
+    assert not forecast(study(2100), pilot=pilot.directory).findable

@@ -102,8 +102,11 @@ def registered(tmp_path, monkeypatch):
 
 def test_an_earlier_lock_holds_and_the_run_says_what_changed(registered):
     prepared = prepare(load_sweep(registered))
-    standing = open_run(prepared)
-    assert (standing["status"], standing["plan_digest"]) == ("confirmatory", prepared.lock["plan_digest"])
+    registration = open_run(prepared)
+    assert (registration["status"], registration["plan_digest"]) == (
+        "confirmatory",
+        prepared.lock["plan_digest"],
+    )
     [note] = (note for note in prepared.workload.notes if "What changed" in note)
     for change in (
         "in 'quiz', 48 items are shuffled",

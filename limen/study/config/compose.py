@@ -1,4 +1,4 @@
-"""From a study file and overrides to validated studies. Hydra's `DictConfig` ends here."""
+"""From a study file, presets and overrides to a `Sweep` of validated studies."""
 
 import os
 import re
@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from hydra.types import RunMode
-from omegaconf import OmegaConf
-from pydantic import BaseModel, ValidationError
+from omegaconf import DictConfig, OmegaConf
 
 from limen._util.plugins import Permission, permitting
 from limen.errors import ConfigError, suggest
@@ -20,129 +18,25 @@ from limen.results.publishing import without_paths
 from limen.study.config.files import built_in_studies, find_study, group_options, read_mapping
 from limen.study.config.hydra_app import (
     MULTIRUN_FLAGS,
+    Launcher,
     as_text,
-    hydra_app,
+    compose,
     hydra_errors,
     key_of,
-    launcher_commands,
+    launcher_of,
     parse_overrides,
     value_of,
     variant_label,
 )
-from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, Study
+from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, Study, validate_study
 
-SECTION_GROUPS = ("decoding", "features", "evaluation")
-
-
-def select_entries(plural: str, value: Any, declared: list[Any], folder: Path) -> list[Any]:
-    """A name on the command line means the study's own entry of that name, if it has one."""
-    entries = value if isinstance(value, list) else [value]
-    if plural == "seeds":
-        return entries
-    own = {_entry_name(entry): entry for entry in declared}
-    chosen = [own.get(entry, entry) if isinstance(entry, str) else entry for entry in entries]
-    if plural == "models":
-        # A folder typed on the command line lies below the working folder, not the study's.
-        chosen = [
-            str(Path(each).absolute()) if isinstance(each, str) and Path(each).is_dir() else each
-            for each in chosen
-        ]
-    return [_expand(plural, entry, folder, list(own)) for entry in chosen]
-
-
-def _entry_name(entry: dict[str, Any]) -> str:
-    source = entry.get("path") or entry.get("url") or entry.get("log") or entry.get("dataset") or ""
-    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or default_name(source))
-
-
-def expand_grid(content: dict[str, Any], folder: Path) -> None:
-    for plural in GRID_KEYS.values():
-        if plural in content:
-            entries = content[plural] if isinstance(content[plural], list) else [content[plural]]
-            content[plural] = entries if plural == "seeds" else [_expand(plural, e, folder) for e in entries]
-
-
-def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = ()) -> dict[str, Any]:
-    """A mapping stands as it is; a name is an option of the config group, or else a model's id."""
-    if isinstance(entry, dict):
-        return entry
-    if not isinstance(entry, str):
-        raise ConfigError(f"{plural} holds {entry!r:.80}. Each entry is a name or a mapping.")
-    options = group_options("model" if plural == "models" else "family", folder)
-    if plural == "models":
-        is_option = entry in options and not (folder / entry).is_dir()
-        return read_mapping(options[entry]) if is_option else {"id": entry}
-    if entry not in options and Path(entry).suffix:
-        raise ConfigError(f"To read {entry!r}, map its columns: {{path: {entry}, prompt: …, answer: …}}.")
-    if entry not in options:
-        raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
-    return {"name": entry} | read_mapping(options[entry])
-
-
-def validate_study(config: dict[str, Any], source: str) -> Study:
-    try:
-        return Study.model_validate(config)
-    except ValidationError as error:
-        found = error.errors()
-        # A list whose only entry is faulty is also reported as too short, which misleads.
-        causes = [
-            each
-            for each in found
-            if not any(
-                other is not each and other["loc"][:-1][: len(each["loc"])] == each["loc"] for other in found
-            )
-        ]
-        lines = [_describe(each) for each in causes or found]
-        raise ConfigError(f"{source}: " + "\n  ".join(lines)) from None
-
-
-def _describe(error: Any) -> str:
-    location = error["loc"]
-    key = ".".join(map(str, location))
-    if error["type"] == "extra_forbidden":
-        return f"unknown key {key!r}. {suggest(location[-1], _keys_at(location[:-1]))}"
-    if error["type"] == "missing":
-        return f"{key!r} is missing. Add it."
-    prefix = f"{key}: " if key else ""
-    if error["type"] == "value_error":
-        message = str(error["ctx"]["error"])
-        return prefix + (message if message.endswith((".", "?")) else f"{message}.")
-    if error["type"] == "tuple_type":
-        return f"{prefix}needs a list, not {error['input']!r:.80}. Put it in square brackets."
-    return f"{prefix}{error['msg']}, not {error['input']!r:.80}."
-
-
-def _keys_at(location: Sequence[str | int]) -> list[str]:
-    section: type[BaseModel] = Study
-    for part in location:
-        if isinstance(part, str) and part in section.model_fields:
-            section = _section_in(section.model_fields[part].annotation) or section
-    return [field.alias or name for name, field in section.model_fields.items()]
-
-
-def _section_in(annotation: Any) -> type[BaseModel] | None:
-    if inner := get_args(annotation):
-        return next(filter(None, map(_section_in, inner)), None)
-    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """What the study and the command line say to Hydra itself."""
-
-    config: dict[str, Any]
-    overrides: tuple[str, ...]
-    commands: tuple[str, ...] = ()  # the keys that can hold shell commands
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether cells run on other machines than this one."""
-        chosen = [text for text in self.overrides if key_of(text) == "hydra/launcher"]
-        return bool(chosen) and "slurm" in chosen[-1]
+_SECTION_GROUPS = ("decoding", "features", "evaluation")
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A study file with its overrides applied: one run, of one or more variants."""
+
     path: Path
     overrides: tuple[str, ...]
     variants: dict[str, Study]  # by swept analysis choices; a study with none has the one variant ""
@@ -189,117 +83,22 @@ def load_sweep(
     for singular, plural in GRID_KEYS.items():
         if singular in content and plural not in content:
             content[plural] = content.pop(singular)
-    expand_grid(content, path.parent)
+    _expand_grid(content, path.parent)
 
     pooled: dict[str, dict[str, Any]] = {}
     with hydra_errors(path.name):
-        app = hydra_app(path.parent, {"hydra": hydra_config})
-        commands = launcher_commands(app.compose_config("limen", parsed.hydra, RunMode.RUN), path.name)
         for point in parsed.points:
-            config: dict[str, Any] = _compose(content, choices, point, path.parent) | fixed
+            at_point, applied = _at_point(content, choices, point, path.parent)
+            composed = compose(path.parent, at_point | {"hydra": hydra_config}, [*applied, *parsed.hydra])
+            launcher = launcher_of(composed, path.name)
+            config = _as_plain_data(composed, path.parent) | fixed
             validate_study(config, path.name)
             first = pooled.setdefault(variant_label(point, parsed.swept), config)
             for key in GRID_KEYS.values():
                 if key in config:
                     first[key] += [entry for entry in config[key] if entry not in first[key]]
     variants = {label: validate_study(config, path.name) for label, config in pooled.items()}
-    launcher = Launcher(hydra_config, tuple(parsed.hydra), commands)
     return Sweep(path, tuple(overrides), variants, launcher, trust_code)
-
-
-def _require_multirun_flag(overrides: Sequence[str]) -> None:
-    if not set(MULTIRUN_FLAGS) & set(overrides) and (swept := parse_overrides(overrides).swept):
-        raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
-
-
-def _kept_from_hydra(content: dict[str, Any], typed: dict[str, str | None], folder: Path) -> dict[str, Any]:
-    """Paths and prose. A path in the file starts at its folder, and a typed one at the working folder."""
-    prose = {key: value for key, value in typed.items() if key not in LOCATION_KEYS}
-    return _take_locations(content, folder) | _take_locations(dict(typed), Path.cwd()) | prose
-
-
-def _check_sections(content: dict[str, Any], path: Path) -> None:
-    """Mistakes that Hydra would meet first, and explain in its own terms."""
-    if content.get("confirmation", True) is None:
-        raise ConfigError(
-            f"{path.name}: `confirmation` is empty. Write {{fraction: 0.5}}, or remove the key."
-        )
-    for group in SECTION_GROUPS:
-        if not isinstance(content.get(group, {}), dict | str):
-            options = ", ".join(group_options(group, path.parent))
-            raise ConfigError(f"{path.name}: `{group}` takes a mapping of its keys, or one of: {options}.")
-    if isinstance(hydra := content.get("hydra"), dict) and isinstance(name := hydra.get("launcher"), str):
-        raise ConfigError(
-            f"{path.name}: choose a launcher with `defaults: [{{override hydra/launcher: {name}}}]`."
-        )
-
-
-def _take_declarations(
-    content: dict[str, Any], hydra_config: Any, path: Path
-) -> tuple[dict[str, str], list[str]]:
-    """Take out the file's choice of option for each group, and what else it declares as overrides."""
-    defaults: Any = content.pop("defaults", None) or []
-    declared = {group: content.pop(group) for group in SECTION_GROUPS if isinstance(content.get(group), str)}
-    try:
-        for entry in defaults:
-            for key, value in () if entry == "_self_" else entry.items():
-                declared[key.removeprefix("override ").lstrip("/")] = value
-        choices = {group: str(declared.pop(group)) for group in SECTION_GROUPS if group in declared}
-        declared |= hydra_config.get("sweeper", {}).pop("params", {})
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ConfigError(
-            f"{path.name}: write `defaults` as a list of `group: option`, and hydra.sweeper.params as "
-            "`key: value,value`."
-        ) from error
-    hydra_config.pop("mode", None)
-    return choices, [f"{key}={value}" for key, value in declared.items()]
-
-
-def _option_file(group: str, option: str, folder: Path) -> Path:
-    if option not in (known := group_options(group, folder)):
-        raise ConfigError(f"There is no {group} option {option!r}. {suggest(option, known)}")
-    return known[option]
-
-
-def _take_locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
-    given = {key: content.pop(key) for key in LOCATION_KEYS if key in content}
-    return {
-        key: None if value is None else base / Path(str(value)).expanduser() for key, value in given.items()
-    }
-
-
-def _compose(
-    content: dict[str, Any], choices: dict[str, str], point: Sequence[str], folder: Path
-) -> dict[str, Any]:
-    content, choices = dict(content), dict(choices)
-    overrides = []
-    for text in point:
-        key = key_of(text)
-        plural = GRID_KEYS.get(key, key)
-        if text.startswith("~"):
-            overrides.append(text)
-        elif plural in GRID_KEYS.values():
-            content[plural] = select_entries(plural, value_of(text), content.get(plural, []), folder)
-        elif key in SECTION_GROUPS and not isinstance(value_of(text), dict):
-            option = choices[key] = str(value_of(text))
-            # Hydra merges the file over its groups, which would silently undo this choice.
-            if isinstance(section := content.get(key), dict):
-                chosen = read_mapping(_option_file(key, option, folder))
-                content[key] = {name: value for name, value in section.items() if name not in chosen}
-        else:
-            # Forced in, so that the schema judges the key and can suggest the right one.
-            overrides.append("++" + as_text(text.lstrip("+")))
-    overrides += [f"{group}={_option_file(group, option, folder).stem}" for group, option in choices.items()]
-    composed = hydra_app(folder, as_text(content)).compose_config("limen", overrides, RunMode.RUN)
-    config: Any = OmegaConf.to_container(
-        OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), resolve=True
-    )
-    expand_grid(config, folder)
-    for singular in ("model", "family"):
-        if isinstance(config.get(singular), dict):
-            shared = config.pop(singular)
-            config[GRID_KEYS[singular]] = [entry | shared for entry in config.get(GRID_KEYS[singular], [])]
-    return config
 
 
 def command(sweep: Sweep, *, allow_deviations: bool = False) -> str:
@@ -314,3 +113,148 @@ def command(sweep: Sweep, *, allow_deviations: bool = False) -> str:
     if sweep.trust_code:
         flags.append("--trust-code")
     return shlex.join(["limen", "run", sweep.path.stem if built_in else sweep.path.name, *flags, *overrides])
+
+
+def _require_multirun_flag(overrides: Sequence[str]) -> None:
+    if not set(MULTIRUN_FLAGS) & set(overrides) and (swept := parse_overrides(overrides).swept):
+        raise ConfigError(f"{swept[0]} has several values. Add -m to sweep them, or write a list as [a,b].")
+
+
+def _check_sections(content: dict[str, Any], path: Path) -> None:
+    """Mistakes that Hydra would meet first, and explain in its own terms."""
+    if content.get("confirmation", True) is None:
+        raise ConfigError(
+            f"{path.name}: `confirmation` is empty. Write {{fraction: 0.5}}, or remove the key."
+        )
+    for group in _SECTION_GROUPS:
+        if not isinstance(content.get(group, {}), dict | str):
+            options = ", ".join(group_options(group, path.parent))
+            raise ConfigError(f"{path.name}: `{group}` takes a mapping of its keys, or one of: {options}.")
+    if isinstance(hydra := content.get("hydra"), dict) and isinstance(name := hydra.get("launcher"), str):
+        raise ConfigError(
+            f"{path.name}: choose a launcher with `defaults: [{{override hydra/launcher: {name}}}]`."
+        )
+
+
+def _take_declarations(
+    content: dict[str, Any], hydra_config: Any, path: Path
+) -> tuple[dict[str, str], list[str]]:
+    """Take out the file's choice of option for each group, and what else it declares as overrides."""
+    defaults: Any = content.pop("defaults", None) or []
+    declared = {group: content.pop(group) for group in _SECTION_GROUPS if isinstance(content.get(group), str)}
+    try:
+        for entry in defaults:
+            for key, value in () if entry == "_self_" else entry.items():
+                declared[key.removeprefix("override ").lstrip("/")] = value
+        choices = {group: str(declared.pop(group)) for group in _SECTION_GROUPS if group in declared}
+        declared |= hydra_config.get("sweeper", {}).pop("params", {})
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{path.name}: write `defaults` as a list of `group: option`, and hydra.sweeper.params as "
+            "`key: value,value`."
+        ) from error
+    hydra_config.pop("mode", None)
+    return choices, [f"{key}={value}" for key, value in declared.items()]
+
+
+def _kept_from_hydra(content: dict[str, Any], typed: dict[str, str | None], folder: Path) -> dict[str, Any]:
+    """Paths and prose. A path in the file starts at its folder, and a typed one at the working folder."""
+    prose = {key: value for key, value in typed.items() if key not in LOCATION_KEYS}
+    return _take_locations(content, folder) | _take_locations(dict(typed), Path.cwd()) | prose
+
+
+def _take_locations(content: dict[str, Any], base: Path) -> dict[str, Any]:
+    given = {key: content.pop(key) for key in LOCATION_KEYS if key in content}
+    return {
+        key: None if value is None else base / Path(str(value)).expanduser() for key, value in given.items()
+    }
+
+
+def _at_point(
+    content: dict[str, Any], choices: dict[str, str], point: Sequence[str], folder: Path
+) -> tuple[dict[str, Any], list[str]]:
+    """The file's content and the overrides for Hydra, at one point of the sweep."""
+    content, choices = dict(content), dict(choices)
+    overrides = []
+    for text in point:
+        key = key_of(text)
+        plural = GRID_KEYS.get(key, key)
+        if text.startswith("~"):
+            overrides.append(text)
+        elif plural in GRID_KEYS.values():
+            content[plural] = _select_entries(plural, value_of(text), content.get(plural, []), folder)
+        elif key in _SECTION_GROUPS and not isinstance(value_of(text), dict):
+            option = choices[key] = str(value_of(text))
+            # Hydra merges the file over its groups, which would silently undo this choice.
+            if isinstance(section := content.get(key), dict):
+                chosen = read_mapping(_option_file(key, option, folder))
+                content[key] = {name: value for name, value in section.items() if name not in chosen}
+        else:
+            # Forced in, so that the schema judges the key and can suggest the right one.
+            overrides.append("++" + as_text(text.lstrip("+")))
+    overrides += [f"{group}={_option_file(group, option, folder).stem}" for group, option in choices.items()]
+    return as_text(content), overrides
+
+
+def _as_plain_data(composed: DictConfig, folder: Path) -> dict[str, Any]:
+    """Without Hydra's own section, and with a key of `model` or `family` given to every entry."""
+    config: Any = OmegaConf.to_container(
+        OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), resolve=True
+    )
+    _expand_grid(config, folder)
+    for singular in ("model", "family"):
+        if isinstance(config.get(singular), dict):
+            shared = config.pop(singular)
+            config[GRID_KEYS[singular]] = [entry | shared for entry in config.get(GRID_KEYS[singular], [])]
+    return config
+
+
+def _option_file(group: str, option: str, folder: Path) -> Path:
+    if option not in (known := group_options(group, folder)):
+        raise ConfigError(f"There is no {group} option {option!r}. {suggest(option, known)}")
+    return known[option]
+
+
+def _select_entries(plural: str, value: Any, declared: list[Any], folder: Path) -> list[Any]:
+    """A name on the command line means the study's own entry of that name, if it has one."""
+    entries = value if isinstance(value, list) else [value]
+    if plural == "seeds":
+        return entries
+    own = {_entry_name(entry): entry for entry in declared}
+    chosen = [own.get(entry, entry) if isinstance(entry, str) else entry for entry in entries]
+    if plural == "models":
+        # A folder typed on the command line lies below the working folder, not the study's.
+        chosen = [
+            str(Path(each).absolute()) if isinstance(each, str) and Path(each).is_dir() else each
+            for each in chosen
+        ]
+    return [_expand(plural, entry, folder, list(own)) for entry in chosen]
+
+
+def _entry_name(entry: dict[str, Any]) -> str:
+    source = entry.get("path") or entry.get("url") or entry.get("log") or entry.get("dataset") or ""
+    return str(entry.get("name") or entry.get("builtin") or entry.get("id") or default_name(source))
+
+
+def _expand_grid(content: dict[str, Any], folder: Path) -> None:
+    for plural in GRID_KEYS.values():
+        if plural in content:
+            entries = content[plural] if isinstance(content[plural], list) else [content[plural]]
+            content[plural] = entries if plural == "seeds" else [_expand(plural, e, folder) for e in entries]
+
+
+def _expand(plural: str, entry: Any, folder: Path, also_known: Sequence[str] = ()) -> dict[str, Any]:
+    """A mapping stands as it is; a name is an option of the config group, or else a model's id."""
+    if isinstance(entry, dict):
+        return entry
+    if not isinstance(entry, str):
+        raise ConfigError(f"{plural} holds {entry!r:.80}. Each entry is a name or a mapping.")
+    options = group_options("model" if plural == "models" else "family", folder)
+    if plural == "models":
+        is_option = entry in options and not (folder / entry).is_dir()
+        return read_mapping(options[entry]) if is_option else {"id": entry}
+    if entry not in options and Path(entry).suffix:
+        raise ConfigError(f"To read {entry!r}, map its columns: {{path: {entry}, prompt: …, answer: …}}.")
+    if entry not in options:
+        raise ConfigError(f"There is no family {entry!r}. {suggest(entry, [*also_known, *options])}")
+    return {"name": entry} | read_mapping(options[entry])

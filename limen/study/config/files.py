@@ -8,10 +8,10 @@ import yaml
 from limen.errors import ConfigError, suggest
 from limen.prompts.reading.cells import keep_as_written
 
-MAX_BYTES = 5 * 2**20
-MAX_VALUES = 100_000
-MAX_DEPTH = 30
-COMPARED_WITH_CELLS = ("where", "exclude", "label_values")
+_MAX_BYTES = 5 * 2**20
+_MAX_VALUES = 100_000
+_MAX_DEPTH = 30
+_COMPARED_WITH_CELLS = ("where", "exclude", "label_values")
 
 
 def built_in_folder(name: str) -> Path:
@@ -70,10 +70,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
     """A family's filters and label values are compared with cells, so they alone stay as written."""
     content = _load(path, _Loader)
     _check_size(content, path)
-    if any(key in family for family in _families(content) for key in COMPARED_WITH_CELLS):
+    if any(key in family for family in _families(content) for key in _COMPARED_WITH_CELLS):
         written = _families(_load(path, _AsWritten))
         for family, own in zip(_families(content), written, strict=True):
-            family |= {key: own[key] for key in COMPARED_WITH_CELLS if key in own}
+            family |= {key: own[key] for key in _COMPARED_WITH_CELLS if key in own}
     return content
 
 
@@ -85,8 +85,10 @@ def _families(content: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _load(path: Path, loader: type[_Loader]) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Keep data in files that families name.")
+        if path.stat().st_size > _MAX_BYTES:
+            raise ConfigError(
+                f"{path} is over {_MAX_BYTES >> 20} MiB. Keep data in files that families name."
+            )
         content = yaml.load(path.read_bytes(), loader)
     except OSError as error:
         raise ConfigError(f"Could not read {path}: {error.strerror}.") from error
@@ -105,7 +107,7 @@ def _load(path: Path, loader: type[_Loader]) -> dict[str, Any]:
 def _check_size(content: Any, path: Path) -> None:
     """Aliases let a small file unfold into a huge or endless one."""
     level = [content]
-    for _ in range(MAX_DEPTH):
+    for _ in range(_MAX_DEPTH):
         containers = [
             each.values() if isinstance(each, dict) else each
             for each in level
@@ -113,7 +115,7 @@ def _check_size(content: Any, path: Path) -> None:
         ]
         if not containers:
             return
-        if sum(map(len, containers)) > MAX_VALUES:
+        if sum(map(len, containers)) > _MAX_VALUES:
             break
         level = [value for each in containers for value in each]
-    raise ConfigError(f"{path} unfolds to over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Simplify it.")
+    raise ConfigError(f"{path} unfolds to over {_MAX_VALUES:,} values or {_MAX_DEPTH} levels. Simplify it.")

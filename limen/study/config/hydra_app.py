@@ -1,14 +1,14 @@
-"""Hydra's overrides and sweeps, in a private instance that leaves a caller's own Hydra application alone.
+"""What LIMEN asks of Hydra: composing configs, choosing a launcher, and parsing overrides and sweeps.
 
-Only this module imports Hydra's internals. Its public `compose` launches nothing, and its `main` takes over
-the process.
+Only this module imports Hydra's internals. Its public `compose` and `main` use one global instance, which
+would disturb a caller's own Hydra application.
 """
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, Override
-from hydra.errors import HydraException
+from hydra.core.override_parser.types import ChoiceSweep
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -31,16 +32,13 @@ from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, MAX_SWEEP, RUNTI
 # Each imports, calls or writes to what it names, or sets up the workers.
 _CODE_KEYS = ("callbacks", "searchpath", "job.env_set", "sweeper.params", "output_subdir")
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
-_PLUGINS = {
-    "sweeper": ("hydra._internal.core_plugins.basic_sweeper.BasicSweeper",),
-    "launcher": (
-        "hydra._internal.core_plugins.basic_launcher.BasicLauncher",
-        "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher",
-        "hydra_plugins.hydra_submitit_launcher.submitit_launcher.LocalLauncher",
-        "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher",
-    ),
+_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
+_LAUNCHERS = {
+    "hydra._internal.core_plugins.basic_launcher.BasicLauncher": "basic",
+    "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher": "joblib",
+    "hydra_plugins.hydra_submitit_launcher.submitit_launcher.LocalLauncher": "submitit_local",
+    "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher": "submitit_slurm",
 }
-
 MULTIRUN_FLAGS = ("-m", "--multirun")
 
 
@@ -49,8 +47,8 @@ class _Loader(ConfigLoaderImpl):
         """Hydra would import each `pkg://` of hydra.searchpath, before the key could be refused."""
 
 
-def hydra_app(study_folder: Path, content: dict[str, Any]) -> Hydra:
-    """Hydra over the config groups, with `content` standing in for the study in conf/limen.yaml."""
+def compose(study_folder: Path, content: dict[str, Any], overrides: Sequence[str]) -> DictConfig:
+    """conf/limen.yaml over the config groups, with `content` in the place of the study."""
     if not version.VersionBase.instance().getbase():
         version.setbase("1.3")
     ConfigStore.instance().store(group="limen_study", name="current", node=content, package="_global_")
@@ -58,43 +56,7 @@ def hydra_app(study_folder: Path, content: dict[str, Any]) -> Hydra:
     search_path = create_config_search_path(f"file://{built_in}")
     for folder in reversed(own):
         search_path.prepend("study", f"file://{folder}")
-    return Hydra("limen", _Loader(search_path))
-
-
-def launcher_commands(config: DictConfig, source: str) -> tuple[str, ...]:
-    """Refuses the keys that call code, and returns the launcher's that can hold shell commands.
-
-    `config` is composed, since a preset or an override can set any key that the study file can.
-    """
-    hydra: Any = OmegaConf.to_container(config.hydra)
-    refused = [key for key in _CODE_KEYS if OmegaConf.select(config.hydra, key)]
-    refused += [key for key in ("job_logging", "hydra_logging") if hydra[key] not in (_NO_LOGGING, None)]
-    for kind, plugins in _PLUGINS.items():
-        settings = dict(hydra[kind]) if isinstance(hydra[kind], dict) else {}
-        if settings.pop("_target_", None) not in plugins or "_target_" in str(settings):
-            refused.append(f"{kind}._target_")
-    if refused:
-        raise ConfigError(
-            f"{source} sets hydra.{refused[0]}, by which Hydra could run code or write files. Remove it. "
-            "A study may choose and set up the launcher basic, joblib, submitit_local or submitit_slurm."
-        )
-    return tuple(
-        f"hydra.launcher.{key}"
-        for key, value in hydra["launcher"].items()
-        if value and (key in ("setup", "python") or not _is_plain(value, hydra["job"]["name"]))
-    )
-
-
-def _is_plain(value: Any, job_name: str) -> bool:
-    """A line break would end a comment of Slurm's script, and an interpolation could bring one in."""
-    text = str(value).replace("${hydra.job.name}", job_name).replace("${hydra.sweep.dir}", "")
-    return not isinstance(value, dict | list) and "${" not in text and text.isprintable()
-
-
-def sweep_points(overrides: list[Override]) -> list[list[str]]:
-    """Every combination of the overrides' values, each as a list of single-valued overrides."""
-    [points] = BasicSweeper.split_arguments(overrides, None)
-    return points
+    return Hydra("limen", _Loader(search_path)).compose_config("limen", list(overrides), RunMode.RUN)
 
 
 def as_text(value: Any) -> Any:
@@ -108,31 +70,74 @@ def as_text(value: Any) -> Any:
 
 @contextmanager
 def hydra_errors(source: str) -> Iterator[None]:
+    """Turns Hydra's errors into LIMEN's, about the file `source`."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error).partition("Config search path:")[0].strip()
-        if isinstance(cause := error.__cause__, IndexError) and str(cause).splitlines()[0] not in message:
+        if isinstance(error.__cause__, IndexError):
             message += ": the list has no such entry. Entries are counted from 0."
-        if "submitit" in message:
+        if isinstance(error, MissingConfigException) and "submitit" in (error.missing_cfg_file or ""):
             message += "\nThe submitit launchers come with LIMEN's `slurm` extra."
         raise ConfigError(f"{source}: {message}") from error
 
 
 @dataclass(frozen=True)
+class Launcher:
+    """Where a study's cells run."""
+
+    name: str = "basic"
+    commands: tuple[str, ...] = ()  # the keys that can hold shell commands
+    composed: Any = field(default=None, repr=False)  # the config that chose it
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether cells run on other machines than this one."""
+        return self.name == "submitit_slurm"
+
+    def settings(self, jobs_folder: Path) -> dict[str, Any]:
+        """Those of hydra.launcher. This resolves their interpolations, so `commands` must be trusted."""
+        config = OmegaConf.merge(self.composed, {"hydra": {"sweep": {"dir": as_text(str(jobs_folder))}}})
+        settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+        return {key: value for key, value in settings.items() if key != "_target_"}
+
+
+def launcher_of(composed: DictConfig, source: str) -> Launcher:
+    """Refuses the keys that call code, once composed: a preset or an override can set any that a file can."""
+    hydra: Any = OmegaConf.to_container(composed.hydra)
+    refused = [key for key in _CODE_KEYS if OmegaConf.select(composed.hydra, key)]
+    refused += [key for key in ("job_logging", "hydra_logging") if hydra[key] not in (_NO_LOGGING, None)]
+    for kind, plugins in (("sweeper", [_SWEEPER]), ("launcher", list(_LAUNCHERS))):
+        settings = dict(hydra[kind]) if isinstance(hydra[kind], dict) else {}
+        if settings.pop("_target_", None) not in plugins or "_target_" in str(settings):
+            refused.append(f"{kind}._target_")
+    if refused:
+        raise ConfigError(
+            f"{source} sets hydra.{refused[0]}, by which Hydra could run code or write files. Remove it. "
+            "A study may choose and set up the launcher basic, joblib, submitit_local or submitit_slurm."
+        )
+    commands = tuple(
+        f"hydra.launcher.{key}"
+        for key, value in hydra["launcher"].items()
+        if value and (key in ("setup", "python") or not _is_plain(value, hydra["job"]["name"]))
+    )
+    return Launcher(_LAUNCHERS[hydra["launcher"]["_target_"]], commands, composed)
+
+
+def _is_plain(value: Any, job_name: str) -> bool:
+    """A line break would end a comment of Slurm's script, and an interpolation could bring one in."""
+    text = str(value).replace("${hydra.job.name}", job_name).replace("${hydra.sweep.dir}", "")
+    return not isinstance(value, dict | list) and "${" not in text and text.isprintable()
+
+
+@dataclass(frozen=True)
 class Overrides:
+    """A command line's `key=value` arguments, by who reads them."""
+
     verbatim: dict[str, str | None]  # paths and prose, in which commas and `${` are no syntax
     hydra: list[str]
     points: list[list[str]]  # one list of overrides per point of the sweep
     swept: list[str]  # keys that take several values
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def value_of(override: str) -> Any:
-    return OverridesParser.create().parse_override(override).value()
 
 
 def parse_overrides(texts: Sequence[str]) -> Overrides:
@@ -154,19 +159,27 @@ def parse_overrides(texts: Sequence[str]) -> Overrides:
     swept = [each.key_or_group for each in parsed if each.is_sweep_override()]
     if fixed := [key for key in swept if key.partition(".")[0] in (*RUNTIME_KEYS, "confirmation")]:
         raise ConfigError(f"{fixed[0]} holds for a whole run and cannot be swept. Give it one value.")
-    if (
-        math.prod(_count_values(each) for each in {each.key_or_group: each for each in parsed}.values())
-        > MAX_SWEEP
-    ):
+    last_by_key = {each.key_or_group: each for each in parsed}
+    if math.prod(map(_count_values, last_by_key.values())) > MAX_SWEEP:
         raise ConfigError(
             f"The sweep over {', '.join(swept)} has more than {MAX_SWEEP:,} combinations. Sweep fewer values."
         )
     deletions = [str(each.input_line) for each in parsed if each.is_delete()]
     try:
-        points = sweep_points([each for each in parsed if not each.is_delete()])
+        [points] = BasicSweeper.split_arguments([each for each in parsed if not each.is_delete()], None)
     except HydraException as error:
         raise ConfigError(f"{error}. List the values, or use range().") from error
     return Overrides(verbatim, hydra, [[*point, *deletions] for point in points], swept)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException as error:
+        raise ConfigError(
+            f"Hydra cannot parse the override {text!r}: {str(error).splitlines()[0]}. "
+            f"""Quote a value with spaces, commas or brackets: "{key_of(text)}='…'"."""
+        ) from error
 
 
 def _count_values(override: Any) -> float:
@@ -180,14 +193,12 @@ def _count_values(override: Any) -> float:
     return math.ceil(min(steps, MAX_SWEEP + 1))
 
 
-def _parse(text: str) -> Any:
-    try:
-        return OverridesParser.create().parse_overrides([text])[0]
-    except HydraException as error:
-        raise ConfigError(
-            f"Hydra cannot parse the override {text!r}: {str(error).splitlines()[0]}. "
-            f"""Quote a value with spaces, commas or brackets: "{key_of(text)}='…'"."""
-        ) from error
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def value_of(override: str) -> Any:
+    return OverridesParser.create().parse_override(override).value()
 
 
 def variant_label(point: Sequence[str], swept: Sequence[str]) -> str:

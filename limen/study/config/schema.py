@@ -1,10 +1,11 @@
-"""The typed form of a study file."""
+"""The keys of a study file, as typed sections, and the errors for a file that breaks them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from limen._util.spec import Spec
 from limen.errors import ConfigError, suggest
@@ -15,12 +16,16 @@ from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric, DeclaredSignal
 from limen.signals.signal import Summary
 
-MAX_SHUFFLES = 1000
-Depth = Annotated[float, Field(ge=0, le=1)]
-
+LOCATION_KEYS = ("output_dir", "cache_dir", "data_dir", "ledger")
+# These change where or how fast a study runs, never its results: no deviation, and nothing to sweep.
+RUNTIME_KEYS = ("name", "report", "device", "device_map", "batch_size", "token_budget", *LOCATION_KEYS)
+GRID_KEYS = {"model": "models", "family": "families", "seed": "seeds"}
 MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
 # The evaluation's options that a hypothesis can set for itself.
 HYPOTHESIS_OPTIONS = {"alpha", "min_gain", "transform"}
+MAX_SHUFFLES = 1000
+
+Depth = Annotated[float, Field(ge=0, le=1)]
 
 
 class EntailmentSpec(Spec):
@@ -158,7 +163,7 @@ class ReportSettings(Spec):
 
 class Study(Spec):
     name: str = Field(pattern=r"^\w[\w .+-]*$")
-    question: str = "Do trajectory metrics add held-out value over probability baselines?"
+    question: str = "Do the model's internal signals predict the outcome beyond its own confidence?"
     models: tuple[ModelSpec, ...] = Field(min_length=1)
     families: tuple[FamilySpec, ...] = Field(min_length=1)
     seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1, max_length=MAX_SWEEP)
@@ -212,7 +217,49 @@ class Study(Spec):
         return self
 
 
-LOCATION_KEYS = ("output_dir", "cache_dir", "data_dir", "ledger")
-# These change where or how fast a study runs, never its results: no deviation, and nothing to sweep.
-RUNTIME_KEYS = ("name", "report", "device", "device_map", "batch_size", "token_budget", *LOCATION_KEYS)
-GRID_KEYS = {"model": "models", "family": "families", "seed": "seeds"}
+def validate_study(config: dict[str, Any], source: str) -> Study:
+    """Errors name the file `source`, the key, and what may have been meant."""
+    try:
+        return Study.model_validate(config)
+    except ValidationError as error:
+        found = error.errors()
+        # A list whose only entry is faulty is also reported as too short, which misleads.
+        causes = [
+            each
+            for each in found
+            if not any(
+                other is not each and other["loc"][:-1][: len(each["loc"])] == each["loc"] for other in found
+            )
+        ]
+        lines = [_describe(each) for each in causes or found]
+        raise ConfigError(f"{source}: " + "\n  ".join(lines)) from None
+
+
+def _describe(error: Any) -> str:
+    location = error["loc"]
+    key = ".".join(map(str, location))
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key!r}. {suggest(location[-1], _keys_at(location[:-1]))}"
+    if error["type"] == "missing":
+        return f"{key!r} is missing. Add it."
+    prefix = f"{key}: " if key else ""
+    if error["type"] == "value_error":
+        message = str(error["ctx"]["error"])
+        return prefix + (message if message.endswith((".", "?")) else f"{message}.")
+    if error["type"] == "tuple_type":
+        return f"{prefix}needs a list, not {error['input']!r:.80}. Put it in square brackets."
+    return f"{prefix}{error['msg']}, not {error['input']!r:.80}."
+
+
+def _keys_at(location: Sequence[str | int]) -> list[str]:
+    section: type[BaseModel] = Study
+    for part in location:
+        if isinstance(part, str) and part in section.model_fields:
+            section = _section_in(section.model_fields[part].annotation) or section
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if inner := get_args(annotation):
+        return next(filter(None, map(_section_in, inner)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None

@@ -85,7 +85,7 @@ class CellJob:
 
 
 @dataclass(frozen=True, eq=False)
-class SavedJob(CellJob):
+class _SavedJob(CellJob):
     """The files are its cache, so no worker has anything to do."""
 
     identity: ModelIdentity
@@ -101,6 +101,8 @@ class SavedJob(CellJob):
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """`seed` is None where nothing is sampled."""
+
     model: Model
     family: Family
     seed: int | None
@@ -132,7 +134,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         name = " / ".join(filter(None, [model.name, family.name, label]))
         files = model.identity, saved.axes, saved.items(family)
         return [
-            Cell(model, family, None, SavedJob(name, "", options, requests, Decoding(), False, 0, *files))
+            Cell(model, family, None, _SavedJob(name, "", options, requests, Decoding(), False, 0, *files))
         ]
     is_scrambled = any("token_input" in design.shuffles for design in variant.designs.values())
     scrambles = study.features.token_input_shuffles if is_scrambled else 0

@@ -62,6 +62,8 @@ class Pass:
 
 
 class FollowUp(Protocol):
+    """Further work on a cell's requests."""
+
     is_per_seed: ClassVar[bool]  # otherwise a study's seeds share it
 
     @property
@@ -87,6 +89,8 @@ class FollowUp(Protocol):
 
 @dataclass(frozen=True)
 class Samples:
+    """More responses to each prompt."""
+
     is_per_seed: ClassVar[bool] = False
     name: str
     passes: list[Pass]  # they differ in their requests' seeds alone
@@ -121,7 +125,9 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class SampleMeanings:
+class _SampleMeanings:
+    """Which of a prompt's samples mean the same."""
+
     is_per_seed: ClassVar[bool] = False
     samples: Samples
     questions: list[str]
@@ -157,7 +163,9 @@ class SampleMeanings:
 
 
 @dataclass(frozen=True)
-class SelfEvaluation:
+class _SelfEvaluation:
+    """The model's own verdict on each of its responses."""
+
     is_per_seed: ClassVar[bool] = True
     own: Pass
     name: str = "true or false"
@@ -213,9 +221,9 @@ def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
         if judge := needs.get("meanings"):
             options = {name: own.options[name] for name in ("device", "truncate", "cache_dir")}
             questions = list(map(question_of, own.requests))
-            yield SampleMeanings(samples, questions, Meanings(judge["id"], judge["revision"], **options))
+            yield _SampleMeanings(samples, questions, Meanings(judge["id"], judge["revision"], **options))
     if "self_evaluation" in needs:
-        yield SelfEvaluation(own)
+        yield _SelfEvaluation(own)
     if "sample_states" in needs:
         reading = own.with_options(keep_states=False, readings=["last_state"])
         passes = _sampling(reading, **_FOR_STATES)

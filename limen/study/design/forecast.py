@@ -21,13 +21,14 @@ from limen.study.design.follow_ups import FollowUp
 from limen.study.design.workload import Workload
 
 _SHARE_OF_PEAK = 0.7  # attention, small batches and geometry take the rest
-
 # Of the outcome's entropy, what weak and what strong baselines leave for the test (docs/error-rates.md).
-LEFT = (0.8, 0.25)
+RESIDUAL_SHARES = (0.8, 0.25)
 
 
 @dataclass(frozen=True)
 class Cost:
+    """Of one cell, or of one of its follow-ups."""
+
     name: str
     items: int
     size: int
@@ -87,7 +88,7 @@ def _matrix_multiply_rate(size: int = 1024) -> float:
 
 
 @dataclass(frozen=True)
-class Reach:
+class SampleSizeForecast:
     """Of one comparison. There is a gain for each forecast: one from a pilot, or the best and a poor case."""
 
     name: str
@@ -99,7 +100,10 @@ class Reach:
     obstacle: str = ""  # why there is no forecast
 
 
-def reach_of(workload: Workload, *, pilot: Path | None = None, accuracy: float = 0.5) -> list[Reach]:
+def forecast_sample_size(
+    workload: Workload, *, pilot: Path | None = None, accuracy: float = 0.5
+) -> list[SampleSizeForecast]:
+    """What each comparison can settle, judged by a pilot run or else by the share of right answers."""
     if not 0 < accuracy < 1:
         raise ConfigError(f"--accuracy is a share above 0 and below 1, such as 0.3, not {accuracy:g}.")
     forecasts = partial(_from_accuracy, accuracy) if pilot is None else _from_pilot(pilot)
@@ -109,14 +113,14 @@ def reach_of(workload: Workload, *, pilot: Path | None = None, accuracy: float =
         try:
             cases = forecasts(analysis, clusters)
         except DataError as error:
-            found.append(Reach(analysis.name, clusters, min_gain, [], [], obstacle=str(error)))
+            found.append(SampleSizeForecast(analysis.name, clusters, min_gain, [], [], obstacle=str(error)))
             continue
         alpha = analysis.options["alpha"] / len(workload.analyses)  # the strictest step of the correction
         findable, excludable = [each.findable(alpha) for each in cases], [each.excludable for each in cases]
         needed = None
         if pilot is not None and (coarser := max(*findable, *excludable)) > min_gain:
             needed = units_needed(clusters, coarser, min_gain)
-        found.append(Reach(analysis.name, clusters, min_gain, findable, excludable, needed))
+        found.append(SampleSizeForecast(analysis.name, clusters, min_gain, findable, excludable, needed))
     return found
 
 
@@ -130,14 +134,9 @@ def _from_accuracy(accuracy: float, analysis: Analysis, clusters: int) -> list[F
     deviance = clusters * (2 * float(entr(accuracy) + entr(1 - accuracy)) if is_binary else 1)
     probes = sum(name in analysis.design.fitted for name in analysis.candidates)
     return [
-        Forecast.assuming(clusters, left * deviance, len(analysis.candidates) - probes, probes)
-        for left in LEFT
+        Forecast.assuming(clusters, share * deviance, len(analysis.candidates) - probes, probes)
+        for share in RESIDUAL_SHARES
     ]
-
-
-def _columns(analysis: Analysis) -> set[str]:
-    design = analysis.design
-    return {design.outcome, *analysis.candidates, *design.baselines, *design.controls, *design.identity}
 
 
 def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
@@ -158,3 +157,8 @@ def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
         return [forecast.for_units(clusters)]
 
     return forecasts
+
+
+def _columns(analysis: Analysis) -> set[str]:
+    design = analysis.design
+    return {design.outcome, *analysis.candidates, *design.baselines, *design.controls, *design.identity}

@@ -23,36 +23,6 @@ from limen.study.config.schema import Hypothesis, Study
 from limen.study.features.columns import IDENTITY_CONTROLS, Catalogue, Level
 
 
-def build_learner(spec: Mapping[str, Any] | None) -> Any:
-    if spec is None:
-        return None
-    from sklearn.base import BaseEstimator
-
-    target = spec.get("_target_")
-    if isinstance(target, str) and skips(target):
-        return None
-    found = locate(target) if isinstance(target, str) else None
-    if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
-        raise ConfigError(
-            f"evaluation.learner._target_ is {target!r}. Name an installed scikit-learn estimator class, "
-            "such as sklearn.ensemble.RandomForestClassifier."
-        )
-    return load_target(spec)
-
-
-def try_learner(spec: Mapping[str, Any] | None, binary: bool | None) -> None:
-    """Fit it on made-up rows, since failing later would spend the confirmation split for nothing."""
-    if (learner := build_learner(spec)) is None:
-        return
-    require_suitable(learner, binary is not False)
-    rows = np.random.default_rng(0).normal(size=(200, 10))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            learner.fit(rows, (rows[:, 0] > 0).astype(float))
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"evaluation.learner could not be fitted: {error} Check its arguments.") from error
-
-
 @dataclass(frozen=True)
 class Design:
     """One hypothesis in the columns of one model's table."""
@@ -115,7 +85,7 @@ def make_design(
             f"{where} predicts each token's {outcome!r} from states that have read that token, which gives "
             "it away. Leave features.state out."
         )
-    try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
+    _try_learner(study.evaluation.learner, _outcome_is_binary(outcome, families, study, where))
 
     def resolve(role: str, default: list[str]) -> dict[str, list[str]]:
         kept = [name for name in default if name in registered.get(role, default)]
@@ -174,6 +144,10 @@ def design_of(
     )
 
 
+def flat_columns(columns: Mapping[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(column for each in columns.values() for column in each))
+
+
 def _stronger(catalogue: Catalogue, baselines: list[str]) -> dict[str, list[str]]:
     groups = {
         catalogue.name_of(signal, own): own
@@ -182,27 +156,6 @@ def _stronger(catalogue: Catalogue, baselines: list[str]) -> dict[str, list[str]
     }
     own_columns = [name for name in baselines if name in catalogue.own_columns]
     return groups | ({OWN_COLUMNS: own_columns} if own_columns else {})
-
-
-def _require_numbers(catalogue: Catalogue, candidates: list[str], controls: list[str], where: str) -> None:
-    misplaced = [signal for signal, _ in catalogue.by_signal(controls) if signal.fitted]
-    misplaced += [signal for signal, _ in catalogue.by_signal(candidates) if signal.fitted == "text"]
-    if misplaced:
-        raise ConfigError(f"{where} cannot use {misplaced[0].name} in that role. Name it under `baselines`.")
-
-
-def _require_no_text(name: str, families: Sequence[Family], where: str) -> None:
-    values = {item.columns[name] for family in families for item in family.items}
-    present = [value for value in values if value != "" and not _is_nan(value)]
-    if (text := sorted(each for each in present if isinstance(each, str))) and not are_truth_words(present):
-        raise DataError(
-            f"{where} needs numbers, or true and false alone, in {name!r}, which holds {text[0]!r:.40}. "
-            "Convert it, or name it under `controls`, where text is a category."
-        )
-
-
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and math.isnan(value)
 
 
 def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:
@@ -218,21 +171,6 @@ def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:
             f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
             "discoveries. Load the passages as given responses with a label instead."
         )
-
-
-def _require_fair_predictors(predictors: list[str], outcome: str, catalogue: Catalogue, where: str) -> None:
-    if leaks := sorted(catalogue.leaks(outcome) & set(predictors)):
-        raise ConfigError(
-            f"{where} predicts {outcome!r} from {leaks[0]!r}, which gives it away. Remove that name."
-        )
-    if twice := [name for name in predictors if predictors.count(name) > 1]:
-        raise ConfigError(
-            f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
-        )
-
-
-def flat_columns(columns: Mapping[str, list[str]]) -> list[str]:
-    return list(dict.fromkeys(column for each in columns.values() for column in each))
 
 
 def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, where: str) -> bool | None:
@@ -261,3 +199,66 @@ def _outcome_is_binary(outcome: str, families: Sequence[Family], study: Study, w
             "nothing to predict. Add items with another outcome, or check the family's filters."
         )
     return len(values) == 2
+
+
+def _require_fair_predictors(predictors: list[str], outcome: str, catalogue: Catalogue, where: str) -> None:
+    if leaks := sorted(catalogue.leaks(outcome) & set(predictors)):
+        raise ConfigError(
+            f"{where} predicts {outcome!r} from {leaks[0]!r}, which gives it away. Remove that name."
+        )
+    if twice := [name for name in predictors if predictors.count(name) > 1]:
+        raise ConfigError(
+            f"{where} uses {twice[0]!r} in two roles. Keep it as one of candidate, baseline or control."
+        )
+
+
+def _require_numbers(catalogue: Catalogue, candidates: list[str], controls: list[str], where: str) -> None:
+    misplaced = [signal for signal, _ in catalogue.by_signal(controls) if signal.fitted]
+    misplaced += [signal for signal, _ in catalogue.by_signal(candidates) if signal.fitted == "text"]
+    if misplaced:
+        raise ConfigError(f"{where} cannot use {misplaced[0].name} in that role. Name it under `baselines`.")
+
+
+def _require_no_text(name: str, families: Sequence[Family], where: str) -> None:
+    values = {item.columns[name] for family in families for item in family.items}
+    present = [value for value in values if value != "" and not _is_nan(value)]
+    if (text := sorted(each for each in present if isinstance(each, str))) and not are_truth_words(present):
+        raise DataError(
+            f"{where} needs numbers, or true and false alone, in {name!r}, which holds {text[0]!r:.40}. "
+            "Convert it, or name it under `controls`, where text is a category."
+        )
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
+def build_learner(spec: Mapping[str, Any] | None) -> Any:
+    """The estimator that evaluation.learner names. None means the default, as where its code is skipped."""
+    if spec is None:
+        return None
+    from sklearn.base import BaseEstimator
+
+    target = spec.get("_target_")
+    if isinstance(target, str) and skips(target):
+        return None
+    found = locate(target) if isinstance(target, str) else None
+    if not (isinstance(found, type) and issubclass(found, BaseEstimator)):
+        raise ConfigError(
+            f"evaluation.learner._target_ is {target!r}. Name an installed scikit-learn estimator class, "
+            "such as sklearn.ensemble.RandomForestClassifier."
+        )
+    return load_target(spec)
+
+
+def _try_learner(spec: Mapping[str, Any] | None, binary: bool | None) -> None:
+    """Fit it on made-up rows, since failing later would spend the confirmation split for nothing."""
+    if (learner := build_learner(spec)) is None:
+        return
+    require_suitable(learner, binary is not False)
+    rows = np.random.default_rng(0).normal(size=(200, 10))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            learner.fit(rows, (rows[:, 0] > 0).astype(float))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"evaluation.learner could not be fitted: {error} Check its arguments.") from error

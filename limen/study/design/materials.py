@@ -32,56 +32,151 @@ from limen.study.design.models import (
 from limen.study.features.columns import SPAN_LENGTH, default_controls
 from limen.study.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
 
-SKIPPED = "skipped_code"
+SKIPPED = "skipped_code"  # the signal that stands in for a study's own, where its code may not run
 
 ColumnsByRole = Mapping[str, Sequence[str]]
 
 
-def cluster_hash(cluster: str) -> str:
-    # No salt and no seed: a split that could be drawn again could be drawn until it gave a finding.
-    return hashlib.sha256(f"limen split {cluster}".encode()).hexdigest()[:12]
+@dataclass(frozen=True)
+class Variant:
+    """One of a sweep's studies, with its names resolved."""
+
+    label: str
+    study: Study
+    models: tuple[Model, ...]
+    families: dict[str, Family]
+    hypotheses: tuple[Hypothesis, ...]
+    signals: dict[str, tuple[Signal, ...]]  # by model
+    designs: dict[tuple[str, str], Design]  # by hypothesis and model
+    entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
+    notes: tuple[str, ...] = ()
+
+    def families_of(self, hypothesis: Hypothesis) -> list[Family]:
+        return [self.families[name] for name in hypothesis.families or ()]
+
+    def signals_of(self, model: Model, family: Family) -> tuple[Signal, ...]:
+        """One that a hypothesis turns on by naming it is computed only for that kind of task."""
+        task = KINDS[family.kind].task
+        alike = [each for each in self.hypotheses if KINDS[self.families_of(each)[0].kind].task == task]
+        named = _named_signals(alike, [])
+        return tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
+
+    @property
+    def used_families(self) -> list[Family]:
+        return _used(self.families, self.hypotheses)
 
 
-def is_reserved(cluster: str, fraction: float) -> bool:
-    return is_reserved_hash(cluster_hash(cluster), fraction)
+@dataclass(frozen=True)
+class Materials:
+    """All of a sweep's variants, and the one split that they share."""
 
+    sweep: Sweep
+    variants: tuple[Variant, ...]
+    reserved: frozenset[str]  # the confirmation clusters
 
-def is_reserved_hash(hashed: str, fraction: float) -> bool:
-    return int(hashed, 16) < fraction * 16**12
+    @property
+    def families(self) -> list[Family]:
+        return [family for variant in self.variants for family in variant.families.values()]
 
-
-def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:
-    clusters = {item.cluster for family in families for item in family.items}
-    return frozenset(cluster for cluster in clusters if is_reserved(cluster, fraction))
-
-
-def without_clusters(family: Family, clusters: frozenset[str]) -> Family:
-    return replace(family, items=tuple(item for item in family.items if item.cluster not in clusters))
-
-
-def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
-    """Join the clusters of items that ask the same thing, within and across families."""
-    clusters = DisjointSet(item.cluster for family in families for item in family.items)
-    first_seen: dict[tuple[str | None, ...], str] = {}
-    for family in families:
-        # A prompt that names no column is a fixed lead-in, and the item is then its scored text.
-        wordings = Counter(
-            template for template, _ in {(item.template, item.prompt) for item in family.items}
+    def uncorrected(self) -> "Materials":
+        """With each family's items at its file's face value, and the split that follows from them."""
+        variants = tuple(
+            replace(each, families={name: _uncorrected(family) for name, family in each.families.items()})
+            for each in self.variants
         )
-        for item in family.items:
-            question = item.prompt[item.fixed_prefix :].strip()
-            is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
-            key = (question,) if is_question else (question, item.response, *item.choices)
-            if is_question or item.response or item.choices:  # saved states may come without any text
-                clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
-    names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
-    return [
-        replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))
-        for family in families
+        return _with_split(self.sweep, variants)
+
+
+def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
+    """Read the data, pin the models, and turn each hypothesis into columns."""
+    specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
+    data_dir = sweep.settings.data_dir
+    studies = sweep.variants.values()
+    sources = Sources(
+        file_columns(studies), any(not model.states for each in studies for model in each.models)
+    )
+    loaded = [
+        build_family(spec, folder=sweep.folder, data_dir=data_dir, sources=sources) for spec in specs.values()
     ]
+    by_spec = dict(zip(specs, _with_merged_clusters(loaded), strict=True))
+    resolved: dict[Any, tuple[Model, ...]] = {}
+    variants = []
+    for label, study in sweep.variants.items():
+        chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
+        families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
+        hypotheses = complete_hypotheses(study, families)
+        used = _used(families, hypotheses)
+        saved = [spec for spec in study.models if spec.states]
+        for spec in saved:
+            require_supported(spec, used, study)
+        key = study.models, tuple(map(id, used)) if saved else ()
+        if key not in resolved:
+            resolved[key] = _models(study, used, sweep.folder, locked_models)
+        models = resolved[key]
+        named = _named_signals(hypotheses, chosen)
+        signals = {model.name: _signals(study, model, used, named, sweep.folder) for model in models}
+        notes = check_used(chain(*signals.values()), study.features, [KINDS[family.kind] for family in used])
+        variant = Variant(label, study, models, families, hypotheses, signals, {}, notes=tuple(notes))
+        if any(
+            "meanings" in further_needs(own, KINDS[each.kind])[1] for own in signals.values() for each in used
+        ):
+            variant = replace(variant, entailment=resolve_entailment(study.features.entailment, sweep.folder))
+        variants.append(_with_designs(variant, {}))
+    return _with_split(sweep, variants)
 
 
-def skipped_signals(
+def with_registered_columns(
+    materials: Materials, registered: Mapping[str, Mapping[str, ColumnsByRole]]
+) -> Materials:
+    """The same, with `default` cut down to the names registered for each variant and hypothesis."""
+    variants = (_with_designs(each, registered.get(each.label, {})) for each in materials.variants)
+    return replace(materials, variants=tuple(variants))
+
+
+def _used(families: Mapping[str, Family], hypotheses: Sequence[Hypothesis]) -> list[Family]:
+    names = {name for hypothesis in hypotheses for name in hypothesis.families or ()}
+    return [family for name, family in families.items() if name in names]
+
+
+def _models(
+    study: Study, families: Sequence[Family], folder: Path, locked: Mapping[str, Any]
+) -> tuple[Model, ...]:
+    running = iter(resolve_models([spec for spec in study.models if not spec.states], folder, locked))
+    models = tuple(
+        Model.of_states(find_states(spec, families, study, folder)) if spec.states else next(running)
+        for spec in study.models
+    )
+    if twins := [name for name, count in Counter(model.name for model in models).items() if count > 1]:
+        raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
+    return models
+
+
+def _named_signals(hypotheses: Sequence[Hypothesis], families: Sequence[Family]) -> set[str]:
+    """A name means a family's own column, if there is one."""
+    names = {name for each in hypotheses for name in (*each.candidates, *each.baselines, *each.controls)}
+    return names.difference(*(family.items[0].columns for family in families))
+
+
+def _signals(
+    study: Study, model: Model, families: Sequence[Family], named: Collection[str], folder: Path
+) -> tuple[Signal, ...]:
+    """Without those of the preset that this study cannot give."""
+    lacking: dict[Need, str] = {}
+    if len(study.models) == 1:
+        lacking["peers"] = "comes from other models, and the study has one. Add a model."
+    if model.saved and (bare := [f.name for f in families if not any(item.response for item in f.items)]):
+        lacking["text"] = (
+            f"reads words, and saved states have none. Give the family {bare[0]!r} its `response`."
+        )
+    own = _skipped_signals(study.features, model.identity, named)
+    signals = select_signals(study.features, model.identity, folder, named, not model.saved, own)
+    for signal, need in product(signals, lacking):
+        if need in signal.needs and is_asked_for(signal, study.features, named):
+            raise ConfigError(f"{signal.name} {lacking[need]}")
+    return tuple(signal for signal in signals if lacking.keys().isdisjoint(signal.needs))
+
+
+def _skipped_signals(
     settings: FeatureSettings, model: ModelIdentity, named: Collection[str]
 ) -> list[Signal] | None:
     """If the study's own signals are skipped: one that is taken to give whatever LIMEN's do not."""
@@ -118,99 +213,37 @@ def unknown_names(settings: FeatureSettings, model: ModelIdentity, names: Collec
     return {name for name in others if not any(is_named(signal, [name]) for signal in known)}
 
 
-@dataclass(frozen=True)
-class Variant:
-    label: str
-    study: Study
-    models: tuple[Model, ...]
-    families: dict[str, Family]
-    hypotheses: tuple[Hypothesis, ...]
-    signals: dict[str, tuple[Signal, ...]]  # by model
-    designs: dict[tuple[str, str], Design]  # by hypothesis and model
-    entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
-    notes: tuple[str, ...] = ()
-
-    def families_of(self, hypothesis: Hypothesis) -> list[Family]:
-        return [self.families[name] for name in hypothesis.families or ()]
-
-    def signals_of(self, model: Model, family: Family) -> tuple[Signal, ...]:
-        """One that a hypothesis turns on by naming it is computed only for that kind of task."""
-        task = KINDS[family.kind].task
-        alike = [each for each in self.hypotheses if KINDS[self.families_of(each)[0].kind].task == task]
-        named = _named_signals(alike, [])
-        return tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
-
-    @property
-    def used_families(self) -> list[Family]:
-        return _used(self.families, self.hypotheses)
+def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> Variant:
+    designs = {}
+    for hypothesis in variant.hypotheses:
+        families = variant.families_of(hypothesis)
+        for model, signals in variant.signals.items():
+            designs[hypothesis.name, model] = make_design(
+                hypothesis, families, signals, variant.study, registered.get(hypothesis.name, {})
+            )
+    return replace(variant, designs=designs)
 
 
-@dataclass(frozen=True)
-class Materials:
-    sweep: Sweep
-    variants: tuple[Variant, ...]
-    reserved: frozenset[str]  # the confirmation clusters
-
-    @property
-    def families(self) -> list[Family]:
-        return [family for variant in self.variants for family in variant.families.values()]
-
-    def uncorrected(self) -> "Materials":
-        """With the items, and so the split, that a lock from before the corrections to outcomes froze."""
-        variants = tuple(
-            replace(each, families={name: _uncorrected(family) for name, family in each.families.items()})
-            for each in self.variants
-        )
-        families, split = (
-            [f for each in variants for f in each.families.values()],
-            self.sweep.settings.confirmation,
-        )
-        return Materials(
-            self.sweep, variants, reserved_clusters(families, split.fraction) if split else frozenset()
-        )
-
-
-def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
-    specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
-    data_dir = sweep.settings.data_dir
-    studies = sweep.variants.values()
-    sources = Sources(
-        file_columns(studies), any(not model.states for each in studies for model in each.models)
-    )
-    loaded = [
-        build_family(spec, folder=sweep.folder, data_dir=data_dir, sources=sources) for spec in specs.values()
-    ]
-    by_spec = dict(zip(specs, _with_merged_clusters(loaded), strict=True))
-    resolved: dict[Any, tuple[Model, ...]] = {}
-    variants = []
-    for label, study in sweep.variants.items():
-        chosen = [by_spec[spec.model_dump_json()] for spec in study.families]
-        families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
-        hypotheses = complete_hypotheses(study, families)
-        used = _used(families, hypotheses)
-        saved = [spec for spec in study.models if spec.states]
-        for spec in saved:
-            require_supported(spec, used, study)
-        key = study.models, tuple(map(id, used)) if saved else ()
-        if key not in resolved:
-            resolved[key] = _models(study, used, sweep.folder, locked_models)
-        models = resolved[key]
-        named = _named_signals(hypotheses, chosen)
-        signals = {model.name: _signals(study, model, used, named, sweep.folder) for model in models}
-        notes = check_used(chain(*signals.values()), study.features, [KINDS[family.kind] for family in used])
-        variant = Variant(label, study, models, families, hypotheses, signals, {}, notes=tuple(notes))
-        if any(
-            "meanings" in further_needs(own, KINDS[each.kind])[1] for own in signals.values() for each in used
-        ):
-            variant = replace(variant, entailment=resolve_entailment(study.features.entailment, sweep.folder))
-        variants.append(_with_designs(variant, {}))
+def _with_split(sweep: Sweep, variants: Sequence[Variant]) -> Materials:
+    families = {id(family): family for variant in variants for family in variant.families.values()}
     split = sweep.settings.confirmation
-    reserved = reserved_clusters(by_spec.values(), split.fraction) if split else frozenset()
+    reserved = reserved_clusters(families.values(), split.fraction) if split else frozenset()
     return Materials(sweep, tuple(variants), reserved)
 
 
-def _uncorrected(family: Family) -> Family:
-    return replace(family, items=family.uncorrected)
+def reserved_clusters(families: Iterable[Family], fraction: float) -> frozenset[str]:
+    clusters = {item.cluster for family in families for item in family.items}
+    return frozenset(cluster for cluster in clusters if is_reserved_hash(cluster_hash(cluster), fraction))
+
+
+def cluster_hash(cluster: str) -> str:
+    """It decides the cluster's side of the split."""
+    # No salt and no seed: a split that could be drawn again could be drawn until it gave a finding.
+    return hashlib.sha256(f"limen split {cluster}".encode()).hexdigest()[:12]
+
+
+def is_reserved_hash(hashed: str, fraction: float) -> bool:
+    return int(hashed, 16) < fraction * 16**12
 
 
 def _with_merged_clusters(families: Sequence[Family]) -> list[Family]:
@@ -225,63 +258,27 @@ def _with_merged_clusters(families: Sequence[Family]) -> list[Family]:
     return merge_identical_prompts(merged)
 
 
-def _used(families: Mapping[str, Family], hypotheses: Sequence[Hypothesis]) -> list[Family]:
-    names = {name for hypothesis in hypotheses for name in hypothesis.families or ()}
-    return [family for name, family in families.items() if name in names]
-
-
-def _signals(
-    study: Study, model: Model, families: Sequence[Family], named: Collection[str], folder: Path
-) -> tuple[Signal, ...]:
-    """Without those of the preset that this study cannot give."""
-    lacking: dict[Need, str] = {}
-    if len(study.models) == 1:
-        lacking["peers"] = "comes from other models, and the study has one. Add a model."
-    if model.saved and (bare := [f.name for f in families if not any(item.response for item in f.items)]):
-        lacking["text"] = (
-            f"reads words, and saved states have none. Give the family {bare[0]!r} its `response`."
+def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
+    """Join the clusters of items that ask the same thing, within and across families."""
+    clusters = DisjointSet(item.cluster for family in families for item in family.items)
+    first_seen: dict[tuple[str | None, ...], str] = {}
+    for family in families:
+        # A prompt that names no column is a fixed lead-in, and the item is then its scored text.
+        wordings = Counter(
+            template for template, _ in {(item.template, item.prompt) for item in family.items}
         )
-    own = skipped_signals(study.features, model.identity, named)
-    signals = select_signals(study.features, model.identity, folder, named, not model.saved, own)
-    for signal, need in product(signals, lacking):
-        if need in signal.needs and is_asked_for(signal, study.features, named):
-            raise ConfigError(f"{signal.name} {lacking[need]}")
-    return tuple(signal for signal in signals if lacking.keys().isdisjoint(signal.needs))
+        for item in family.items:
+            question = item.prompt[item.fixed_prefix :].strip()
+            is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
+            key = (question,) if is_question else (question, item.response, *item.choices)
+            if is_question or item.response or item.choices:  # saved states may come without any text
+                clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
+    names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
+    return [
+        replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))
+        for family in families
+    ]
 
 
-def _models(
-    study: Study, families: Sequence[Family], folder: Path, locked: Mapping[str, Any]
-) -> tuple[Model, ...]:
-    running = iter(resolve_models([spec for spec in study.models if not spec.states], folder, locked))
-    models = tuple(
-        Model.of_states(find_states(spec, families, study, folder)) if spec.states else next(running)
-        for spec in study.models
-    )
-    if twins := [name for name, count in Counter(model.name for model in models).items() if count > 1]:
-        raise ConfigError(f"Two models are named {twins[0]!r}. Remove one, or give each a `name`.")
-    return models
-
-
-def _named_signals(hypotheses: Sequence[Hypothesis], families: Sequence[Family]) -> set[str]:
-    """A name means a family's own column, if there is one."""
-    names = {name for each in hypotheses for name in (*each.candidates, *each.baselines, *each.controls)}
-    return names.difference(*(family.items[0].columns for family in families))
-
-
-def with_registered_columns(
-    materials: Materials, registered: Mapping[str, Mapping[str, ColumnsByRole]]
-) -> Materials:
-    """The same, with `default` cut down to the names registered for each variant and hypothesis."""
-    variants = (_with_designs(each, registered.get(each.label, {})) for each in materials.variants)
-    return replace(materials, variants=tuple(variants))
-
-
-def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> Variant:
-    designs = {}
-    for hypothesis in variant.hypotheses:
-        families = variant.families_of(hypothesis)
-        for model, signals in variant.signals.items():
-            designs[hypothesis.name, model] = make_design(
-                hypothesis, families, signals, variant.study, registered.get(hypothesis.name, {})
-            )
-    return replace(variant, designs=designs)
+def _uncorrected(family: Family) -> Family:
+    return replace(family, items=family.uncorrected)

@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Self
 
@@ -15,18 +15,20 @@ from limen.io.states.trajectories import SavedFile, SavedItem, Survey, survey
 from limen.prompts.kinds import KINDS
 from limen.prompts.writing.templates import Template
 from limen.records import BASE_REVISION, UNSTATED, Axis, Family, Item, ModelIdentity
+from limen.results.migrate.plans import identity_as_locked
 from limen.results.publishing import public_name
 from limen.results.types import SavedRecord
 from limen.study.config.files import group_options
 from limen.study.config.schema import EntailmentSpec, ModelSpec, Study
 
 _FAMILY_FIELD = "family"
-
 FOLDER_KEY = "folder "  # how a lock's name for an unnamed folder begins
 
 
 @dataclass(frozen=True, eq=False)
 class SavedStates:
+    """The files that stand in for a model, one for each response."""
+
     identity: ModelIdentity
     axes: tuple[Axis, ...]
     arrays: frozenset[str]
@@ -64,6 +66,74 @@ class SavedStates:
         }
 
 
+@dataclass(frozen=True)
+class Model:
+    """One of a study's models."""
+
+    name: str
+    key: str  # its name in a lock, which a moved or renamed folder does not change
+    identity: ModelIdentity
+    source: str
+    options: Mapping[str, Any]  # how to load exactly this revision
+    saved: SavedStates | None = None  # in place of anything to load
+
+    @classmethod
+    def of_states(cls, saved: SavedStates) -> Self:
+        name = saved.identity.name
+        return cls(name, name, saved.identity, name, {"trust_remote_code": False}, saved)
+
+
+def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str, Any]) -> tuple[Model, ...]:
+    """A model with no revision of its own takes the lock's, so a hub update cannot break a registration."""
+    sources = [_locate(spec.id, folder) for spec in specs]
+    short = [Path(source).name if Path(source).is_absolute() else source for source in sources]
+    models: list[Model] = []
+    for spec, source, name in zip(specs, sources, short, strict=True):
+        if short.count(name) > 1:
+            name = spec.id if spec.revision is None else f"{spec.id}@{spec.revision}"
+        name = spec.name or name
+        is_local = Path(source).is_absolute()
+        pins = {} if is_local else locked.get(name, {})
+        options: dict[str, Any] = {
+            "revision": spec.revision or _commit_or_none(pins.get("revision")),
+            "tokenizer": spec.tokenizer and _locate(spec.tokenizer, folder),
+            "tokenizer_revision": spec.tokenizer_revision or _commit_or_none(pins.get("tokenizer_revision")),
+            "trust_remote_code": spec.trust_remote_code,
+        }
+        resolve = partial(resolve_model, source, **options)
+        identity = identity_as_locked(_identify(source, options), locked, resolve)
+        options["revision"] = _commit_or_none(identity.revision)
+        options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
+        own_revision = identity.revision.partition(BASE_REVISION)[0]
+        key = f"{FOLDER_KEY}{own_revision[-12:]}" if is_local and not spec.name else name
+        models.append(Model(public_name(name), key, identity, source, options))
+    return tuple(models)
+
+
+def resolve_entailment(spec: EntailmentSpec, folder: Path) -> dict[str, str]:
+    source = _locate(spec.id, folder)
+    return {"id": source, "revision": Meanings(source, spec.revision).identity.revision}
+
+
+def _locate(name: str, folder: Path) -> str:
+    path = folder / Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() else name
+
+
+def _identify(source: str, options: dict[str, Any]) -> ModelIdentity:
+    try:
+        return resolve_model(source, **options)
+    except ModelError as error:
+        if "/" in source:
+            raise
+        raise ModelError(f"{error} Built-in model names: {', '.join(group_options('model'))}.") from error
+
+
+def _commit_or_none(revision: str | None) -> str | None:
+    is_commit = revision and re.fullmatch(r"[0-9a-f]{40}", revision.partition(BASE_REVISION)[0])
+    return revision if is_commit else None
+
+
 def file_columns(studies: Iterable[Study]) -> list[str]:
     """The columns of a family that name its files."""
     patterns = (model.states for study in studies for model in study.models if model.states)
@@ -72,7 +142,28 @@ def file_columns(studies: Iterable[Study]) -> list[str]:
     )
 
 
+def require_supported(spec: ModelSpec, families: Sequence[Family], study: Study) -> None:
+    """Refuse what saved states cannot give."""
+    name = spec.name or spec.id
+    for family in families:
+        if not KINDS[family.kind].takes_saved_states:
+            raise ConfigError(
+                f"{name} is saved states, and the family {family.name!r}, of kind {family.kind}, needs a "
+                "model that runs. Give a family with a row and a `label` for each saved response, or a `log`."
+            )
+    if study.features.state == "after":
+        raise ConfigError(
+            f"{name} is saved states, whose rows hold what predicts each token. Leave features.state out."
+        )
+    if study.features.span != "response":
+        raise ConfigError(
+            f"{name} is saved states, which do not say where reasoning ends. Leave features.span out, and "
+            f"save only the rows of the {study.features.span}."
+        )
+
+
 def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folder: Path) -> SavedStates:
+    """Find and check each response's file."""
     name = spec.name or spec.id
     pattern = Template.parse(str(spec.states))
     owners: dict[Path, tuple[Family, Item]] = {}
@@ -88,7 +179,7 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     bases = [base for base in (folder, study.data_dir) if base is not None]
     base = next((base for base in bases if any((base / path).is_file() for path in owners)), folder)
     owners = {base / path: owner for path, owner in sorted(owners.items())}
-    # The file of a response that was left out is frozen if it is there, as earlier locks have it.
+    # A response that was left out needs no file. If it has one, that is frozen too.
     used = {(family.name, item.id) for family in families for item in family.items}
     owners = {path: own for path, own in owners.items() if (own[0].name, own[1].id) in used or path.is_file()}
     if missing := [path for path in owners if not path.is_file()]:
@@ -123,25 +214,6 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     return SavedStates(identity, spec.axes, found.arrays, dict(files), notes)
 
 
-def require_supported(spec: ModelSpec, families: Sequence[Family], study: Study) -> None:
-    name = spec.name or spec.id
-    for family in families:
-        if not KINDS[family.kind].takes_saved_states:
-            raise ConfigError(
-                f"{name} is saved states, and the family {family.name!r}, of kind {family.kind}, needs a "
-                "model that runs. Give a family with a row and a `label` for each saved response, or a `log`."
-            )
-    if study.features.state == "after":
-        raise ConfigError(
-            f"{name} is saved states, whose rows hold what predicts each token. Leave features.state out."
-        )
-    if study.features.span != "response":
-        raise ConfigError(
-            f"{name} is saved states, which do not say where reasoning ends. Leave features.span out, and "
-            f"save only the rows of the {study.features.span}."
-        )
-
-
 def _file_of(pattern: Template, family: Family, item: Item) -> Path:
     values = {**item.file_keys, _FAMILY_FIELD: family.name}
     for field in pattern.fields:
@@ -167,85 +239,3 @@ def _require_no_copies(found: Survey, owners: Mapping[Path, tuple[Family, Item]]
             "file in another cluster. Copies across a split give false gains: save them again, or set "
             "`cluster`."
         )
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    key: str  # its name in a lock, which a moved or renamed folder does not change
-    identity: ModelIdentity
-    source: str
-    options: Mapping[str, Any]  # how to load exactly this revision
-    saved: SavedStates | None = None  # in place of anything to load
-
-    @classmethod
-    def of_states(cls, saved: SavedStates) -> Self:
-        name = saved.identity.name
-        return cls(name, name, saved.identity, name, {"trust_remote_code": False}, saved)
-
-
-def is_commit(revision: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{40}", revision.partition(BASE_REVISION)[0]) is not None
-
-
-def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str, Any]) -> tuple[Model, ...]:
-    """A model with no revision of its own takes the lock's, so a hub update cannot break a registration."""
-    sources = [_locate(spec.id, folder) for spec in specs]
-    short = [Path(source).name if Path(source).is_absolute() else source for source in sources]
-    models: list[Model] = []
-    for spec, source, name in zip(specs, sources, short, strict=True):
-        if short.count(name) > 1:
-            name = spec.id if spec.revision is None else f"{spec.id}@{spec.revision}"
-        name = spec.name or name
-        is_local = Path(source).is_absolute()
-        pins = {} if is_local else locked.get(name, {})
-        options: dict[str, Any] = {
-            "revision": spec.revision or _commit_or_none(pins.get("revision")),
-            "tokenizer": spec.tokenizer and _locate(spec.tokenizer, folder),
-            "tokenizer_revision": spec.tokenizer_revision or _commit_or_none(pins.get("tokenizer_revision")),
-            "trust_remote_code": spec.trust_remote_code,
-        }
-        identity = _as_locked(_identify(source, options), source, options, locked)
-        options["revision"] = _commit_or_none(identity.revision)
-        options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
-        own_revision = identity.revision.partition(BASE_REVISION)[0]
-        key = f"{FOLDER_KEY}{own_revision[-12:]}" if is_local and not spec.name else name
-        models.append(Model(public_name(name), key, identity, source, options))
-    return tuple(models)
-
-
-def resolve_entailment(spec: EntailmentSpec, folder: Path) -> dict[str, str]:
-    source = _locate(spec.id, folder)
-    return {"id": source, "revision": Meanings(source, spec.revision).identity.revision}
-
-
-def _locate(name: str, folder: Path) -> str:
-    path = folder / Path(name).expanduser()
-    return str(path.resolve()) if path.is_dir() else name
-
-
-def _commit_or_none(revision: str | None) -> str | None:
-    return revision if revision and is_commit(revision) else None
-
-
-def _as_locked(
-    identity: ModelIdentity, source: str, options: dict[str, Any], locked: Mapping[str, Any]
-) -> ModelIdentity:
-    """The first release's revision of a folder counted stray files too. Such a lock still fits it."""
-    for key in ("revision", "tokenizer_revision"):
-        current, known = getattr(identity, key), sorted({model[key] for model in locked.values()})
-        for revision in known if current.startswith("sha256:") and current not in known else ():
-            with suppress(ModelError):
-                identity = replace(
-                    identity, **{key: getattr(resolve_model(source, **options | {key: revision}), key)}
-                )
-    return identity
-
-
-def _identify(source: str, options: dict[str, Any]) -> ModelIdentity:
-    try:
-        return resolve_model(source, **options)
-    except ModelError as error:
-        if "/" in source:
-            raise
-        raise ModelError(f"{error} Built-in model names: {', '.join(group_options('model'))}.") from error

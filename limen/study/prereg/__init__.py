@@ -1,1 +1,1 @@
-"""Preregistration: the frozen plan, the ledger of openings, and a run's standing."""
+"""Preregistration: freezing a plan, prior exposure of its rows, and a run's registration status."""

@@ -1,4 +1,4 @@
-"""Recognising a source row under another prompt, other clusters, or in an edited copy of its file."""
+"""Row fingerprints, which recognise a row under another prompt, other clusters, or in an edited file."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -10,17 +10,16 @@ from limen._util.booleans import truth_value
 from limen._util.storage import digest
 from limen.io.tables.table import column_key
 from limen.io.tables.values import as_name, parse_number
-from limen.prompts.kinds import KINDS
 from limen.records import Family, Item, Origin
 
-_TELLING_CHARACTERS = 6
+_DISTINCTIVE_CHARACTERS = 6
 _MOST_OTHER_CELLS = 12  # keeps the record of a wide table small
 _CHANCE_AGREEMENTS = 4  # unrelated files may give one id the same answer now and then
 _SAME_TABLE = 0.9  # of the rows with one id must be identical, where they have no text
 
 
-class RowMarks(NamedTuple):
-    """Hashes of one row. Each field holds none, one or several."""
+class _Fingerprint(NamedTuple):
+    """Hashes of one row, by any of which it may be known again. Each field holds none, one or several."""
 
     whole: tuple[str, ...]  # every cell, by column
     key: tuple[str, ...]  # the cells that the study uses, in the file's order
@@ -36,23 +35,22 @@ class RowMarks(NamedTuple):
     def parse(cls, saved: str) -> Self:
         return cls(*(tuple(field.split()) for field in saved.split(";")))
 
-    def lies_within(self, other: "RowMarks") -> bool:
+    def lies_within(self, other: "_Fingerprint") -> bool:
         return bool(self.used) and Counter(self.used) <= Counter(other.used + other.others)
 
 
 class RowIndex:
-    """A study's rows, to hold the record of earlier runs against."""
+    """The fingerprints of a study's rows, to hold those of earlier runs against."""
 
-    def __init__(self, families: Iterable[Family]) -> None:
-        self._families = list(families)
-        self._rows = [(family.name, *row) for family in self._families for row in _marked_rows(family)]
-        self._textless = {each.name for each in self._families if not any(any(_texts(i)) for i in each.items)}
+    def __init__(self, families: Collection[Family]) -> None:
+        self._rows = [(family.name, *row) for family in families for row in _fingerprints(family)]
+        self._textless = {each.name for each in families if not any(any(_texts(i)) for i in each.items)}
 
     def rows(self, clusters: Collection[str] | None = None, among: Collection[str] | None = None) -> set[str]:
         """As they go on record: those of some clusters, or among some families."""
         return {
-            str(marks)
-            for family, cluster, marks in self._rows
+            str(fingerprint)
+            for family, cluster, fingerprint in self._rows
             if (clusters is None or cluster in clusters) and (among is None or family in among)
         }
 
@@ -61,12 +59,12 @@ class RowIndex:
         found: set[int] = set()
         same_answer: set[int] = set()
         identical: set[int] = set()
-        for marks in map(RowMarks.parse, saved):
-            identical.update(whole := self._holding(marks.whole))
-            places = whole or self._holding(marks.key) or self._similar(marks)
+        for fingerprint in map(_Fingerprint.parse, saved):
+            identical.update(whole := self._holding(fingerprint.whole))
+            places = whole or self._holding(fingerprint.key) or self._similar(fingerprint)
             found.update(places)
             if not places:
-                same_answer.update(self._holding(marks.answers))
+                same_answer.update(self._holding(fingerprint.answers))
         if len(same_answer) > _CHANCE_AGREEMENTS:
             found |= same_answer
         # Saved states may come with ids and labels alone, and another project's agree with those by chance.
@@ -75,52 +73,38 @@ class RowIndex:
             found -= bare
         return {self._rows[place][1] for place in found}
 
-    def clusters_of_items(self, saved: Collection[str]) -> set[str]:
-        """For records of format 1, which know an item by its text, or by its cluster and answer."""
-        return {cluster for mark in saved for cluster in self._clusters_by_item.get(mark, ())}
-
-    def _holding(self, marks: Sequence[str]) -> list[int]:
-        return [place for mark in marks for place in self._places.get(mark, ())]
+    def _holding(self, hashes: Sequence[str]) -> list[int]:
+        return [place for each in hashes for place in self._places.get(each, ())]
 
     def _rarest(self, cells: Sequence[str]) -> list[str]:
         return sorted(cells, key=lambda cell: len(self._places.get(cell, ())))[:1]
 
-    def _similar(self, marks: RowMarks) -> list[int]:
+    def _similar(self, saved: _Fingerprint) -> list[int]:
         """Rows with the same prompt, and those where one has every cell that the other used."""
-        near = {place for cell in marks.used + marks.others for place in self._by_rarest_cell.get(cell, ())}
-        near.update(self._holding(self._rarest(marks.used)))
+        near = {place for cell in saved.used + saved.others for place in self._by_rarest_cell.get(cell, ())}
+        near.update(self._holding(self._rarest(saved.used)))
         rows = ((place, self._rows[place][2]) for place in near)
-        nested = [place for place, row in rows if row.lies_within(marks) or marks.lies_within(row)]
-        return nested + self._holding(marks.texts)
+        nested = [place for place, row in rows if row.lies_within(saved) or saved.lies_within(row)]
+        return nested + self._holding(saved.texts)
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
         places = defaultdict(list)
-        for place, (_, _, marks) in enumerate(self._rows):
-            for mark in set().union(*marks):
-                places[mark].append(place)
+        for place, (_, _, fingerprint) in enumerate(self._rows):
+            for each in set().union(*fingerprint):
+                places[each].append(place)
         return places
 
     @cached_property
     def _by_rarest_cell(self) -> dict[str, list[int]]:
         places = defaultdict(list)
-        for place, (_, _, marks) in enumerate(self._rows):
-            for cell in self._rarest(marks.used):
+        for place, (_, _, fingerprint) in enumerate(self._rows):
+            for cell in self._rarest(fingerprint.used):
                 places[cell].append(place)
         return places
 
-    @cached_property
-    def _clusters_by_item(self) -> dict[str, set[str]]:
-        clusters = defaultdict(set)
-        for family in self._families:
-            for item in family.items:
-                answer = None if KINDS[family.kind].level == "token" else [*_scored(item), item.answers]
-                for mark in (_mark([item.cluster, answer]), _text_mark(item)):
-                    clusters[mark].add(item.cluster)
-        return clusters
 
-
-def _marked_rows(family: Family) -> Iterator[tuple[str, RowMarks]]:
+def _fingerprints(family: Family) -> Iterator[tuple[str, _Fingerprint]]:
     rows: dict[tuple[int, str], list[Item]] = defaultdict(list)
     clusters_by_answer = defaultdict(set)
     for item in family.items:
@@ -128,11 +112,13 @@ def _marked_rows(family: Family) -> Iterator[tuple[str, RowMarks]]:
         clusters_by_answer[_answer(item)].add(item.cluster)
     for (_, cluster), items in rows.items():
         answers = {_answer(item) for item in items}
-        telling = [each for each in answers if len(clusters_by_answer[each]) == 1 and _are_telling(each)]
-        yield cluster, _row_marks(items, sorted(_mark(["answer", cluster, each]) for each in telling))
+        distinctive = [
+            each for each in answers if len(clusters_by_answer[each]) == 1 and _are_distinctive(each)
+        ]
+        yield cluster, _fingerprint(items, sorted(_hash(["answer", cluster, each]) for each in distinctive))
 
 
-def _row_marks(items: Sequence[Item], answers: Sequence[str]) -> RowMarks:
+def _fingerprint(items: Sequence[Item], answers: Sequence[str]) -> _Fingerprint:
     first = items[0]
     origin = first.origin or Origin("", {"": (first.prompt[first.fixed_prefix :], *_answer(first))}, ("",))
     cells = {
@@ -142,14 +128,14 @@ def _row_marks(items: Sequence[Item], answers: Sequence[str]) -> RowMarks:
     used = [_plain(text) for column in origin.used for text in cells.get(column, ())]
     others = [_plain(text) for column in cells if column not in origin.used for text in cells[column]]
     others = sorted(others, key=lambda text: (-len(text), text))[:_MOST_OTHER_CELLS]
-    is_telling = _are_telling(used)
-    return RowMarks(
-        whole=(_mark(["row", sorted((column_key(name), texts) for name, texts in cells.items() if texts)]),),
-        key=(_mark(["key", used]),),
-        texts=tuple(sorted(set(map(_text_mark, items)))),
+    is_distinctive = _are_distinctive(used)
+    return _Fingerprint(
+        whole=(_hash(["row", sorted((column_key(name), texts) for name, texts in cells.items() if texts)]),),
+        key=(_hash(["key", used]),),
+        texts=tuple(sorted(set(map(_text_hash, items)))),
         answers=tuple(answers),
-        used=tuple(map(_cell_mark, used)) if is_telling else (),
-        others=tuple(map(_cell_mark, others if is_telling else used + others)),
+        used=tuple(map(_cell_hash, used)) if is_distinctive else (),
+        others=tuple(map(_cell_hash, others if is_distinctive else used + others)),
     )
 
 
@@ -159,10 +145,10 @@ def _plain(text: str) -> str:
     return text.casefold() if number is None or len(text) > 15 else repr(number)
 
 
-def _are_telling(texts: Iterable[str]) -> bool:
+def _are_distinctive(texts: Iterable[str]) -> bool:
     """Numbers, letters and yes or no recur in unrelated files."""
     words = [text for text in texts if len(text) > 1 and parse_number(text) is truth_value(text) is None]
-    return sum(map(len, words)) >= _TELLING_CHARACTERS
+    return sum(map(len, words)) >= _DISTINCTIVE_CHARACTERS
 
 
 def _scored(item: Item) -> list[str]:
@@ -177,14 +163,14 @@ def _texts(item: Item) -> list[str]:
     return [item.prompt[item.fixed_prefix :], *_scored(item)]
 
 
-def _text_mark(item: Item) -> str:
+def _text_hash(item: Item) -> str:
     texts = _texts(item)
-    return _mark(texts if any(texts) else item.file_keys)
+    return _hash(texts if any(texts) else item.file_keys)
 
 
-def _mark(value: object) -> str:
+def _hash(value: object) -> str:
     return digest(value)[:12]
 
 
-def _cell_mark(text: str) -> str:
+def _cell_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]

@@ -15,22 +15,97 @@ from limen.records import Item
 from limen.results.exposure import read_ledger
 from limen.results.lock import describe_deviations, lock_path, replaced_path, seal_lock, write_lock
 from limen.results.sealing import now
-from limen.results.types import Lock
+from limen.results.types import ROLES, Lock
 from limen.study.config.compose import Sweep, command
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell
+from limen.study.design.materials import Materials
 from limen.study.design.workload import Workload, make_workload
 from limen.study.features.outcomes import requests_for
-from limen.study.prereg.exposure import RowsOnTrial, ledger_path, read_history
+from limen.study.prereg.exposure import ExposureCheck, ledger_path, read_history
 from limen.study.prereg.plan import freeze
-from limen.study.prereg.status import Prepared, default_roles, prepare
+from limen.study.prereg.status import Prepared
 from limen.version import __version__
 
 
-def check_feasible(sweep: Sweep, workload: Workload) -> None:
+def register(prepared: Prepared, *, replace_lock: bool = False) -> tuple[Path, Lock]:
+    """Write the study's lock. Registering the same plan again keeps the first lock and its date."""
+    path = lock_path(prepared.materials.sweep.path)
+    if prepared.lock and not prepared.deviations:
+        return path, prepared.lock
+    if prepared.lock and not replace_lock:
+        raise DeviationError(
+            f"{path.name} already holds another plan:\n{describe_deviations(prepared.deviations)}\n"
+            "Add --replace to register this one. The old lock is kept, and the new one names it."
+        )
+    lock = _new_lock(prepared)
+    if prepared.lock:
+        write_lock(replaced_path(prepared.materials.sweep.path, prepared.lock), prepared.lock)
+    write_lock(path, lock)
+    return path, lock
+
+
+def _new_lock(prepared: Prepared) -> Lock:
+    sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
+    plan = freeze(prepared.materials, registering=True)
+    plan_digest = digest(plan)
+    exposure = ExposureCheck(workload, plan_digest, read_history(sweep)).before_lock(None)
+    _check_feasible(sweep, workload)
+    return seal_lock(
+        {
+            "study": sweep.settings.name,
+            "registered_at": now(),
+            "limen_version": __version__,
+            "command": command(sweep),
+            "replaces": prepared.lock["digest"] if prepared.lock else None,
+            "comparisons": len(workload.analyses),
+            "default_roles": _default_roles(prepared.materials),
+            "earlier_looks": exposure.openings,
+            "explored_clusters": exposure.explored,
+            "notes": [*workload.notes, *exposure.sentences(workload), *_cautions(sweep, workload)],
+            "plan_digest": plan_digest,
+            "plan": plan,
+        }
+    )
+
+
+def _default_roles(materials: Materials) -> dict[str, dict[str, list[str]]]:
+    """By variant and hypothesis, the roles whose list says `default`."""
+    return {
+        variant.label: {
+            hypothesis.name: [role for role in ROLES if "default" in getattr(hypothesis, role)]
+            for hypothesis in variant.hypotheses
+        }
+        for variant in materials.variants
+    }
+
+
+def _cautions(sweep: Sweep, workload: Workload) -> list[str]:
+    """Reasons to doubt that the items to be tested are unseen."""
+    if not workload.confirmation:
+        return ["No items are reserved, so the lock cannot show that these were unseen."]
+    ledger = ledger_path(sweep)
+    is_blank = ledger.is_file() and not read_ledger(ledger)
+    blank = ["The ledger was an empty file at registration, so its lines may be lost."] if is_blank else []
+    return [*blank, *_already_extracted(workload)]
+
+
+def _already_extracted(workload: Workload) -> list[str]:
+    """The cache shows when a study with no split has already run the reserved items."""
+    cached = 0
+    for cell in workload.cells:
+        reserved = [item for item in cell.family.items if item.cluster in workload.confirmation]
+        if reserved and not cell.model.saved:
+            job = replace(cell.job, requests=requests_for(cell.family, reserved), scrambles=0, further={})
+            cached += job.count_cached()
+    note = f"At registration, {cached:,} confirmation responses were already in the cache."
+    return [note] if cached else []
+
+
+def _check_feasible(sweep: Sweep, workload: Workload) -> None:
     for analysis in workload.analyses:
         _check_sides(analysis, workload)
-    _check_reach(workload)
+    _check_alpha_is_reachable(workload)
     distinct = {_inputs_of(cell): cell for cell in workload.cells if not cell.model.saved}
     for cell in distinct.values():
         extractor = Extractor(cell.job.model, **cell.job.options)
@@ -75,7 +150,7 @@ def _check_enough(items: Sequence[Item], analysis: Analysis, where: str) -> None
         require_enough(values, np.array(clusters), set(values) == {0, 1}, Notes(), where)
 
 
-def _check_reach(workload: Workload) -> None:
+def _check_alpha_is_reachable(workload: Workload) -> None:
     """Holm's method rejects nothing until one p-value passes α over the number of comparisons."""
     analyses = workload.analyses
     sizes = [(len(workload.clusters(each)), each.options["permutations"]) for each in analyses]
@@ -117,71 +192,3 @@ def _check_inputs(cell: Cell, extractor: Extractor) -> None:
             f"{cell.model.name} cannot run {count:,} item(s) of {family.name!r}"
             f"{f', such as that of {origin.place}' if origin else ''}. {error}"
         )
-
-
-def register(sweep: Sweep, *, replace_lock: bool = False) -> tuple[Path, Lock]:
-    """Write the study's lock. Registering the same plan again keeps the first lock and its date."""
-    with sweep.running():
-        return _register(prepare(sweep), lock_path(sweep.path), replace_lock)
-
-
-def _register(prepared: Prepared, path: Path, replace_lock: bool) -> tuple[Path, Lock]:
-    if prepared.lock and not prepared.deviations:
-        return path, prepared.lock
-    if prepared.lock and not replace_lock:
-        raise DeviationError(
-            f"{path.name} already holds another plan:\n{describe_deviations(prepared.deviations)}\n"
-            "Add --replace to register this one. The old lock is kept, and the new one names it."
-        )
-    lock = _new_lock(prepared)
-    if prepared.lock:
-        write_lock(replaced_path(prepared.materials.sweep.path, prepared.lock), prepared.lock)
-    write_lock(path, lock)
-    return path, lock
-
-
-def _new_lock(prepared: Prepared) -> Lock:
-    sweep, workload = prepared.materials.sweep, make_workload(prepared.materials, open_confirmation=True)
-    plan = freeze(prepared.materials, registering=True)
-    plan_digest = digest(plan)
-    trial = RowsOnTrial(workload, plan_digest, read_history(sweep))
-    looks = trial.before_lock(None)
-    check_feasible(sweep, workload)
-    return seal_lock(
-        {
-            "study": sweep.settings.name,
-            "registered_at": now(),
-            "limen_version": __version__,
-            "command": command(sweep),
-            "replaces": prepared.lock["digest"] if prepared.lock else None,
-            "comparisons": len(workload.analyses),
-            "default_roles": default_roles(prepared.materials),
-            "earlier_looks": looks.by_plans,
-            "explored_clusters": looks.explored,
-            "notes": [*workload.notes, *looks.sentences(workload), *_cautions(sweep, workload)],
-            "plan_digest": plan_digest,
-            "plan": plan,
-        }
-    )
-
-
-def _cautions(sweep: Sweep, workload: Workload) -> list[str]:
-    """Reasons to doubt that the items to be tested are unseen."""
-    if not workload.confirmation:
-        return ["No items are reserved, so the lock cannot show that these were unseen."]
-    ledger = ledger_path(sweep)
-    is_blank = ledger.is_file() and not read_ledger(ledger)
-    blank = ["The ledger was an empty file at registration, so its lines may be lost."] if is_blank else []
-    return [*blank, *_already_extracted(workload)]
-
-
-def _already_extracted(workload: Workload) -> list[str]:
-    """The cache shows when a study with no split has already run the reserved items."""
-    cached = 0
-    for cell in workload.cells:
-        reserved = [item for item in cell.family.items if item.cluster in workload.confirmation]
-        if reserved and not cell.model.saved:
-            job = replace(cell.job, requests=requests_for(cell.family, reserved), scrambles=0, further={})
-            cached += job.count_cached()
-    note = f"At registration, {cached:,} confirmation responses were already in the cache."
-    return [note] if cached else []

@@ -1,75 +1,35 @@
-"""A study held against its lock: whether its run is confirmatory or exploratory, and why."""
+"""A study's registration status: whether its run is confirmatory or exploratory, and why.
+
+`prepare` holds a study against its lock before anything runs. `open_run` decides the status, and puts the
+run on record, at the moment when its results are about to be seen.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from limen._util.storage import digest, exclusive
 from limen.errors import DataError, DeviationError
-from limen.results.exposure import record_opening, require_exposure_log
+from limen.results.exposure import record_opening, require_writable_user_log
 from limen.results.lock import describe_deviations, deviations, lock_path, read_lock
+from limen.results.migrate import plans as migrate
 from limen.results.publishing import public_message, public_name
 from limen.results.sealing import method_of, now
 from limen.results.types import Deviation, Lock, Plan, RegistrationStatus
 from limen.study.config.compose import Sweep
-from limen.study.design.corrections import correction_notes, predates_corrections
-from limen.study.design.materials import (
-    ColumnsByRole,
-    Materials,
-    gather,
-    reserved_clusters,
-    with_registered_columns,
-)
+from limen.study.design.materials import Materials, gather, reserved_clusters, with_registered_columns
 from limen.study.design.workload import Workload, make_workload
-from limen.study.prereg.exposure import Looks, RowsOnTrial, ledger_path, note_shown_rows, read_history
+from limen.study.prereg.exposure import (
+    ExposureCheck,
+    PriorExposure,
+    ledger_path,
+    read_history,
+    record_shown_rows,
+)
 from limen.study.prereg.fingerprints import RowIndex
 from limen.study.prereg.plan import freeze, locked_models, reserved_fraction, unfrozen_files
-from limen.study.prereg.spelling import misread_arguments
 from limen.version import METHOD_VERSION, __version__
 
-_ROLES = ("candidates", "baselines", "controls")
-
-_ENCODING_ADVICE = (
-    " This lock is from when every file that was not Unicode was read as cp1252. If yours is unchanged, "
-    "`encoding: cp1252` reads it as it was registered."
-)
-
 _NOTHING_SHOWN = "This run evaluated nothing, so its rows are withheld and no item is spent."
-
-
-def default_roles(materials: Materials) -> dict[str, dict[str, list[str]]]:
-    """By variant and hypothesis, the roles whose list says `default`."""
-    return {
-        variant.label: {
-            hypothesis.name: [role for role in _ROLES if "default" in getattr(hypothesis, role)]
-            for hypothesis in variant.hypotheses
-        }
-        for variant in materials.variants
-    }
-
-
-def registered_defaults(lock: Lock) -> dict[str, dict[str, ColumnsByRole]]:
-    """By variant and hypothesis, the lock's columns for those roles."""
-
-    def roles(label: str, hypothesis: str) -> tuple[str, ...] | list[str]:
-        # The first release's locks do not say which lists were `default`, so any may have been.
-        return lock["default_roles"][label][hypothesis] if "default_roles" in lock else _ROLES
-
-    return {
-        label: {
-            name: {role: hypothesis[role] for role in roles(label, name)}
-            for name, hypothesis in variant["hypotheses"].items()
-        }
-        for label, variant in lock["plan"]["variants"].items()
-    }
-
-
-def notes_on_defaults(differences: list[Deviation]) -> list[str]:
-    """From how the plan would differ from its lock under today's `default`."""
-    return [
-        f"{each['field']} are those of the lock. Today `default` would add "
-        f"{', '.join(name for name in each['now'] if name not in each['registered'])}."
-        for each in differences
-    ]
 
 
 @dataclass(frozen=True)
@@ -82,46 +42,32 @@ class Prepared:
     deviations: list[Deviation]
     workload: Workload
 
-    @property
-    def _may_be_decoded_anew(self) -> bool:
-        is_old = self.lock is not None and self.lock["format_version"] < 3
-        return is_old and any(each["field"].endswith("_digest") for each in self.deviations)
-
     def refuse_deviations(self) -> None:
-        if self.deviations:
+        if self.lock and self.deviations:
             study = self.materials.sweep.path
+            advice = [
+                "Undo the change, or run with --allow-deviations for results labelled exploratory.",
+                *migrate.advice_on_deviations(self.lock, self.deviations),
+            ]
             raise DeviationError(
                 f"{study.name} differs from {lock_path(study).name}:\n"
-                f"{describe_deviations(self.deviations)}\n"
-                "Undo the change, or run with --allow-deviations for results labelled exploratory."
-                + _ENCODING_ADVICE
-                * self._may_be_decoded_anew
+                f"{describe_deviations(self.deviations)}\n{' '.join(advice)}"
             )
 
 
 def prepare(sweep: Sweep) -> Prepared:
+    """Load and check all that a study needs. Only with a lock does the work include the reserved items."""
     lock = read_lock(lock_path(sweep.path))
     labels = lock["plan"]["variants"] if lock else ()
     sweep = replace(sweep, variants={public_name(key, labels): each for key, each in sweep.variants.items()})
-    materials = gather(sweep, locked_models(lock["plan"]) if lock else {})
     if lock is None:
+        materials = gather(sweep, {})
         return Prepared(materials, freeze(materials), None, [], _exploration(materials))
-    materials, notes = _as_registered(materials, lock)
-    notes += correction_notes(materials) if predates_corrections(lock["plan"]) else []
+    materials = gather(_with_registered_question(sweep, lock), locked_models(lock["plan"]))
+    materials, notes = _with_registered_defaults(materials, lock)
     plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
-    workload = replace(workload, notes=(*workload.notes, *notes, *_corrections(materials, lock)))
+    workload = replace(workload, notes=(*workload.notes, *notes, *_notes_on_upgrades(materials, lock)))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)
-
-
-def _corrections(materials: Materials, lock: Lock) -> list[str]:
-    if lock["format_version"] >= 3:
-        return []
-    misread = misread_arguments(freeze(materials)["variants"], lock["plan"]["variants"])
-    return [
-        f"The argument {key!r} now reaches your function as the study has it. When the study was "
-        "registered, LIMEN turned its numbers and booleans into text, so earlier results may differ."
-        for key in sorted({key for _, key, _ in misread})
-    ]
 
 
 def _exploration(materials: Materials) -> Workload:
@@ -144,21 +90,55 @@ def _exploration(materials: Materials) -> Workload:
     return replace(workload, notes=(*workload.notes, note))
 
 
-def _as_registered(materials: Materials, lock: Lock) -> tuple[Materials, list[str]]:
+def _with_registered_question(sweep: Sweep, lock: Lock) -> Sweep:
+    """A study that states no question keeps the default that it was registered with."""
+    variants = dict(sweep.variants)
+    for label, study in variants.items():
+        if "question" not in study.model_fields_set:
+            question = migrate.default_question(lock, label, study.question)
+            variants[label] = study.model_copy(update={"question": question})
+    return replace(sweep, variants=variants)
+
+
+def _with_registered_defaults(materials: Materials, lock: Lock) -> tuple[Materials, list[str]]:
     """With the lock's columns where `default` has since grown, and notes that say so.
 
     A study that deviates in any other way is no longer the registered one, and gets today's columns.
     """
-    if differences := deviations(lock["plan"], freeze(materials, lock)):
-        registered = with_registered_columns(materials, registered_defaults(lock))
-        if not deviations(lock["plan"], freeze(registered, lock)):
-            return registered, notes_on_defaults(differences)
-    return materials, []
+    if not (differences := deviations(lock["plan"], freeze(materials, lock))):
+        return materials, []
+    columns = {
+        label: {
+            name: {role: hypothesis[role] for role in migrate.default_roles_of(lock, label, name)}
+            for name, hypothesis in variant["hypotheses"].items()
+        }
+        for label, variant in lock["plan"]["variants"].items()
+    }
+    registered = with_registered_columns(materials, columns)
+    if deviations(lock["plan"], freeze(registered, lock)):
+        return materials, []
+    return registered, [
+        f"{each['field']} are those of the lock. Today `default` would add "
+        f"{', '.join(name for name in each['now'] if name not in each['registered'])}."
+        for each in differences
+    ]
+
+
+def _notes_on_upgrades(materials: Materials, lock: Lock) -> list[str]:
+    families = [
+        (family, variant.study.decoding.max_new_tokens)
+        for variant in materials.variants
+        for family in variant.used_families
+    ]
+    return [
+        *migrate.notes_on_outcomes(lock, families),
+        *migrate.notes_on_arguments(lock, lambda: freeze(materials)["variants"]),
+    ]
 
 
 def require_sound_records(prepared: Prepared) -> None:
     """So that a record that is cut or cannot be written stops a run at its start, and not at its end."""
-    require_exposure_log()
+    require_writable_user_log()
     if prepared.lock:
         with exclusive(ledger_path(prepared.materials.sweep)):
             read_history(prepared.materials.sweep)
@@ -174,7 +154,7 @@ def open_run(prepared: Prepared, shown: Collection[str] | None = None) -> Regist
     return {
         "status": "exploratory",
         "reasons": ["The study is not registered."],
-        "notes": [*notes, *note_shown_rows(prepared.materials.sweep, rows, None)],
+        "notes": [*notes, *record_shown_rows(prepared.materials.sweep, rows, None)],
         "registered_at": None,
         "lock_digest": None,
         "plan_digest": digest(prepared.plan),
@@ -188,20 +168,21 @@ def open_run(prepared: Prepared, shown: Collection[str] | None = None) -> Regist
 
 def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | None) -> RegistrationStatus:
     plan_digest, history = digest(prepared.plan), read_history(prepared.materials.sweep)
-    trial = RowsOnTrial(prepared.workload, plan_digest, history)
-    looks = trial.before_deviating() if prepared.deviations else trial.before_lock(lock)
-    reasons = looks.sentences(prepared.workload)
+    check = ExposureCheck(prepared.workload, plan_digest, history)
+    exposure = check.before_deviating() if prepared.deviations else check.before_lock(lock)
+    reasons = exposure.sentences(prepared.workload)
     if prepared.deviations:
         count = len(prepared.deviations)
         reasons.insert(0, f"The run deviates from the registered plan in {count} field(s).")
     said = {public_message(note) for note in prepared.workload.notes}
     notes = [note for note in _lock_notes(lock) if note not in reasons and public_message(note) not in said]
-    if not reasons and (since := trial.before_test()):
+    if not reasons and (since := check.before_test()):
         notes += since.sentences(prepared.workload)
-        notes.append("This plan was locked before that, so it keeps its standing. Report those runs too.")
-    notes += [] if prepared.deviations else _check_frozen(prepared, lock)
+        notes.append("This plan was locked before that, so it stays confirmatory. Report those runs too.")
+    if not prepared.deviations:
+        notes += _check_frozen_files(prepared, lock)
     opens = shown is None or bool(shown)
-    notes += _record(prepared, lock, trial, looks, shown) if opens else [_NOTHING_SHOWN]
+    notes += _record(prepared, lock, check.index, exposure, shown) if opens else [_NOTHING_SHOWN]
     return {
         "status": "exploratory" if reasons else "confirmatory",
         "reasons": reasons,
@@ -211,48 +192,10 @@ def _open_registered(prepared: Prepared, lock: Lock, shown: Collection[str] | No
         "plan_digest": plan_digest,
         "reserved_clusters": len(prepared.materials.reserved),
         "deviations": prepared.deviations,
-        "second_look": bool(looks),
-        "earlier_looks": looks.by_plans,
+        "second_look": bool(exposure),
+        "earlier_looks": exposure.openings,
         "openings": len(history.openings_of(plan_digest)) + opens,
     }
-
-
-def _check_frozen(prepared: Prepared, lock: Lock) -> list[str]:
-    """Refuses while nothing is spent. An older lock was accepted as it is, and gets a note."""
-    sweep = prepared.materials.sweep
-    if not (loose := unfrozen_files(lock, sweep.variants.values(), sweep.folder)):
-        return []
-    more = f" and {len(loose) - 3:,} more" if len(loose) > 3 else ""
-    problem = f"Its own code read files that the lock does not freeze: {', '.join(loose[:3])}{more}."
-    if lock["format_version"] >= 3:
-        raise DeviationError(
-            f"{sweep.path.name} shows no results, and has spent no item. {problem} List them or their "
-            "folder under `frozen_files`, and register again with --replace."
-        )
-    return [problem]
-
-
-def _record(
-    prepared: Prepared, lock: Lock, trial: RowsOnTrial, looks: Looks, shown: Collection[str] | None
-) -> list[str]:
-    sweep = prepared.materials.sweep
-    # Also what the lock reserved, so that no override opens it off the ledger.
-    opened = trial.clusters | reserved_clusters(prepared.workload.families, reserved_fraction(lock["plan"]))
-    opening = record_opening(
-        ledger_path(sweep),
-        {
-            "opened_at": now(),
-            "study": sweep.settings.name,
-            "plan_digest": digest(prepared.plan),
-            "deviates": bool(prepared.deviations),
-            "registered_at": lock["registered_at"],
-            "earlier_looks": looks.by_plans,
-            "explored_clusters": looks.explored,
-            "follows": None,
-            "rows": sorted(trial.index.rows(opened, shown)),
-        },
-    )
-    return note_shown_rows(sweep, trial.index.rows(among=shown), opening["digest"])
 
 
 def _lock_notes(lock: Lock) -> list[str]:
@@ -264,10 +207,46 @@ def _lock_notes(lock: Lock) -> list[str]:
             f"Registered under version {method_of(lock)} of the statistical method, and run under version "
             f"{METHOD_VERSION}, whose tests and verdict rules differ."
         )
-    if lock["format_version"] < 3:
-        notes.append(
-            "Folds and draws now follow the hashes of clusters, not their names, as if by a new seed."
-        )
+    notes += migrate.notes_on_folds(lock)
     if lock["replaces"]:
         notes.append(f"This registration replaces an earlier one, {lock['replaces'][:12]}.")
     return notes
+
+
+def _check_frozen_files(prepared: Prepared, lock: Lock) -> list[str]:
+    """Refuses while nothing is spent, or returns a note where the lock allows such files."""
+    sweep = prepared.materials.sweep
+    if not (loose := unfrozen_files(lock, sweep.variants.values(), sweep.folder)):
+        return []
+    more = f" and {len(loose) - 3:,} more" if len(loose) > 3 else ""
+    problem = f"Its own code read files that the lock does not freeze: {', '.join(loose[:3])}{more}."
+    if migrate.requires_frozen_files(lock):
+        raise DeviationError(
+            f"{sweep.path.name} shows no results, and has spent no item. {problem} List them or their "
+            "folder under `frozen_files`, and register again with --replace."
+        )
+    return [problem]
+
+
+def _record(
+    prepared: Prepared, lock: Lock, index: RowIndex, exposure: PriorExposure, shown: Collection[str] | None
+) -> list[str]:
+    """Write the ledger's line and the exposure logs. Returns warnings."""
+    sweep, workload = prepared.materials.sweep, prepared.workload
+    # Also what the lock reserved, so that no override opens it off the ledger.
+    opened = workload.tested_clusters | reserved_clusters(workload.families, reserved_fraction(lock["plan"]))
+    opening = record_opening(
+        ledger_path(sweep),
+        {
+            "opened_at": now(),
+            "study": sweep.settings.name,
+            "plan_digest": digest(prepared.plan),
+            "deviates": bool(prepared.deviations),
+            "registered_at": lock["registered_at"],
+            "earlier_looks": exposure.openings,
+            "explored_clusters": exposure.explored,
+            "follows": None,
+            "rows": sorted(index.rows(opened, shown)),
+        },
+    )
+    return record_shown_rows(sweep, index.rows(among=shown), opening["digest"])

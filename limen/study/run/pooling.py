@@ -33,6 +33,8 @@ _NO_LABELS = {"", NO_ANSWER, UNSHARED}  # LIMEN's own words for a value that is 
 
 @dataclass(frozen=True)
 class Pooled:
+    """A run's feature table, with a record of each cell and a few graded answers."""
+
     features: pd.DataFrame
     cells: list[CellRecord]
     examples: list[GradedExample]
@@ -49,6 +51,7 @@ class Pooled:
 def pool(
     workload: Workload, failures: dict[CellJob, Failure], examples_per_cell: int, keep_labels: bool = False
 ) -> Pooled:
+    """Read each cell that did not fail from the cache, and compute its rows."""
     records = []
     parts: dict[int, list[pd.DataFrame]] = {}
     examples: dict[tuple[str, str], list[GradedExample]] = {}

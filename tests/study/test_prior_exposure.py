@@ -49,7 +49,7 @@ def lab(tmp_path, model_folders, monkeypatch):
 
 def confirmed(lab, family, **keys):
     lab.register(family, **keys)
-    return lab.standing(family, **keys)["status"] == "confirmatory"
+    return lab.registration(family, **keys)["status"] == "confirmatory"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_unrelated_rows_with_the_same_ids_and_answers_are_unseen(lab, family):
     assert confirmed(lab, family | {"cluster": "id"} | OTHER, name="other")
 
 
-def test_a_row_is_not_taken_for_its_mirror_in_the_same_file(lab):
+def test_a_row_is_not_taken_for_its_reverse_in_the_same_file(lab):
     rows = [(f"country {i}", f"country {i ^ 1}", i) for i in range(60)]
     pd.DataFrame(rows, columns=["land", "neighbour", "id"]).to_csv(lab.folder / "d.csv", index=False)
     family = {"path": "d.csv", "prompt": "{land} borders", "answer": "neighbour"}
@@ -174,22 +174,22 @@ def test_one_users_pilot_is_known_however_it_named_the_data(lab, tmp_path, sourc
     shutil.rmtree(pilot)
     lab.folder = main
     lab.register(ASKED)
-    assert lab.standing(ASKED)["second_look"]
+    assert lab.registration(ASKED)["second_look"]
 
 
 def test_nothing_is_shown_if_the_exposure_cannot_be_recorded(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "d.csv"))
     with pytest.raises(StorageError, match="XDG_STATE_HOME"):
         lab.run(GIVEN)
-    monkeypatch.setattr("limen.study.prereg.status.require_exposure_log", lambda: None)  # it fails later
+    monkeypatch.setattr("limen.study.prereg.status.require_writable_user_log", lambda: None)  # it fails later
     with pytest.raises(StorageError, match="Could not write"):
         lab.run(GIVEN)
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and path.stat().st_size]
 
 
-def test_a_pilot_in_a_folder_that_takes_no_note_is_still_known(lab, tmp_path):
+def test_a_pilot_in_a_folder_that_takes_no_exposure_log_is_still_known(lab, tmp_path):
     (tmp_path / ".limen.explored.json.busy").mkdir()
-    assert "this user and machine only" in " ".join(lab.standing(GIVEN, fraction=None)["notes"])
+    assert "this user and machine only" in " ".join(lab.registration(GIVEN, fraction=None)["notes"])
     assert not (tmp_path / ".limen.explored.json").exists() and not confirmed(lab, ASKED)
 
 
@@ -208,11 +208,11 @@ def test_another_projects_rows_without_text_count_only_if_the_table_is_the_same(
 def test_a_lock_with_no_split_is_confirmatory_only_on_unseen_rows(lab):
     lab.run(GIVEN | {"where": {"id": list(range(30))}}, name="scratch", fraction=None)
     assert confirmed(lab, GIVEN | {"where": {"id": list(range(30, 45))}}, name="fresh", fraction=None)
-    lab.register(GIVEN, fraction=None)
-    assert "had explored 30 of the tested clusters" in " ".join(lab.standing(GIVEN, fraction=None)["reasons"])
+    assert lab.register(GIVEN, fraction=None)["explored_clusters"] == 30
+    assert lab.registration(GIVEN, fraction=None)["status"] == "exploratory"
 
 
-def test_a_deviating_run_is_no_first_look_of_its_plan(lab):
+def test_a_deviating_run_is_prior_exposure_for_its_own_plan(lab):
     lab.register(GIVEN)
     lab.run(GIVEN, evaluation={"seed": 7})
     assert not confirmed(lab, GIVEN, evaluation={"seed": 7})
@@ -222,19 +222,19 @@ def test_nor_is_one_that_the_first_release_recorded(lab):
     later_keys = ("digest", "earlier_looks", "explored_clusters")
     first = {key: value for key, value in lab.register(GIVEN).items() if key not in later_keys}
     (lab.folder / "study.lock.json").write_text(json.dumps(sealed(first | {"format_version": 1})))
-    plan = lab.standing(GIVEN, evaluation={"seed": 7})["plan_digest"]
+    plan = lab.registration(GIVEN, evaluation={"seed": 7})["plan_digest"]
     [line] = read_history(lab.sweep(GIVEN)).openings
     old = {key: line[key] for key in ("opened_at", "study", "plan_digest", "explored_clusters", "follows")}
     old |= {"format_version": 1, "items": [row.split(";")[2] for row in line["rows"]]}
     (lab.folder / "limen.ledger.jsonl").write_text(json.dumps(sealed(old)))
     (lab.folder / ".limen.explored.json").unlink()
     lock = lab.register(GIVEN, evaluation={"seed": 7})
-    assert [look["plan_digest"] for look in lock["earlier_looks"]] == [plan]
-    assert lab.standing(GIVEN, evaluation={"seed": 7})["second_look"]
+    assert [each["plan_digest"] for each in lock["earlier_looks"]] == [plan]
+    assert lab.registration(GIVEN, evaluation={"seed": 7})["second_look"]
 
 
 @pytest.mark.parametrize("kept", [None, 0, 1], ids=["deleted", "emptied", "cut"])
-def test_a_ledger_that_lost_lines_is_noticed_and_loses_no_look(lab, kept):
+def test_a_ledger_that_lost_lines_is_noticed_and_hides_no_exposure(lab, kept):
     assert confirmed(lab, GIVEN) and confirmed(lab, GIVEN)
     ledger = lab.folder / "limen.ledger.jsonl"
     ledger.write_text("".join(ledger.read_text().splitlines(keepends=True)[:kept]))
@@ -246,8 +246,8 @@ def test_a_ledger_that_lost_lines_is_noticed_and_loses_no_look(lab, kept):
     assert confirmed(lab, GIVEN, ledger="new.jsonl") and not confirmed(lab, ASKED, ledger="new.jsonl")
 
 
-def test_a_second_look_stays_one_when_the_note_is_deleted(lab):
+def test_prior_exposure_stays_on_the_lock_when_the_log_is_deleted(lab):
     lab.run(GIVEN, fraction=None)
     lab.register(GIVEN)
     (lab.folder / ".limen.explored.json").unlink()
-    assert lab.standing(GIVEN)["second_look"]
+    assert lab.registration(GIVEN)["second_look"]

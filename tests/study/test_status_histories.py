@@ -1,7 +1,7 @@
 """A run is confirmatory exactly when its plan was locked before any result on its reserved rows was shown.
 
 The oracle reads no lock or ledger. It knows what the researcher typed, and which rows the outputs show.
-LIMEN_TEST_EPISODES sets the number of random histories.
+LIMEN_TEST_EPISODES sets the number of random histories that `make validate` tries.
 """
 
 import os
@@ -14,6 +14,7 @@ import pytest
 
 from limen.errors import DeviationError
 from limen.study.prereg.registration import register
+from limen.study.prereg.status import prepare
 from tests.study.quick_runs import Lab
 
 EPISODES, STORIES_EACH = int(os.environ.get("LIMEN_TEST_EPISODES", 27)), 3
@@ -111,7 +112,8 @@ class Researcher:
         plan = tuple(settings[key] for key in PLAN)
         if action in ("register", "replace") and settings["fraction"]:
             with suppress(DeviationError):
-                register(self.lab.sweep(**self.arguments(study, settings)), replace_lock=action == "replace")
+                prepared = prepare(self.lab.sweep(**self.arguments(study, settings)))
+                register(prepared, replace_lock=action == "replace")
             if action == "replace" or study not in self.oracle.locks:
                 self.oracle.lock(study, plan)
         elif action in ("run", "deviate", "override", "explore", "fail"):
@@ -123,7 +125,7 @@ class Researcher:
         self.log.append(self.lab.fault)
         output, status = self.root / f"out-{len(self.log)}", None
         with suppress(KeyboardInterrupt):
-            status = self.lab.standing(**self.arguments(study, settings), output_dir=output)["status"]
+            status = self.lab.registration(**self.arguments(study, settings), output_dir=output)["status"]
         for path in output.glob("*features*"):
             rows = pd.read_parquet(path)
             self.oracle.shown |= set(rows.tag)
@@ -132,20 +134,20 @@ class Researcher:
         expected = self.oracle.is_confirmatory(study, plan, set(rows.tag[rows.confirmation]))
         assert (status == "confirmatory") == expected, "\n".join(map(str, self.log))
         matches_lock = self.oracle.locks.get(study, (None,))[0] == plan
-        return "confirmatory" if expected else "second look" if matches_lock else "other"
+        return "confirmatory" if expected else "prior exposure" if matches_lock else "other"
 
 
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+@pytest.mark.parametrize("episodes", [len(STORIES), pytest.param(EPISODES, marks=pytest.mark.validate)])
 def test_a_run_is_confirmatory_exactly_when_locked_before_its_rows_were_shown(
-    tmp_path, model_folders, monkeypatch
+    tmp_path, model_folders, monkeypatch, episodes
 ):
     outcomes = Counter()
-    for seed in range(EPISODES):
+    for seed in range(episodes):
         write_data(tmp_path / str(seed))
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"user-{seed}"))
         researcher = Researcher(Lab(tmp_path / str(seed), model_folders["gpt2"], monkeypatch), seed)
         # Each story gets its turn to come first, while nothing has been seen.
         for story in (STORIES[seed % len(STORIES)], *researcher.random.choices(STORIES, k=STORIES_EACH - 1)):
             outcomes.update(researcher.follow(story))
-    print(outcomes)
-    assert min(outcomes["confirmatory"], outcomes["second look"]) >= EPISODES / 2
+    assert min(outcomes["confirmatory"], outcomes["prior exposure"]) >= episodes / 2
