@@ -12,8 +12,9 @@ from limen.errors import DataError, DeviationError
 from limen.results.exposure import record_opening, require_writable_user_log
 from limen.results.lock import describe_deviations, deviations, lock_path, read_lock
 from limen.results.migrate import plans as migrate
+from limen.results.migrate.results import method_of
 from limen.results.publishing import public_message, public_name
-from limen.results.sealing import method_of, now
+from limen.results.sealing import now
 from limen.results.types import Deviation, Lock, Plan, RegistrationStatus
 from limen.study.config.compose import Sweep
 from limen.study.design.materials import Materials, gather, reserved_clusters, with_registered_columns
