@@ -20,6 +20,10 @@ QUESTIONS = {
     "max_new_tokens": 3,
 }
 QUICK = {"permutations": 199, "repeats": 1, "folds": 3}
+# Keys of a study, for tests that are not about its metrics. Each metric and each shuffle is a further fit.
+ONE_METRIC = {"name": "h", "candidates": ["tortuosity"]}
+NO_SHUFFLES = {"layer_shuffles": 0, "token_row_shuffles": 0, "token_input_shuffles": 0}
+LEAN = {"hypotheses": [ONE_METRIC], "features": NO_SHUFFLES}
 
 
 def has_even_sum(response, item):

@@ -157,3 +157,11 @@ def test_results_manifest_lock_and_exposure_log_without_paths_open(tmp_path, off
     assert (
         ExposureCheck(prepare(other).workload, "another plan", read_history(other)).before_lock(None).explored
     )
+
+
+def test_a_ledgers_earlier_lines_are_never_rewritten(folder, offline):
+    earlier = (folder / "limen.ledger.jsonl").read_bytes()
+    open_run(prepare(load_sweep(folder / "study.yaml")))
+    assert (folder / "limen.ledger.jsonl").read_bytes().startswith(earlier)
+    first, second = read_ledger(folder / "limen.ledger.jsonl")
+    assert second["follows"] == first["digest"]

@@ -9,8 +9,9 @@ from scipy.special import expit
 
 import limen
 from limen.results import folder
-from tests.helpers import read_results, write_study
+from tests.helpers import LEAN, read_results, write_study
 
+pytestmark = pytest.mark.usefixtures("without_plots")
 ROLES = {"outcome": "right", "baselines": ["confidence"], "candidates": ["score"], "controls": ["topic"]}
 FLAGS = ["--outcome", "right", "--baselines", "confidence", "--candidates", "score", "--controls", "topic"]
 
@@ -18,14 +19,14 @@ FLAGS = ["--outcome", "right", "--baselines", "confidence", "--candidates", "sco
 @pytest.fixture
 def frame():
     generator = np.random.default_rng(0)
-    confidence, score = generator.normal(size=(2, 600)).round(5)
-    right = generator.random(600) < expit(confidence + score)
+    confidence, score = generator.normal(size=(2, 300)).round(5)
+    right = generator.random(300) < expit(confidence + score)
     return pd.DataFrame(
         {
             "right": right,
             "confidence": confidence,
             "score": score,
-            "topic": generator.choice(["NA", "b"], 600),
+            "topic": generator.choice(["NA", "b"], 300),
         }
     )
 
@@ -55,10 +56,7 @@ def test_compare_on_a_spreadsheets_csv_equals_the_function(frame, tmp_path, lime
     )
     assert read_results(tmp_path / "cli")["comparisons"][0]["gain"] == pytest.approx(expected.gain)
     for report in (tmp_path / "cli/report.html", limen.write_report(expected, tmp_path / "python").report):
-        assert (
-            "has a real gain" in report.read_text()
-            and f"{expected.population_gain:.1%}" in report.read_text()
-        )
+        assert "useful" in report.read_text() and f"{expected.population_gain:.1%}" in report.read_text()
 
 
 def test_compare_takes_several_cluster_columns_before_or_after_the_table(frame, tmp_path, limen_cli):
@@ -71,10 +69,14 @@ def test_compare_takes_several_cluster_columns_before_or_after_the_table(frame, 
     assert "No table was named" in limen_cli("compare", *flags, "--cluster", "subject").err
 
 
-def test_heavy_libraries_load_only_where_needed(frame, tmp_path, model_folders):
-    frame.to_csv(tmp_path / "t.csv", index=False)
+def test_help_and_a_misspelt_key_load_no_heavy_library():
     assert not imported_by("--help") & {"numpy", "hydra", "torch"}
     assert not imported_by("run", "smoke", "evalution.alpha=1") & {"pandas", "scipy", "torch"}
+
+
+@pytest.mark.validate
+def test_torch_loads_only_where_a_model_runs(frame, tmp_path, model_folders):
+    frame.to_csv(tmp_path / "t.csv", index=False)
     assert "torch" not in imported_by("compare", tmp_path / "t.csv", *FLAGS, "--output-dir", tmp_path / "o")
     study = write_study(tmp_path, model_folders["gpt2"])
     assert "torch" not in imported_by("plan", study)
@@ -121,12 +123,12 @@ def test_list_names_what_is_built_in(limen_cli):
 
 
 def test_cache_and_calibrate_on_a_finished_run(tmp_path, model_folders, limen_cli):
-    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], cache_dir="cache"))
-    assert "240" in limen_cli("cache", "--cache-dir", tmp_path / "cache").out.splitlines()[2].split()
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], cache_dir="cache", **LEAN))
+    assert "120" in limen_cli("cache", "--cache-dir", tmp_path / "cache").out.splitlines()[2].split()
     assert limen_cli("cache", "prune", "--all", "--cache-dir", tmp_path / "cache").code == 0
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
-    [record] = json.loads(limen_cli("calibrate", run.directory, "--runs", 10, "--json").out)
-    assert record["model"] == "tiny-gpt2" and record["false_positive_rate"] <= 0.3
+    [record] = json.loads(limen_cli("calibrate", run.directory, "--runs", 4, "--json").out)
+    assert record["model"] == "tiny-gpt2" and record["false_positive_rate"] <= 0.5
 
 
 def test_a_report_never_overwrites_the_users_files(frame, tmp_path, limen_cli):

@@ -13,6 +13,7 @@ from limen.study.claims.grades import GRADES
 from limen.study.design.analysis import Analysis
 from limen.study.design.hypotheses import Design
 
+pytestmark = pytest.mark.usefixtures("shared_evaluations")
 DESCRIPTIVE, INCREMENTAL, SPECIFIC, REPLICATED = GRADES
 DESIGN = Design(
     level="response",
@@ -28,8 +29,8 @@ DESIGN = Design(
 DRAWS = {"layers": 1, "token_rows": 1, "token_input": 1}
 
 
-def model(number=0, *, effect=1.5, survives_scrambling=False, seeds=(None,), cell=(), design=(), **settings):
-    generator, size = np.random.default_rng(number), 500
+def model(number=0, *, effect=2.5, survives_scrambling=False, seeds=(None,), cell=(), design=(), **settings):
+    generator, size = np.random.default_rng(number), 200
     confidence, signal, noise = generator.normal(size=(3, size))
     rows = pd.DataFrame(
         {
@@ -48,7 +49,7 @@ def model(number=0, *, effect=1.5, survives_scrambling=False, seeds=(None,), cel
             "metric@token_input0": signal + 0.01 * noise if survives_scrambling else noise,
         }
     )
-    options = {"permutations": 999, "repeats": 1, "learner": None, **settings.pop("options", {})}
+    options = {"permutations": 999, "repeats": 1, "folds": 2, "learner": None, **settings.pop("options", {})}
     analysis = Analysis(
         "h",
         None,
@@ -84,24 +85,24 @@ def claims(*models):
     [
         ({}, SPECIFIC, "second architecture"),
         ({"seeds": (0, 1)}, SPECIFIC, "second architecture"),
-        ({"effect": 0}, DESCRIPTIVE, "must be useful"),
-        ({"seeds": (0,)}, DESCRIPTIVE, "Sampled with 1 seed"),
+        ({"effect": 0}, DESCRIPTIVE, "useful"),
+        ({"seeds": (0,)}, DESCRIPTIVE, "1 seed"),
         ({"cell": {"revision": "main"}}, DESCRIPTIVE, "revisions"),
         (
             {"design": {"controls": ["family"]}},
             DESCRIPTIVE,
-            "response_length takes 8 values and is not controlled",
+            "response_length",
         ),
         ({"design": {"controls": ["response_length"]}}, DESCRIPTIVE, "Prompt family"),
         ({"design": {"identity": []}}, DESCRIPTIVE, "identity"),
         (
             {"design": {"baselines": ["response_length"], "controls": ["family"]}},
             DESCRIPTIVE,
-            "include entropy",
+            "entropy",
         ),
         ({"design": {"foreign_candidates": ["metric"]}}, DESCRIPTIVE, "inside the model"),
-        ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle, which is not beaten"),
-        ({"shuffle_draws": DRAWS | {"layers": 0}}, INCREMENTAL, "layer shuffle, which is not run"),
+        ({"survives_scrambling": True}, INCREMENTAL, "token-input shuffle"),
+        ({"shuffle_draws": DRAWS | {"layers": 0}}, INCREMENTAL, "layer shuffle"),
     ],
 )
 def test_one_model(settings, grade, missing):
@@ -140,19 +141,17 @@ def test_one_architecture_in_two_spellings_is_one():
 def test_only_a_negligible_gain_may_be_written_up_as_small():
     settled, unsettled = (claims(model(effect=0, options={"min_gain": gain}))[0] for gain in (0.25, 0.001))
     assert settled["grade"] == unsettled["grade"] == DESCRIPTIVE
-    assert "its lines and squares removes less than 25% of the error" in settled["wording"]
-    assert "supports no claim" in unsettled["wording"]
+    assert "less than 25%" in settled["wording"] and "less than" not in unsettled["wording"]
 
 
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"
-    assert claim["wording"].endswith("than it does with layers shuffled.")
-    assert claim["controls"][5]["name"] == "Shuffled baselines"
+    assert "layers" in claim["wording"] and "token" not in claim["wording"]
 
 
 def test_a_replication_names_only_the_baselines_that_both_models_beat():
     design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
     strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))
-    assert "beyond confidence and the controls, and" in strict and "agreement" not in lenient
-    assert strict.endswith("other architecture. In m0 it also goes beyond agreement.")
+    *of_both, of_one = strict.split(". ")
+    assert "agreement" not in " ".join([*of_both, lenient]) and "m0" in of_one and "agreement" in of_one

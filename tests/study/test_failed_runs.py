@@ -5,27 +5,36 @@ import pytest
 
 import limen
 from limen.results.folder import write_own
-from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
+from tests.helpers import (
+    LEAN,
+    QUESTIONS,
+    QUICK,
+    STATEMENTS,
+    edit_study,
+    read_results,
+    statements,
+    write_study,
+)
 
 
 @pytest.fixture
 def study(tmp_path, model_folders):
-    return write_study(tmp_path, model_folders["gpt2"], confirmation={"fraction": 0.5})
+    return write_study(tmp_path, model_folders["gpt2"], confirmation={"fraction": 0.5}, **LEAN)
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"families": [STATEMENTS | {"instruction": "word " * 400}]}, "cannot run 120 item(s)"),
-        ({"families": [QUESTIONS | {"max_new_tokens": 5000}]}, "max_new_tokens is 5000"),
-        ({"confirmation": {"fraction": 0.1}}, "its confirmation split has"),
-        ({"confirmation": {"fraction": 0.9}}, "its exploration split has"),
-        ({"families": [STATEMENTS | {"cluster": "label"}], "confirmation": None}, "in 2 clusters"),
+        ({"families": [STATEMENTS | {"instruction": "word " * 400}]}, "120 item"),
+        ({"families": [QUESTIONS | {"max_new_tokens": 5000}]}, "5000"),
+        ({"confirmation": {"fraction": 0.1}}, "confirmation split"),
+        ({"confirmation": {"fraction": 0.9}}, "exploration split"),
+        ({"families": [STATEMENTS | {"cluster": "label"}], "confirmation": None}, "2 clusters"),
         ({"device": "cuda:99"}, "device=auto"),
-        ({"evaluation": QUICK | {"permutations": 9}}, "cannot reach"),
+        ({"evaluation": QUICK | {"permutations": 9}}, "9 permutations"),
         (
             {"evaluation": QUICK | {"permutations": 29}, "hypotheses": [{"name": "a"}, {"name": "b"}]},
-            "over 2 comparison(s)",
+            "2 comparison",
         ),
     ],
 )
@@ -39,7 +48,7 @@ def test_register_names_the_row_that_is_too_long_unless_it_may_be_cut(study, lim
     data = statements()
     data.loc[7, "text"] = "word " * 400
     data.to_csv(study.with_name("statements.csv"), index=False)
-    assert "1 item(s) of 'statements', such as that of line 9" in limen_cli("register", study).err
+    assert "line 9" in limen_cli("register", study).err
     assert limen_cli("register", study, "truncate=true").code == 0
 
 

@@ -7,7 +7,9 @@ import pytest
 import limen
 from limen.errors import ConfigError
 from limen.signals.outside import error_rate_of
-from tests.helpers import QUESTIONS, STATEMENTS, statements, write_study
+from limen.study.config.compose import load_sweep
+from limen.study.prereg.status import prepare
+from tests.helpers import NO_SHUFFLES, QUESTIONS, STATEMENTS, statements, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 
@@ -39,10 +41,7 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
 
     plain, strict = run.comparisons
     assert (plain["verdict"], plain["claim"]["grade"]) == ("useful", "stronger than its shuffles")
-    assert (
-        "only recurring ones are controlled), and by more than it does with labels"
-        in plain["claim"]["wording"]
-    )
+    assert "labels" in plain["claim"]["wording"]
     assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"
     assert "| + text alone |" in (run.directory / "report.md").read_text("utf-8")
     assert limen_cli("verify", run.directory).code == 0
@@ -56,7 +55,11 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
 def test_difficulty_is_the_other_models_error_rate(tmp_path, model_folders):
     hypothesis = {"name": "h", "candidates": ["tortuosity"], "baselines": ["default", "item_difficulty"]}
     models = [model_folders["gpt2"], model_folders["llama"]]
-    run = limen.run_study(write_study(tmp_path, models, families=[QUESTIONS], hypotheses=[hypothesis]))
+    run = limen.run_study(
+        write_study(
+            tmp_path, models, count=60, families=[QUESTIONS], hypotheses=[hypothesis], features=NO_SHUFFLES
+        )
+    )
     first, second = (
         rows.set_index("item")
         for _, rows in pd.read_parquet(run.directory / "features.parquet").groupby("table")
@@ -79,9 +82,9 @@ def test_peers_count_alike_and_one_that_lacks_an_item_leaves_it_missing():
 @pytest.mark.parametrize(
     ("roles", "message"),
     [
-        ({"baselines": ["item_difficulty"]}, "the study has one"),
-        ({"candidates": ["text_alone"]}, "Name it under `baselines`"),
-        ({"controls": ["probe"]}, "Name it under `baselines`"),
+        ({"baselines": ["item_difficulty"]}, "other models"),
+        ({"candidates": ["text_alone"]}, "`baselines`"),
+        ({"controls": ["probe"]}, "`baselines`"),
     ],
 )
 def test_a_misplaced_signal_is_refused_before_any_model_runs(tmp_path, model_folders, roles, message):
@@ -93,7 +96,7 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
     family, hypothesis = STATEMENTS | {"columns": ["probe"]}, {"name": "h", "candidates": ["probe"]}
     study = write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=[hypothesis])
     statements().rename(columns={"score": "probe"}).to_csv(tmp_path / "statements.csv", index=False)
-    assert limen.run_study(study).results["analyses"][0]["design"]["foreign_candidates"] == ["probe"]
+    assert prepare(load_sweep(study)).workload.analyses[0].design.foreign_candidates == ["probe"]
 
 
 def test_a_probe_keeps_no_states_of_a_task_that_no_hypothesis_probes(tmp_path, model_folders, limen_cli):
@@ -103,7 +106,14 @@ def test_a_probe_keeps_no_states_of_a_task_that_no_hypothesis_probes(tmp_path, m
         {"name": "shape", "families": ["questions"], "candidates": ["tortuosity"]},
     ]
     run = limen.run_study(
-        write_study(tmp_path, model_folders["gpt2"], families=families, hypotheses=hypotheses)
+        write_study(
+            tmp_path,
+            model_folders["gpt2"],
+            count=60,
+            families=families,
+            hypotheses=hypotheses,
+            features=NO_SHUFFLES,
+        )
     )
     saved = pd.read_parquet(run.directory / "features.parquet")
     assert saved.probe.notna().groupby(saved.family).mean().to_dict() == {"claims": 1, "questions": 0}

@@ -10,6 +10,7 @@ import pytest
 import transformers
 from safetensors.numpy import save_file
 
+from limen._util.plugins import target_digest
 from limen._util.storage import digest, file_digest, sealed
 from limen.errors import DeviationError
 from limen.extraction import Extractor, resolve_model
@@ -132,7 +133,7 @@ def test_a_lock_from_before_files_were_frozen_matches_and_says_so(study):
     plan_digest = as_first_release(study, lambda plan: plan.pop("files"))
     registration = open_run(prepared(study))
     assert (registration["status"], registration["plan_digest"]) == ("confirmatory", plan_digest)
-    assert "does not freeze: probes/w1.npy" in " ".join(registration["notes"])
+    assert "probes/w1.npy" in " ".join(registration["notes"])
 
 
 def test_strays_and_stated_defaults_are_no_deviation(study):
@@ -202,7 +203,7 @@ def test_a_file_that_only_the_run_reads_is_refused_before_any_item_is_spent(stud
     register(prepared(study))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LATE_FILE", "probes/w1.npy")
-        with pytest.raises(DeviationError, match=r"does not freeze: probes/w1\.npy"):
+        with pytest.raises(DeviationError, match=r"probes/w1\.npy"):
             open_run(prepared(study))
         edit_study(study, frozen_files=["probes"])
         register(prepared(study), replace_lock=True)
@@ -218,7 +219,7 @@ def test_a_lock_that_has_a_functions_numbers_as_text_still_holds_and_says_what_c
 
     plan_digest = as_first_release(study, as_text)
     now = prepared(study)
-    assert digest(now.plan) == plan_digest and "'exclude' now reaches" in " ".join(now.workload.notes)
+    assert digest(now.plan) == plan_digest and "'exclude'" in " ".join(now.workload.notes)
     assert deviating(study, "features.custom.0.exclude.layers=[0,2]")
 
 
@@ -237,6 +238,20 @@ def test_a_lock_of_text_that_was_read_in_another_encoding_names_the_way_to_keep_
     study.with_name("statements.csv").write_bytes(f"text,label\n{rows}".encode("cp1251"))
     register(prepared(study, "family.encoding=cp1252"))
     as_first_release(study, lambda plan: plan["variants"][""]["families"]["statements"].update(encoding=None))
-    with pytest.warns(match="Read as cp1251"), pytest.raises(DeviationError, match="`encoding: cp1252`"):
+    with pytest.warns(match="cp1251"), pytest.raises(DeviationError, match="`encoding: cp1252`"):
         prepared(study).refuse_deviations()
     assert deviating(study, "family.encoding=cp1252") == []
+
+
+def test_a_lock_that_counted_hidden_source_files_still_matches(study):
+    (package := study.with_name("own")).joinpath(".checkpoints").mkdir(parents=True)
+    (package / "__init__.py").write_text(METRIC.format(1))
+    (package / ".checkpoints/old.py").write_text("")
+    edit_study(study, features={"custom": [spec := {"_target_": "own.score"}]})
+    register(prepared(study))
+    old = target_digest(spec, study.parent, hidden=True)
+    assert old != prepared(study).plan["code"]["own.score"]
+    as_first_release(study, lambda plan: plan["code"].update({"own.score": old}))
+    assert deviating(study) == []
+    (package / "__init__.py").write_text(METRIC.format(20))
+    assert deviating(study) == ["code.own.score"]

@@ -7,7 +7,7 @@ import pytest
 import limen
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.status import prepare
-from tests.helpers import QUESTIONS, STATEMENTS, WORDS, write_study
+from tests.helpers import LEAN, NO_SHUFFLES, ONE_METRIC, QUESTIONS, STATEMENTS, WORDS, write_study
 
 PAIRS = {"path": "statements.csv", "good": "text", "bad": "label"}
 
@@ -32,7 +32,9 @@ def test_a_label_that_only_the_answer_decides_is_no_finding(tmp_path, model_fold
         {"name": "uncontrolled", "controls": ["response_length", "prompt_length"]},
     ]
     run = limen.run_study(
-        write_study(tmp_path, model_folders["gpt2"], families=[family], hypotheses=hypotheses)
+        write_study(
+            tmp_path, model_folders["gpt2"], families=[family], hypotheses=hypotheses, features=NO_SHUFFLES
+        )
     )
     default, uncontrolled = run.comparisons
     assert default["verdict"] != "useful" and default["p_value"] > 0.01
@@ -40,14 +42,15 @@ def test_a_label_that_only_the_answer_decides_is_no_finding(tmp_path, model_fold
     assert any("emitted_answer" in gap for gap in uncontrolled["claim"]["missing"])
 
 
-def test_free_text_is_one_level_and_the_run_says_so(tmp_path, model_folders, limen_cli):
-    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"]))
+def test_free_text_is_one_level_and_the_run_says_so(tmp_path, model_folders):
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], **LEAN))
     assert set(pd.read_parquet(run.directory / "features.parquet").emitted_answer) == {"(unshared)"}
-    assert "120 of 120 rows have an answer that no other cluster has" in run.report.read_text("utf-8")
+    assert "120 of 120 rows" in run.report.read_text("utf-8")
     assert run.comparisons[0]["pooled_identity"] == ["emitted_answer"]
-    assert "only recurring ones are controlled" in " ".join(str(run).split())
+    assert "recurring" in " ".join(str(run).split())
     assert not any("emitted_answer" in gap for gap in run.comparisons[0]["claim"]["missing"])
-    assert limen_cli("verify", run.directory).code == 0
-    uncontrolled = [{"name": "uncontrolled", "controls": ["response_length"]}]
-    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], hypotheses=uncontrolled))
-    assert "no other cluster has" not in run.report.read_text("utf-8")
+    uncontrolled = [ONE_METRIC | {"controls": ["response_length"]}]
+    run = limen.run_study(
+        write_study(tmp_path, model_folders["gpt2"], hypotheses=uncontrolled, features=NO_SHUFFLES)
+    )
+    assert "120 of 120 rows" not in run.report.read_text("utf-8")

@@ -1,7 +1,9 @@
-"""A queue of tasks in which one dies. submitit's executor is a stand-in; Hydra's launcher is the real one."""
+"""What becomes of jobs under each launcher. Workers are stand-ins here, and real in test_processes.py."""
 
-from functools import cached_property
+import pickle
+from types import SimpleNamespace
 
+import joblib
 import pytest
 import submitit
 
@@ -12,42 +14,66 @@ from limen.study.run.launch import run_jobs
 from tests.helpers import STATEMENTS, write_study
 
 
-class QueuedTask:
-    """Runs only once it is waited for."""
+@pytest.fixture
+def launch(tmp_path, model_folders, monkeypatch):
+    """Runs the jobs a, b and c. Gives those that ran, and the messages of those that failed."""
+    filled = []
+    monkeypatch.setattr(CellJob, "fill_cache", lambda job, _: filled.append(job.name[-1]))
+    families = [STATEMENTS | {"name": name, "prompt": name} for name in "abc"]
+    study = write_study(tmp_path, model_folders["gpt2"], count=30, families=families, cache_dir="cache")
 
-    def __init__(self, function, arguments, dies):
-        self.function, self.arguments, self.dies = function, arguments, dies
+    def call(launcher, *settings):
+        sweep = load_sweep(study, [f"hydra/launcher={launcher}", *(f"hydra.launcher.{x}" for x in settings)])
+        jobs = [cell.job for cell in prepare(sweep).workload.cells]
+        failures = run_jobs(jobs, sweep, tmp_path / "jobs")
+        return "".join(filled), {job.name[-1]: failure.message for job, failure in failures.items()}
 
-    @cached_property
-    def returned(self):
-        return self.function(*self.arguments)
-
-    def exception(self):
-        return RuntimeError("OUT_OF_MEMORY") if self.dies else self.returned and None
-
-    def results(self):
-        if error := self.exception():
-            raise error
-        return [self.returned]
+    return call
 
 
-@pytest.mark.parametrize("dying", [0, 1])
-def test_the_other_tasks_are_waited_for_and_none_is_submitted_again(
-    tmp_path, model_folders, monkeypatch, dying
-):
-    arrays, filled = [], []
+@pytest.fixture
+def queue(monkeypatch):
+    """Its tasks run only once they are waited for. The one whose number is `dying` is killed."""
+    queue = SimpleNamespace(dying=None, arrays=[])
 
-    def map_array(_, function, *columns):
-        arrays.append([QueuedTask(function, each, each[2] == dying) for each in zip(*columns, strict=True)])
-        return arrays[-1]
+    def map_array(executor, work, numbers):
+        def task(number):
+            is_killed = number == queue.dying
+            return SimpleNamespace(exception=lambda: MemoryError("killed") if is_killed else work(number))
+
+        queue.arrays.append((executor, pickle.loads(pickle.dumps(work))))
+        return list(map(task, numbers))
 
     monkeypatch.setattr(submitit.AutoExecutor, "map_array", map_array)
-    monkeypatch.setattr(submitit, "JobEnvironment", lambda: type("Environment", (), {"job_id": "1"}))
-    monkeypatch.setattr(CellJob, "fill_cache", lambda job, _: filled.append(job.name))
-    families = [STATEMENTS | {"name": name, "prompt": name} for name in "abc"]
-    study = write_study(tmp_path, model_folders["gpt2"], families=families, cache_dir="cache")
-    sweep = load_sweep(study, ["hydra/launcher=submitit_local"])
-    jobs = [cell.job for cell in prepare(sweep).workload.cells]
-    failures = run_jobs(jobs, sweep, tmp_path / "jobs")
-    assert len(arrays) == 1 and filled == [job.name for job in jobs if job is not jobs[dying]]
-    assert list(failures) == [jobs[dying]] and "OUT_OF_MEMORY" in failures[jobs[dying]].message
+    return queue
+
+
+@pytest.mark.parametrize(("dying", "filled", "failed"), [(0, "bc", "a"), (1, "ac", "b")])
+def test_the_other_tasks_are_waited_for_and_none_is_submitted_again(launch, queue, dying, filled, failed):
+    queue.dying = dying
+    assert launch("submitit_local") == (filled, {failed: "MemoryError: killed"})
+    assert len(queue.arrays) == 1
+
+
+def test_slurm_gets_the_studys_settings_and_can_queue_a_task_again(launch, queue, tmp_path, monkeypatch):
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda _: 2))  # as if it were here
+    assert launch("submitit_slurm", "partition=gpu", "timeout_min=7", "mem_gb=3") == ("abc", {})
+    [(executor, work)] = queue.arrays
+    assert executor.parameters.items() >= {"partition": "gpu", "time": 7, "mem": "3GB"}.items()
+    assert executor.folder.is_relative_to(tmp_path / "jobs")
+    again = work.checkpoint(2)
+    assert (again.function, again.args) == (work, (2,))
+
+
+def test_a_worker_that_takes_its_pool_down_fails_only_its_own_cell(launch, monkeypatch):
+    def pool(**settings):
+        def run(calls):
+            calls = list(calls)
+            if any(arguments == (1,) for _, arguments, _ in calls):
+                raise RuntimeError("terminated")
+            joblib.Parallel(**settings)(calls)
+
+        return run
+
+    monkeypatch.setattr("limen.study.run.launch.Parallel", pool)
+    assert launch("joblib", "n_jobs=1", "batch_size=2") == ("ac", {"b": "RuntimeError: terminated"})

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import limen
-from tests.helpers import write_study
+from tests.helpers import NO_SHUFFLES, ONE_METRIC, write_study
 
 PAIRS = {"path": "pairs.csv", "prompt": "City {city} is", "good": "good", "bad": "bad"}
 
@@ -13,7 +13,9 @@ def study(folder, model, short, **features):
     sides = [("Paris", "is" if number < short else "Lima") for number in range(40)]
     rows = [(number, *(pair if number % 2 else pair[::-1])) for number, pair in enumerate(sides)]
     pd.DataFrame(rows, columns=["city", "good", "bad"]).to_csv(folder / "pairs.csv", index=False)
-    return write_study(folder, model, families=[PAIRS], features={"layer_shuffles": 1, **features})
+    return write_study(
+        folder, model, families=[PAIRS], hypotheses=[ONE_METRIC], features=NO_SHUFFLES | features
+    )
 
 
 def test_identical_sides_are_refused_where_they_are_most_and_counted_elsewhere(

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 import limen
 from limen.prompts import FamilySpec, load_family
 from limen.study.features.outcomes import grade
-from tests.helpers import STATEMENTS, statements, write_study
+from tests.helpers import LEAN, STATEMENTS, statements, write_study
 
 
 def test_either_copy_of_the_right_choice_is_right(tmp_path):
@@ -38,7 +38,7 @@ def test_a_conversation_is_scored_as_its_rendering(tmp_path, model_folders):
     template = "{{ tone }}{% for m in messages %}[{{ m.role }}]{{ m.content }}\n{% endfor %}"
     keys = {"system": "Be.", "messages": [{"role": "user", "content": "Hi"}], "prompt": "Go"}
     family = STATEMENTS | keys | {"chat_template_kwargs": {"chat_template": template, "tone": "!"}}
-    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family], count=30))
+    run = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family], count=30, **LEAN))
     rendered = ["![system]Be.\n[user]Hi\n[user]Go\n[assistant]"] * 30
     direct = limen.extract(model_folders["gpt2"], rendered, responses=statements(30).text).trajectories
     means = np.add.reduceat(direct.baselines["log_probability"], direct.offsets[:-1]) / direct.lengths

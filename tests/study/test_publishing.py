@@ -10,8 +10,18 @@ import pytest
 import limen
 from limen.results.folder import PAGES, claim_run_dir, write_own
 from limen.results.publishing import public_message, public_name, without_paths
-from tests.helpers import QUESTIONS, STATEMENTS, edit_results, edit_study, statements, write_study
+from tests.helpers import (
+    NO_SHUFFLES,
+    ONE_METRIC,
+    QUESTIONS,
+    STATEMENTS,
+    edit_results,
+    edit_study,
+    statements,
+    write_study,
+)
 
+pytestmark = pytest.mark.usefixtures("shared_evaluations")
 STORED = Path(__file__).parents[1] / "stored"
 
 
@@ -69,7 +79,7 @@ def test_no_path_or_row_gets_into_a_registered_study_or_its_run(home, tmp_path, 
         tmp_path / "lab",
         [str(home / name / "model") for name in ("one", "two")],
         families=[family],
-        features={"custom": [{"_target_": "own.size", "weights": str(home / "w.txt")}], "layer_shuffles": 0},
+        features={"custom": [{"_target_": "own.size", "weights": str(home / "w.txt")}], **NO_SHUFFLES},
         hypotheses=[{"name": "h", "candidates": ["size"], "controls": ["default", "site"]}],
         frozen_files=[str(home / "one")],
     )
@@ -87,8 +97,10 @@ def test_no_path_or_row_gets_into_a_registered_study_or_its_run(home, tmp_path, 
 
 def test_labels_are_kept_only_on_request_and_move_no_result(home, tmp_path):
     family = STATEMENTS | {"cluster": "who", "columns": ["site"], "path": str(home / "d.csv")}
-    hypothesis = {"name": "h", "controls": ["default", "site"]}
-    study = write_study(tmp_path, str(home / "one/model"), families=[family], hypotheses=[hypothesis])
+    hypothesis = ONE_METRIC | {"controls": ["default", "site"]}
+    study = write_study(
+        tmp_path, str(home / "one/model"), families=[family], hypotheses=[hypothesis], features=NO_SHUFFLES
+    )
     plain, kept = (
         limen.run_study(study, [f"output_dir={tmp_path}/{k}", f"report.keep_labels={k}"]) for k in "01"
     )
@@ -125,6 +137,7 @@ def scores(tmp_path_factory):
         "--candidates=b",
         "--permutations=99",
         "--repeats=1",
+        "--folds=2",
     ]
 
 
@@ -151,19 +164,21 @@ def test_a_report_verifies_in_part_and_under_other_wording_but_not_with_other_re
     (tmp_path / "table.tex").write_bytes((tmp_path / "table.tex").read_bytes().replace(b"\n", b"\r\n"))
     monkeypatch.setattr("limen.report.methods.methods_paragraph", lambda _: "In other words.")
     outcome = limen_cli("verify", tmp_path)
-    assert outcome.code == 0 and "other software rendered them: methods.txt" in outcome.out
+    assert outcome.code == 0 and "methods.txt" in outcome.out
     edit_results(tmp_path, lambda results: results.update(question="Another?"))
     assert "report.html is not what" in limen_cli("verify", tmp_path).out
 
 
-@pytest.mark.parametrize("name", ["table.csv", "2-n/table.tex", "1-m/results.json"])
-def test_the_folder_of_many_groups_is_verified(scores, tmp_path, limen_cli, name):
-    assert limen_cli(*scores, "--by=model", "--output-dir", tmp_path).code == 0
-    (tmp_path / ".limen-files.json").unlink()
-    assert limen_cli("verify", tmp_path).code == 0
-    edit(tmp_path / name)
-    outcome = limen_cli("verify", tmp_path)
-    assert outcome.code == 1 and Path(name).name in outcome.out
+def test_the_folder_of_many_groups_is_verified(scores, tmp_path, limen_cli):
+    original = tmp_path / "original"
+    assert limen_cli(*scores, "--by=model", "--output-dir", original).code == 0
+    (original / ".limen-files.json").unlink()
+    assert limen_cli("verify", original).code == 0
+    for name in map(Path, ["table.csv", "2-n/table.tex", "1-m/results.json"]):
+        folder = shutil.copytree(original, tmp_path / name.suffix[1:])
+        edit(folder / name)
+        outcome = limen_cli("verify", folder)
+        assert outcome.code == 1 and name.name in outcome.out
 
 
 def test_an_older_runs_table_is_held_against_its_results_and_its_pages_pass(tmp_path, limen_cli):

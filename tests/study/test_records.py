@@ -2,13 +2,14 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from limen._util.storage import sealed
 from limen.errors import StorageError
-from limen.results.lock import read_lock
+from limen.results.lock import lock_path, read_lock
 from limen.results.run import read_results, table_results, write_results
 from limen.results.types import Lock, StudyResults
 from tests.helpers import edit_results
@@ -60,3 +61,10 @@ def test_a_malformed_lock_is_named(folder):
 def test_a_tables_results_read_back(tmp_path):
     saved = write_results(tmp_path, table_results({"outcome": "y"}, "mine"))
     assert read_results(tmp_path) == saved
+
+
+def test_the_wheel_has_exactly_the_studies_that_are_not_registered():
+    """Without its ledger and exposure log, a registered one could be called confirmatory."""
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    shipped = {ROOT / name for name in wheel["force-include"] if name.startswith("studies")}
+    assert shipped == {path for path in ROOT.glob("studies/*.yaml") if not lock_path(path).exists()}

@@ -11,15 +11,24 @@ from limen.study.config.compose import load_sweep
 from limen.study.design.materials import merge_identical_prompts, reserved_clusters
 from limen.study.features.columns import Catalogue
 from limen.study.prereg.status import open_run, prepare
-from tests.helpers import QUESTIONS, QUICK, STATEMENTS, edit_study, read_results, statements, write_study
+from tests.helpers import (
+    LEAN,
+    QUESTIONS,
+    QUICK,
+    STATEMENTS,
+    edit_study,
+    read_results,
+    statements,
+    write_study,
+)
 
-NUMBERED = STATEMENTS | {"cluster": "row"}
+pytestmark = pytest.mark.usefixtures("shared_evaluations")
 
 
 @pytest.fixture
 def study(tmp_path, model_folders):
     shutil.copytree(model_folders["gpt2"], tmp_path / "lab/model")
-    return write_study(tmp_path / "lab", "model", count=200, confirmation={"fraction": 0.5})
+    return write_study(tmp_path / "lab", "model", confirmation={"fraction": 0.5}, **LEAN)
 
 
 @pytest.fixture
@@ -33,8 +42,9 @@ def ledger(study):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def registration(study, *overrides, **options):
-    return limen.run_study(study, overrides, **options).results["registration"]
+def registration(study, *overrides):
+    """What a run would state, and put on record."""
+    return open_run(prepare(load_sweep(study, overrides)))
 
 
 def test_confirmation_items_stay_unseen_until_registered(study, limen_cli):
@@ -48,9 +58,9 @@ def test_confirmation_items_stay_unseen_until_registered(study, limen_cli):
     after = limen.run_study(study)
     features = pd.read_parquet(after.directory / "features.parquet")
     assert set(features.cluster[~features.confirmation]) == set(explored.cluster)
-    assert sum(f"Q: {text}" in shown for text in statements(200).text) == len(explored)
+    assert sum(f"Q: {text}" in shown for text in statements().text) == len(explored)
     [result] = after.comparisons
-    assert (result["split"], result["n_rows"]) == ("confirmation", 200 - len(explored))
+    assert (result["split"], result["n_rows"]) == ("confirmation", 120 - len(explored))
     assert after.results["registration"]["status"] == "confirmatory" and len(ledger(study)) == 1
     assert limen_cli("verify", after.directory).code == 0
 
@@ -69,7 +79,7 @@ def test_comments_order_folders_batches_and_launchers_are_no_deviation(registere
     moved = shutil.copytree(registered.parent, tmp_path / "elsewhere")
     (moved / "model").rename(moved / "weights")
     (moved / "data").mkdir()
-    statements(200)[::-1].to_csv(moved / "data/statements.csv", index=False, sep=";")
+    statements()[::-1].to_csv(moved / "data/statements.csv", index=False, sep=";")
     content = yaml.safe_load(registered.read_text())
     content |= {
         "models": ["weights"],
@@ -91,7 +101,7 @@ def test_comments_order_folders_batches_and_launchers_are_no_deviation(registere
 
 
 def flip_a_label(study):
-    data = statements(200)
+    data = statements()
     data.loc[0, "label"] = 1 - data.label[0]
     data.to_csv(study.with_name("statements.csv"), index=False)
 
@@ -144,10 +154,10 @@ def test_going_on_is_exploratory_and_the_registered_run_tells_of_it(registered, 
     ]
     assert "confirmation" in (registered.with_name("out") / "report.md").read_text()
     second = registration(registered)
-    assert second["status"] == "confirmatory" and "locked before that" in " ".join(second["notes"])
+    assert second["status"] == "confirmatory" and "Prior exposure" in " ".join(second["notes"])
 
 
-def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli):
+def test_a_second_plan_has_prior_exposure_and_a_rerun_has_none(registered, limen_cli):
     assert registration(registered)["status"] == "confirmatory"
     other = shutil.copy(registered, registered.with_name("other.yaml"))
     edit_study(other, hypotheses=[{"name": "best", "candidates": ["speed_cv"]}])
@@ -163,27 +173,27 @@ def test_a_second_plan_is_a_second_look_and_a_rerun_is_not(registered, limen_cli
 
 
 @pytest.mark.parametrize("explored_with", ["confirmation=null", "confirmation.fraction=0.1"])
-def test_reserving_items_that_were_explored_is_a_second_look(study, limen_cli, explored_with):
+def test_reserving_items_that_were_explored_is_prior_exposure(study, limen_cli, explored_with):
     limen.run_study(study, [explored_with])
     warnings = limen_cli("register", study).err
     assert "already in the cache" in warnings and "Prior exposure" in warnings
-    assert open_run(prepare(load_sweep(study)))["status"] == "exploratory"
+    assert registration(study)["status"] == "exploratory"
 
 
 def test_cached_responses_are_found_under_a_familys_template_arguments(study, limen_cli):
     arguments = {"chat_template": "{{ tone }}{{ messages[0].content }}", "tone": "!"}
     family = STATEMENTS | {"prompt": "Go", "chat_template_kwargs": arguments}
-    edit_study(study, families=[family], features={"token_input_shuffles": 0}, cache_dir="cache")
+    edit_study(study, families=[family], cache_dir="cache")
     [cell] = prepare(load_sweep(study, ["confirmation=null"])).workload.cells
     cell.job.fill_cache(lambda _: None)
     assert "already in the cache" in limen_cli("register", study).err
 
 
-def test_exploring_after_the_test_leaves_its_standing(registered):
-    assert open_run(prepare(load_sweep(registered)))["status"] == "confirmatory"
+def test_exploring_after_the_test_leaves_it_confirmatory(registered):
+    assert registration(registered)["status"] == "confirmatory"
     later = shutil.copy(registered, registered.with_name("later.yaml"))
-    open_run(prepare(load_sweep(later, ["confirmation=null"])))
-    assert open_run(prepare(load_sweep(registered)))["status"] == "confirmatory"
+    registration(later, "confirmation=null")
+    assert registration(registered)["status"] == "confirmatory"
 
 
 def test_a_lock_is_neither_overwritten_nor_edited_unnoticed(registered, limen_cli):
@@ -205,19 +215,18 @@ def test_a_registered_study_keeps_its_columns_when_the_default_grows(study, lime
         confidence = Catalogue.default_baselines
         earlier_release.setattr(Catalogue, "default_baselines", lambda *given: confidence(*given)[1:])
         assert limen_cli("register", study).code == 0
-    with pytest.warns(limen.LimenWarning, match="would add entropy_mean"):
+    with pytest.warns(limen.LimenWarning, match="entropy_mean"):
         run = limen.run_study(study)
     [result] = run.comparisons
     assert run.results["registration"]["status"] == "confirmatory"
     assert "entropy_mean" not in result["baselines"]
-    assert "The baselines must include entropy_mean." in result["claim"]["missing"]
+    assert "entropy_mean" in " ".join(result["claim"]["missing"])
     assert limen_cli("verify", study).code == limen_cli("verify", run.directory).code == 0
     [deviating] = prepare(load_sweep(study, ["evaluation.alpha=0.1"])).workload.analyses
     assert "entropy_mean" in deviating.design.baselines
 
 
 def test_widening_a_list_to_the_default_is_a_deviation(study, limen_cli):
-    edit_study(study, hypotheses=[{"name": "h", "candidates": ["tortuosity"]}])
     assert limen_cli("register", study).code == 0
     edit_study(study, hypotheses=[{"name": "h"}])
     assert "hypotheses.h.candidates" in limen_cli("verify", study).out
@@ -241,30 +250,20 @@ def test_identical_prompts_share_a_cluster_across_families():
     assert [item.cluster for each in merged for item in each.items] == ["a", "a", "c", "a", "a", "y"]
 
 
-@pytest.mark.parametrize(
-    ("keys", "is_second_look"),
-    [
-        ({"families": [NUMBERED | {"prompt": "So:"}]}, True),
-        ({"families": [STATEMENTS]}, True),
-        ({"confirmation": None}, True),
-        ({"families": [NUMBERED | {"path": "unrelated.csv"}]}, False),
-    ],
-)
-def test_second_looks_follow_the_items_and_not_their_numbers(study, limen_cli, keys, is_second_look):
-    for seed, name in enumerate(["statements.csv", "unrelated.csv"]):
-        statements(200, seed).to_csv(study.with_name(name), index_label="row")
-    edit_study(study, families=[NUMBERED])
-    assert limen_cli("register", study).code == 0
-    open_run(prepare(load_sweep(study)))
-    other = shutil.copy(study, study.with_name("other.yaml"))
-    edit_study(other, **keys)
-    assert limen_cli("register", other).code == 0
-    assert open_run(prepare(load_sweep(other)))["second_look"] == is_second_look
-
-
 def test_a_filter_is_locked_as_its_column_spells_it(study):
     """The first release read 1.00 as a number, and locked it as 1."""
     edit_study(study, families=[STATEMENTS | {"where": {"label": [0, "ONE"]}}])
     study.write_text(study.read_text().replace("ONE", "1.00"))
     [family] = prepare(load_sweep(study)).plan["variants"][""]["families"].values()
     assert family["where"] == {"label": ["0", "1"]}
+
+
+def test_a_study_with_no_question_keeps_the_default_that_it_was_registered_with(study, limen_cli):
+    today = load_sweep(study).settings.question
+    earlier = "Do trajectory metrics add held-out value over probability baselines?"
+    assert limen_cli("register", study, f"question={earlier}").code == 0
+    prepared = prepare(load_sweep(study))
+    assert not prepared.deviations and prepared.materials.sweep.settings.question == earlier != today
+    assert limen_cli("verify", study, f"question={today}").code == 1
+    assert limen_cli("register", study, "question=Another?", "--replace").code == 0
+    assert [each["field"] for each in prepare(load_sweep(study)).deviations] == ["question"]

@@ -6,19 +6,40 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 import limen
+from limen.errors import StorageError
 from limen.study.config.compose import load_sweep
+from limen.study.design.cells import CellJob
 from limen.study.prereg.status import prepare
-from tests.helpers import QUESTIONS, QUICK, STATEMENTS, key_numbers, read_results, statements, write_study
+from tests.helpers import (
+    LEAN,
+    NO_SHUFFLES,
+    ONE_METRIC,
+    QUESTIONS,
+    QUICK,
+    STATEMENTS,
+    key_numbers,
+    read_results,
+    statements,
+    write_study,
+)
 
 
 def loads(caplog):
     return [record for record in caplog.records if "Loading weights" in record.getMessage()]
 
 
+def fill_cache(study):
+    for cell in prepare(load_sweep(study)).workload.cells:
+        cell.job.fill_cache(lambda _: None)
+
+
 def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folders, limen_cli, caplog):
     caplog.set_level(logging.INFO, "limen.extraction")
     models = [shutil.copytree(folder, tmp_path / name).name for name, folder in model_folders.items()]
-    study = write_study(tmp_path, models, families=[STATEMENTS, QUESTIONS], cache_dir="cache")
+    features = NO_SHUFFLES | {"sets": ["coe"]}
+    study = write_study(
+        tmp_path, models, count=60, families=[STATEMENTS, QUESTIONS], features=features, cache_dir="cache"
+    )
     first = limen_cli("run", study)
     assert (
         first.code == 0 and "baseline AUROC" in first.out and str(tmp_path / "out/report.html") in first.out
@@ -30,7 +51,7 @@ def test_a_run_writes_its_files_and_a_second_loads_nothing(tmp_path, model_folde
     assert len(labelled) == 2 and all("response_length" in each["controls"] for each in labelled)
     assert str(tmp_path) not in (tmp_path / "out/results.json").read_text()
     features = pd.read_parquet(tmp_path / "out/features.parquet")
-    assert len(features) == 4 * 120 and not features.duplicated(["model", "family", "item"]).any()
+    assert len(features) == 4 * 60 and not features.duplicated(["model", "family", "item"]).any()
 
     caplog.clear()
     saved = (tmp_path / "out/results.json").read_bytes()
@@ -69,17 +90,19 @@ def test_a_studys_numbers_are_those_of_extract_and_compare(tmp_path, model_folde
 
 
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
-@pytest.mark.parametrize(("correction", "method"), [("holm", "holm"), ("bh", "fdr_bh")])
+@pytest.mark.parametrize(
+    ("correction", "method"), [pytest.param("holm", "holm", marks=pytest.mark.validate), ("bh", "fdr_bh")]
+)
 def test_a_sweep_is_corrected_as_one_and_greedy_seeds_are_one_run(
     tmp_path, model_folders, correction, method
 ):
-    study = write_study(tmp_path, model_folders["gpt2"], families=[QUESTIONS])
+    study = write_study(tmp_path, model_folders["gpt2"], count=60, families=[QUESTIONS], **LEAN)
     run = limen.run_study(
         study, ["seed=0,1,2", "decoding.temperature=0,1", f"evaluation.correction={correction}"]
     )
     assert [cell["seed"] for cell in run.results["cells"]] == [None, 0, 1, 2]
     greedy, sampled = run.comparisons
-    assert [(each["n_rows"], each["n_clusters"]) for each in run.comparisons] == [(120, 120), (360, 120)]
+    assert [(each["n_rows"], each["n_clusters"]) for each in run.comparisons] == [(60, 60), (180, 60)]
     assert "seed" not in greedy["groups"] and len(sampled["groups"]["seed"]) == 3
     expected = multipletests([each["p_value"] for each in run.comparisons], method=method)[1]
     assert [each["adjusted_p_value"] for each in run.comparisons] == pytest.approx(expected)
@@ -87,9 +110,14 @@ def test_a_sweep_is_corrected_as_one_and_greedy_seeds_are_one_run(
 
 def test_a_failed_cell_is_named_and_still_counted(tmp_path, model_folders, limen_cli):
     too_long = STATEMENTS | {"name": "long", "instruction": "word " * 400}
-    hypotheses = [{"name": "fails", "families": ["long"]}, {"name": "works", "families": ["statements"]}]
+    hypotheses = [ONE_METRIC | {"name": name, "families": [name]} for name in ("long", "statements")]
     study = write_study(
-        tmp_path, model_folders["gpt2"], families=[too_long, STATEMENTS], hypotheses=hypotheses
+        tmp_path,
+        model_folders["gpt2"],
+        count=60,
+        families=[too_long, STATEMENTS],
+        hypotheses=hypotheses,
+        features=NO_SHUFFLES,
     )
     outcome = limen_cli("run", study)
     results = read_results(tmp_path / "out")
@@ -107,7 +135,7 @@ def test_a_failed_cell_is_named_and_still_counted(tmp_path, model_folders, limen
 
 def test_a_model_that_gets_nothing_right_is_a_clear_error(tmp_path, model_folders, limen_cli):
     study = write_study(
-        tmp_path, model_folders["gpt2"], families=[QUESTIONS | {"grader": "exact", "answer": "score"}]
+        tmp_path, model_folders["gpt2"], families=[QUESTIONS | {"grader": "exact", "answer": "score"}], **LEAN
     )
     outcome = limen_cli("run", study)
     assert outcome.code == 2 and "not evaluated" in outcome.err and "Traceback" not in outcome.err
@@ -174,6 +202,7 @@ def test_a_column_of_true_and_false_is_a_baseline_of_ones_and_zeros(tmp_path, mo
         model_folders["gpt2"],
         families=[STATEMENTS | {"columns": ["flag"]}],
         hypotheses=[hypothesis],
+        features=NO_SHUFFLES,
     )
     data = statements()
     data.assign(flag=(data.score > 0).mask(data.index == 0)).to_csv(tmp_path / "statements.csv", index=False)
@@ -182,22 +211,22 @@ def test_a_column_of_true_and_false_is_a_baseline_of_ones_and_zeros(tmp_path, mo
     assert "flag" in found["baselines"] and found["excluded"] == {"missing flag": 1}
 
 
-def test_token_level_outcomes_binary_and_continuous(tmp_path, model_folders):
-    hypothesis = {"name": "surprise", "outcome": "log_probability"}
+def test_a_continuous_outcome_of_each_token(tmp_path, model_folders):
+    hypothesis = ONE_METRIC | {"outcome": "log_probability"}
     run = limen.run_study(
-        write_study(tmp_path, model_folders["gpt2"], families=[TEXT], hypotheses=[hypothesis])
+        write_study(tmp_path, model_folders["gpt2"], count=60, families=[TEXT], hypotheses=[hypothesis])
     )
     [result] = run.comparisons
-    assert (result["level"], result["outcome_type"], result["n_clusters"]) == ("token", "continuous", 120)
+    assert (result["level"], result["outcome_type"], result["n_clusters"]) == ("token", "continuous", 60)
     assert {"position", "input_token"} <= set(result["controls"]) and "log_probability" not in result[
         "baselines"
     ]
-    assert result["n_rows"] == run.results["cells"][0]["tokens"] > 1000
+    assert result["n_rows"] == run.results["cells"][0]["tokens"] > 500
     assert [each["draws"] for each in result["shuffles"].values()] == [1, 1, 1]
 
 
 def test_a_new_metric_runs_on_the_cache_and_gets_the_shuffles(tmp_path, model_folders, monkeypatch):
-    limen.run_study(write_study(tmp_path, model_folders["llama"]))
+    fill_cache(write_study(tmp_path, model_folders["llama"]))
     monkeypatch.setattr("limen.extraction.Extractor._compute", lambda *_: pytest.fail("the model ran"))
     (tmp_path / "my_steps.py").write_text(
         "import numpy as np\ndef longest(path, power):\n    return np.linalg.norm(np.diff(path, "
@@ -240,14 +269,15 @@ def test_plan_counts_the_cache_and_warns_of_an_unreachable_alpha(tmp_path, model
     study = write_study(tmp_path, model_folders["gpt2"], cache_dir="cache")
     before = limen_cli("plan", study, "evaluation.permutations=9")
     assert "cannot reach" in before.out and not (tmp_path / "cache").exists()
-    limen.run_study(study)
+    fill_cache(study)
     rows = [text.splitlines()[3].split()[3:6] for text in (before.out, limen_cli("plan", study).out)]
     assert rows == [["120", "240", "0"], ["120", "240", "240"]]
 
 
 def test_a_built_in_familys_templates_and_subtasks_are_controls(tmp_path, model_folders):
     family = {"builtin": "facts", "limit": 90, "shots": 0, "max_new_tokens": 2, "grader": QUESTIONS["grader"]}
-    [result] = limen.run_study(write_study(tmp_path, model_folders["gpt2"], families=[family])).comparisons
+    study = write_study(tmp_path, model_folders["gpt2"], families=[family], **LEAN)
+    [result] = limen.run_study(study).comparisons
     assert {"template", "subtask", "prompt_length"} <= set(result["controls"])
 
 
@@ -261,3 +291,27 @@ def test_the_grader_is_told_of_foreign_candidates_and_dropped_wording_controls(t
     with_score = design(STATEMENTS | {"columns": ["score"]}, ["tortuosity_mean", "score"])
     assert with_score.foreign_candidates == ["score"]
     assert {"template", "subtask"} <= set(design("lookup", ["tortuosity_mean"]).expected_identity)
+
+
+def test_an_interrupted_run_resumes_in_place_and_redoes_only_what_is_lost(
+    tmp_path, model_folders, monkeypatch
+):
+    families = [STATEMENTS | {"name": name, "prompt": name} for name in "ab"]
+    study = write_study(
+        tmp_path, model_folders["gpt2"], count=40, families=families, cache_dir="cache", **LEAN
+    )
+    fill, filled = CellJob.fill_cache, []
+    faults = {2: KeyboardInterrupt(), 3: StorageError("No space left.")}
+
+    def fill_or_fail(job, progress):
+        filled.append(job.name[-1])
+        if fault := faults.get(len(filled)):
+            raise fault
+        fill(job, progress)
+
+    monkeypatch.setattr(CellJob, "fill_cache", fill_or_fail)
+    for fault in faults.values():
+        with pytest.raises(type(fault)):
+            limen.run_study(study)
+    run = limen.run_study(study)
+    assert (run.directory, run.status, filled) == (tmp_path / "out", "complete", ["a", "b", "b", "b"])

@@ -9,7 +9,7 @@ import limen
 from limen.study.config.compose import load_sweep
 from limen.study.design.forecast import RESIDUAL_SHARES, forecast_sample_size
 from limen.study.prereg.status import prepare
-from tests.helpers import write_study
+from tests.helpers import NO_SHUFFLES, write_study
 
 FAMILY = {"path": "log.csv", "prompt": "Case {n} is", "response": "response", "label": "label"}
 
@@ -25,7 +25,14 @@ def study(tmp_path, model_folders):
         }
         pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
         hypotheses = [{"name": "h", "candidates": ["tortuosity", "speed_cv"]}]
-        return write_study(tmp_path, model_folders["gpt2"], families=[FAMILY], hypotheses=hypotheses, **keys)
+        return write_study(
+            tmp_path,
+            model_folders["gpt2"],
+            families=[FAMILY],
+            hypotheses=hypotheses,
+            features=NO_SHUFFLES,
+            **keys,
+        )
 
     return write
 

@@ -14,7 +14,7 @@ from limen._util.plugins import looking_at
 from limen.errors import ConfigError, ModelError
 from limen.extraction import Extractor
 from limen.study.config.compose import load_sweep
-from tests.helpers import QUESTIONS, QUICK, edit_study, write_study
+from tests.helpers import LEAN, QUESTIONS, QUICK, edit_study, write_study
 
 MARK = "from pathlib import Path\nPath(__file__).with_name('MARK').touch()\n"
 THEIRS = f"""{MARK}
@@ -68,10 +68,10 @@ def test_plan_and_verify_run_nothing_unless_trusted_and_still_see_a_change(study
     assert limen_cli("register", study).code == 0 and ran(study.parent)
     for command in ("plan", "verify"):
         outcome = limen_cli(command, study)
-        assert "matches its lock" in outcome.out and "Skipped the code of theirs." in outcome.out
+        assert "matches its lock" in outcome.out and "--trust-code" in outcome.out
         assert outcome.code == 0 and not ran(study.parent)
-        outcome = limen_cli(command, study, "--trust-code")
-        assert outcome.code == 0 and "Skipped" not in outcome.out and ran(study.parent)
+    outcome = limen_cli("plan" if use == "metric" else "verify", study, "--trust-code")
+    assert outcome.code == 0 and "--trust-code" not in outcome.out and ran(study.parent)
     study.with_name("theirs.py").write_text(THEIRS + "CHANGED = 1\n")
     outcome = limen_cli("verify", study)
     assert outcome.code == 1 and "code.theirs." in outcome.out and not ran(study.parent)
@@ -86,7 +86,7 @@ def test_other_candidates_deviate_though_the_code_is_skipped(study, limen_cli, c
 
 
 def test_a_runs_learner_is_imported_only_if_trusted(study, limen_cli):
-    edit_study(study, **USES["learner"])
+    edit_study(study, **USES["learner"], **LEAN)
     folder = limen.run_study(study).directory
     shutil.copy(study.with_name("theirs.py"), folder)
     assert ran(study.parent)
@@ -98,17 +98,17 @@ def test_a_runs_learner_is_imported_only_if_trusted(study, limen_cli):
     assert limen_cli("verify", folder, "--trust-code").code == 0 and ran(folder)
 
 
-@pytest.mark.parametrize("command", ["run", "register"])
 @pytest.mark.parametrize("use", ["metric", "grader", "learner"])
-def test_installed_code_needs_trust(study, limen_cli, monkeypatch, command, use):
+def test_installed_code_needs_trust(study, limen_cli, monkeypatch, use):
     installed = study.with_name("elsewhere")
     installed.mkdir()
     study.with_name("theirs.py").rename(installed / "theirs.py")
     monkeypatch.syspath_prepend(installed)
     edit_study(study, **USES[use])
     ran(installed)
-    outcome = limen_cli(command, study)
-    assert outcome.code == 2 and "--trust-code" in outcome.err and not ran(installed)
+    for command in ("run", "register"):
+        outcome = limen_cli(command, study)
+        assert outcome.code == 2 and "--trust-code" in outcome.err and not ran(installed)
     assert limen_cli("register", study, "--trust-code").code == 0 and ran(installed)
     assert "--trust-code" in study.with_suffix(".preregistration.md").read_text()
     assert limen_cli("verify", study).code == 0 and not ran(installed)
@@ -155,9 +155,8 @@ def test_hydras_keys_that_call_code_are_refused_wherever_they_are_set(
         (study.parent / name).parent.mkdir(parents=True, exist_ok=True)
         (study.parent / name).write_text(text)
     ran(study.parent)
-    for command in (["plan"], ["run", "--trust-code"]):
-        outcome = limen_cli(*command, study)
-        assert outcome.code == 2 and "by which Hydra could run code" in outcome.err and not ran(study.parent)
+    outcome = limen_cli("run", study, "--trust-code")
+    assert outcome.code == 2 and "sets hydra." in outcome.err and not ran(study.parent)
 
 
 @pytest.mark.parametrize(
@@ -167,10 +166,11 @@ def test_a_launchers_shell_commands_need_trust(study, limen_cli, launcher):
     edit_study(study, defaults=SLURM, hydra={"launcher": {"partition": "gpu"}})
     assert not load_sweep(study).launcher.commands
     edit_study(study, hydra={"launcher": launcher})
-    assert "can run shell commands" in limen_cli("run", study).err
+    assert "--trust-code" in limen_cli("run", study).err
     assert limen_cli("plan", study).code == limen_cli("register", study, "--trust-code").code == 0
 
 
+@pytest.mark.validate
 def test_python_dash_m_imports_nothing_from_the_working_folder(study):
     folder = limen.run_study(study).directory
     for name in ("typing", "difflib", "argparse", "json", "numpy", "joblib", "hydra_plugins/__init__"):

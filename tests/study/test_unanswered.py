@@ -1,6 +1,7 @@
 """Only a finished answer is an outcome, and a lock from before that rule still holds."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import pytest
 
 import limen
 from limen.records import ModelIdentity
+from limen.results.migrate.plans import predates_corrections
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.status import open_run, prepare
-from tests.helpers import read_results, write_study
+from tests.helpers import NO_SHUFFLES, read_results, write_study
 from tests.logs.inspect_logs import sample, write_log
 from tests.tiny_models import END, chain_model
 
@@ -54,7 +56,14 @@ def study(folder, model, endings, **keys):
     (folder / "sums.csv").write_text("q,a\n" + rows)
     family = {"path": "sums.csv", "prompt": "{q}", "answer": "a", "grader": "numeric", **keys}
     hypothesis = {"name": "h", "baselines": ["prompt_length"], "controls": [], "candidates": ["path_length"]}
-    return write_study(folder, model, families=[family], hypotheses=[hypothesis], report={"examples": 50})
+    return write_study(
+        folder,
+        model,
+        families=[family],
+        hypotheses=[hypothesis],
+        features=NO_SHUFFLES,
+        report={"examples": 50},
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,12 +85,12 @@ def test_what_is_no_answer_is_left_out_and_counted(tmp_path, model, limen_cli, k
     )
     assert {key: cell[key] for key in counts} == counts
     assert (len(features), features.correct.sum(), cell["outcome_mean"]) == (rows, right, right / rows)
-    assert "of 36 responses give no answer" in done.err
+    assert "of 36 responses" in done.err
 
 
-@pytest.mark.parametrize(("ending", "cure"), [(EMPTY, "`chat: true`"), (LONG, "Raise max_new_tokens")])
+@pytest.mark.parametrize(("ending", "cure"), [(EMPTY, "`chat: true`"), (LONG, "max_new_tokens")])
 def test_past_a_quarter_there_is_no_verdict(tmp_path, model, ending, cure):
-    with pytest.raises(limen.LimenError, match=f"11 of 41 responses give no answer.*{cure}"):
+    with pytest.raises(limen.LimenError, match=f"11 of 41.*{cure}"):
         limen.run_study(study(tmp_path, model, ending * 11, max_new_tokens=8))
     assert not read_results(tmp_path / "out")["comparisons"]
 
@@ -107,14 +116,14 @@ def test_an_earlier_lock_holds_and_the_run_says_what_changed(registered):
         "confirmatory",
         prepared.lock["plan_digest"],
     )
-    [note] = (note for note in prepared.workload.notes if "What changed" in note)
+    note = prepared.workload.notes[-1]
     for change in (
-        "in 'quiz', 48 items are shuffled",
-        "in 'sums', 4 of the 48 registered items are left out",
-        "in 'sums', 3 items are replayed as the log shows",
-        "in 'open', responses run until they end",
+        "'quiz', 48 .* shuffled",
+        "'sums', 4 of the 48",
+        "'sums', 3 .* replayed",
+        "'open', .* 16 tokens",
     ):
-        assert change in note
+        assert any(re.search(change, part) for part in note.split(";"))
     assert not prepare(load_sweep(registered, ["families.2.max_new_tokens=16"])).deviations
     data = registered.with_name("quiz.csv")
     data.write_text(data.read_text().replace("r7,", "r77,"))
@@ -126,6 +135,6 @@ def test_a_new_lock_freezes_what_is_left_out(tmp_path, model, limen_cli):
     path = write_log(tmp_path / "log.json", samples)
     file = write_study(tmp_path, model, families=[{"log": "log.json"}])
     assert limen_cli("register", file).code == 0
-    assert not any("What changed" in note for note in prepare(load_sweep(file)).workload.notes)
+    assert not predates_corrections(prepare(load_sweep(file)).lock)
     write_log(path, [samples[0] | {"invalidation": {"reason": "in the way"}}, *samples[1:]])
     assert "data.log.items" in json.dumps(prepare(load_sweep(file)).deviations)

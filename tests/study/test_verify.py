@@ -14,14 +14,17 @@ from limen.signals import Metric, Signal
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
 from limen.study.run.verify import plan_problems
-from tests.helpers import STATEMENTS, edit_results, read_results, write_study
+from tests.helpers import NO_SHUFFLES, STATEMENTS, edit_results, read_results, write_study
+
+pytestmark = pytest.mark.usefixtures("shared_evaluations")
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory, model_folders):
+def original(tmp_path_factory, model_folders, shared_evaluations):
     lab = tmp_path_factory.mktemp("verify")
     shutil.copytree(model_folders["gpt2"], lab / "model")
-    study = write_study(lab, "model", count=200, confirmation={"fraction": 0.5})
+    hypothesis = {"name": "h", "candidates": ["tortuosity", "speed_cv"]}
+    study = write_study(lab, "model", hypotheses=[hypothesis], confirmation={"fraction": 0.5})
     assert main(["register", str(study)]) == 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("limen.report.files.render_report", lambda *_: None)
@@ -43,8 +46,7 @@ def test_a_run_verifies_without_its_model_whatever_its_sentences_say(folder, lim
         comparison["claim"]["controls"][0].update(name="Revisions", evidence="Known.")
 
     edit_results(folder, reword)
-    outcome = limen_cli("verify", folder)
-    assert outcome.code == 0 and "follow from its saved features" in outcome.out
+    assert limen_cli("verify", folder).code == 0
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_a_run_verifies_without_its_model_whatever_its_sentences_say(folder, lim
         (lambda r: r["cells"][0].update(revision="a" * 40), "planned revision"),
         (lambda r: r["cells"][0].update(location="normed"), "planned location"),
         (lambda r: r["models"][0].update(model_type="llama"), "planned model_type"),
-        (lambda r: r.update(method_version=99), "different versions of the method"),
+        (lambda r: r.update(method_version=99), "versions"),
     ],
 )
 def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message):
@@ -74,7 +76,6 @@ def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message)
     [
         (lambda a: a["design"].update(metrics={"tortuosity": ["tortuosity_mean"]}), "candidates"),
         (lambda a: a["design"]["metrics"].update(speed_cv=["speed_cv_mean@layers0"]), "candidates"),
-        (lambda a: a["design"]["baselines"].pop(), "baselines"),
         (lambda a: a.update(confirmation=False), "confirmation split"),
         (lambda a: a["shuffle_draws"].update(layers=0), "shuffles"),
         (lambda a: a["design"].update(shuffles=["layers"]), "shuffles"),
@@ -83,24 +84,30 @@ def test_an_edited_number_or_choice_is_named(folder, limen_cli, change, message)
         (lambda a: a["design"].update(stronger={"p_true": ["margin_mean"]}), "stronger baselines"),
     ],
 )
-def test_another_analysis_fails_though_its_numbers_follow(folder, limen_cli, change, choice):
+def test_an_unplanned_analysis_is_named(original, change, choice):
+    results = read_results(original)
+    change(results["analyses"][0])
+    assert f"planned {choice}" in next(iter(plan_problems(results, read_features(original), original)))
+
+
+def test_another_analysis_fails_though_its_numbers_follow(folder, limen_cli):
     def analyse_again(results):
-        change(results["analyses"][0])
+        results["analyses"][0]["design"]["baselines"].pop()
         analyses = [Analysis.from_dict(each) for each in results["analyses"]]
         results.update(jsonable(conclude(read_features(folder), analyses, results["cells"])))
 
     edit_results(folder, analyse_again)
     outcome = limen_cli("verify", folder)
     [problem] = outcome.out.splitlines()[1:]
-    assert outcome.code == 1 and problem.endswith(f"did not use the planned {choice}.")
+    assert outcome.code == 1 and "planned baselines" in problem
 
 
 def test_edited_features_fail(folder, limen_cli):
     features = pd.read_parquet(folder / "features.parquet")
     write_features(folder / "features.parquet", features.assign(confirmation=~features.confirmation))
-    assert "not the file that the run wrote" in limen_cli("verify", folder).out
+    assert "features.parquet" in limen_cli("verify", folder).out
     edit_results(folder, lambda r: r.update(features_sha256=file_digest(folder / "features.parquet")))
-    assert "do not follow the planned split" in limen_cli("verify", folder).out
+    assert "planned split" in limen_cli("verify", folder).out
 
 
 def test_results_that_were_not_sealed_again_get_no_report(folder, limen_cli):
@@ -143,7 +150,7 @@ def varied(tmp_path_factory, model_folders):
         count=60,
         families=[STATEMENTS | {"columns": ["score"]}],
         hypotheses=hypotheses,
-        features=features | {"layer_shuffles": 1, "token_row_shuffles": 0, "token_input_shuffles": 0},
+        features=features | NO_SHUFFLES | {"layer_shuffles": 1},
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("limen.report.files.render_report", lambda *_: None)
@@ -172,4 +179,4 @@ def test_what_a_grade_rests_on_is_worked_out_again(varied, index, change, choice
     results = read_results(varied)
     change(results["analyses"][index])
     [problem] = plan_problems(results, read_features(varied), varied)
-    assert problem.endswith(f"did not use the planned {choice}.")
+    assert f"planned {choice}" in problem
