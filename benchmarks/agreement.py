@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.extraction_workloads import ask
-from limen.extraction import Extractor, resolve_model
+from limen.extraction import Extractor
+from limen.extraction.models.identity import resolve_model
 from limen.records import Request
 from limen.signals import Trace, built_in
 

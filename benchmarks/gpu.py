@@ -51,16 +51,16 @@ def random_texts(count: int, length: int, vocabulary: int) -> tuple[Any, list[st
 
 
 def check_agreement(sizes: dict[str, int], device: str) -> None:
-    """A saved model scores, generates and samples on the device as it does on the CPU."""
+    """A saved model scores and generates on the device as on the CPU, and no batch changes its samples."""
     _, texts = random_texts(12, 60, sizes["vocab_size"])
     prompts = ["w5 w6 w7" + " ".join(["", *text.split()[: 3 + n]]) for n, text in enumerate(texts)]
     tasks: list[dict[str, Any]] = [
         {"responses": texts},
         {"responses": texts, "readings": ["attention", "lens"]},  # in padded batches
         {"max_new_tokens": 12},
-        {"max_new_tokens": 12, "temperature": 1.0},
     ]
     samples = [Request(prompt, seed=seed) for prompt in prompts[:3] for seed in range(8)]
+    decoding = Decoding(4, 1.0, top_k=3, top_p=0.9)
     with tempfile.TemporaryDirectory() as folder:
         for part in random_model(sizes, "cpu", "float32"):
             part.save_pretrained(folder)
@@ -68,13 +68,15 @@ def check_agreement(sizes: dict[str, int], device: str) -> None:
             [limen.extract(folder, prompts, device=place, **task) for task in tasks]
             for place in (device, "cpu")
         )
-        drawn = [
-            Extractor(folder, device=place).run(samples, Decoding(4, 1.0, top_k=3, top_p=0.9)).texts
-            for place in (device, "cpu")
-        ]
+        together, alone = (
+            Extractor(folder, device=device, batch_size=size).run(samples, decoding).texts
+            for size in (None, 1)
+        )
         release_model()
-    if sum(ours != reference for ours, reference in zip(*drawn, strict=True)) > 1:  # one may be a near tie
-        raise RuntimeError(f"Several samples of one prompt differ between {device} and the CPU.")
+    if sum(first != second for first, second in zip(together, alone, strict=True)) > 1:  # one may be a tie
+        raise RuntimeError(f"Samples on {device} change with their batch.")
+    if len(set(together[:8])) == 1:
+        raise RuntimeError(f"Every seed gives the same sample on {device}.")
     for ours, reference in zip(there, here, strict=True):
         if ours.trajectories.devices != (torch.device(device).type,):
             raise RuntimeError(f"Extraction ran on {ours.trajectories.devices}, not on {device}.")
@@ -116,7 +118,10 @@ def main() -> None:
         sys.exit("torch finds no CUDA device. To try the command without one, add --device cpu --trial.")
     transformers.logging.disable_progress_bar()
     check_agreement(TINY if options.trial else SMALL, options.device)
-    print(f"Scoring, generation and sampling on {options.device} agree with the CPU in float32.", flush=True)
+    print(
+        f"Scoring and generation on {options.device} agree with the CPU in float32, and samples repeat.",
+        flush=True,
+    )
     sizes, count = (TINY, 4) if options.trial else (SEVEN_BILLION, 256)
     scoring, sampling = overheads(sizes, options.device, options.dtype, count)
     verdict = "met" if scoring <= TARGET else "MISSED"

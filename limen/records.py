@@ -1,4 +1,7 @@
-"""Frozen types that cross packages."""
+"""Frozen types that cross packages: a family and its items, the requests for a model, and what it gives.
+
+`Request`, `Decoding` and `Trajectories` are public.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+__all__ = ["Decoding", "Request", "Trajectories"]
 
 Array = NDArray[Any]
 Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice", "spans"]
@@ -126,14 +131,39 @@ class Family:
 
 @dataclass(frozen=True)
 class Request:
-    """One sequence to run: `response` is scored, or generated where it is None."""
+    """One sequence for `limen.extraction.Extractor` to run.
 
-    prompt: str | Sequence[Message]  # messages always go through the chat template
+    Parameters
+    ----------
+    prompt : str or sequence of messages
+        Messages, such as ``{"role": "user", "content": "Hello"}``, always go through the chat template.
+    response : str, optional
+        The text to score. Without it the model generates one.
+    fixed_prefix : int, default 0
+        The characters at the prompt's start that scrambling leaves in place. Messages' contents count end
+        to end.
+    chat_template_kwargs : mapping, optional
+        Arguments for the chat template. With any, a text prompt is a user's message.
+    seed : int, optional
+        Replaces the decoding's seed, so that one call can sample a prompt many times.
+    reasoning_apart : bool, default False
+        The response opens with ``<think>…</think>``, which stands for whatever marks the chat template
+        writes around reasoning.
+
+    Examples
+    --------
+    >>> from limen.records import Request
+    >>> scored = Request("The capital of Peru is", " Lima")
+    >>> samples = [Request("The capital of Peru is", seed=seed) for seed in range(10)]
+    >>> scored.response, samples[3].seed
+    (' Lima', 3)
+    """
+
+    prompt: str | Sequence[Message]
     response: str | None = None
-    fixed_prefix: int = 0  # characters that scrambling leaves in place; messages' contents count end to end
-    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)  # these imply chat
-    seed: int | None = None  # replaces the decoding's, so that one call can sample a prompt many times
-    # The response opens with <think>…</think>, which stands for whatever marks the chat template writes.
+    fixed_prefix: int = 0
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    seed: int | None = None
     reasoning_apart: bool = False
 
     @property
@@ -145,22 +175,50 @@ class Request:
 
 @dataclass(frozen=True)
 class Decoding:
-    max_new_tokens: int | None = 16  # None goes on until the response ends, within TOKEN_LIMITS
+    """How responses are generated. The checkpoint's own generation settings never apply.
+
+    Parameters
+    ----------
+    max_new_tokens : int or None, default 16
+        The most tokens in a response. None runs until it ends, up to 1,024 tokens.
+    temperature : float, default 0
+        0 is greedy decoding, which ignores `top_k`, `top_p` and `seed`.
+    top_k : int, optional
+        Sample among this many of the likeliest tokens.
+    top_p : float, optional
+        Sample among the fewest tokens that have this much probability.
+    seed : int, default 0
+        With the prompt, it decides a sample. A CUDA card draws other samples than a CPU.
+    stop : tuple of str, optional
+        Strings that end an answer.
+    stop_after_text : bool, default False
+        Pass over a stop string that only white space precedes.
+
+    Examples
+    --------
+    >>> from limen.records import Decoding
+    >>> Decoding(max_new_tokens=64, temperature=0.7, top_p=0.9, stop=("Q:",)).token_limit
+    64
+    """
+
+    max_new_tokens: int | None = 16
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
     seed: int = 0
     stop: tuple[str, ...] = ()
-    stop_after_text: bool = False  # a stop string in the white space that opens an answer is passed over
+    stop_after_text: bool = False
 
     @property
     def token_limit(self) -> int:
-        """The room that a response gets at first."""
+        """The most tokens that a response gets in its first attempt."""
         return self.max_new_tokens or TOKEN_LIMITS[0]
 
 
 @dataclass(frozen=True)
 class ModelIdentity:
+    """A model, pinned to exact revisions."""
+
     name: str
     revision: str  # a 40-hex hub commit, or "sha256:…" of a folder's or a loaded model's contents
     tokenizer_revision: str
@@ -170,57 +228,123 @@ class ModelIdentity:
 
 
 @dataclass(frozen=True, eq=False)
+class CacheEntry:
+    """One response's result, as the cache holds it.
+
+    A stored path is the lower triangle of the coordinates of [h_0, d_0, …, d_(L-1), post-norm state].
+    """
+
+    text: str
+    prompt_tokens: int
+    truncated_tokens: int
+    hit_token_limit: bool
+    device: str
+    mean_path: Array
+    rows: Mapping[str, Array]  # by column, a value for each token
+    answer: str = ""  # the text without its reasoning
+    precision: str = ""
+    whole: Mapping[str, Array] = field(default_factory=dict)  # readings of the response as a whole
+
+
+@dataclass(frozen=True, eq=False)
 class Trajectories:
-    """Rows of all responses, end to end. Row t holds what predicts response token t.
+    """What a model gave for some requests: a row for each response token, all responses end to end.
 
-    With `state` "after", its paths and states are instead those from reading that token.
+    A row holds the states and the distribution that predict its token. With `state` "after", its states are
+    instead those from reading the token. Its length is the number of responses. L is the number of blocks.
 
-    `paths` are compact coordinates: every distance, angle and norm within a path is that of the real
-    states, but each path has a basis of its own.
+    Attributes
+    ----------
+    model : ModelIdentity
+        The model's name, exact revisions, architecture, depth and width.
+    location : {"residual", "normed"}
+        Whether paths end before or after the final norm.
+    offsets : ndarray of shape (responses + 1,)
+        Response i owns the rows ``offsets[i]:offsets[i + 1]``, at least one.
+    texts : tuple of str
+        Each response, cut before its stop string or end token.
+    prompt_tokens, truncated_tokens : ndarray of shape (responses,)
+        The tokens in each prompt, and those that truncation removed.
+    hit_token_limit : ndarray of shape (responses,)
+        Whether generation ended at ``max_new_tokens``.
+    mean_paths : ndarray of shape (responses, L + 1, k)
+        The path of the mean states of rows that are not `is_sink`. NaN if there is none, or one `is_huge`.
+    token_id, input_token_id, top1_token_id : ndarray of shape (rows,)
+        The response's token, the token whose states these are, and the likeliest token.
+    is_sink : ndarray of shape (rows,)
+        Whether the input is the sequence's first token, an attention sink.
+    baselines : mapping of str to ndarray of shape (rows,)
+        Those of `limen.probability_baselines`.
+    paths : ndarray of shape (rows, L + 1, k)
+        Compact coordinates: every norm, distance and angle within a path is that of the real states, but
+        each path has a basis of its own.
+    states : ndarray of shape (rows, L + 1, width) or None
+        The full states, with ``keep_states``.
+    devices, precisions : tuple of str
+        The device types and the arithmetic that computed the rows, cached ones included.
+    answers : tuple of str
+        Each text without its reasoning. It is empty where that never ended.
+    is_reasoning : ndarray of shape (rows,) or None
+        Whether the token is reasoning or one of its marks.
+    char_offsets : ndarray of shape (rows, 2) or None
+        The token's place in its response. Only a study of span labels sets it.
+    state : {"before", "after"}
+        Whether a row's states predict its token or have read it.
+    readings : mapping of str to ndarray
+        What else was asked for, by row or by response.
+
+    Examples
+    --------
+    >>> import limen
+    >>> run = limen.extract("distilbert/distilgpt2", ["It is in"] * 2, responses=[" Peru", " New York"])
+    >>> rows = run.trajectories
+    >>> rows.paths.shape, rows.prompt_index.tolist(), rows.position.tolist()
+    ((3, 7, 7), [0, 1, 1], [0, 0, 1])
     """
 
     model: ModelIdentity
     location: Location
-    offsets: Array  # [responses + 1]; response i owns rows offsets[i]:offsets[i + 1], at least one
-    texts: tuple[str, ...]  # each response, cut before its stop string or end token
-    prompt_tokens: Array  # [responses]
-    truncated_tokens: Array  # [responses] tokens removed by a declared truncation
-    hit_token_limit: Array  # [responses] generation ended at max_new_tokens
-    mean_paths: (
-        Array  # [responses, layers + 1, k] over rows that are not `is_sink`; NaN if none, or one `is_huge`
-    )
-    token_id: Array  # [rows]
-    input_token_id: Array  # [rows] the token whose states these are
-    top1_token_id: Array  # [rows]
-    is_sink: Array  # [rows] the input is the sequence's first token
-    baselines: Mapping[str, Array]  # the four probability baselines, [rows] each
-    paths: Array  # [rows, layers + 1, k]
-    states: Array | None = None  # [rows, layers + 1, width], only when asked for
-    devices: tuple[str, ...] = ()  # the device types that computed the rows, cached ones included
-    precisions: tuple[str, ...] = ()  # likewise their arithmetic: the dtype, and any quantisation or TF32
-    answers: tuple[str, ...] = ()  # each text without its reasoning; empty text where that never ended
-    is_reasoning: Array | None = None  # [rows] the token is reasoning or one of its marks
-    char_offsets: Array | None = None  # [rows, 2] the token's place in its response, only when asked for
+    offsets: Array
+    texts: tuple[str, ...]
+    prompt_tokens: Array
+    truncated_tokens: Array
+    hit_token_limit: Array
+    mean_paths: Array
+    token_id: Array
+    input_token_id: Array
+    top1_token_id: Array
+    is_sink: Array
+    baselines: Mapping[str, Array]
+    paths: Array
+    states: Array | None = None
+    devices: tuple[str, ...] = ()
+    precisions: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
+    is_reasoning: Array | None = None
+    char_offsets: Array | None = None
     state: State = "before"
-    readings: Mapping[str, Array] = field(default_factory=dict)  # what else was asked for, by row or response
+    readings: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     @property
     def lengths(self) -> Array:
+        """[responses] the rows of each."""
         return np.diff(self.offsets)
 
     @property
     def prompt_index(self) -> Array:
+        """[rows] the response that each belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
     def position(self) -> Array:
+        """[rows] the place of each in its response, from 0."""
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
 
     def is_within(self, span: Span) -> Array:
-        """[rows]"""
+        """[rows] whether each is in that part of its response."""
         if span == "response" or self.is_reasoning is None:
             return np.full(len(self.token_id), span != "reasoning")
         return self.is_reasoning if span == "reasoning" else ~self.is_reasoning
@@ -243,12 +367,12 @@ class Trajectories:
             return self
         has_huge = np.logical_or.reduceat(self.is_huge, self.offsets[:-1])
         # A token's curvature is taken from its own state and the two before it.
-        is_bent = self.is_huge.copy()
+        is_near_huge = self.is_huge.copy()
         for lag in (1, 2):
-            is_bent |= np.roll(self.is_huge, lag) & (self.position >= lag)
-        spoilt = {"effective_rank": has_huge, "token_curvature": is_bent}
+            is_near_huge |= np.roll(self.is_huge, lag) & (self.position >= lag)
+        affected = {"effective_rank": has_huge, "token_curvature": is_near_huge}
         readings = {
-            name: np.where(spoilt[name], np.nan, values) if name in spoilt else values
+            name: np.where(affected[name], np.nan, values) if name in affected else values
             for name, values in self.readings.items()
         }
         means = np.where(has_huge[:, None, None], np.nan, self.mean_paths)

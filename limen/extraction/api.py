@@ -27,12 +27,36 @@ _ROWS_AT_A_TIME = 1024  # bounds the float64 copies that the metrics make
 
 @dataclass(frozen=True, eq=False)
 class Extraction:
+    """The responses of a call of `limen.extract`, with a trajectory for each of their tokens.
+
+    Its length is the number of responses.
+
+    Attributes
+    ----------
+    trajectories : limen.records.Trajectories
+        All that was recorded, as arrays.
+    texts : tuple of str
+        Each response, cut before its stop string or end token.
+    answers : tuple of str
+        The same without their reasoning. An answer is empty where the reasoning never ended.
+    hit_token_limit : tuple of bool
+        For each response, whether the token limit cut it off.
+
+    Examples
+    --------
+    >>> import limen
+    >>> run = limen.extract("distilbert/distilgpt2", ["Q: 2 + 2?"], responses=["<think>Easy.</think> 4"])
+    >>> len(run), run.answers, run.hit_token_limit
+    (1, ('4',), (False,))
+    """
+
     trajectories: Trajectories
     _locate: TokenLocator | None = None
     _given: tuple[str, ...] = ()  # the responses that were scored, before any truncation
 
     @property
     def texts(self) -> tuple[str, ...]:
+        """Each response, cut before its stop string or end token."""
         return self.trajectories.texts
 
     @property
@@ -55,11 +79,34 @@ class Extraction:
     def to_frame(
         self, *, flags: bool = False, text: bool = False, spans: Iterable[Any] | None = None
     ) -> "pd.DataFrame":
-        """A row per response token: where it is, the seven metrics and the four baselines.
+        """Tabulate the run, with a row for each response token.
 
-        `flags` adds the columns is_huge, is_reasoning and hit_token_limit. `text` adds token_text, and its
-        place in the response as char_start and char_end. `spans` has a list of [start, end] for each
-        response, and adds in_span.
+        Parameters
+        ----------
+        flags : bool, default False
+            Add the columns ``is_huge``, ``is_reasoning`` and ``hit_token_limit``.
+        text : bool, default False
+            Add ``token_text``, and its place in the response as ``char_start`` and ``char_end``. This loads
+            the tokenizer.
+        spans : iterable, optional
+            For each response, a list of ``[start, end]`` in characters. Adds ``in_span``, which marks the
+            tokens in them.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are ``prompt_index``, ``position``, ``token_id``, ``input_token_id``, those of
+            `limen.trajectory_metrics` and `limen.probability_baselines`, ``top1_token_id`` and ``is_sink``.
+            The last marks a sequence's first token and any other huge state: leave those out of means.
+
+        Examples
+        --------
+        >>> import limen
+        >>> run = limen.extract("distilbert/distilgpt2", ["It is in"], responses=[" northern Peru"])
+        >>> run.to_frame(text=True, spans=[[[10, 14]]])[["position", "token_text", "in_span"]]
+           position token_text  in_span
+        0         0   northern    False
+        1         1       Peru     True
         """
         import pandas as pd
 
@@ -119,13 +166,64 @@ def extract(
     progress: Progress | None = None,
     **options: Any,
 ) -> Extraction:
-    """Score `responses` to `prompts`, or generate them, and keep each response token's trajectory.
+    """Run a model on prompts, and record each response token's path through the layers and its confidence.
 
-    `model` is a hub id, a folder or a loaded model. A prompt is text or a list of messages. Text is
-    used as given, unless `chat`, a `system` prompt or `chat_template_kwargs` make it a user's message.
-    With no `max_new_tokens`, a reply in chat or a response with a `stop` runs until it ends, up to 1,024
-    tokens. Other text has no end to wait for, and is continued for 16.
-    `options` are Extractor's: tokenizer, revision, dtype, device, location, state, keep_states, truncate, …
+    Parameters
+    ----------
+    model : str, path or transformers.PreTrainedModel
+        A hub id, a folder, or a loaded model, which needs its loaded ``tokenizer=``.
+    prompts : iterable of str or of lists of messages
+        Text is used as given, unless `chat`, `system` or `chat_template_kwargs` make it a user's message.
+        Messages always go through the chat template.
+    responses : iterable of str, optional
+        A text to score after each prompt. Without them the model generates.
+    max_new_tokens : int, optional
+        The most tokens to generate. By default a reply in chat, or a response with a `stop`, runs until it
+        ends, up to 1,024 tokens. Other text has no end to wait for, and is continued for 16.
+    temperature : float, default 0
+        0 is greedy decoding. The checkpoint's own generation settings never apply.
+    top_k : int, optional
+        Sample among this many of the likeliest tokens.
+    top_p : float, optional
+        Sample among the fewest tokens that have this much probability.
+    seed : int, default 0
+        A sample follows from the seed and its prompt, whatever the batch. A CUDA card draws other samples
+        than a CPU.
+    stop : str or sequence of str, optional
+        Strings that end a generated answer.
+    chat : bool, default False
+        Put text prompts through the tokenizer's chat template.
+    system : str, optional
+        A system prompt for every prompt.
+    chat_template_kwargs : mapping, optional
+        Arguments for the chat template, such as ``{"enable_thinking": False}``.
+    batch_size : int, optional
+        The most sequences in a batch. By default only the token budget limits it.
+    cache_dir : str or path, optional
+        Where results are kept for later calls. Without it nothing is cached.
+    progress : callable, optional
+        Called with each count of newly finished prompts, as tqdm's ``update`` is.
+    **options
+        Those of `limen.extraction.Extractor`, such as ``revision``, ``dtype``, ``device``, ``keep_states``.
+
+    Returns
+    -------
+    Extraction
+        The responses in the order of the prompts. Its ``to_frame()`` has a row for each token.
+
+    Raises
+    ------
+    LimenError
+        If an argument is wrong, or the model cannot be loaded or cannot take a prompt.
+
+    Examples
+    --------
+    >>> import limen
+    >>> run = limen.extract("distilbert/distilgpt2", ["One, two, three,"], max_new_tokens=3)
+    >>> run.texts
+    (' four, five',)
+    >>> run.to_frame()[["entropy", "tortuosity"]].shape
+    (3, 2)
     """
     questions = _as_list("prompts", prompts)
     answers = [None] * len(questions) if responses is None else _as_list("responses", responses)

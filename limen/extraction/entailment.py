@@ -14,10 +14,11 @@ from limen.extraction.models.snapshots import CONFIG, locate
 from limen.records import Array, ModelIdentity
 
 if TYPE_CHECKING:
-    from limen.extraction.forward.inference import InferenceModel
+    from limen.extraction.forward.nli import EntailmentClassifier
 
-Entails = Callable[[list[tuple[str, str]]], Sequence[bool]]  # of each (premise, hypothesis)
+_Entails = Callable[[list[tuple[str, str]]], Sequence[bool]]  # of each (premise, hypothesis)
 _QUESTIONS_AT_A_TIME = 32
+_CACHE_VERSION = 2  # of these entries alone, which no change to those of trajectories outdates
 
 
 class Meanings:
@@ -45,21 +46,22 @@ class Meanings:
         depth, width = config.get("num_hidden_layers", 0), config.get("hidden_size", config.get("d_model", 0))
         self.identity = ModelIdentity(model, pinned, pinned, config.get("model_type", ""), depth, width)
         folder = None if cache_dir is None else Path(cache_dir).expanduser()
-        # Format 3 changed nothing in these entries, so they stay in the folder of format 2.
-        self._store = ArrayStore(folder, self.identity, {"meanings": pinned, "truncate": truncate}, version=2)
+        self._store = ArrayStore(
+            folder, self.identity, {"meanings": pinned, "truncate": truncate}, _CACHE_VERSION
+        )
 
-    def _judge(self) -> "InferenceModel":
-        from limen.extraction.forward.inference import InferenceModel
+    def _classifier(self) -> "EntailmentClassifier":
+        from limen.extraction.forward.nli import EntailmentClassifier
 
-        return InferenceModel(self._snapshot, self._label, self._device, self._truncate)
+        return EntailmentClassifier(self._snapshot, self._label, self._device, self._truncate)
 
     def refusals(self, questions: Sequence[str]) -> dict[int, LimenError]:
         """By index, the questions that are too long whatever their answers. Loads no weights."""
-        judge = self._judge()
+        classifier = self._classifier()
         refused: dict[int, LimenError] = {}
         for index, question in enumerate(questions):
             try:
-                judge.encode([(question, question)])
+                classifier.encode([(question, question)])
             except ModelError as error:
                 refused[index] = error
         return refused
@@ -77,7 +79,7 @@ class Meanings:
         progress(len(keys) - len(missing))
         if missing:
             self._store.prepare()
-            model = self._judge()
+            model = self._classifier()
             try:
                 for start in range(0, len(missing), _QUESTIONS_AT_A_TIME):
                     names, answers = zip(*missing[start : start + _QUESTIONS_AT_A_TIME], strict=True)
@@ -90,7 +92,7 @@ class Meanings:
         return np.array([found[key] for key in keys])
 
 
-def group_by_meaning(texts: Sequence[Sequence[str]], entails: Entails) -> Array:
+def group_by_meaning(texts: Sequence[Sequence[str]], entails: _Entails) -> Array:
     """Each answer joins the first group whose first answer it entails and is entailed by."""
     groups = np.array([[answers.index(each) for each in answers] for answers in texts], np.int32)
     for draw in range(1, groups.shape[1]):

@@ -7,16 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import cache, partial
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, LimenError, LimenWarning, require_one_of, require_whole
-from limen.extraction.cache.entries import Entry, assemble
+from limen.extraction.cache.entries import assemble
 from limen.extraction.cache.store import EntryStore
-from limen.extraction.inputs import review
 from limen.extraction.inputs.chat import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
@@ -25,22 +23,71 @@ from limen.extraction.options import (
     DTYPES,
     LOCATIONS,
     BatchLimits,
-    Wanted,
-    checked_wanted,
+    OutputSpec,
     effective_decoding,
+    output_spec,
 )
 from limen.extraction.runner import Runner
-from limen.records import Decoding, Location, Reduction, Request, State, Trajectories
+from limen.records import CacheEntry, Decoding, Location, Reduction, Request, State, Trajectories
+from limen.results.migrate.cache import earlier_entries
 
 Progress = Callable[[int], object]
 _GREEDY = Decoding()
-_TRUNCATED = "+"  # ends the key of an entry that was truncated: all others serve either setting
+_CUDA_SAMPLE = "@cuda"  # in the key of a sample from a card's own random generator
+_TRUNCATED = "+"  # in the key of an entry that was truncated: all others serve either setting
 
 
 class Extractor:
-    """Trajectories of one model: a hub id, a folder, or a loaded model with its loaded `tokenizer`.
+    """Gives one model's trajectories for requests, from the cache where it has them.
 
-    Weights load on the first request that the cache lacks. With no `cache_dir` nothing is cached.
+    `limen.extract` is the shorter way for one list of prompts. Weights load on the first cache miss.
+
+    Parameters
+    ----------
+    model : str, path or transformers.PreTrainedModel
+        A hub id, a folder or a loaded model. An id or a folder may be that of a PEFT adapter.
+    tokenizer : str, path or tokenizer, optional
+        Another tokenizer than the model's own. A loaded model needs its loaded one.
+    revision, tokenizer_revision : str, optional
+        A branch, tag or commit on the hub.
+    trust_remote_code : bool, default False
+        Run Python from the model's repository.
+    dtype : {"float32", "bfloat16", "float16"}, default "float32"
+        What the model runs in. Paths and baselines are computed in float32 or better.
+    device : str, default "auto"
+        "cpu", "cuda", "cuda:N" or "mps". "auto" takes CUDA, then MPS, then the CPU.
+    device_map : str or dict, optional
+        Passed to transformers in place of `device`, for a model that spans cards.
+    location : {"residual", "normed"}, default "residual"
+        Whether a path ends before or after the final norm.
+    keep_states : bool, default False
+        Keep the full hidden states, besides the compact paths.
+    state : {"before", "after"}, default "before"
+        Whether a row has the states that predict its token, or those that have read it.
+    readings : sequence of {"lens", "attention", "across_tokens", "last_state", "certainty"}, optional
+        What else to compute during the forward pass, for ``Trajectories.readings``.
+    reading_depth : float, default 0.5
+        The layer of "across_tokens" and "last_state", as a fraction of the model's depth.
+    truncate : bool, default False
+        Cut what exceeds the model's context, instead of refusing it.
+    batch_size : int, optional
+        The most sequences in a batch.
+    token_budget : int, optional
+        The most tokens in a batch. By default it follows from the device and its free memory.
+    cache_dir : str or path, optional
+        Where results are kept. Without it nothing is cached.
+
+    Attributes
+    ----------
+    identity : limen.records.ModelIdentity
+        The model's name, exact revisions, architecture, depth and width.
+
+    Examples
+    --------
+    >>> from limen.extraction import Extractor
+    >>> identity = Extractor("distilbert/distilgpt2").identity
+    >>> identity.model_type, identity.layers, identity.width
+    ('gpt2', 6, 768)
     """
 
     def __init__(
@@ -70,10 +117,18 @@ class Extractor:
         self._dtype, self._location, self._truncate = dtype, location, truncate
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
         self._runner = Runner(
-            model, tokenizer, revision, tokenizer_revision, trust_remote_code, dtype, device, device_map
+            model,
+            tokenizer=tokenizer,
+            revision=revision,
+            tokenizer_revision=tokenizer_revision,
+            trust_remote_code=trust_remote_code,
+            dtype=dtype,
+            device=device,
+            device_map=device_map,
+            truncate=truncate,
         )
         self.identity = self._runner.identity
-        self._wanted = checked_wanted(keep_states, state, readings, reading_depth, self.identity.layers)
+        self._wanted = output_spec(keep_states, state, readings, reading_depth, self.identity.layers)
         if "attention" in self._wanted.readings:
             require_attention(self.identity.name, self._runner.settings)
 
@@ -86,10 +141,34 @@ class Extractor:
         scramble: int | None = None,
         progress: Progress | None = None,
     ) -> Trajectories:
-        """Score the requests that have a response and generate for the others, in request order.
+        """Score the requests that have a response, and generate for the others.
 
-        `scramble` is a draw number: the same rows, from the same tokens in shuffled order.
-        `progress` is called with each count of newly finished requests. One of two passes counts as half.
+        Parameters
+        ----------
+        requests : sequence of limen.records.Request
+            The prompts, each with or without a response.
+        decoding : limen.records.Decoding, optional
+            How to generate. The default is greedy, for 16 tokens.
+        chat : bool, default False
+            Put text prompts through the tokenizer's chat template.
+        scramble : int, optional
+            The number of a random order. The model then reads each sequence with its tokens shuffled, and
+            each row takes its path from where its own input token landed. Baselines are NaN.
+        progress : callable, optional
+            Called with each count of newly finished requests. One of two passes counts as half.
+
+        Returns
+        -------
+        limen.records.Trajectories
+            The responses, in the order of the requests.
+
+        Examples
+        --------
+        >>> from limen.extraction import Extractor
+        >>> from limen.records import Decoding, Request
+        >>> requests = [Request("One, two, three,"), Request("One, two, three,", " go!")]
+        >>> Extractor("distilbert/distilgpt2").run(requests, Decoding(max_new_tokens=1)).texts
+        (' four', ' go!')
         """
         entries = dict(self._entries(requests, decoding, chat, scramble, progress))
         ordered = [entries[index] for index in range(len(requests))]
@@ -104,7 +183,30 @@ class Extractor:
         scramble: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        """Fill the cache as `run` does, holding one batch's results at a time."""
+        """Fill the cache as `run` does, with only one batch's results in memory at a time.
+
+        Parameters
+        ----------
+        requests, decoding, chat, scramble, progress
+            As in `run`.
+
+        Raises
+        ------
+        LimenError
+            If there is no ``cache_dir``, or the model has hooks, patches or adapters and so is not cached.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from limen.extraction import Extractor
+        >>> from limen.records import Request
+        >>> requests = [Request("Snow is", " white"), Request("Snow is", " black")]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     extractor = Extractor("distilbert/distilgpt2", cache_dir=folder)
+        ...     extractor.extract_only(requests)
+        ...     extractor.count_cached(requests)
+        2
+        """
         if self._cache_dir is None or self._runner.is_altered:
             raise ConfigError(
                 "extract_only keeps its results in the cache alone. Give a cache_dir, and a model without "
@@ -121,7 +223,27 @@ class Extractor:
         chat: bool = False,
         scramble: int | None = None,
     ) -> int:
-        """How many of the requests `run` would answer from the cache. Changes nothing on disk."""
+        """Count the requests that `run` would answer from the cache. It loads no weights and writes nothing.
+
+        Parameters
+        ----------
+        requests, decoding, chat, scramble
+            As in `run`.
+
+        Returns
+        -------
+        int
+            The number of cache hits.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from limen.extraction import Extractor
+        >>> from limen.records import Request
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Extractor("distilbert/distilgpt2", cache_dir=folder).count_cached([Request("Snow is")])
+        0
+        """
         return sum(1 for _ in self._entries(requests, decoding, chat, scramble, compute=False))
 
     def token_locator(self, requests: Sequence[Request]) -> TokenLocator:
@@ -136,7 +258,7 @@ class Extractor:
         self, requests: Sequence[Request], decoding: Decoding = _GREEDY, *, chat: bool = False
     ) -> dict[int, LimenError]:
         """By index, why `run` would refuse requests, such as for their length. Loads no weights."""
-        codec, refused = self._runner.codec(self._truncate), {}
+        codec, refused = self._runner.codec(), {}
         for group in _groups(requests, decoding, chat, None, self._wanted):
             if group.chat:
                 codec.chat.check(group.requests.values())
@@ -155,7 +277,7 @@ class Extractor:
         scramble: int | None,
         progress: Progress | None = None,
         compute: bool = True,
-    ) -> Iterator[tuple[int, Entry]]:
+    ) -> Iterator[tuple[int, CacheEntry]]:
         groups = _groups(requests, decoding, chat, scramble, self._wanted)
         cache_dir = self._cache_dir
         if cache_dir is not None and self._runner.is_altered:
@@ -167,7 +289,7 @@ class Extractor:
 
     def _finished(
         self, group: RequestGroup, cache_dir: Path | None, progress: Progress | None, compute: bool
-    ) -> Iterator[tuple[int, Entry]]:
+    ) -> Iterator[tuple[int, CacheEntry]]:
         """Each request's entry, from the first attempt that finishes its response."""
         # For these, the responses are generated first, and then read again.
         is_read_again = bool(group.decoding) and (group.scramble is not None or group.wanted.reads_last)
@@ -194,89 +316,60 @@ class Extractor:
 
     def _answer(
         self, group: RequestGroup, cache_dir: Path | None, compute: bool
-    ) -> Iterator[dict[int, Entry]]:
+    ) -> Iterator[dict[int, CacheEntry]]:
         """Entries by request: the cached ones first, and then a batch at a time."""
         if not group.requests:
             return
-        waiting: dict[str, list[int]] = defaultdict(list)
-        for index in group.requests:
-            waiting[_request_key(group, index)].append(index)
-        for key, entry in self._cached(group, waiting, cache_dir, compute):
-            yield dict.fromkeys(waiting.pop(key), entry)
+        keys = {index: _request_key(group, index) for index in group.requests}
+        waiting: dict[str, list[int]] = defaultdict(list)  # equal requests share a key, and are run once
+        for index, key in keys.items():
+            waiting[key].append(index)
+        for first, entry in self._cached(group, waiting, cache_dir, compute) if cache_dir else ():
+            yield dict.fromkeys(waiting.pop(keys[first]), entry)
         if not waiting or not compute:
             return
 
         store = EntryStore(cache_dir, self.identity, self._settings(group) | self._runner.conditions()[0])
         store.prepare()
-        keys = {indices[0]: key for key, indices in waiting.items()}
         try:
-            with closing(self._compute(group, list(keys))) as batches:
+            with closing(self._compute(group, [indices[0] for indices in waiting.values()])) as batches:
                 for batch in batches:
-                    store.add({_stored_key(keys[first], entry): entry for first, entry in batch.items()})
+                    store.add({keys[first] + _key_suffix(group, each): each for first, each in batch.items()})
                     yield {index: batch[first] for first in batch for index in waiting[keys[first]]}
         finally:
             store.flush()  # finished batches outlive an error or Ctrl-C
 
     def _cached(
-        self, group: RequestGroup, waiting: dict[str, list[int]], cache_dir: Path | None, repair: bool
-    ) -> Iterator[tuple[str, Entry]]:
-        """Entries for the keys that are still `waiting`, of today's format or of an earlier one."""
-        if cache_dir is None:
-            return
+        self, group: RequestGroup, waiting: dict[str, list[int]], cache_dir: Path, repair: bool
+    ) -> Iterator[tuple[int, CacheEntry]]:
+        """An entry for the first request of each key that is still `waiting`."""
+        # A card samples only what the cache lacks, so its own sample, if there is one, is the earlier.
+        generators = (_CUDA_SAMPLE, "") if group.samples and self._runner.may_use_cuda else ("",)
+        cuts = ("", _TRUNCATED) if self._truncate else ("",)
+
+        def read(settings: dict[str, Any], version: int | None = None) -> Iterator[tuple[int, CacheEntry]]:
+            store = EntryStore(cache_dir, self.identity, settings, version)
+            for generator in generators:
+                keys = {key + generator + cut: key for key in waiting for cut in cuts}
+                for stored, entry in store.read(keys, repair=repair):
+                    if keys[stored] in waiting:
+                        yield waiting[keys[stored]][0], entry
+
         settings, possible = self._settings(group), self._runner.conditions()
-
-        def read(key: dict[str, Any], version: int | None = None) -> Iterator[tuple[str, Entry]]:
-            return self._read(EntryStore(cache_dir, self.identity, key, version), waiting, repair)
-
         for conditions in possible:
             yield from read(settings | conditions)
-        earlier = read(settings | possible[0], version=2)
-        # Format 1 did not say how an entry was computed, so it serves only the usual way.
-        if not (group.wanted.additions or possible[0].keys() - {"decoder_marks"}):
-            first = (
-                read(settings | self._runner.first_release_revisions(), version=1) if waiting else iter(())
-            )
-            earlier = chain(earlier, self._still_valid(first, group, waiting))
-        codec = cache(lambda: self._runner.codec(self._truncate))
-        for key, entry in earlier:
-            if self._runner.has_mended_tokenizer:
-                return
-            if not review.may_predate_format_3(entry, group) or review.suits_format_3(entry, group, codec()):
-                yield key, entry
-
-    def _read(
-        self, store: EntryStore, waiting: dict[str, list[int]], repair: bool
-    ) -> Iterator[tuple[str, Entry]]:
-        acceptable = [*waiting, *(key + _TRUNCATED for key in waiting if self._truncate)]
-        for stored, entry in store.read(acceptable, repair=repair):
-            if (key := stored.removesuffix(_TRUNCATED)) in waiting:
-                yield key, entry
-
-    def _still_valid(
-        self, found: Iterator[tuple[str, Entry]], group: RequestGroup, waiting: dict[str, list[int]]
-    ) -> Iterator[tuple[str, Entry]]:
-        """Those entries of format 1 that are still right, completed to today's."""
-        config, precision = self._runner.settings, self._runner.precision()
-        codec = cache(lambda: self._runner.codec(self._truncate))
-        for key, entry in found:
-            index, entry = waiting[key][0], replace(entry, answer=entry.text, precision=precision)
-            if review.has_stale_keys(entry, group, config):
-                continue
-            if not review.needs_review(entry, group, index, config):
-                yield key, entry
-            elif checked := review.reviewed(entry, group, index, codec()):
-                yield key, checked
+        if waiting:
+            yield from earlier_entries(read, settings, possible[0], group, self._runner)
 
     def _compute(self, group: RequestGroup, indices: list[int]) -> Any:
-        return self._runner.run(group, indices, self._truncate, self._limits)
+        return self._runner.run(group, indices, self._limits)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
-        # No location: an entry holds the last state both before and after the final norm.
+        """The part of the key that a group shares. Optional settings are in it only when they are on."""
         decoding = group.decoding and asdict(group.decoding)
-        if (
-            decoding and not decoding["stop_after_text"]
-        ):  # so that the key is what it was without that setting
+        if decoding and not decoding["stop_after_text"]:
             del decoding["stop_after_text"]
+        # No location: an entry holds the last state both before and after the final norm.
         return {
             "revision": self.identity.revision,
             "tokenizer_revision": self.identity.tokenizer_revision,
@@ -286,13 +379,37 @@ class Extractor:
             "decoding": decoding,
             "chat": group.chat,
             "scramble": group.scramble,
-            **group.wanted.additions,
+            **group.wanted.key_fields,
             **({"fits_context": True} if group.fits_context else {}),
         }
 
 
+def _request_key(group: RequestGroup, index: int) -> str:
+    """The part of the key that is the request's own."""
+    request = group.requests[index]
+    parts: list[Any] = [request.prompt, request.response]
+    if group.scramble is not None or group.generated:
+        real = group.generated.get(index)
+        parts += [min(request.fixed_prefix, request.prompt_characters), real and real.tokens]
+    if request.chat_template_kwargs or not isinstance(request.prompt, str):
+        written = [request.chat_template_kwargs, *as_messages(request.prompt)]
+        # As text, because a template prints the keys of a tool or a call in the order given.
+        parts.append(json.dumps([sorted(each.items()) for each in written]))
+    if (decoding := group.decoding_of(index)) and decoding != group.decoding:
+        parts.append({"seed": decoding.seed})
+    if request.reasoning_apart:
+        parts.append({"reasoning_apart": True})
+    return digest(parts)[:32]
+
+
+def _key_suffix(group: RequestGroup, entry: CacheEntry) -> str:
+    """The part of the key that is known only once the request has run."""
+    is_cuda_sample = group.samples and entry.device == "cuda"
+    return (_CUDA_SAMPLE if is_cuda_sample else "") + (_TRUNCATED if entry.truncated_tokens else "")
+
+
 def _groups(
-    requests: Sequence[Request], decoding: Decoding, chat: bool, scramble: int | None, wanted: Wanted
+    requests: Sequence[Request], decoding: Decoding, chat: bool, scramble: int | None, wanted: OutputSpec
 ) -> list[RequestGroup]:
     scramble = None if scramble is None else require_whole("scramble", scramble)
     kinds: dict[tuple[bool, bool], dict[int, Request]] = defaultdict(dict)
@@ -305,7 +422,7 @@ def _groups(
     ]
 
 
-def _report(progress: Progress | None, finished: dict[int, Entry]) -> Iterable[tuple[int, Entry]]:
+def _report(progress: Progress | None, finished: dict[int, CacheEntry]) -> Iterable[tuple[int, CacheEntry]]:
     if progress and finished:
         progress(len(finished))
     return finished.items()
@@ -322,24 +439,3 @@ def _in_halves(progress: Progress) -> Progress:
             progress(whole)
 
     return report
-
-
-def _stored_key(key: str, entry: Entry) -> str:
-    return key + _TRUNCATED if entry.truncated_tokens else key
-
-
-def _request_key(group: RequestGroup, index: int) -> str:
-    request = group.requests[index]
-    parts: list[Any] = [request.prompt, request.response]
-    if group.scramble is not None or group.generated:
-        real = group.generated.get(index)
-        parts += [min(request.fixed_prefix, request.prompt_characters), real and real.tokens]
-    if request.chat_template_kwargs or not isinstance(request.prompt, str):
-        written = [request.chat_template_kwargs, *as_messages(request.prompt)]
-        # As text, because a template prints the keys of a tool or a call in the order given.
-        parts.append(json.dumps([sorted(each.items()) for each in written]))
-    if (decoding := group.decoding_of(index)) and decoding != group.decoding:
-        parts.append({"seed": decoding.seed})
-    if request.reasoning_apart:
-        parts.append({"reasoning_apart": True})
-    return digest(parts)[:32]

@@ -14,7 +14,7 @@ LOCATIONS = ("residual", "normed")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputSpec:
     """What an entry holds besides compact paths and baselines."""
 
     keep_states: bool = False
@@ -28,23 +28,22 @@ class Wanted:
         return self.state == "after" or "attention" in self.readings
 
     @property
-    def while_generating(self) -> "Wanted":
+    def while_generating(self) -> "OutputSpec":
         """Generation ends before the last token is read, so then it only has to give the tokens."""
-        return Wanted() if self.reads_last else self
+        return OutputSpec() if self.reads_last else self
 
     @property
-    def additions(self) -> dict[str, Any]:
-        """To the cache's key. The usual entry has none, so its key is what it always was."""
+    def key_fields(self) -> dict[str, Any]:
+        """What it adds to the cache's key. The defaults add nothing."""
         if self.state == "before" and not self.readings:
             return {}
-        return {"state": self.state} | (
-            {"readings": self.readings, "layer": self.layer} if self.readings else {}
-        )
+        readings = {"readings": self.readings, "layer": self.layer} if self.readings else {}
+        return {"state": self.state, **readings}
 
 
-def checked_wanted(
+def output_spec(
     keep_states: bool, state: State, readings: Iterable[Reduction], depth: float, blocks: int
-) -> Wanted:
+) -> OutputSpec:
     require_one_of("state", state, get_args(State))
     names = [readings] if isinstance(readings, str) else list(readings)
     for name in names:
@@ -52,7 +51,7 @@ def checked_wanted(
     if not _is_number(depth) or not 0 <= depth <= 1:
         raise ConfigError(f"reading_depth is {depth!r}. Give a fraction of the model's depth, from 0 to 1.")
     layer = layer_at(depth, blocks) if {"across_tokens", "last_state"} & set(names) else None
-    return Wanted(
+    return OutputSpec(
         bool(keep_states), state, tuple(name for name in get_args(Reduction) if name in names), layer
     )
 

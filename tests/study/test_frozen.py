@@ -12,7 +12,8 @@ from safetensors.numpy import save_file
 
 from limen._util.storage import digest, file_digest, sealed
 from limen.errors import DeviationError
-from limen.extraction import Extractor, resolve_model
+from limen.extraction import Extractor
+from limen.extraction.models.identity import resolve_model
 from limen.extraction.models.snapshots import read_folder
 from limen.records import Request
 from limen.results.publishing import public_name

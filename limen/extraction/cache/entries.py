@@ -1,12 +1,11 @@
-"""One response's result as the cache holds it, and its expansion to Trajectories."""
+"""The columns of a cache entry, and the assembly of entries into Trajectories."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 
-from limen.extraction.options import Wanted
-from limen.records import Array, Location, ModelIdentity, Trajectories
+from limen.extraction.options import OutputSpec
+from limen.records import Array, CacheEntry, Location, ModelIdentity, Trajectories
 from limen.signals.confidence import BASELINE_NAMES
 
 READING = "reading."  # opens the name of a column that only some entries have
@@ -14,23 +13,7 @@ READING = "reading."  # opens the name of a column that only some entries have
 OF_PREDICTION = ("token_id", "top1_token_id", "baselines", f"{READING}self_certainty")
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """A stored path is the lower triangle of coordinates of [h_0, d_0, …, d_(L-1), post-norm state]."""
-
-    text: str
-    prompt_tokens: int
-    truncated_tokens: int
-    hit_token_limit: bool
-    device: str
-    mean_path: Array
-    rows: Mapping[str, Array]  # the columns of `empty_rows`
-    answer: str = ""  # the text without its reasoning
-    precision: str = ""
-    whole: Mapping[str, Array] = field(default_factory=dict)  # readings of the response as a whole
-
-
-def empty_rows(count: int, model: ModelIdentity, wanted: Wanted) -> dict[str, Array]:
+def empty_rows(count: int, model: ModelIdentity, wanted: OutputSpec) -> dict[str, Array]:
     points = model.layers + 2
     rows: dict[str, Array] = {
         "token_id": np.zeros(count, np.int32),
@@ -47,7 +30,7 @@ def empty_rows(count: int, model: ModelIdentity, wanted: Wanted) -> dict[str, Ar
 
 
 def assemble(
-    entries: Sequence[Entry], model: ModelIdentity, location: Location, wanted: Wanted
+    entries: Sequence[CacheEntry], model: ModelIdentity, location: Location, wanted: OutputSpec
 ) -> Trajectories:
     template = empty_rows(0, model, wanted)
 
@@ -69,32 +52,33 @@ def assemble(
         prompt_tokens=np.array([entry.prompt_tokens for entry in entries], np.int64),
         truncated_tokens=np.array([entry.truncated_tokens for entry in entries], np.int64),
         hit_token_limit=np.array([entry.hit_token_limit for entry in entries], bool),
-        mean_paths=expand_paths(mean_paths, model.layers, location),
+        mean_paths=_expand_paths(mean_paths, model.layers, location),
         token_id=column("token_id").astype(np.int64),
         input_token_id=column("input_token_id").astype(np.int64),
         top1_token_id=column("top1_token_id").astype(np.int64),
         is_sink=column("is_sink"),
         baselines=dict(zip(BASELINE_NAMES, column("baselines").T.astype(np.float64, order="C"), strict=True)),
-        paths=expand_paths(column("path"), model.layers, location),
+        paths=_expand_paths(column("path"), model.layers, location),
         states=states,
         devices=tuple(sorted({entry.device for entry in entries})),
         precisions=tuple(sorted({entry.precision for entry in entries})),
         answers=tuple(entry.answer for entry in entries),
         is_reasoning=column("is_reasoning"),
         state=wanted.state,
-        readings={
-            name.removeprefix(READING): np.concatenate([entry.rows[name] for entry in entries])
-            for name in (entries[0].rows if entries else ())
-            if name.startswith(READING)
-        }
-        | {
-            name: np.stack([entry.whole[name] for entry in entries])
-            for name in (entries[0].whole if entries else ())
-        },
+        readings=_readings(entries) if entries else {},
     )
 
 
-def expand_paths(triangles: Array, layers: int, location: Location) -> Array:
+def _readings(entries: Sequence[CacheEntry]) -> dict[str, Array]:
+    by_row = {
+        name.removeprefix(READING): np.concatenate([entry.rows[name] for entry in entries])
+        for name in entries[0].rows
+        if name.startswith(READING)
+    }
+    return by_row | {name: np.stack([entry.whole[name] for entry in entries]) for name in entries[0].whole}
+
+
+def _expand_paths(triangles: Array, layers: int, location: Location) -> Array:
     """Stored triangles [n, ·] as points [n, layers + 1, k]."""
     normed = location == "normed"
     paths = np.zeros((len(triangles), layers + 1, layers + 1 + normed), np.float32)

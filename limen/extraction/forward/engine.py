@@ -11,21 +11,20 @@ import torch
 from torch import Tensor
 
 from limen.errors import ModelError
-from limen.extraction.cache.entries import Entry
-from limen.extraction.forward.attention import AttentionBypassed
-from limen.extraction.forward.attention_weights import AttentionReader
-from limen.extraction.forward.memory import batch_room
+from limen.extraction.forward.budget import batch_budget
+from limen.extraction.forward.checks import check_readable, kv_cache_is_exact
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.forward.recorder import Recorder
+from limen.extraction.forward.reductions import AttentionReader
 from limen.extraction.forward.sampling import sample_tokens
-from limen.extraction.forward.trials import cache_is_exact, check_readable
+from limen.extraction.forward.tree_attention import AttentionBypassed
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
 from limen.extraction.models.failures import is_out_of_memory
-from limen.extraction.options import BatchLimits, Wanted
-from limen.records import Decoding, ModelIdentity
+from limen.extraction.options import BatchLimits, OutputSpec
+from limen.records import CacheEntry, Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
 Batch = PackedBatch | PaddedBatch
@@ -39,8 +38,8 @@ def run_sequences(
     codec: TextCodec,
     sequences: Sequence[TokenSequence],
     limits: BatchLimits,
-    wanted: Wanted,
-) -> Iterator[dict[int, Entry]]:
+    wanted: OutputSpec,
+) -> Iterator[dict[int, CacheEntry]]:
     """Each batch's entries, by sequence index."""
     network = Network(model, identity)
     packable = 0 if "attention" in wanted.readings else longest_packable(network)  # a tree forms no weights
@@ -53,7 +52,7 @@ def run_sequences(
     if not packable:
         with network.inference():
             check_readable(network)
-            network.trusts_cache = sequences[0].decoding is not None and cache_is_exact(network)
+            network.uses_kv_cache = sequences[0].decoding is not None and kv_cache_is_exact(network)
     # LongRoPE would switch a whole batch for the sake of its longest sequence.
     together = [sequence for sequence in plain if sequence.most_tokens <= network.longrope_switch]
     alone = [sequence for sequence in plain if sequence.most_tokens > network.longrope_switch]
@@ -67,14 +66,14 @@ def _run_batches(
     layout: type[Batch],
     sequences: Sequence[TokenSequence],
     limits: BatchLimits,
-    wanted: Wanted,
-) -> Iterator[dict[int, Entry]]:
-    room = batch_room(network, limits.token_budget, wanted)
-    most = min(limits.batch_size or room.tokens, room.tokens)
+    wanted: OutputSpec,
+) -> Iterator[dict[int, CacheEntry]]:
+    budget = batch_budget(network, limits.token_budget, wanted)
+    most = min(limits.batch_size or budget.tokens, budget.tokens)
     ordered, done = sorted(sequences, key=layout.order), 0
     while done < len(ordered):
         batch = ordered[done : done + most]
-        batch = batch[: layout.fitting(batch, room)]
+        batch = batch[: layout.fitting(batch, budget)]
         with network.inference():
             entries = _attempt(network, codec, layout, batch, wanted)
         if entries is None:
@@ -89,8 +88,8 @@ def _attempt(
     codec: TextCodec,
     layout: type[Batch],
     sequences: Sequence[TokenSequence],
-    wanted: Wanted,
-) -> dict[int, Entry] | None:
+    wanted: OutputSpec,
+) -> dict[int, CacheEntry] | None:
     """The batch's entries, or None if memory ran out."""
     try:
         recorder, batch = Recorder(network, sequences, wanted), layout(network, sequences)
@@ -98,7 +97,7 @@ def _attempt(
             return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
         if "attention" in wanted.readings and isinstance(batch, PaddedBatch):
             reader = AttentionReader(network, sequences, batch.lines)
-            with reader.watching():
+            with reader.recording():
                 _score(network, batch, sequences, recorder)
             recorder.add_attention(*reader.results())
         else:
@@ -128,11 +127,11 @@ def _read(
     """Record the paths at `positions`. Returns the head's distinct inputs, and each row's among them."""
     finals: list[Tensor] = []
     sources = np.zeros(len(slots), np.int64)
-    for rows, places, reading in batch.read(positions):
-        in_order = np.array_equal(places, np.arange(len(reading.points)))
-        recorder.add_points(slots[rows], reading.points if in_order else reading.points[places.tolist()])
+    for rows, places, hidden in batch.read(positions):
+        in_order = np.array_equal(places, np.arange(len(hidden.points)))
+        recorder.add_points(slots[rows], hidden.points if in_order else hidden.points[places.tolist()])
         sources[rows] = places + sum(map(len, finals))
-        finals.append(reading.final)
+        finals.append(hidden.final)
     return torch.cat(finals), sources
 
 
@@ -194,7 +193,7 @@ def _generate(
         active, slots = active[going], slots[going] + 1
         tokens = recorder.rows["token_id"][slots - 1].astype(np.int64)
         recorder.add_inputs(slots, tokens.tolist(), (lengths[active] + count - 1).tolist())
-        reading = batch.extend(active, tokens)
-        recorder.add_points(slots, reading.points)
-        final, sources = reading.final, np.arange(len(active))
+        hidden = batch.extend(active, tokens)
+        recorder.add_points(slots, hidden.points)
+        final, sources = hidden.final, np.arange(len(active))
     return [finished[number] for number in range(len(sequences))]

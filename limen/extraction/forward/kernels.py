@@ -1,10 +1,8 @@
-"""Faster ways to compute on a CPU what a model computes, in place only while LIMEN runs it.
+"""Faster CPU kernels for linear layers and GELU, swapped in only while LIMEN runs a model.
 
-Float32 matrix products go through whichever of torch's two libraries is the faster here.
-
-torch's default is Intel's own library, and is the faster on Intel's processors. On others it can leave the
-widest vector instructions unused, and oneDNN, which torch also ships, is then twice as fast. Where a trial
-finds the two level there, oneDNN still gains on a model's real shapes.
+Float32 matrix products go through the faster of torch's two libraries. The default, MKL, is the faster on
+Intel's processors. On others it can leave the widest vector instructions unused, and oneDNN is then twice
+as fast. Where a timing finds the two level there, oneDNN still gains on a model's real shapes.
 """
 
 import math
@@ -21,12 +19,12 @@ from torch.nn import functional
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+_Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
-SMALLEST_WEIGHT = 2**16  # for fewer elements, calling oneDNN costs more than it can save
+_SMALLEST_WEIGHT = 2**16  # for fewer elements, calling oneDNN costs more than it can save
 # Of the default. Not near 1, so that a machine on which they are level chooses and rounds alike in each run.
 _CLEAR_LEAD = 1.4
-_TRIAL_ROUNDS = 12
+_TIMING_ROUNDS = 12
 _FEW_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**19
 
@@ -34,64 +32,6 @@ _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _HEAD_TILE = 2048  # tokens of the vocabulary, per thread
 _TILE_LOGITS = 2**16
 _LARGEST_REUSED_BYTES = 31 * 2**20
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """What `functional.linear` gives, up to rounding."""
-    if not has_onednn():
-        return functional.linear(x, weight, bias)
-    rows = x.reshape(-1, x.shape[-1])
-    if len(rows) in _FEW_ROWS and weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous():
-        # Both libraries first rearrange their second operand, which should be the smaller.
-        result = onednn_linear(weight, rows.contiguous(), None).T.contiguous()
-        return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
-    return (onednn_linear if onednn_keeps_up() else functional.linear)(x, weight, bias)
-
-
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-
-
-def has_onednn() -> bool:
-    return bool(torch.backends.mkldnn.enabled) and _onednn_works()
-
-
-@cache
-def onednn_keeps_up() -> bool:
-    """By a trial of some hundredths of a second. Each one's best time counts, which a busy machine spares."""
-    if _is_intel():
-        return False
-    x, weight = torch.ones(128, 512, device="cpu").float(), torch.ones(1024, 512, device="cpu").float()
-    times = [
-        (_seconds(functional.linear, x, weight), _seconds(onednn_linear, x, weight))
-        for _ in range(_TRIAL_ROUNDS)
-    ]
-    default, onednn = map(min, zip(*times, strict=True))
-    return onednn < _CLEAR_LEAD * default
-
-
-def _is_intel() -> bool:
-    """Early versions of torch do not tell, and leave it to the trial."""
-    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return "Intel" in capabilities.get("cpu_name", "")
-
-
-@cache
-def _onednn_works() -> bool:
-    """The operator is private to torch. On ARM it is another library's, which expects packed weights."""
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return False
-    x = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 4)
-    try:
-        return torch.equal(onednn_linear(x, x, None), x @ x.T)
-    except (AttributeError, RuntimeError):
-        return False
-
-
-def _seconds(product: Product, x: Tensor, weight: Tensor) -> float:
-    start = time.perf_counter()
-    product(x, weight, None)
-    return time.perf_counter() - start
 
 
 def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
@@ -106,20 +46,6 @@ def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
     return {module: kernel for module, kernel in kernels.items() if kernel and "forward" not in vars(module)}
 
 
-def _kernel(module: Any, is_head: bool) -> Callable[..., Any] | None:
-    if type(module) is NewGELUActivation:
-        return _gelu
-    if type(module) not in (nn.Linear, Conv1D):
-        return None
-    weight = module.weight
-    # Quantisation, pruning and the like put something else in a weight's place.
-    if type(weight) is not nn.Parameter or weight.dtype != torch.float32 or weight.numel() < SMALLEST_WEIGHT:
-        return None
-    if type(module) is Conv1D:
-        return lambda x: linear(x, module.weight.T, module.bias)
-    return _TiledHead(module) if is_head else lambda x: linear(x, module.weight, module.bias)
-
-
 @contextmanager
 def replaced_forwards(forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator[None]:
     with ExitStack() as undo:
@@ -131,6 +57,78 @@ def replaced_forwards(forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator
                 undo.callback(attributes.pop, "forward")
             attributes["forward"] = forward
         yield
+
+
+def _kernel(module: Any, is_head: bool) -> Callable[..., Any] | None:
+    if type(module) is NewGELUActivation:
+        return _gelu
+    if type(module) not in (nn.Linear, Conv1D):
+        return None
+    weight = module.weight
+    # Quantisation, pruning and the like put something else in a weight's place.
+    if type(weight) is not nn.Parameter or weight.dtype != torch.float32 or weight.numel() < _SMALLEST_WEIGHT:
+        return None
+    if type(module) is Conv1D:
+        return lambda x: _linear(x, module.weight.T, module.bias)
+    return _TiledHead(module) if is_head else lambda x: _linear(x, module.weight, module.bias)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """What `functional.linear` gives, up to rounding."""
+    if not _has_onednn():
+        return functional.linear(x, weight, bias)
+    rows = x.reshape(-1, x.shape[-1])
+    if len(rows) in _FEW_ROWS and weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous():
+        # Both libraries first rearrange their second operand, which should be the smaller.
+        result = _onednn_linear(weight, rows.contiguous(), None).T.contiguous()
+        return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
+    return (_onednn_linear if _onednn_is_fast() else functional.linear)(x, weight, bias)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.enabled) and _onednn_works()
+
+
+@cache
+def _onednn_is_fast() -> bool:
+    """Timed for some hundredths of a second. The best time counts, since load on the machine only adds."""
+    if _is_intel():
+        return False
+    x, weight = torch.ones(128, 512, device="cpu").float(), torch.ones(1024, 512, device="cpu").float()
+    times = [
+        (_seconds(functional.linear, x, weight), _seconds(_onednn_linear, x, weight))
+        for _ in range(_TIMING_ROUNDS)
+    ]
+    default, onednn = map(min, zip(*times, strict=True))
+    return onednn < _CLEAR_LEAD * default
+
+
+def _is_intel() -> bool:
+    """Early versions of torch do not tell, and leave it to the timing."""
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return "Intel" in capabilities.get("cpu_name", "")
+
+
+@cache
+def _onednn_works() -> bool:
+    """The operator is private to torch. On ARM it is another library's, which expects packed weights."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    x = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 4)
+    try:
+        return torch.equal(_onednn_linear(x, x, None), x @ x.T)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def _seconds(product: _Product, x: Tensor, weight: Tensor) -> float:
+    start = time.perf_counter()
+    product(x, weight, None)
+    return time.perf_counter() - start
 
 
 def _gelu(x: Tensor) -> Tensor:
@@ -160,5 +158,5 @@ class _TiledHead:
         step = max(_HEAD_TILE, _TILE_LOGITS // len(rows)) * torch.get_num_threads()
         for start in range(0, len(weight), step):
             tile = slice(start, start + step)
-            result[:, tile] = linear(rows, weight[tile], None if bias is None else bias[tile])
+            result[:, tile] = _linear(rows, weight[tile], None if bias is None else bias[tile])
         return result.view(*x.shape[:-1], -1)

@@ -18,8 +18,8 @@ from limen.records import Array, ModelIdentity
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The trunk's work at the chosen tokens."""
+class HiddenStates:
+    """What one pass of the trunk gives at the chosen tokens."""
 
     points: Tensor  # [tokens, layers + 2, width] in float32: h_0 … h_L, then the post-norm state
     final: Tensor  # [tokens, ·] what the head takes, in the model's precision
@@ -42,7 +42,7 @@ class Network:
         arguments = signature(model.forward).parameters
         self.cache_argument = "cache" if "cache" in arguments else "past_key_values"
         self.takes_positions = "position_ids" in arguments
-        self.trusts_cache = True  # until a trial shows otherwise
+        self.uses_kv_cache = True  # until `checks.kv_cache_is_exact` shows otherwise
         self.longrope_switch = longrope_switch(model.config.to_dict())
         self.trunk, self.blocks = self._find_blocks()
         self._kernels = cpu_kernels(model)
@@ -57,7 +57,7 @@ class Network:
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
 
-    def read(self, chosen: Array, **inputs: Any) -> Reading:
+    def read(self, chosen: Array, **inputs: Any) -> HiddenStates:
         """Run the trunk, and keep the states of the tokens `chosen` from the flattened batch.
 
         Hooks, not `output_hidden_states`: its last element is after the final norm, and it holds every token.
@@ -101,7 +101,7 @@ class Network:
         final = pick(output.last_hidden_state)
         # OPT-350m has no final norm, and projects to another width instead.
         points[:, -1] = final if final.shape[-1] == shape[-1] else points[:, -2]
-        return Reading(points, final, output.get(self.cache_argument))
+        return HiddenStates(points, final, output.get(self.cache_argument))
 
     def logits(self, final: Tensor) -> Tensor:
         """The model's own logits, in float32, for states that `read` returned. The next call may reuse them.

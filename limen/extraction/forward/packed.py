@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from limen.extraction.forward.attention import Attend, ResponseMemory, TreeMemory, attending
-from limen.extraction.forward.memory import Room
-from limen.extraction.forward.network import Network, Reading
+from limen.extraction.forward.budget import TokenBudget
+from limen.extraction.forward.network import HiddenStates, Network
+from limen.extraction.forward.tree_attention import Attend, ResponseKVCache, TreeKVCache, attending
 from limen.extraction.inputs.sequences import TokenSequence, shared_length
 from limen.records import Array
 
@@ -62,7 +62,7 @@ class PackedBatch:
         for path in self._paths:
             self._last_descendant[path] = np.maximum(self._last_descendant[path], path[-1])
         self._steps = max(sequence.most_tokens - len(sequence.tokens) for sequence in sequences)
-        self._tree = TreeMemory(len(tokens), network.device, network.dtype)
+        self._tree = TreeKVCache(len(tokens), network.device, network.dtype)
         self._branches = np.array([path[-1] for path in self._paths])  # equal for sequences equal so far
 
     @staticmethod
@@ -70,21 +70,21 @@ class PackedBatch:
         return sequence.tokens
 
     @staticmethod
-    def fitting(sequences: Sequence[TokenSequence], room: Room) -> int:
+    def fitting(sequences: Sequence[TokenSequence], budget: TokenBudget) -> int:
         """How many of the first sequences make a batch."""
         shared, used = [0], 0.0
         # The first sequence is free, so that a prefix longer than the budget is still shared.
         for previous, sequence in pairwise(sequences):
             shared.append(shared_length(previous.tokens, sequence.tokens))
-            used += max(room.cost(sequence, len(sequence.tokens) - shared[-1]), 1)
-            if used > room.tokens:
+            used += max(budget.cost(sequence, len(sequence.tokens) - shared[-1]), 1)
+            if used > budget.tokens:
                 # Cut where the least is shared: between questions, not among one question's options.
                 count = len(shared) - 1
                 return min(range(count, count // 2, -1), key=shared.__getitem__)
         return len(sequences)
 
-    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
-        """Run the tokens. Yields the wanted rows, counted end to end, and their places in a reading."""
+    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, HiddenStates]]:
+        """Run the tokens. Yields the wanted rows, counted end to end, and their places in the states."""
         nodes = np.concatenate(
             [path[list(wanted)] for path, wanted in zip(self._paths, positions, strict=True)]
         )
@@ -94,34 +94,34 @@ class PackedBatch:
             rows = np.flatnonzero((nodes >= start) & (nodes < stop))
             chosen, places = np.unique(nodes[rows] - start, return_inverse=True)
             attend = self._tree.reader(start, stop, self._last_descendant)
-            reading = self._run(self._tokens[start:stop], self._depths[start:stop], attend, chosen)
+            hidden = self._run(self._tokens[start:stop], self._depths[start:stop], attend, chosen)
             if len(rows):
-                yield rows, places, reading
+                yield rows, places, hidden
 
-    def extend(self, active: Array, tokens: Array) -> Reading:
+    def extend(self, active: Array, tokens: Array) -> HiddenStates:
         """Append a token to each sequence that is still `active`."""
         responses = self._responses
         responses.keep(active)
-        lanes, order = responses.sequences, np.searchsorted(active, responses.sequences)
-        depths = np.array([len(self._paths[number]) + responses.length for number in lanes])
-        # Samples of one prompt are one branch until they part ways, and the model reads each branch once.
-        steps = np.column_stack([self._branches[lanes], tokens[order]])
+        slots, order = responses.sequences, np.searchsorted(active, responses.sequences)
+        depths = np.array([len(self._paths[number]) + responses.length for number in slots])
+        # Samples of one prompt are one branch until they differ, and the model reads each branch once.
+        steps = np.column_stack([self._branches[slots], tokens[order]])
         _, first, branch = np.unique(steps, axis=0, return_index=True, return_inverse=True)
         read = np.sort(first)
-        self._branches[lanes] = places = np.searchsorted(read, first)[branch.ravel()]
-        attend = responses.attend if len(read) == len(lanes) else responses.attend_shared(read, places)
-        reading = self._run(tokens[order][read], depths[read], attend, places[np.argsort(order)])
+        self._branches[slots] = places = np.searchsorted(read, first)[branch.ravel()]
+        attend = responses.attend if len(read) == len(slots) else responses.attend_shared(read, places)
+        hidden = self._run(tokens[order][read], depths[read], attend, places[np.argsort(order)])
         responses.length += 1
-        return reading
+        return hidden
 
     @cached_property
-    def _responses(self) -> ResponseMemory:
+    def _responses(self) -> ResponseKVCache:
         sees = np.zeros((len(self._paths), len(self._tokens)), bool)
         for row, path in zip(sees, self._paths, strict=True):
             row[path] = True
-        return ResponseMemory(self._tree, sees, self._steps)
+        return ResponseKVCache(self._tree, sees, self._steps)
 
-    def _run(self, tokens: Array, depths: Array, attend: Attend, chosen: Array) -> Reading:
+    def _run(self, tokens: Array, depths: Array, attend: Attend, chosen: Array) -> HiddenStates:
         network = self._network
         # Unused, but a model that is given no mask works one out.
         mask = torch.zeros((), dtype=network.dtype, device=network.device)

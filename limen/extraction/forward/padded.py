@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 from transformers.modeling_outputs import BaseModelOutput
 
-from limen.extraction.forward.memory import Room
-from limen.extraction.forward.network import Network, Reading
+from limen.extraction.forward.budget import TokenBudget
+from limen.extraction.forward.network import HiddenStates, Network
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
 from limen.records import Array
 
@@ -24,7 +24,7 @@ class PaddedBatch:
         self._network = network
         self._generating = sequences[0].decoding is not None
         # Options of one token each have the same input, which is then run once.
-        # Responses that are still to be generated part ways, so each keeps a line of its own.
+        # Responses that are still to be generated may differ, so each keeps a line of the batch.
         inputs = [
             (sequence.encoder_tokens, sequence.tokens, number if self._generating else None)
             for number, sequence in enumerate(sequences)
@@ -47,18 +47,19 @@ class PaddedBatch:
         return -len(sequence.encoder_tokens), sequence.encoder_tokens, -len(sequence.tokens), sequence.tokens
 
     @staticmethod
-    def fitting(sequences: Sequence[TokenSequence], room: Room) -> int:
+    def fitting(sequences: Sequence[TokenSequence], budget: TokenBudget) -> int:
         """How many of the first sequences make a batch."""
         first, longest = sequences[0], 0
         for count, sequence in enumerate(sequences):
             longest = max(longest, len(sequence.tokens))
-            too_many = (count + 1) * room.cost(sequence, len(first.encoder_tokens) + longest) > room.tokens
+            cost = budget.cost(sequence, len(first.encoder_tokens) + longest)
+            too_many = (count + 1) * cost > budget.tokens
             if count and (too_many or (sequence.decoding and len(sequence.tokens) != len(first.tokens))):
                 return count
         return len(sequences)
 
-    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, Reading]]:
-        """Run the tokens. Yields the wanted rows, counted end to end, and their places in a reading."""
+    def read(self, positions: Sequence[Sequence[int]]) -> Iterator[tuple[Array, Array, HiddenStates]]:
+        """Run the tokens. Yields the wanted rows, counted end to end, and their places in the states."""
         starts = self.lines * self._tokens.shape[1]
         flat = np.concatenate(
             [start + np.array(wanted) for start, wanted in zip(starts, positions, strict=True)]
@@ -66,7 +67,7 @@ class PaddedBatch:
         chosen, places = np.unique(flat, return_inverse=True)
         yield np.arange(len(flat)), places, self._run(self._tokens, chosen)
 
-    def extend(self, active: Array, tokens: Array) -> Reading:
+    def extend(self, active: Array, tokens: Array) -> HiddenStates:
         """Append a token to each sequence that is still `active`."""
         if len(active) < len(self._active):
             kept = self._network.tensor(np.searchsorted(self._active, active))
@@ -80,9 +81,9 @@ class PaddedBatch:
         unread = self._tokens if self._cache is None else self._tokens[:, -1:]
         return self._run(unread, np.arange(1, len(active) + 1) * unread.shape[1] - 1)
 
-    def _run(self, tokens: Tensor, chosen: Array) -> Reading:
+    def _run(self, tokens: Tensor, chosen: Array) -> HiddenStates:
         network = self._network
-        inputs: dict[str, Any] = {"use_cache": self._generating and network.trusts_cache}
+        inputs: dict[str, Any] = {"use_cache": self._generating and network.uses_kv_cache}
         if self._cache is not None:
             inputs[network.cache_argument] = self._cache
         if network.has_encoder:
@@ -95,10 +96,10 @@ class PaddedBatch:
                 inputs["attention_mask"] = torch.ones_like(tokens)
             elif network.takes_positions:  # some models would count from zero again
                 inputs["position_ids"] = torch.full_like(tokens, self._tokens.shape[1] - 1)
-        reading = network.read(chosen, **inputs)
+        hidden = network.read(chosen, **inputs)
         # A model that keeps its state some other way reads the whole sequence again at each step.
-        self._cache = reading.cache if inputs["use_cache"] and isinstance(reading.cache, Cache) else None
-        return reading
+        self._cache = hidden.cache if inputs["use_cache"] and isinstance(hidden.cache, Cache) else None
+        return hidden
 
     def _pad(self, lines: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         """Tokens and their mask. It follows from the lengths: the pad token may be the end token too."""

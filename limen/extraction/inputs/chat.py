@@ -128,6 +128,8 @@ def _check_text(label: str, text: object) -> None:
 
 
 class ChatTemplate:
+    """Writes messages as text. It finds its way in a template by rendering `MARK` as a message."""
+
     def __init__(self, tokenizer: Any, name: str) -> None:
         self._tokenizer, self._name = tokenizer, name
 
@@ -199,7 +201,7 @@ class ChatTemplate:
         return self._render(messages, request.chat_template_kwargs).rpartition(MARK)[0]
 
     def check(self, requests: Iterable[Request]) -> None:
-        """Refuse or warn of what the template would get wrong without a word."""
+        """Refuse or warn of what the template would silently get wrong."""
         shapes = {}
         for request in requests:
             roles = [message["role"] for message in as_messages(request.prompt)]

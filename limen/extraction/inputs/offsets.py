@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from limen.extraction.inputs.sequences import UNREADABLE, shared_length
+from limen.extraction.inputs.sequences import REPLACEMENT_CHARACTER, shared_length
 from limen.records import Array, Trajectories
 
 TokenLocator = Callable[[Trajectories], tuple[list[str], Array]]
-Decode = Callable[[Sequence[int]], str]
+_Decode = Callable[[Sequence[int]], str]
 _LONGEST_WAIT = 32  # tokens, after which unreadable text is taken to be just that
 
 
@@ -38,16 +38,16 @@ def locate_tokens(
     return pieces, np.concatenate(offsets)
 
 
-def _decoded(tokens: list[int], before: int, decode: Decode) -> tuple[str, list[tuple[int, int]]]:
+def _decoded(tokens: list[int], before: int, decode: _Decode) -> tuple[str, list[tuple[int, int]]]:
     """The tokens' text, and each one's place in it. Tokens that share a character each get all of it."""
     text, places, done = "", [], 0
     # Decoded without the token before them, tokens lose a leading space in some tokenizers.
-    context = [] if UNREADABLE in decode([before]) else [before]
+    context = [] if REPLACEMENT_CHARACTER in decode([before]) else [before]
     while done < len(tokens):
         skipped, stages = len(decode(context)), []
         for end in range(done + 1, min(done + _LONGEST_WAIT, len(tokens)) + 1):
             stages.append(decode([*context, *tokens[done:end]])[skipped:])
-            if not stages[-1].endswith(UNREADABLE):
+            if not stages[-1].endswith(REPLACEMENT_CHARACTER):
                 break
         piece, start = stages[-1], 0
         for stage in stages:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from limen._util.storage import digest
-from limen.extraction.cache.entries import Entry
-from limen.extraction.options import Wanted
-from limen.records import TOKEN_LIMITS, Array, Decoding, Request
+from limen.extraction.options import OutputSpec
+from limen.records import TOKEN_LIMITS, Array, CacheEntry, Decoding, Request
 
 Tokens = tuple[int, ...]
-UNREADABLE = "\ufffd"  # what part of a character decodes to
+REPLACEMENT_CHARACTER = "\ufffd"  # what part of a character decodes to
 
 
 @dataclass(frozen=True)
@@ -23,19 +22,26 @@ class Generated:
     hit_token_limit: bool
 
     @classmethod
-    def of(cls, entry: Entry) -> "Generated":
+    def of(cls, entry: CacheEntry) -> "Generated":
         return cls(tuple(entry.rows["token_id"].tolist()), entry.text, entry.hit_token_limit)
 
 
 @dataclass(frozen=True)
 class RequestGroup:
+    """Requests that run under the same settings, and so share a folder of the cache."""
+
     requests: Mapping[int, Request]  # by the caller's index, which error messages quote
     decoding: Decoding | None  # None scores the requests' own responses
     chat: bool
     scramble: int | None
-    wanted: Wanted
+    wanted: OutputSpec
     generated: Mapping[int, Generated] = field(default_factory=dict)
     fits_context: bool = False  # the token limit is LIMEN's own, so it yields to the model's context
+
+    @property
+    def samples(self) -> bool:
+        """Whether running it draws tokens at random. Reading `generated` responses again does not."""
+        return bool(self.decoding and self.decoding.temperature) and not self.generated
 
     def decoding_of(self, index: int) -> Decoding | None:
         """With the request's own seed, if it has one and anything is sampled."""
@@ -59,7 +65,7 @@ class RequestGroup:
         later = (replace(asked, max_new_tokens=limit) for limit in TOKEN_LIMITS[1:])
         return [first, *(replace(self, decoding=each, fits_context=True) for each in later)]
 
-    def continues(self, entry: Entry, attempt: "RequestGroup") -> bool:
+    def continues(self, entry: CacheEntry, attempt: "RequestGroup") -> bool:
         """Whether this group's settings would carry on the response that an earlier `attempt` gave."""
         assert self.decoding and attempt.decoding
         if entry.hit_token_limit:
@@ -70,6 +76,8 @@ class RequestGroup:
 
 @dataclass(frozen=True, eq=False)
 class TokenSequence:
+    """One request as the model reads it."""
+
     index: int
     prompt: object  # as the request gave it; a sample follows from it
     tokens: Tokens  # the decoder's input

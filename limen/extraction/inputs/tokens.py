@@ -18,10 +18,15 @@ from limen._util.reasoning import (
     with_channel_marks,
 )
 from limen.errors import DataError, ModelError
-from limen.extraction.cache.entries import Entry
 from limen.extraction.inputs.chat import MARK, ChatTemplate, as_messages
-from limen.extraction.inputs.sequences import UNREADABLE, RequestGroup, Tokens, TokenSequence, shared_length
-from limen.records import TOKEN_LIMITS, Request
+from limen.extraction.inputs.sequences import (
+    REPLACEMENT_CHARACTER,
+    RequestGroup,
+    Tokens,
+    TokenSequence,
+    shared_length,
+)
+from limen.records import TOKEN_LIMITS, CacheEntry, Request
 
 # These are trained with the last label, a language code or the end token, moved to the front.
 _STARTS_WITH_LAST_LABEL = ("mbart", "plbart")
@@ -33,41 +38,9 @@ _LONGEST_CHARACTER = 4  # in bytes, each of which can be a token
 _SPARE_CONTEXT = 64  # tokens after a response with no limit of its own, for a question about it
 
 
-@dataclass(frozen=True)
-class DecoderOpening:
-    scoring: Tokens  # as when transformers is given `labels`
-    generating: Tokens  # as in `generate`
-
-
-def decoder_opening(
-    config: Any, generation: Any, tokenizer: Any, before: Tokens, after: Tokens
-) -> DecoderOpening:
-    """`before` and `after` are what the tokenizer puts around a target text, such as BART's <s> and </s>."""
-
-    def first_set(*places: tuple[Any, str]) -> int | None:
-        values = (getattr(owner, name, None) for owner, name in places)
-        return next((value for value in values if isinstance(value, int)), None)
-
-    trained = first_set((config, "decoder_start_token_id"), (generation, "decoder_start_token_id"))
-    start = first_set((generation, "decoder_start_token_id"), (config, "decoder_start_token_id"))
-    forced = first_set((generation, "forced_bos_token_id"))
-    language = getattr(tokenizer, "tgt_lang", None)
-    # A translator's tokenizer that was told no target language marks targets with the source's.
-    guesses = hasattr(tokenizer, "tgt_lang") and language is None
-    if config.model_type in _STARTS_WITH_LAST_LABEL and after and not (guesses and trained is not None):
-        trained = after[-1]
-    if trained is None:
-        decoder = config.get_text_config(decoder=True)
-        trained = first_set((decoder, "bos_token_id"), (tokenizer, "pad_token_id")) or 0
-
-    first = () if forced is None else (forced,)
-    scoring = (trained, *((first or before) if guesses else (before or first)))
-    if language is not None:  # the caller's choice, which `generate` would have to be told again
-        return DecoderOpening(scoring, scoring)
-    return DecoderOpening(scoring, (trained if start is None else start, *first))
-
-
 class TextCodec:
+    """Turns requests into token sequences for one model, and generated tokens back into text."""
+
     def __init__(
         self, tokenizer: Any, config: Any, name: str, truncate: bool, generation: Any = None
     ) -> None:
@@ -85,94 +58,12 @@ class TextCodec:
         self._opening, self._closing = self._added_tokens()
         if self._has_encoder:
             self._target_opening, closing = self._added_tokens(target=True)
-            self._decoder = decoder_opening(config, generation, tokenizer, self._target_opening, closing)
+            self._decoder = _decoder_opening(config, generation, tokenizer, self._target_opening, closing)
 
     def sequences(self, group: RequestGroup, indices: Sequence[int]) -> list[TokenSequence]:
         if group.chat:
             self.chat.check(group.requests[index] for index in indices)
         return [self.sequence(group, index) for index in indices]
-
-    def end_tokens(self, model: Any) -> frozenset[int]:
-        """Those that any config names, and the one with which the chat template ends a turn."""
-        tokens = set(self._end_of_turn[0])
-        for owner in (self._tokenizer, model.config, getattr(model, "generation_config", None)):
-            named = getattr(owner, "eos_token_id", None)
-            tokens.update([named] if isinstance(named, int) else named or ())
-        return frozenset(tokens)
-
-    @cached_property
-    def _end_of_turn(self) -> tuple[Tokens, tuple[str, ...]]:
-        """As a token, or as a stop string where the tokenizer has no token of its own for it."""
-        ending = self.chat.end_of_turn
-        added = self._tokenizer.get_added_vocab() if ending else {}
-        if marks := [text for text in added if text.strip() and ending.startswith(text)]:
-            return (added[max(marks, key=len)],), ()
-        return (), (ending,) if ending else ()
-
-    def if_finished(
-        self, sequence: TokenSequence, response: Tokens, end_tokens: frozenset[int]
-    ) -> TokenSequence | None:
-        """The sequence with its response, if the last token of that ends it."""
-        decoding = sequence.decoding
-        assert decoding is not None
-        ended, full = response[-1] in end_tokens, len(response) == decoding.token_limit
-        turn_ends = self._end_of_turn[1] if sequence.is_chat else ()
-        if not (ended or full or decoding.stop or turn_ends):
-            return None
-        text = self.response_text(sequence, response[:-1] if ended else response)
-        stops = [text.index(ending) for ending in turn_ends if ending in text]
-        stop = first_stop(text, decoding.stop, sequence.in_reasoning, decoding.stop_after_text)
-        if stops := stops if stop is None else [stop, *stops]:
-            return sequence.answered(response, text[: min(stops)])
-        return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None
-
-    def runs_past_its_turn(self, entry: Entry, is_chat: bool) -> bool:
-        """Whether a generated response holds the template's end of turn."""
-        tokens, strings = self._end_of_turn
-        if tokens:
-            rows = entry.rows["token_id"]
-            return tokens[0] in (rows if entry.hit_token_limit else rows[:-1])
-        return is_chat and any(ending in entry.text for ending in strings)
-
-    def response_text(self, sequence: TokenSequence, tokens: Sequence[int]) -> str:
-        if not self._has_encoder:
-            return self.continuation(sequence.tokens, tokens)
-        # Where nothing forces it to, BART writes its start token by itself, and mBART a language code.
-        languages = getattr(self._tokenizer, "lang_code_to_id", {}).values()
-        marks = {*self._target_opening, *sequence.tokens[1:], *languages}
-        return self._decode(list(dropwhile(marks.__contains__, tokens)))
-
-    def continuation(self, context: Tokens, tokens: Sequence[int]) -> str:
-        """The text that `tokens` add. Decoded alone, they lose a leading space in some tokenizers."""
-        for length in range(_TAIL, _TAIL + _LONGEST_CHARACTER):
-            tail = context[-length:]
-            before = self._decode(tail)
-            # Begun inside a character, a byte-fallback tokenizer garbles the whole run of bytes.
-            if not before.startswith(UNREADABLE):
-                break
-        after = self._decode([*tail, *tokens])
-        return after[len(before) :] if after.startswith(before) else self._decode(tokens)
-
-    def with_reasoning(self, entry: Entry, sequence: TokenSequence) -> Entry:
-        """The entry with its answer, and its rows of reasoning marked."""
-        tokens, opened = entry.rows["token_id"].tolist(), sequence.in_reasoning
-
-        def reach(count: int) -> int:
-            """The characters that the first `count` tokens write or begin."""
-            for end in range(count, count + _LONGEST_CHARACTER):
-                if not (text := self._decode(tokens[:end])).endswith(UNREADABLE):
-                    break
-            return len(text)
-
-        def tokens_within(characters: int) -> int:
-            return bisect_right(range(1, len(tokens) + 1), characters, key=reach)
-
-        is_reasoning = np.zeros(len(tokens), bool)
-        if reasoning_spans(entry.text, opened):
-            for start, end in reasoning_spans(self._decode(tokens), opened):
-                is_reasoning[tokens_within(start) if start else 0 : tokens_within(end)] = True
-        rows = {**entry.rows, "is_reasoning": is_reasoning}
-        return replace(entry, rows=rows, answer=answer_of(entry.text, opened))
 
     def sequence(self, group: RequestGroup, index: int) -> TokenSequence:
         request = group.requests[index]
@@ -221,6 +112,80 @@ class TextCodec:
         if group.scramble is None:
             return sequence
         return sequence.scrambled(group.scramble, max(fixed - prompt_cut, kept), len(self._closing))
+
+    def end_tokens(self, model: Any) -> frozenset[int]:
+        """Those that any config names, and the one with which the chat template ends a turn."""
+        tokens = set(self.end_of_turn[0])
+        for owner in (self._tokenizer, model.config, getattr(model, "generation_config", None)):
+            named = getattr(owner, "eos_token_id", None)
+            tokens.update([named] if isinstance(named, int) else named or ())
+        return frozenset(tokens)
+
+    @cached_property
+    def end_of_turn(self) -> tuple[Tokens, tuple[str, ...]]:
+        """As a token, or as a stop string where the tokenizer has no token of its own for it."""
+        ending = self.chat.end_of_turn
+        added = self._tokenizer.get_added_vocab() if ending else {}
+        if marks := [text for text in added if text.strip() and ending.startswith(text)]:
+            return (added[max(marks, key=len)],), ()
+        return (), (ending,) if ending else ()
+
+    def if_finished(
+        self, sequence: TokenSequence, response: Tokens, end_tokens: frozenset[int]
+    ) -> TokenSequence | None:
+        """The sequence with its response, if the last token of that ends it."""
+        decoding = sequence.decoding
+        assert decoding is not None
+        ended, full = response[-1] in end_tokens, len(response) == decoding.token_limit
+        turn_ends = self.end_of_turn[1] if sequence.is_chat else ()
+        if not (ended or full or decoding.stop or turn_ends):
+            return None
+        text = self.response_text(sequence, response[:-1] if ended else response)
+        stops = [text.index(ending) for ending in turn_ends if ending in text]
+        stop = first_stop(text, decoding.stop, sequence.in_reasoning, decoding.stop_after_text)
+        if stops := stops if stop is None else [stop, *stops]:
+            return sequence.answered(response, text[: min(stops)])
+        return sequence.answered(response, text, hit_token_limit=not ended) if ended or full else None
+
+    def response_text(self, sequence: TokenSequence, tokens: Sequence[int]) -> str:
+        if not self._has_encoder:
+            return self._continuation(sequence.tokens, tokens)
+        # Where nothing forces it to, BART writes its start token by itself, and mBART a language code.
+        languages = getattr(self._tokenizer, "lang_code_to_id", {}).values()
+        marks = {*self._target_opening, *sequence.tokens[1:], *languages}
+        return self._decode(list(dropwhile(marks.__contains__, tokens)))
+
+    def with_reasoning(self, entry: CacheEntry, sequence: TokenSequence) -> CacheEntry:
+        """The entry with its answer, and its rows of reasoning marked."""
+        tokens, opened = entry.rows["token_id"].tolist(), sequence.in_reasoning
+
+        def reach(count: int) -> int:
+            """The characters that the first `count` tokens write or begin."""
+            for end in range(count, count + _LONGEST_CHARACTER):
+                if not (text := self._decode(tokens[:end])).endswith(REPLACEMENT_CHARACTER):
+                    break
+            return len(text)
+
+        def tokens_within(characters: int) -> int:
+            return bisect_right(range(1, len(tokens) + 1), characters, key=reach)
+
+        is_reasoning = np.zeros(len(tokens), bool)
+        if reasoning_spans(entry.text, opened):
+            for start, end in reasoning_spans(self._decode(tokens), opened):
+                is_reasoning[tokens_within(start) if start else 0 : tokens_within(end)] = True
+        rows = {**entry.rows, "is_reasoning": is_reasoning}
+        return replace(entry, rows=rows, answer=answer_of(entry.text, opened))
+
+    def _continuation(self, context: Tokens, tokens: Sequence[int]) -> str:
+        """The text that `tokens` add. Decoded alone, they lose a leading space in some tokenizers."""
+        for length in range(_TAIL, _TAIL + _LONGEST_CHARACTER):
+            tail = context[-length:]
+            before = self._decode(tail)
+            # Begun inside a character, a byte-fallback tokenizer garbles the whole run of bytes.
+            if not before.startswith(REPLACEMENT_CHARACTER):
+                break
+        after = self._decode([*tail, *tokens])
+        return after[len(before) :] if after.startswith(before) else self._decode(tokens)
 
     def _texts(self, request: Request, chat: bool) -> tuple[str, str | None]:
         """The prompt and any given response, as the model reads them."""
@@ -330,3 +295,37 @@ class TextCodec:
 
     def _decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+
+
+@dataclass(frozen=True)
+class _DecoderOpening:
+    scoring: Tokens  # as when transformers is given `labels`
+    generating: Tokens  # as in `generate`
+
+
+def _decoder_opening(
+    config: Any, generation: Any, tokenizer: Any, before: Tokens, after: Tokens
+) -> _DecoderOpening:
+    """`before` and `after` are what the tokenizer puts around a target text, such as BART's <s> and </s>."""
+
+    def first_set(*places: tuple[Any, str]) -> int | None:
+        values = (getattr(owner, name, None) for owner, name in places)
+        return next((value for value in values if isinstance(value, int)), None)
+
+    trained = first_set((config, "decoder_start_token_id"), (generation, "decoder_start_token_id"))
+    start = first_set((generation, "decoder_start_token_id"), (config, "decoder_start_token_id"))
+    forced = first_set((generation, "forced_bos_token_id"))
+    language = getattr(tokenizer, "tgt_lang", None)
+    # A translator's tokenizer that was told no target language marks targets with the source's.
+    guesses = hasattr(tokenizer, "tgt_lang") and language is None
+    if config.model_type in _STARTS_WITH_LAST_LABEL and after and not (guesses and trained is not None):
+        trained = after[-1]
+    if trained is None:
+        decoder = config.get_text_config(decoder=True)
+        trained = first_set((decoder, "bos_token_id"), (tokenizer, "pad_token_id")) or 0
+
+    first = () if forced is None else (forced,)
+    scoring = (trained, *((first or before) if guesses else (before or first)))
+    if language is not None:  # the caller's choice, which `generate` would have to be told again
+        return _DecoderOpening(scoring, scoring)
+    return _DecoderOpening(scoring, (trained if start is None else start, *first))

@@ -18,9 +18,9 @@ import transformers
 from limen._util.plugins import may_run_code
 from limen._util.terminal import printable
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError
+from limen.extraction.models.devices import Precision, quantisation, single_device_map
 from limen.extraction.models.failures import loading_failure, unsupported
 from limen.extraction.models.identity import Checkpoint, may_need_mistral_fix, mistral_fix
-from limen.extraction.models.precision import Precision, choose_device, quantisation
 from limen.extraction.models.snapshots import CONFIG, Snapshot
 
 logger = logging.getLogger("limen.extraction")
@@ -31,6 +31,8 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 class StoredModel:
+    """A checkpoint in a folder or on the hub. Its config and tokenizer load at once, its weights to run."""
+
     def __init__(self, checkpoint: Checkpoint, device: str, device_map: Any) -> None:
         self._checkpoint, self._device, self._device_map = checkpoint, device, device_map
         self._name = checkpoint.identity.name
@@ -52,14 +54,14 @@ class StoredModel:
             return transformers.GenerationConfig.from_model_config(snapshot.read_json(CONFIG))
 
     @contextmanager
-    def running(self, dtype: str, inspect: Callable[[Any], object]) -> Iterator[Any]:
-        """The loaded model. First `inspect` may refuse a copy that has no weights."""
+    def running(self, dtype: str, check: Callable[[Any], object]) -> Iterator[Any]:
+        """The loaded model. First `check` may refuse a copy that has no weights."""
         checkpoint, placement = self._checkpoint, self.placement()
         key = (checkpoint.weights, checkpoint.adapter, checkpoint.runs_own_code, dtype, repr(placement))
         if key not in _last_model:
             self._check_packages()
             if skeleton := self._skeleton():
-                inspect(skeleton)
+                check(skeleton)
             release_model()
             _last_model[key] = self._load(dtype, placement)
         yield _last_model[key]
@@ -84,7 +86,7 @@ class StoredModel:
             raise ConfigError("device and device_map both place the model. Give only one.")
         if self._device_map is not None:
             return self._device_map
-        return _wholly_on(self._device)
+        return single_device_map(self._device)
 
     def _auto_class(self) -> Any:
         """The class that loads this architecture with a head that predicts text."""
@@ -137,7 +139,7 @@ class StoredModel:
                 output_loading_info=True,
                 **settings,
             )
-        _require_whole(snapshot, report)
+        _require_all_weights(snapshot, report)
         if quantisation(self._checkpoint.settings):
             self._check_precision(model, dtype)
         if adapter and adapter != snapshot:  # one in the model's own folder has been loaded with it
@@ -162,17 +164,17 @@ class StoredModel:
             )
 
 
+def release_model() -> None:
+    """Free the kept model, so that two are never in memory at once."""
+    if _last_model:
+        _last_model.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
 def load_classifier_inputs(snapshot: Snapshot) -> tuple[Any, Any]:
     """A classifier's tokenizer and config, without its weights."""
     return _load_part("AutoTokenizer", snapshot, False), _load_part("AutoConfig", snapshot, False)
-
-
-def _wholly_on(name: str) -> dict[str, torch.device]:
-    """With the card's number, since the threads that load weights do not share this one's default card."""
-    device = choose_device(name)
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
-    return {"": device}
 
 
 def load_classifier(snapshot: Snapshot, device: str) -> Any:
@@ -182,28 +184,20 @@ def load_classifier(snapshot: Snapshot, device: str) -> Any:
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             **snapshot.pretrained_arguments,
             dtype=torch.float32,
-            device_map=_wholly_on(device),
+            device_map=single_device_map(device),
             trust_remote_code=False,
             output_loading_info=True,
         )
-    _require_whole(snapshot, report)
+    _require_all_weights(snapshot, report)
     return model.eval()
 
 
-def _require_whole(snapshot: Snapshot, report: Any) -> None:
+def _require_all_weights(snapshot: Snapshot, report: Any) -> None:
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"{snapshot.name} is unsupported: its checkpoint lacks {len(missing)} weights, such as "
             f"{missing[0]}, which would be random. Choose a complete model."
         )
-
-
-def release_model() -> None:
-    """Free the kept model, so that two are never in memory at once."""
-    if _last_model:
-        _last_model.clear()
-        gc.collect()
-        torch.cuda.empty_cache()
 
 
 def _add_adapter(model: Any, adapter: Snapshot) -> None:
@@ -215,9 +209,9 @@ def _add_adapter(model: Any, adapter: Snapshot) -> None:
     with _loading(adapter, "adapter weights"), warnings.catch_warnings(action="ignore"):
         wrapper = peft.PeftModel(model, peft.PeftConfig.from_pretrained(source, **arguments))
         report = wrapper.load_adapter(source, wrapper.active_adapter, torch_device="cpu", **arguments)
-    if strays := sorted({*report.missing_keys, *report.unexpected_keys}):
+    if unmatched := sorted({*report.missing_keys, *report.unexpected_keys}):
         raise ModelError(
-            f"The adapter {adapter.name} does not fit its base model: only one of them has {strays[0]}. "
+            f"The adapter {adapter.name} does not fit its base model: only one of them has {unmatched[0]}. "
             "Check base_model_name_or_path in its adapter_config.json."
         )
 

@@ -6,16 +6,16 @@ A folder's revision is a digest of the files that loading reads, and of no other
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
 from limen._util.storage import digest, file_digest
 from limen.errors import ModelError
 from limen.extraction.models.failures import first_line, hub_refusal
+from limen.results.migrate.cache import earlier_revisions
 
 _SUFFIXES = {".bin", ".jinja", ".json", ".model", ".py", ".safetensors", ".spm", ".tiktoken", ".txt"}
 _LOADED = re.compile(
@@ -25,64 +25,17 @@ _LOADED = re.compile(
     r"|word_(shape|pronunciation)\.json|dict\.txt"
 )
 _LOGS = re.compile(r".*results\.json|trainer_state\.json|(training_args|optimizer|scheduler)\.bin")
-_MOST_EARLIER_REVISIONS = 4096
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 MODEL_FILES = (CONFIG, ADAPTER_CONFIG)
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", CONFIG)
-
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True)
-class FolderContents:
-    loaded: tuple[Path, ...]
-    strays: tuple[Path, ...]  # of a type that transformers can read, though it never reads these
-
-    @property
-    def revision(self) -> str:
-        return _revision(self.loaded)
-
-    def earlier_revisions(self) -> Iterator[str]:
-        """What the first release may have called this folder. It counted the strays that were there then."""
-        sizes = sorted(range(1, len(self.strays) + 1), key=lambda size: min(size, len(self.strays) - size))
-        subsets = (subset for size in sizes for subset in combinations(self.strays, size))
-        return (_revision(self.loaded + each) for each in islice(subsets, _MOST_EARLIER_REVISIONS))
-
-
-def read_folder(folder: Path) -> FolderContents:
-    files = sorted(path for path in folder.iterdir() if path.suffix in _SUFFIXES and path.is_file())
-    shown = [path for path in files if not path.name.startswith(".")]
-    naming = ("config.json", "tokenizer_config.json", ".index.json")
-    settings = b"".join(
-        path.read_bytes() for path in shown if path.name.endswith(naming) and _LOADED.fullmatch(path.name)
-    )
-
-    def is_loaded(name: str) -> bool:
-        if b'"auto_map"' in settings:  # the folder's own code may read anything
-            return not _LOGS.fullmatch(name)
-        return bool(_LOADED.fullmatch(name)) or f'"{name}"'.encode(errors="replace") in settings
-
-    loaded = tuple(path for path in shown if is_loaded(path.name))
-    return FolderContents(loaded, tuple(path for path in files if path not in loaded))
-
-
-def _revision(files: tuple[Path, ...]) -> str:
-    return "sha256:" + digest({path.name: _content_digest(path) for path in files})
-
-
-def _content_digest(path: Path) -> str:
-    status = path.stat()
-    return _remembered_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=1024)
-def _remembered_digest(path: Path, *_stamp: int) -> str:
-    return file_digest(path)
-
-
-@dataclass(frozen=True)
 class Snapshot:
+    """A folder or hub repository at one revision."""
+
     name: str
     revision: str
     folder: Path  # the user's own, or the hub cache's snapshot
@@ -93,12 +46,6 @@ class Snapshot:
         if self.is_local:
             return {"pretrained_model_name_or_path": str(self.folder)}
         return {"pretrained_model_name_or_path": self.name, "revision": self.revision}
-
-    @property
-    def first_release_revision(self) -> str:
-        """What cache format 1 knows it by."""
-        earlier = read_folder(self.folder).earlier_revisions() if self.is_local else iter(())
-        return next(earlier, self.revision)
 
     def has(self, pattern: str) -> bool:
         return any(self.folder.glob(pattern))
@@ -132,8 +79,8 @@ def _locate_folder(name: str, folder: Path, revision: str | None, markers: Seque
         )
     try:
         found = read_folder(folder)
-        contents = found.revision
-        if revision and revision != contents and revision in found.earlier_revisions():
+        contents = found.revision()
+        if revision and revision != contents and revision in earlier_revisions(found):
             contents = revision
     except OSError as error:
         raise ModelError(f"Could not read {error.filename}: {error.strerror}. Check its access.") from error
@@ -143,6 +90,42 @@ def _locate_folder(name: str, folder: Path, revision: str | None, markers: Seque
             "Restore its files, or leave the revision out."
         )
     return Snapshot(name, contents, folder.resolve(), is_local=True)
+
+
+@dataclass(frozen=True)
+class FolderContents:
+    loaded: tuple[Path, ...]
+    strays: tuple[Path, ...]  # of a type that transformers can read, though it never reads these
+
+    def revision(self, extra: tuple[Path, ...] = ()) -> str:
+        return "sha256:" + digest({path.name: _content_digest(path) for path in self.loaded + extra})
+
+
+def read_folder(folder: Path) -> FolderContents:
+    files = sorted(path for path in folder.iterdir() if path.suffix in _SUFFIXES and path.is_file())
+    shown = [path for path in files if not path.name.startswith(".")]
+    naming = ("config.json", "tokenizer_config.json", ".index.json")
+    settings = b"".join(
+        path.read_bytes() for path in shown if path.name.endswith(naming) and _LOADED.fullmatch(path.name)
+    )
+
+    def is_loaded(name: str) -> bool:
+        if b'"auto_map"' in settings:  # the folder's own code may read anything
+            return not _LOGS.fullmatch(name)
+        return bool(_LOADED.fullmatch(name)) or f'"{name}"'.encode(errors="replace") in settings
+
+    loaded = tuple(path for path in shown if is_loaded(path.name))
+    return FolderContents(loaded, tuple(path for path in files if path not in loaded))
+
+
+def _content_digest(path: Path) -> str:
+    status = path.stat()
+    return _remembered_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=1024)
+def _remembered_digest(path: Path, *_stamp: int) -> str:
+    return file_digest(path)
 
 
 def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Snapshot:

@@ -10,7 +10,9 @@ from scipy.special import softmax
 
 from limen._util.reasoning import answer_of
 from limen.errors import LimenError, ModelError
-from limen.extraction import Extractor, Meanings, estimate_tokens
+from limen.extraction import Extractor
+from limen.extraction.entailment import Meanings
+from limen.extraction.models.estimates import estimate_tokens
 from limen.records import Array, Decoding, Request, Trajectories
 from limen.study.features.outcomes import question_of, truth_questions
 

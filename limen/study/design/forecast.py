@@ -13,7 +13,7 @@ from limen.errors import ConfigError, DataError
 from limen.evaluation.comparison import forecast_from
 from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY
 from limen.evaluation.inference.gain import MAX_EXTRAPOLATION, Forecast, units_needed
-from limen.extraction import estimate_tokens, parameter_count, vocabulary_size
+from limen.extraction.models.estimates import estimate_tokens, parameter_count, vocabulary_size
 from limen.results.run import read_features, read_study_results
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, CellJob

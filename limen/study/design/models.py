@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, DataError, ModelError
-from limen.extraction import Meanings, resolve_model
+from limen.extraction.entailment import Meanings
+from limen.extraction.models.identity import resolve_model
 from limen.io.states.trajectories import SavedFile, SavedItem, Survey, survey
 from limen.prompts.kinds import KINDS
 from limen.prompts.writing.templates import Template

@@ -9,7 +9,7 @@ from typing import TypeVar
 from limen._util.storage import digest
 from limen.errors import ConfigError, DataError
 from limen.evaluation import smallest_p_value
-from limen.extraction import count_tokens, tokenise
+from limen.extraction.models.estimates import count_tokens, tokenise
 from limen.prompts.kinds import KINDS
 from limen.records import TOKEN_LIMITS, Family, Item
 from limen.signals import Signal
@@ -180,7 +180,6 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
     for family in materials.families:
         yield from family.notes
     for variant in materials.variants:
-        yield from variant.notes
         for model in variant.models:
             yield from model.saved.notes if model.saved else ()
         for name in sorted(variant.families.keys() - {family.name for family in variant.used_families}):

@@ -13,7 +13,7 @@ from typing import Any, Self
 from limen._util.storage import to_json, write_atomically
 from limen._util.terminal import printable, progress_bar
 from limen.errors import LimenError, StorageError
-from limen.extraction.models.cards import take_card
+from limen.extraction.models.devices import take_card
 from limen.results.publishing import public_message, without_paths
 from limen.study.config.compose import Sweep
 from limen.study.config.hydra_app import as_text, hydra_app, key_of

@@ -1,4 +1,4 @@
-"""A few tokens' trial of an architecture that the prefix tree does not cover, before it is trusted."""
+"""Checks, on a few tokens, of an architecture that the prefix tree does not cover."""
 
 import logging
 from contextlib import suppress
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from limen._util.terminal import printable
-from limen.extraction.forward.network import Network, Reading
+from limen.extraction.forward.network import HiddenStates, Network
 from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
@@ -35,36 +35,36 @@ def check_layout(skeleton: Any, identity: ModelIdentity) -> None:
         list(PaddedBatch(network, [_sequence(network, (5, 6))]).read([[1]]))
 
 
-def trial_reading(network: Network) -> Reading:
-    """Of the second token of two sequences, which part ways after it."""
+def short_pass(network: Network) -> HiddenStates:
+    """Of the second token of two sequences, which differ after it."""
     batch = PaddedBatch(network, [_sequence(network, (5, 6, 7, 8)), _sequence(network, (5, 6, 9, 10))])
-    ((_, _, reading),) = batch.read([[1], [1]])
-    return reading
+    ((_, _, hidden),) = batch.read([[1], [1]])
+    return hidden
 
 
 def check_readable(network: Network) -> None:
     """Refuse a model that cannot be split into trunk and head, or whose rows would see their answers."""
     try:
-        reading = trial_reading(network)
-        network.logits(reading.final)
+        hidden = short_pass(network)
+        network.logits(hidden.final)
     except torch.OutOfMemoryError:
         raise
     except _FAILURES as error:
-        raise network.unsupported(f"a trial of four tokens failed with {error!r}") from error
-    if differ(network, *reading.points):
+        raise network.unsupported(f"a test on four tokens failed with {error!r}") from error
+    if differ(network, *hidden.points):
         raise network.unsupported("it reads in both directions, so it predicts no next token")
 
 
-def cache_is_exact(network: Network) -> bool:
-    """Whether generating with the model's own cache, while a sequence leaves, equals reading afresh."""
-    ((_, _, afresh),) = PaddedBatch(network, [_sequence(network, (8, 9, 10, 11, 12))]).read([[4]])
+def kv_cache_is_exact(network: Network) -> bool:
+    """Whether generating with the model's own cache, while a sequence leaves, equals a full pass."""
+    ((_, _, uncached),) = PaddedBatch(network, [_sequence(network, (8, 9, 10, 11, 12))]).read([[4]])
     try:
         batch = PaddedBatch(
             network, [_sequence(network, tokens, Decoding()) for tokens in ((5, 6, 7), (8, 9, 10))]
         )
         list(batch.read([[2], [2]]))
         batch.extend(np.array([0, 1]), np.array([5, 11]))
-        exact = not differ(network, afresh.points, batch.extend(np.array([1]), np.array([12])).points)
+        exact = not differ(network, uncached.points, batch.extend(np.array([1]), np.array([12])).points)
     except _FAILURES:
         exact = False
     if not exact:

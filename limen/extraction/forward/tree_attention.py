@@ -1,4 +1,4 @@
-"""Attention over a prefix tree, which takes the place of a model's own while a packed batch runs.
+"""Attention over a prefix tree and its key–value cache, which replace a model's own in a packed batch.
 
 A mask over all the tree's nodes would make the work grow with the square of the batch. Here a token is
 compared with little more than the tokens that it can see.
@@ -71,7 +71,7 @@ def _attention(
 AttentionInterface.register(_NAME, _attention)
 
 
-class TreeMemory:
+class TreeKVCache:
     """Keys and values of a tree's nodes, by layer. They are allocated once and filled a pass at a time."""
 
     def __init__(self, nodes: int, device: torch.device, dtype: torch.dtype) -> None:
@@ -119,19 +119,19 @@ class TreeMemory:
         return torch.as_tensor(nodes, device=self._device)
 
 
-class ResponseMemory:
-    """Keys and values of generated tokens, in a lane for each sequence that has not finished."""
+class ResponseKVCache:
+    """Keys and values of generated tokens, in a slot for each sequence that has not finished."""
 
-    def __init__(self, tree: TreeMemory, sees: Array, steps: int) -> None:
+    def __init__(self, tree: TreeKVCache, sees: Array, steps: int) -> None:
         """`sees` [sequences, nodes] marks each sequence's prompt in the tree."""
-        self.sequences = np.arange(len(sees))  # by lane
+        self.sequences = np.arange(len(sees))  # by slot
         self.length = 0
         self._tree, self._sees, self._steps = tree, sees, steps
         self._mask = tree.mask(sees)
         self._stores: dict[nn.Module, list[Tensor]] = {}
 
     def keep(self, active: Array) -> None:
-        """Give the lanes of finished sequences to the last ones, so that those in use stay together."""
+        """Give the slots of finished sequences to the last ones, so that those in use stay together."""
         if len(active) == len(self.sequences):
             return
         going = np.isin(self.sequences, active)
@@ -141,8 +141,8 @@ class ResponseMemory:
         )
         for stores in self._stores.values():
             for store in stores:
-                for lane, source in zip(free, moving, strict=True):
-                    store[lane, :, : self.length] = store[source, :, : self.length]
+                for slot, source in zip(free, moving, strict=True):
+                    store[slot, :, : self.length] = store[source, :, : self.length]
         order = np.arange(len(active))
         order[free] = moving
         self.sequences, self._sees = self.sequences[order], self._sees[order]
@@ -155,22 +155,22 @@ class ResponseMemory:
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, cap: float | None
     ) -> Tensor:
-        """One new token in each lane, over its prompt and its lane."""
-        heads, lanes, group, _ = query.shape
-        stores = _stores(self._stores, layer, (key, value), lanes, heads, self._steps)
+        """One new token in each slot, over its prompt and its slot."""
+        heads, slots, group, _ = query.shape
+        stores = _stores(self._stores, layer, (key, value), slots, heads, self._steps)
         for store, fresh in zip(stores, (key, value), strict=True):
-            store[:lanes, :, self.length] = fresh.transpose(0, 1)
-        own_keys, own_values = (store[:lanes, :, : self.length + 1] for store in stores)
+            store[:slots, :, self.length] = fresh.transpose(0, 1)
+        own_keys, own_values = (store[:slots, :, : self.length + 1] for store in stores)
         keys, values = self._tree.stores[layer]
-        on_prompts = _scores(query.flatten(1, 2), keys, cap).view(heads, lanes, group, -1)
-        on_lanes = _scores(query.transpose(0, 1), own_keys, cap).transpose(0, 1)
-        scores = torch.cat([on_prompts.add_(self._mask.to(key.device)), on_lanes], dim=-1)
+        on_prompts = _scores(query.flatten(1, 2), keys, cap).view(heads, slots, group, -1)
+        on_responses = _scores(query.transpose(0, 1), own_keys, cap).transpose(0, 1)
+        scores = torch.cat([on_prompts.add_(self._mask.to(key.device)), on_responses], dim=-1)
         shared, own = scores.softmax(dim=-1).to(value.dtype).tensor_split([keys.shape[1]], dim=-1)
         result = (own.transpose(0, 1).contiguous() @ own_values).transpose(0, 1)
-        return result.add_((shared.flatten(1, 2) @ values).view(heads, lanes, group, -1))
+        return result.add_((shared.flatten(1, 2) @ values).view(heads, slots, group, -1))
 
     def attend_shared(self, read: Array, places: Array) -> Attend:
-        """Where only the lanes `read` bring a token, and lane i takes the one at `places[i]` among them."""
+        """Where only the slots `read` bring a token, and slot i takes the one at `places[i]` among them."""
 
         def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, cap: float | None) -> Tensor:
             spread, gathered = (torch.as_tensor(each, device=key.device) for each in (places, read))
@@ -180,10 +180,10 @@ class ResponseMemory:
 
 
 def _stores(
-    stores: dict[nn.Module, list[Tensor]], layer: nn.Module, like: tuple[Tensor, Tensor], *room: int
+    stores: dict[nn.Module, list[Tensor]], layer: nn.Module, like: tuple[Tensor, Tensor], *shape: int
 ) -> list[Tensor]:
     if layer not in stores:
-        stores[layer] = [part.new_empty(*room, part.shape[-1]) for part in like]
+        stores[layer] = [part.new_empty(*shape, part.shape[-1]) for part in like]
     return stores[layer]
 
 

@@ -19,7 +19,9 @@ from limen.extraction.models.snapshots import check_changes_weights_only
 _INCIDENTAL_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "use_cache")
 
 
-class BorrowedModel:
+class InMemoryModel:
+    """It has the interface of `loading.StoredModel`."""
+
     runs_own_code = False  # the class is part of the revision
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -85,7 +87,7 @@ class BorrowedModel:
         return False
 
     @contextmanager
-    def running(self, dtype: str, _inspect: object) -> Iterator[Any]:
+    def running(self, dtype: str, _check: object) -> Iterator[Any]:
         """The model without dropout and in `dtype`. Its own weights are set aside, never converted."""
         model, wanted = self._model, getattr(torch, dtype)
         modes = [(module, module.training) for module in model.modules()]

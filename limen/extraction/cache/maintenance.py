@@ -19,7 +19,26 @@ _DAY_SECONDS = 86400
 
 
 def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Entries and bytes per model and revision. Reads headers only."""
+    """Count a cache's entries and bytes, by model and revision. It reads only the files' headers.
+
+    Parameters
+    ----------
+    cache_dir : str or path
+        The cache's folder.
+
+    Returns
+    -------
+    list of dict
+        Each has ``model``, ``revision``, ``entries`` and ``bytes``.
+
+    Examples
+    --------
+    >>> import tempfile, limen
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = limen.extract("distilbert/distilgpt2", ["Snow is"], responses=[" white"], cache_dir=folder)
+    ...     [(each["model"], each["entries"]) for each in limen.extraction.cache_summary(folder)]
+    [('distilbert/distilgpt2', 1)]
+    """
     keys: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
     sizes: dict[tuple[str, str], int] = defaultdict(int)
     for path in _files(cache_dir, store.SHARD_NAME):
@@ -35,7 +54,26 @@ def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 
 def check_cache(cache_dir: str | os.PathLike[str]) -> list[Path]:
-    """The files whose checksum does not match."""
+    """Find a cache's damaged files, by reading each in full. It removes nothing.
+
+    Parameters
+    ----------
+    cache_dir : str or path
+        The cache's folder.
+
+    Returns
+    -------
+    list of pathlib.Path
+        The files whose checksum does not match.
+
+    Examples
+    --------
+    >>> import tempfile, limen
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = limen.extract("distilbert/distilgpt2", ["Snow is"], responses=[" white"], cache_dir=folder)
+    ...     limen.extraction.check_cache(folder)
+    []
+    """
     damaged = []
     for path in _files(cache_dir, store.SHARD_NAME):
         try:
@@ -54,9 +92,34 @@ def prune_cache(
     older_than_days: float | None = None,
     everything: bool = False,
 ) -> int:
-    """Remove the files that match every filter given, and return the bytes freed.
+    """Remove the files of a cache that match every filter given.
 
-    With no filter, that is the damaged and the stale partial files, or with `everything` all.
+    With no filter it removes the damaged files, and unfinished ones that are over an hour old.
+
+    Parameters
+    ----------
+    cache_dir : str or path
+        The cache's folder. Files that are not the cache's own are left alone.
+    model : str, optional
+        Remove this model's files. It is named as in `cache_summary`.
+    older_than_days : float, optional
+        Remove the files that were written at least this long ago.
+    everything : bool, default False
+        Remove all files that no filter excludes.
+
+    Returns
+    -------
+    int
+        The bytes freed.
+
+    Examples
+    --------
+    >>> import tempfile, limen
+    >>> from limen.extraction import prune_cache
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = limen.extract("distilbert/distilgpt2", ["Snow is"], responses=[" white"], cache_dir=folder)
+    ...     prune_cache(folder, older_than_days=30), prune_cache(folder, everything=True) > 0
+    (0, True)
     """
     if older_than_days is not None and not older_than_days >= 0:
         raise ConfigError(f"older_than_days is {older_than_days!r}. Give zero or more days.")
@@ -67,14 +130,14 @@ def prune_cache(
     if model is None:  # a partial file does not say whose it is
         partial_age = least_age if everything and not is_filtered else max(least_age, _STALE_SECONDS)
         least_ages |= dict.fromkeys(_files(cache_dir, _PARTIAL_NAME), partial_age)
-    doomed = []
+    matching = []
     for path, age in least_ages.items():
         with _visiting(path), suppress(store.DamagedShard):
             is_old = now - path.stat().st_mtime >= age
             if is_old and (model is None or store.read_index(path)["model"] == model):
-                doomed.append(path)
+                matching.append(path)
     freed = 0
-    for path in doomed:
+    for path in matching:
         with _visiting(path):
             size = path.stat().st_size
             path.unlink()

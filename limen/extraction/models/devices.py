@@ -1,15 +1,69 @@
-"""The arithmetic that a model really runs in: its device, quantisation and TF32."""
+"""The device that a model runs on, and the arithmetic that it really runs in: dtype, quantisation, TF32."""
 
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 from limen.errors import ConfigError
 
 _SHORTCUTS = {"tf32": "TF32 matrix products", "bf16": "bfloat16 matrix products"}
 _TF32_OVERRIDE = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
+# Held until the process ends, which frees its number for the worker that replaces it.
+_worker_locks: dict[Path, tuple[int, BaseFileLock]] = {}
+
+
+def choose_device(name: str) -> Any:
+    import torch
+
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(kind for kind, present in available.items() if present))
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(
+            f"device is {name!r}, which is unknown. Use auto, cpu, cuda, cuda:N or mps."
+        ) from error
+    beyond_last_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if not available.get(device.type) or beyond_last_card:
+        raise ConfigError(f"device is {name!r}, which torch cannot find on this machine. Use auto or cpu.")
+    return device
+
+
+def single_device_map(name: str) -> dict[str, Any]:
+    """With the card's number, since the threads that load weights do not share this one's default card."""
+    import torch
+
+    device = choose_device(name)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return {"": device}
+
+
+def take_card(folder: Path) -> None:
+    """Spread workers over a machine's CUDA cards. Each takes a number in the `folder` that they share."""
+    import torch
+
+    if (cards := torch.cuda.device_count()) > 1:
+        torch.cuda.set_device(_worker_number(folder) % cards)
+
+
+def _worker_number(folder: Path) -> int:
+    numbers = count()
+    while folder not in _worker_locks:
+        number = next(numbers)
+        lock = FileLock(folder / f"{number}.worker.json")
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            _worker_locks[folder] = number, lock
+    return _worker_locks[folder][0]
 
 
 @dataclass(frozen=True)
@@ -55,21 +109,3 @@ def arithmetic_shortcuts(device: Any, dtype: str) -> list[str]:
         coarsest = "tf32" if kind == "cuda" else "bf16"
         allowed = {"high": "tf32", "medium": coarsest}.get(torch.get_float32_matmul_precision())
     return [_SHORTCUTS[allowed]] if allowed in _SHORTCUTS else []
-
-
-def choose_device(name: str) -> Any:
-    import torch
-
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        return torch.device(next(kind for kind, present in available.items() if present))
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError) as error:
-        raise ConfigError(
-            f"device is {name!r}, which is unknown. Use auto, cpu, cuda, cuda:N or mps."
-        ) from error
-    beyond_last_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    if not available.get(device.type) or beyond_last_card:
-        raise ConfigError(f"device is {name!r}, which torch cannot find on this machine. Use auto or cpu.")
-    return device

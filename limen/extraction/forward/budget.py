@@ -1,4 +1,4 @@
-"""How many tokens a batch has room for.
+"""How many tokens a batch may hold, from the memory that is free.
 
 Prompts are read hundreds of tokens at a time, so a few thousand keep a processor busy. A response grows by
 one token a step, and only more sequences make a step efficient: generated tokens get what memory allows.
@@ -11,7 +11,7 @@ import torch
 
 from limen.extraction.forward.network import Network
 from limen.extraction.inputs.sequences import TokenSequence
-from limen.extraction.options import Wanted
+from limen.extraction.options import OutputSpec
 
 _CPU_TOKEN_BUDGET = 2048
 _DEVICE_TOKEN_BUDGET = 8192
@@ -21,7 +21,7 @@ _SHARE_OF_FREE = 0.5
 
 
 @dataclass(frozen=True)
-class Room:
+class TokenBudget:
     tokens: int
     generated_share: float  # how much of a token each generated one counts for
 
@@ -30,18 +30,18 @@ class Room:
         return given + self.generated_share * (sequence.most_tokens - len(sequence.tokens))
 
 
-def batch_room(network: Network, token_budget: int | None, wanted: Wanted) -> Room:
+def batch_budget(network: Network, token_budget: int | None, wanted: OutputSpec) -> TokenBudget:
     if token_budget is not None:
-        return Room(token_budget, 1)
+        return TokenBudget(token_budget, 1)
     tokens = _CPU_TOKEN_BUDGET if network.device.type == "cpu" else _DEVICE_TOKEN_BUDGET
-    if not network.trusts_cache:  # each step reads every token again
-        return Room(tokens, 1)
+    if not network.uses_kv_cache:  # each step reads every token again
+        return TokenBudget(tokens, 1)
     keys, rows = _key_bytes(network), _row_bytes(network, wanted)
     if network.device.type == "cuda":
         generated = min(_card_bytes(network) / keys, _host_bytes(network) / rows)
     else:
         generated = _host_bytes(network) / (keys + rows)
-    return Room(tokens, tokens / max(generated, tokens))
+    return TokenBudget(tokens, tokens / max(generated, tokens))
 
 
 def _key_bytes(network: Network) -> int:
@@ -57,7 +57,7 @@ def _key_bytes(network: Network) -> int:
     return 2 * identity.layers * max(width, 1) * network.dtype.itemsize
 
 
-def _row_bytes(network: Network, wanted: Wanted) -> int:
+def _row_bytes(network: Network, wanted: OutputSpec) -> int:
     """Of one token's results, which are held twice at the end of a batch."""
     points = network.identity.layers + 2
     states = wanted.keep_states * points + (wanted.layer is not None)

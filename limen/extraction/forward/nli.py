@@ -1,4 +1,4 @@
-"""Run a model of natural language inference on pairs of texts."""
+"""Run a natural language inference (NLI) model on pairs of texts."""
 
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from limen.extraction.models.snapshots import Snapshot
 _TOKENS_AT_A_TIME = 2048
 
 
-class InferenceModel:
+class EntailmentClassifier:
     """Its weights load with the first pair that it judges."""
 
     def __init__(self, snapshot: Snapshot, label: int, device: str, truncate: bool) -> None:
