@@ -1,10 +1,13 @@
-"""What is measured. Every candidate and every baseline is a `Signal`."""
+"""What is measured. Every candidate and every baseline is a `Signal`.
+
+`signal` defines the types. Each other module holds related signals, with each formula beside its declaration.
+"""
 
 from importlib import import_module
 
 from limen.signals.signal import Caveat, Metric, Signal, Trace
 
-__all__ = ["BUILT_IN", "STRONG_BASELINES", "Caveat", "Metric", "Signal", "Trace", "built_in"]
+__all__ = ["Caveat", "Metric", "Signal", "Trace"]
 
 # Each signal's name and the module that declares it, under that name in capitals. Modules are imported on
 # first use, so that a study pays only for the libraries that its signals need.

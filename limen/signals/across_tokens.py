@@ -1,4 +1,7 @@
-"""Measures of several tokens' states at one layer. LIMEN's trajectories run through the layers instead."""
+"""Measures of several tokens' states at one layer, where a trajectory is one token's at every layer.
+
+Extraction applies the formulas while the model runs, so the states themselves need not be kept.
+"""
 
 import numpy as np
 from scipy.special import entr
@@ -7,9 +10,15 @@ from limen.records import Array
 from limen.signals.arrays import consecutive_angles, unit
 from limen.signals.signal import Metric, Signal
 
-_RIDGE = 1e-3
-
 _STATES = "At the layer that `reading_depth` sets. The authors' states are those of `state: after`."
+
+
+def token_curvatures(states: Array) -> Array:
+    """[tokens, width] -> the angle between the two steps that lead to each token. The first two have none."""
+    angles = np.full(len(states), np.nan)
+    angles[2:] = consecutive_angles(np.diff(states.astype(np.float64), axis=0))
+    return angles
+
 
 TOKEN_CURVATURE = Signal(
     name="token_curvature",
@@ -22,6 +31,19 @@ TOKEN_CURVATURE = Signal(
     variant=f"The angle, in radians, between the two steps that lead to a token's state. {_STATES}",
     caveat="A response's first two tokens have no value, so a response of fewer than three is left out.",
 )
+
+
+def effective_rank(states: Array) -> float:
+    """[tokens, width] -> exp of the entropy of the spectrum of the centred states, each of unit length."""
+    if len(states) < 2:
+        return np.nan
+    units = unit(states - states.mean(axis=0, dtype=np.float64))
+    if np.isnan(units).any():
+        return np.nan
+    # The two products have the same non-zero eigenvalues.
+    product = units @ units.T if len(units) < units.shape[1] else units.T @ units
+    return float(np.exp(entr(np.linalg.eigvalsh(product / len(units)).clip(0)).sum()))
+
 
 EFFECTIVE_RANK = Signal(
     name="effective_rank",
@@ -40,29 +62,3 @@ EFFECTIVE_RANK = Signal(
     caveat="It is less than the number of tokens, so on short answers it is mostly length. One token has "
     "none.",
 )
-
-
-def token_curvatures(states: Array) -> Array:
-    """[tokens, width] -> the angle between the two steps that lead to each token. The first two have none."""
-    angles = np.full(len(states), np.nan)
-    angles[2:] = consecutive_angles(np.diff(states.astype(np.float64), axis=0))
-    return angles
-
-
-def effective_rank(states: Array) -> float:
-    """[tokens, width] -> exp of the entropy of the spectrum of the centred states, each of unit length."""
-    if len(states) < 2:
-        return np.nan
-    units = unit(states - states.mean(axis=0, dtype=np.float64))
-    if np.isnan(units).any():
-        return np.nan
-    # The two products have the same non-zero eigenvalues.
-    product = units @ units.T if len(units) < units.shape[1] else units.T @ units
-    return float(np.exp(entr(np.linalg.eigvalsh(product / len(units)).clip(0)).sum()))
-
-
-def eigenscore(states: Array) -> float:
-    """[samples, width] -> the mean log10 eigenvalue of the samples' covariance over coordinates."""
-    centred = states - states.mean(axis=1, keepdims=True, dtype=np.float64)
-    covariance = centred @ centred.T / (states.shape[1] - 1)
-    return float(np.log10(np.linalg.eigvalsh(covariance).clip(0) + _RIDGE).mean())

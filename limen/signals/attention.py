@@ -1,4 +1,4 @@
-"""Where a model's heads attend."""
+"""Signals of where a model's heads attend, from the attention weights that extraction has reduced."""
 
 import numpy as np
 

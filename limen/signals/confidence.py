@@ -1,17 +1,106 @@
 """The model's own confidence: the baselines that every claim must beat."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import entr, log_softmax
+from scipy.special import entr, gammaln, log_softmax, logsumexp
 
-from limen.errors import DataError
+from limen.errors import DataError, LimenWarning
 from limen.records import Array
-from limen.signals.arrays import as_array, as_float64, check_vocabulary_is_whole
+from limen.signals.arrays import as_array
 from limen.signals.signal import Metric, Signal, Trace, response_means
 
 BASELINE_NAMES = ("entropy", "margin", "top1_probability", "log_probability")
 
 _CALIBRATED = "a calibrated belief"
+_LEAST_TOP_LOG_PROBABILITY = -np.log(1e6)  # no vocabulary has a million tokens
+_SMALLEST_VOCABULARY = 256  # bytes
+_MASS_TOLERANCE = 1e-3
+_LOG_COINCIDENCE = np.log(1e6)
+
+
+def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None) -> dict[str, Array]:
+    """Measure a model's confidence in its next token.
+
+    Parameters
+    ----------
+    logits : array or tensor of shape (..., vocabulary)
+        The raw logits of the whole vocabulary. What looks like only the top k gives a warning.
+    token_ids : array or tensor of shape (...), optional
+        The tokens that followed. By default they are the likeliest ones.
+
+    Returns
+    -------
+    dict of str to ndarray of shape (...)
+        In float64.
+
+        - ``entropy``: in nats
+        - ``margin``: the largest probability minus the second largest
+        - ``top1_probability``: the largest probability
+        - ``log_probability``: that of `token_ids`
+
+    Examples
+    --------
+    >>> import limen
+    >>> import numpy as np
+    >>> baselines = limen.probability_baselines(np.log([0.2, 0.5, 0.3]), token_ids=0)
+    >>> {name: round(float(value), 2) for name, value in baselines.items()}
+    {'entropy': 1.03, 'margin': 0.2, 'top1_probability': 0.5, 'log_probability': -1.61}
+    """
+    scores = as_array(logits, "logits")
+    if scores.ndim < 1 or scores.shape[-1] < 2:
+        raise DataError(f"logits has shape {scores.shape}. Pass [..., vocabulary], with two tokens or more.")
+    check_vocabulary_is_whole(scores)
+    log_probabilities = log_softmax(scores, axis=-1)
+    probabilities = np.exp(log_probabilities)
+    top_two = np.partition(probabilities, -2, axis=-1)[..., -2:]
+    values = (
+        entr(probabilities).sum(axis=-1),
+        top_two[..., 1] - top_two[..., 0],
+        top_two[..., 1],
+        log_probabilities.max(axis=-1) if token_ids is None else _pick(log_probabilities, token_ids),
+    )
+    return {name: np.asarray(value) for name, value in zip(BASELINE_NAMES, values, strict=True)}
+
+
+def _pick(log_probabilities: Array, token_ids: ArrayLike) -> Array:
+    ids = as_array(token_ids, "token_ids", None)
+    *shape, vocabulary = log_probabilities.shape
+    if list(ids.shape) != shape or ids.dtype.kind not in "iu" or np.any((ids < 0) | (ids >= vocabulary)):
+        raise DataError(f"token_ids must be integers from 0 to {vocabulary - 1}, shaped {tuple(shape)}.")
+    return np.take_along_axis(log_probabilities, ids[..., None], axis=-1)[..., 0]
+
+
+def check_vocabulary_is_whole(scores: Array) -> None:
+    """Warn of logits that look like an API's top-k log-probabilities."""
+    rows = scores.reshape(-1, scores.shape[-1])
+    if rows.size and (sign := _sign_of_top_k(rows)):
+        warnings.warn(
+            f"logits looks like only the likeliest tokens: {sign}. They are rescaled to sum to one, which "
+            "overstates every probability and understates the entropy. Pass the raw logits of the whole "
+            "vocabulary.",
+            LimenWarning,
+            stacklevel=3,
+        )
+
+
+def _sign_of_top_k(rows: Array) -> str | None:
+    count, width = rows.shape
+    is_left_out = np.isneginf(rows)
+    if width >= _SMALLEST_VOCABULARY and is_left_out.mean() > 0.5:
+        return "most of its values are minus infinity"
+    falls = (rows[:, 1:] <= rows[:, :-1]).all() and (rows[:, 1:] < rows[:, :-1]).mean() > 0.5
+    is_sorted = falls and count * gammaln(width + 1) > _LOG_COINCIDENCE
+    if width >= _SMALLEST_VOCABULARY and not is_sorted:
+        return None  # a whole vocabulary's logits can all be negative, as GPT-2's are
+    log_mass = logsumexp(rows, axis=-1)
+    if (np.abs(log_mass) < _MASS_TOLERANCE).all():
+        return None
+    if (log_mass < _MASS_TOLERANCE).all() and np.median(rows.max(axis=-1)) > _LEAST_TOP_LOG_PROBABILITY:
+        return f"read as log-probabilities, a row sums to as little as {np.exp(log_mass.min()):.3g}"
+    return "every row is sorted" if is_sorted else None
+
 
 TOKEN_PROBABILITIES = Signal(
     name="token_probabilities",
@@ -35,35 +124,6 @@ TOKEN_PROBABILITIES = Signal(
     variant="From the raw next-token distribution, before any temperature or filter. Entropy is in nats.",
     caveat="A choice between wordings lowers them as a doubt about the answer does.",
 )
-
-
-def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None) -> dict[str, Array]:
-    """Baselines of logits shaped [..., vocabulary], each shaped [...].
-
-    `log_probability` is that of `token_ids`, or of the likeliest token where none are given.
-    """
-    scores = as_float64(logits, "logits")
-    if scores.ndim < 1 or scores.shape[-1] < 2:
-        raise DataError(f"logits has shape {scores.shape}. Pass [..., vocabulary], with two tokens or more.")
-    check_vocabulary_is_whole(scores)
-    log_probabilities = log_softmax(scores, axis=-1)
-    probabilities = np.exp(log_probabilities)
-    top_two = np.partition(probabilities, -2, axis=-1)[..., -2:]
-    values = (
-        entr(probabilities).sum(axis=-1),
-        top_two[..., 1] - top_two[..., 0],
-        top_two[..., 1],
-        log_probabilities.max(axis=-1) if token_ids is None else _pick(log_probabilities, token_ids),
-    )
-    return {name: np.asarray(value) for name, value in zip(BASELINE_NAMES, values, strict=True)}
-
-
-def _pick(log_probabilities: Array, token_ids: ArrayLike) -> Array:
-    ids = as_array(token_ids, "token_ids")
-    *shape, vocabulary = log_probabilities.shape
-    if list(ids.shape) != shape or ids.dtype.kind not in "iu" or np.any((ids < 0) | (ids >= vocabulary)):
-        raise DataError(f"token_ids must be integers from 0 to {vocabulary - 1}, shaped {tuple(shape)}.")
-    return np.take_along_axis(log_probabilities, ids[..., None], axis=-1)[..., 0]
 
 
 def _confidence_in_answer(trace: Trace) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""A user's own signals: one that is declared in full, or a function of one path whose needs are found out."""
+"""Load a user's own signals: one that is declared in full, or a plain function of one path."""
 
 import inspect
 import warnings
@@ -70,16 +70,16 @@ def custom_signal(spec: CustomMetric, model: ModelIdentity, folder: Path, has_st
     """Where the study keeps full states, the function is given those."""
     function = load_target(spec.call, folder)
     one_by_one, all_at_once = _checked_calls(function, spec)
-    trial = _trial_paths(model)
-    expected = one_by_one(trial)
-    compact = trial @ np.linalg.qr(trial.swapaxes(1, 2)).Q
+    made_up = _made_up_paths(model)
+    expected = one_by_one(made_up)
+    compact = made_up @ np.linalg.qr(made_up.swapaxes(1, 2)).Q
     if not has_states and not _reproduces(one_by_one, compact, expected):
         raise ConfigError(
             f"The metric {spec.name!r} depends on the coordinate basis: its value changes when a path "
             "is rotated into the cache's compact coordinates. Set features.keep_states=true to keep "
             "full states, or build the metric from distances, angles and norms alone."
         )
-    measure = all_at_once if _reproduces(all_at_once, trial, expected) else one_by_one
+    measure = all_at_once if _reproduces(all_at_once, made_up, expected) else one_by_one
     describes = spec.describes or _summary_line(function) or Caveat.describes
     by_token = spec.path == "token"
     over_paths = Trace.of_token_paths if by_token else Trace.of_mean_paths
@@ -131,7 +131,7 @@ def _checked_calls(function: Callable[..., Any], spec: CustomMetric) -> tuple[Pa
     return one_by_one, all_at_once
 
 
-def _trial_paths(model: ModelIdentity) -> Array:
+def _made_up_paths(model: ModelIdentity) -> Array:
     """Random walks at many scales, so that a threshold on a coordinate shows too."""
     scales = np.logspace(-2, 3, 11)[:, None, None]
     steps = np.random.default_rng(0).standard_t(3, size=(len(scales), model.layers + 1, model.width))

@@ -1,4 +1,4 @@
-"""What the layers would predict, by the logit lens."""
+"""Signals of what each layer would predict, by the logit lens that extraction has applied."""
 
 import numpy as np
 

@@ -27,21 +27,6 @@ TEXT_ALONE = Signal(
     caveat="It sees words and not their meaning, so a signal that beats it may still only read the text.",
 )
 
-ITEM_DIFFICULTY = Signal(
-    name="item_difficulty",
-    metrics=(
-        Metric("item_difficulty", "the other models' error rate on the item", "how hard people find it"),
-    ),
-    compute=lambda trace: {},  # no one trace tells it; see features/difficulty.py
-    level="item",
-    needs={"peers"},
-    role="baseline",
-    source="in common use",
-    variant="The mean over the study's other models, each averaged over its seeds.",
-    caveat="It uses the right answers, so no deployed detector could have it. "
-    "With one other model it is only 0 or 1.",
-)
-
 
 def error_rate_of(peers: Sequence[pd.DataFrame], rows: pd.DataFrame, item: list[str], outcome: str) -> Array:
     """For each of `rows`, with every peer counting alike. It is missing where any peer lacks the item."""
@@ -50,3 +35,19 @@ def error_rate_of(peers: Sequence[pd.DataFrame], rows: pd.DataFrame, item: list[
         for peer in peers
     ]
     return 1 - np.mean(rates, axis=0)
+
+
+ITEM_DIFFICULTY = Signal(
+    name="item_difficulty",
+    metrics=(
+        Metric("item_difficulty", "the other models' error rate on the item", "how hard people find it"),
+    ),
+    compute=lambda trace: {},  # it takes other models' outcomes, so the study calls error_rate_of
+    level="item",
+    needs={"peers"},
+    role="baseline",
+    source="in common use",
+    variant="The mean over the study's other models, each averaged over its seeds.",
+    caveat="It uses the right answers, so no deployed detector could have it. "
+    "With one other model it is only 0 or 1.",
+)

@@ -1,4 +1,4 @@
-"""Full states, for a predictor that the evaluation fits on training rows."""
+"""Linear probes. A signal only hands over full states: the evaluation fits the probe, on training rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,12 +6,6 @@ from dataclasses import replace
 from limen.signals.signal import Metric, Signal
 
 _NO_EVIDENCE = "the model's own use of that direction"
-
-
-def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
-    """The probe, offered the states at these fractions of a model's depth."""
-    layers = sorted({round(depth * blocks) for depth in depths})
-    return replace(signal, compute=lambda trace: {signal.name: trace.states[:, layers]})
 
 
 PROBE = Signal(
@@ -41,3 +35,9 @@ MASS_MEAN_PROBE = replace(
     variant="Centring, layer and sign come from training rows, where their code centres each whole set.",
 )
 PROBES = (PROBE.name, MASS_MEAN_PROBE.name)
+
+
+def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
+    """The probe, offered the states at these fractions of a model's depth."""
+    layers = sorted({round(depth * blocks) for depth in depths})
+    return replace(signal, compute=lambda trace: {signal.name: trace.states[:, layers]})

@@ -1,13 +1,13 @@
-"""How far further samples of the model's answer differ."""
+"""Signals of how far further samples of the model's answer differ from it and from each other."""
 
 import numpy as np
 from scipy.special import entr
 
 from limen.records import Array
-from limen.signals.across_tokens import eigenscore
 from limen.signals.signal import Metric, Signal, Trace
 
 _TRUTH = "truth: a model can be wrong every time"
+_RIDGE = 1e-3
 
 
 def _entropies(groups: Array) -> Array:
@@ -56,12 +56,20 @@ SEMANTIC_ENTROPY = Signal(
     caveat="The groups are only as good as that model. The default knows English, and little arithmetic.",
 )
 
+
+def _eigenscore(states: Array) -> float:
+    """[samples, width] -> the mean log10 eigenvalue of the samples' covariance over coordinates."""
+    centred = states - states.mean(axis=1, keepdims=True, dtype=np.float64)
+    covariance = centred @ centred.T / (states.shape[1] - 1)
+    return float(np.log10(np.linalg.eigvalsh(covariance).clip(0) + _RIDGE).mean())
+
+
 EIGENSCORE = Signal(
     name="eigenscore",
     metrics=(
         Metric("eigenscore", "how spread out the states of sampled answers are", "a spread of meanings"),
     ),
-    compute=lambda trace: {"eigenscore": np.array(list(map(eigenscore, trace.reading("sample_states"))))},
+    compute=lambda trace: {"eigenscore": np.array([*map(_eigenscore, trace.reading("sample_states"))])},
     level="response",
     needs={"sample_states", "whole_response"},
     source="INSIDE: Chen et al., arXiv 2402.03744",

@@ -1,4 +1,4 @@
-"""What a signal declares, and what it is computed from. Its columns, shuffles and caveats follow."""
+"""The declaration of a signal, and the trace that it is computed from."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,81 +40,25 @@ SHUFFLES: tuple[Shuffle, ...] = get_args(Shuffle)
 _INTERNALS: set[Need] = {"paths", "states", "lens", "attention", "across_tokens", "sample_states"}
 
 
-def _as_written(_text: str, answer: str) -> str:
-    return answer
-
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """One model's run on one family. A shuffled twin is the same signal on a shuffled trace."""
-
-    run: Trajectories
-    option_shares: Sequence[Array] = ()  # by item, its options' likelihoods, scaled to sum to one
-    texts: Sequence[str] = field(default=(), kw_only=True)  # by item, its question and its response
-    layer_order: Array | None = None  # under the layer shuffle
-    span: Span = "response"  # the tokens that a mean path is taken over
-    reading_depth: float = 0.5
-    # From a response's text and its part outside the reasoning: one name for all that give one answer.
-    name_answer: Callable[[str, str], str] = _as_written
-
-    @property
-    def layer(self) -> int:
-        """Where signals of one layer are read."""
-        return layer_at(self.reading_depth, self.run.model.layers)
-
-    def reading(self, name: str) -> Array:
-        """An array that a signal's `needs` have brought, by token or by response."""
-        if name not in self.run.readings:
-            raise ConfigError(
-                f"A signal reads {name!r}, and this run has {', '.join(self.run.readings) or 'no readings'}. "
-                "Check the name, and the signal's `needs`."
-            )
-        return self.run.readings[name]
-
-    def by_layer(self, name: str) -> Array:
-        """A reading [tokens, layers + 1], which the layer shuffle reorders."""
-        return self.reading(name)[:, slice(None) if self.layer_order is None else self.layer_order]
-
-    @property
-    def states(self) -> Array:
-        assert self.run.states is not None, "a signal that reads states must list them in its `needs`"
-        return self.run.states
-
-    def of_token_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
-        """The function of each token's path: in compact coordinates, or with `full` in the model's own."""
-        return self._apply(function, self.states if full else self.run.paths)
-
-    def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
-        """The same, of each response's mean path."""
-        run = self.run
-        if self.span == "response" and not full and (run.states is None or not run.is_huge.any()):
-            return self._apply(function, run.mean_paths)
-        kept = run.is_within(self.span) & ~run.is_sink & ~run.is_huge
-        return self._apply(function, response_means(self.states, run.offsets, kept))
-
-    def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:
-        """In chunks, so that memory stays bounded."""
-        size = max(1, _VALUES_PER_CHUNK // paths[0].size)
-        layers = slice(None) if self.layer_order is None else self.layer_order
-        parts = [function(paths[start : start + size, layers]) for start in range(0, len(paths), size)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def response_means(values: Array, offsets: Array, keep: Array) -> Array:
-    """The mean over each response's kept rows of an array [rows, ...], entry by entry."""
-    means = np.empty((len(offsets) - 1, *values.shape[1:]))
-    for index in range(len(means)):
-        rows = slice(offsets[index], offsets[index + 1])
-        kept = values[rows][keep[rows]]
-        finite = np.isfinite(kept)
-        with np.errstate(invalid="ignore"):
-            means[index] = kept.sum(axis=0, where=finite, dtype=np.float64) / finite.sum(axis=0)
-    return means
-
-
 @dataclass(frozen=True)
 class Caveat:
-    """What reports and `limen list` say of a metric."""
+    """What reports and ``limen list`` say of a metric.
+
+    Parameters
+    ----------
+    label : str
+        The metric's name in a table.
+    describes : str, optional
+        What it measures.
+    no_evidence_of : str, optional
+        What a reader might wrongly take it to show.
+
+    Examples
+    --------
+    >>> from limen.signals import Metric
+    >>> Metric("path_length", "total movement", "reasoning effort").caveat
+    Caveat(label='path_length', describes='total movement', no_evidence_of='reasoning effort')
+    """
 
     label: str
     describes: str = "the study's own measure"
@@ -123,15 +67,40 @@ class Caveat:
 
 @dataclass(frozen=True)
 class Metric:
-    """One of the quantities that a signal gives."""
+    """One of the quantities that a signal gives.
+
+    Parameters
+    ----------
+    name : str
+        Its name in hypotheses, in columns and in what the signal's ``compute`` returns.
+    describes : str
+        What it measures, for the report.
+    no_evidence_of : str
+        What a reader might wrongly take it to show.
+    summaries : tuple of {"mean", "max", "min", "sum", "std", "first", "last"}, optional
+        Summaries over a response's tokens that it always gets, besides those that the study asks for.
+    reveals_token : bool, default False
+        It tells whether the token was the model's first choice, so it may not predict that outcome.
+    per_layer : callable, optional
+        From a model's number of blocks to a range of layers. There is then a metric ``name_l`` for each l.
+    label : str, optional
+        The name of its row in a report, where several metrics share one.
+
+    Examples
+    --------
+    >>> from limen.signals import Metric
+    >>> step = Metric("step", "one block's step", "effort", per_layer=lambda blocks: range(1, blocks + 1))
+    >>> [each.name for each in step.for_depth(3)]
+    ['step_1', 'step_2', 'step_3']
+    """
 
     name: str
     describes: str
     no_evidence_of: str
-    summaries: tuple[Summary, ...] = ()  # over a response's tokens, besides those that the study asks for
-    reveals_token: bool = False  # it tells whether the token was the model's first choice
-    per_layer: Callable[[int], range] | None = None  # from a model's blocks: there is one `name_l` for each l
-    label: str | None = None  # of its row in a report, where several metrics share one
+    summaries: tuple[Summary, ...] = ()
+    reveals_token: bool = False
+    per_layer: Callable[[int], range] | None = None
+    label: str | None = None
 
     def __post_init__(self) -> None:
         for summary in self.summaries:
@@ -139,10 +108,12 @@ class Metric:
 
     @property
     def caveat(self) -> Caveat:
+        """What reports say of it."""
         label = self.label or (f"{self.name}_l" if self.per_layer else self.name)
         return Caveat(label, self.describes, self.no_evidence_of)
 
     def for_depth(self, blocks: int) -> list[Self]:
+        """Itself, or with `per_layer` a metric for each layer of a model with this many blocks."""
         if self.per_layer is None:
             return [self]
         shared = replace(self, per_layer=None, label=self.caveat.label)
@@ -151,25 +122,66 @@ class Metric:
 
 @dataclass(frozen=True, kw_only=True)
 class Signal:
-    """Metrics that are computed together from a trace. A hypothesis can give each of them any role."""
+    """Metrics that are computed together from a trace. A hypothesis can give each of them any role.
+
+    A study's ``features.signals`` names a function that returns one. All parameters are keywords.
+
+    Parameters
+    ----------
+    name : str
+        The name by which a hypothesis asks for all its metrics.
+    metrics : tuple of Metric
+        What it gives.
+    compute : callable
+        From a `Trace` to a dict that has, for each metric, an array with a value for each unit of `level`.
+    level : {"token", "response", "item"}
+        What has one value.
+    needs : collection of str
+        What the trace must bring, such as "paths", "states" or "lens". docs/metrics.md lists them all.
+    role : {"candidate", "baseline", "confidence"}, default "candidate"
+        Where a hypothesis's ``default`` puts it. Confidence is a baseline that every claim must beat.
+    shuffles : collection of {"layers", "token_rows", "token_input"}, optional
+        The shuffles that can change it. "token_rows" needs the level "token".
+    fitted : {"logistic", "mass_mean", "text"}, optional
+        If it gives vectors or words and not numbers, what the evaluation fits to them on training rows.
+    version : int, default 1
+        Raise it when the values change. A study that was registered with another then deviates.
+    in_default : bool, default True
+        False keeps it out of ``default``, so that only a hypothesis that names it uses it.
+    target : str, optional
+        The ``_target_`` that made a user's signal. LIMEN sets it.
+    source, variant, caveat : str, optional
+        Who defined it, which of its definitions this is, and where it misleads.
+
+    Examples
+    --------
+    >>> from limen.signals import Metric, Signal
+    >>> early_doubt = Signal(
+    ...     name="early_doubt",
+    ...     metrics=(Metric("early_entropy", "how spread out an early prediction is", "doubt"),),
+    ...     compute=lambda trace: {"early_entropy": trace.by_layer("lens_entropy")[:, 2]},
+    ...     level="token",
+    ...     needs={"lens"},
+    ...     shuffles={"layers", "token_rows", "token_input"},
+    ... )
+    >>> early_doubt.role, early_doubt.reads_internals
+    ('candidate', True)
+    """
 
     name: str
     metrics: tuple[Metric, ...]
-    compute: Callable[[Trace], Mapping[str, Array]]  # by metric, a value for each unit of `level`
+    compute: Callable[["Trace"], Mapping[str, Array]]
     level: Level
     needs: Collection[Need]
-    # Where `default` puts it. Confidence is a baseline that is always computed, and that every claim must
-    # beat.
     role: Role = "candidate"
-    shuffles: Collection[Shuffle] = ()  # those that can move it
-    # If it gives vectors or words and not numbers: what the evaluation fits to them, on training rows.
+    shuffles: Collection[Shuffle] = ()
     fitted: Fit | None = None
-    version: int = 1  # raise it when the values change: a study registered with another then deviates
-    in_default: bool = True  # false where only a hypothesis's naming it has turned it on
-    target: str | None = None  # LIMEN sets it, on a user's signal: the `_target_` that made it
-    source: str = ""  # who defined it
-    variant: str = ""  # which of its definitions this is
-    caveat: str = ""  # where it misleads
+    version: int = 1
+    in_default: bool = True
+    target: str | None = None
+    source: str = ""
+    variant: str = ""
+    caveat: str = ""
 
     def __post_init__(self) -> None:
         require_one_of("level", self.level, get_args(Level))
@@ -195,6 +207,7 @@ class Signal:
 
     @property
     def reads_internals(self) -> bool:
+        """Whether it needs more than the text and the output probabilities."""
         return not _INTERNALS.isdisjoint(self.needs)
 
     @property
@@ -223,7 +236,7 @@ def declaration_of(signal: Signal) -> dict[str, Any]:
 
 
 def as_declared(declaration: dict[str, Any]) -> Signal:
-    """It computes nothing."""
+    """The inverse of `declaration_of`, for checking a finished run. The signal computes nothing."""
     metrics = tuple(Metric(describes="", no_evidence_of="", **each) for each in declaration["metrics"])
     return Signal(**{**declaration, "metrics": metrics}, compute=lambda _: {})
 
@@ -234,3 +247,152 @@ def caveats_of(names: Iterable[str], signals: Iterable[Signal]) -> list[Caveat]:
     known = {f"{metric.name}_{summary}": metric.caveat for metric in metrics for summary in get_args(Summary)}
     known |= {metric.name: metric.caveat for metric in metrics}
     return list(dict.fromkeys(known.get(name, Caveat(name)) for name in names))
+
+
+def _as_written(_text: str, answer: str) -> str:
+    return answer
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One model's run on one family, from which a signal is computed.
+
+    A shuffled baseline is the same signal on a shuffled trace. `of_token_paths`, `of_mean_paths` and
+    `by_layer` follow the layer shuffle. `run`, `states` and `reading` keep the real order of layers.
+
+    Attributes
+    ----------
+    run : limen.records.Trajectories
+        The responses and their rows.
+    option_shares : sequence of ndarray
+        In multiple choice, each item's options' likelihoods, scaled to sum to one.
+    texts : sequence of str
+        Each item's question and response.
+    layer_order : ndarray or None
+        The order of a path's points under the layer shuffle.
+    span : {"response", "reasoning", "answer"}
+        The tokens that a mean path is taken over.
+    reading_depth : float
+        Where signals of one layer are read, as a fraction of the model's depth.
+    name_answer : callable
+        From a response's text and its part outside the reasoning, to a name that equal answers share.
+
+    Examples
+    --------
+    >>> import limen
+    >>> from limen.signals import Trace
+    >>> run = limen.extract("distilbert/distilgpt2", ["It is in"], responses=[" New York"], readings=["lens"])
+    >>> trace = Trace(run.trajectories)
+    >>> trace.of_token_paths(limen.trajectory_metrics)["tortuosity"].shape
+    (2,)
+    >>> trace.by_layer("lens_entropy").shape, trace.layer
+    ((2, 7), 3)
+    """
+
+    run: Trajectories
+    option_shares: Sequence[Array] = ()
+    texts: Sequence[str] = field(default=(), kw_only=True)
+    layer_order: Array | None = None
+    span: Span = "response"
+    reading_depth: float = 0.5
+    name_answer: Callable[[str, str], str] = _as_written
+
+    @property
+    def layer(self) -> int:
+        """Where signals of one layer are read."""
+        return layer_at(self.reading_depth, self.run.model.layers)
+
+    def reading(self, name: str) -> Array:
+        """Get an array that the signal's ``needs`` have brought.
+
+        Parameters
+        ----------
+        name : str
+            Such as "lens_entropy" or "lookback". docs/metrics.md lists them.
+
+        Returns
+        -------
+        ndarray
+            Its first axis is of tokens or of responses.
+        """
+        if name not in self.run.readings:
+            raise ConfigError(
+                f"A signal reads {name!r}, and this run has {', '.join(self.run.readings) or 'no readings'}. "
+                "Check the name, and the signal's `needs`."
+            )
+        return self.run.readings[name]
+
+    def by_layer(self, name: str) -> Array:
+        """Get a reading that has a value for each layer, in the order of the layer shuffle.
+
+        Parameters
+        ----------
+        name : {"lens_top_token", "lens_entropy", "lens_divergence"}
+            The reading.
+
+        Returns
+        -------
+        ndarray of shape (tokens, layers + 1)
+        """
+        return self.reading(name)[:, slice(None) if self.layer_order is None else self.layer_order]
+
+    @property
+    def states(self) -> Array:
+        """[tokens, layers + 1, width] the full states, for a signal that has "states" in its `needs`."""
+        assert self.run.states is not None, "a signal that reads states must list them in its `needs`"
+        return self.run.states
+
+    def of_token_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
+        """Apply a function to each token's path.
+
+        Parameters
+        ----------
+        function : callable
+            From paths of shape (n, layers + 1, coordinates) to a dict of arrays of shape (n,).
+        full : bool, default False
+            Give it the full states, and not compact coordinates.
+
+        Returns
+        -------
+        dict of str to ndarray of shape (tokens,)
+        """
+        return self._apply(function, self.states if full else self.run.paths)
+
+    def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
+        """Apply a function to each response's mean path.
+
+        Parameters
+        ----------
+        function : callable
+            From paths of shape (n, layers + 1, coordinates) to a dict of arrays of shape (n,).
+        full : bool, default False
+            Give it the full states, and not compact coordinates.
+
+        Returns
+        -------
+        dict of str to ndarray of shape (responses,)
+        """
+        run = self.run
+        if self.span == "response" and not full and (run.states is None or not run.is_huge.any()):
+            return self._apply(function, run.mean_paths)
+        kept = run.is_within(self.span) & ~run.is_sink & ~run.is_huge
+        return self._apply(function, response_means(self.states, run.offsets, kept))
+
+    def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:
+        """In chunks, so that memory stays bounded."""
+        size = max(1, _VALUES_PER_CHUNK // paths[0].size)
+        layers = slice(None) if self.layer_order is None else self.layer_order
+        parts = [function(paths[start : start + size, layers]) for start in range(0, len(paths), size)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def response_means(values: Array, offsets: Array, keep: Array) -> Array:
+    """The mean over each response's kept rows of an array [rows, ...], entry by entry."""
+    means = np.empty((len(offsets) - 1, *values.shape[1:]))
+    for index in range(len(means)):
+        rows = slice(offsets[index], offsets[index + 1])
+        kept = values[rows][keep[rows]]
+        finite = np.isfinite(kept)
+        with np.errstate(invalid="ignore"):
+            means[index] = kept.sum(axis=0, where=finite, dtype=np.float64) / finite.sum(axis=0)
+    return means

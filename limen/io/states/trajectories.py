@@ -21,8 +21,7 @@ from limen._util.terminal import with_progress
 from limen.errors import DataError, LimenWarning
 from limen.io.states.files import WITHOUT_PADDING, SavedResponse, read_response
 from limen.records import Array, Axis, ModelIdentity, Trajectories
-from limen.signals.arrays import check_vocabulary_is_whole
-from limen.signals.confidence import BASELINE_NAMES, probability_baselines
+from limen.signals.confidence import BASELINE_NAMES, check_vocabulary_is_whole, probability_baselines
 
 _CHANCE_MATCHES = 10
 _FEWEST_PADDED = 3
