@@ -128,7 +128,6 @@ class Variant:
     signals: dict[str, tuple[Signal, ...]]  # by model
     designs: dict[tuple[str, str], Design]  # by hypothesis and model
     entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
-    notes: tuple[str, ...] = ()
 
     def families_of(self, hypothesis: Hypothesis) -> list[Family]:
         return [self.families[name] for name in hypothesis.families or ()]
@@ -197,8 +196,8 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         models = resolved[key]
         named = _named_signals(hypotheses, chosen)
         signals = {model.name: _signals(study, model, used, named, sweep.folder) for model in models}
-        notes = check_used(chain(*signals.values()), study.features, [KINDS[family.kind] for family in used])
-        variant = Variant(label, study, models, families, hypotheses, signals, {}, notes=tuple(notes))
+        check_used(chain(*signals.values()), study.features, [KINDS[family.kind] for family in used])
+        variant = Variant(label, study, models, families, hypotheses, signals, {})
         if any(
             "meanings" in further_needs(own, KINDS[each.kind])[1] for own in signals.values() for each in used
         ):

@@ -1,1 +1,5 @@
-"""Trajectories to table rows, with the shuffled controls."""
+"""From trajectories to the table that is evaluated.
+
+`selection` picks the signals and `columns` names their columns, both before any model runs. `outcomes` grades
+the responses, `diagnostics` finds those that are no answer, and `table` builds the rows.
+"""

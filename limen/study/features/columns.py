@@ -47,7 +47,7 @@ class Catalogue:
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
         self._signals = applicable(signals, kind)
-        self._obstacles = {
+        self._unavailable = {
             name: reason
             for signal in signals
             if (reason := why_inapplicable(signal, kind))
@@ -145,10 +145,10 @@ class Catalogue:
         known, resolved = self.known, {}
         for name in (each for given in names for each in (default if given == "default" else [given])):
             for member in members.get(name, [name]):
-                if member not in known and member in self._obstacles:
+                if member not in known and member in self._unavailable:
                     raise ConfigError(
                         f"{where} names {name!r}, which these families do not give: "
-                        f"{self._obstacles[member]}. Remove the name, or give the hypothesis other "
+                        f"{self._unavailable[member]}. Remove the name, or give the hypothesis other "
                         "`families`."
                     )
                 if member not in known:

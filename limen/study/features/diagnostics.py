@@ -19,7 +19,7 @@ _REASONS = {
     "unfinished_reasoning": "ended inside their reasoning",
     "cut_off_answers": "cut off by the token limit before the grader could decide",
 }
-_CURES = {
+_ADVICE = {
     "unfinished_reasoning": "Raise max_new_tokens, or turn reasoning off in `chat_template_kwargs`.",
     "cut_off_answers": "Raise max_new_tokens, or set a `stop` that ends the answer.",
 }
@@ -38,15 +38,15 @@ def find_unanswered(family: Family, run: Trajectories) -> Array:
     if family.is_decided:
         reasons = [_reason(family, item, run, index) for index, item in enumerate(family.items)]
         if "cut_off_answers" in reasons and family.grading is None and not _looks_for_answers(family, run):
-            reasons = [reason.replace("cut_off_answers", "") for reason in reasons]
+            reasons = ["" if reason == "cut_off_answers" else reason for reason in reasons]
     elif KINDS[family.kind].is_logged and family.unanswered == "leave_out":
         # The limit holds only if no response goes far beyond it: a log need not state it.
         longest = run.lengths.max()
-        reasons = [
-            "cut_off_answers"
-            * bool(item.cut_at and item.cut_at <= length and longest <= _RETOKENISED * item.cut_at + 1)
+        is_cut = (
+            item.cut_at and item.cut_at <= length and longest <= _RETOKENISED * item.cut_at + 1
             for item, length in zip(family.items, run.lengths, strict=True)
-        ]
+        )
+        reasons = ["cut_off_answers" if each else "" for each in is_cut]
     else:
         reasons = [""] * len(family.items)
     return np.array(reasons, object)
@@ -91,14 +91,14 @@ def require_answers(family: Family, reasons: Array) -> None:
             raise DataError(problem)
     elif family.unanswered == "leave_out" and lost > MOST_UNANSWERED * len(reasons):
         found = {key: int((reasons == key).sum()) for key in _REASONS}
-        cures = [cure for key, cure in _CURES.items() if found[key]]
+        advice = [text for key, text in _ADVICE.items() if found[key]]
         if not (family.chat or family.items[0].messages):
-            cures.append("A chat model needs `chat: true`, and a base model `shots`.")
+            advice.append("A chat model needs `chat: true`, and a base model `shots`.")
         elif found["empty_responses"]:
-            cures.append("Check the prompt, and `stop`.")
+            advice.append("Check the prompt, and `stop`.")
         raise DataError(
             f"{lost:,} of {len(reasons):,} responses give no answer ({_listed(found)}). That is over "
-            f"{MOST_UNANSWERED:.0%}, so there is no verdict. {' '.join(cures)} To count them as wrong, give "
+            f"{MOST_UNANSWERED:.0%}, so there is no verdict. {' '.join(advice)} To count them as wrong, give "
             "the family `unanswered: wrong`."
         )
 
@@ -127,14 +127,14 @@ def _count_unlike_the_log(family: Family, run: Trajectories) -> int:
 
 def diagnostic_warnings(cell: Mapping[str, Any]) -> Iterator[str]:
     """From a cell's record in the results."""
-    for key, fate in (
+    for key, treatment in (
         ("left_out", "are left out"),
         ("counted_as_wrong", "count as wrong, as the study says"),
     ):
         if count := cell.get(key):
             why = _listed({"cut_off_answers": count} if KINDS[cell["kind"]].is_logged else cell)
             share = f"{count:,} of {cell['responses']:,}"
-            yield f"{cell['name']}: {share} responses give no answer ({why}), and {fate}."
+            yield f"{cell['name']}: {share} responses give no answer ({why}), and {treatment}."
     for key, warning in _WARNINGS.items():
         if cell.get(key):
             yield f"{cell['name']}: {warning.format(count=cell[key], responses=cell['responses'])}"

@@ -1,4 +1,4 @@
-"""What to ask a model, how its answers score, and which answer or token a row is about."""
+"""A family's requests, the grades of the responses, and the controls for which answer or token a row has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,41 +18,23 @@ from limen.records import Array, Family, Item, Message, Request, Trajectories
 _LONGEST_NAME = 40
 UNSHARED = "(unshared)"
 _POOLED_COLUMNS = {"input_token": "an input token", "emitted_answer": "an answer"}
-
 _QUESTION, _CUE = "Is that true or false?", "That is"
 _VERDICTS = (" true", " false")
 
 
-def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-    """Add the input token's log frequency, and pool levels as `_unshared` says. Each control gets notes."""
-    tokens = table["input_token"]
-    columns = {"input_token_frequency": np.log(tokens.map(tokens.value_counts()).astype(float))}
-    notes, sizes = {}, table["family"].value_counts()
-    for name, what in _POOLED_COLUMNS.items():
-        if name in table:
-            pooled = _unshared(table, name)
-            columns[name] = table[name].mask(pooled, UNSHARED)
-            notes[name] = [
-                f"In {family}, {count:,} of {sizes[family]:,} rows have {what} that no other cluster has. "
-                f"The control {name} counts those as one level."
-                for family, count in table["family"][pooled].value_counts().items()
-            ]
-    return table.assign(**columns), notes
+def requests_for(family: Family, items: Sequence[Item]) -> list[Request]:
+    def arguments(item: Item) -> dict[str, Any]:
+        return ({"tools": list(item.tools)} if item.tools else {}) | dict(family.chat_template_kwargs)
 
-
-def _unshared(table: pd.DataFrame, name: str) -> pd.Series:
-    """Rows whose level occurs in one cluster only, in families where most rows are such.
-
-    The test compares rows within a level, so on free text it would otherwise have nothing to compare.
-    """
-    alone = table.groupby(name)["cluster"].transform("nunique") == 1
-    return alone & (alone.groupby(table["family"]).transform("mean") > 0.5)
-
-
-def answer_name(text: str) -> str:
-    """The same for texts that differ only in case and spacing. A long one is cut, and ends in its hash."""
-    name = " ".join(text.casefold().split()) or NO_ANSWER
-    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}… {digest(name)[:12]}"
+    return [
+        Request(
+            item.messages, response, item.fixed_content, arguments(item), reasoning_apart=item.reasoning_apart
+        )
+        if item.messages
+        else Request(item.prompt, response, item.fixed_prefix, arguments(item))
+        for item in items
+        for response in item.choices or (item.response,)
+    ]
 
 
 def question_of(request: Request) -> str:
@@ -84,24 +66,11 @@ def _asking_about(request: Request, answer: str, chat: bool) -> str | list[Messa
 
 @dataclass(frozen=True)
 class Graded:
+    """The outcomes of a family's items."""
+
     responses: Array  # [items] the response that stands for each item
     columns: dict[str, Any] = field(default_factory=dict)  # one value per item
     option_shares: Sequence[Array] = ()  # by item, in multiple choice
-
-
-def requests_for(family: Family, items: Sequence[Item]) -> list[Request]:
-    def arguments(item: Item) -> dict[str, Any]:
-        return ({"tools": list(item.tools)} if item.tools else {}) | dict(family.chat_template_kwargs)
-
-    return [
-        Request(
-            item.messages, response, item.fixed_content, arguments(item), reasoning_apart=item.reasoning_apart
-        )
-        if item.messages
-        else Request(item.prompt, response, item.fixed_prefix, arguments(item))
-        for item in items
-        for response in item.choices or (item.response,)
-    ]
 
 
 def grade(family: Family, run: Trajectories) -> Graded:
@@ -115,20 +84,14 @@ def grade(family: Family, run: Trajectories) -> Graded:
         return _as_logged(family, run)
     if family.grade is None:
         labels = np.array([item.label for item in family.items], dtype=float)
-        return Graded(every, {"label": labels, "emitted_answer": list(map(answer_name, run.answers))})
+        return Graded(every, {"label": labels, "emitted_answer": list(map(normalised_answer, run.answers))})
     texts = run.texts if family.sees_reasoning else run.answers
     scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}
     columns["emitted_answer"] = [
-        answer_name(family.read_answer(text) if family.read_answer else text) for text in texts
+        normalised_answer(family.read_answer(text) if family.read_answer else text) for text in texts
     ]
     return Graded(every, columns)
-
-
-def name_answer(family: Family, text: str, answer: str) -> str:
-    """The answer that a generated `text` gives. `answer` is that text without its reasoning."""
-    graded = text if family.sees_reasoning else answer
-    return answer_name(family.name_answer(graded) if family.name_answer else graded)
 
 
 def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:
@@ -147,7 +110,9 @@ def _as_logged(family: Family, run: Trajectories) -> Graded:
     logged = [item.logged for item in family.items if item.logged]
     columns = {
         "correct": np.array([item.label for item in family.items], dtype=float),
-        "emitted_answer": [answer_name(a.answer or b) for a, b in zip(logged, run.answers, strict=True)],
+        "emitted_answer": [
+            normalised_answer(a.answer or b) for a, b in zip(logged, run.answers, strict=True)
+        ],
         "seed": [each.sample for each in logged],
     }
     shares = [softmax(each.option_scores) for each in logged if each.option_scores]
@@ -176,6 +141,44 @@ def _grade_choices(family: Family, run: Trajectories) -> Graded:
     picked = list(zip(picks, family.items, strict=True))
     columns = {
         "correct": np.array([_is_gold(item, pick) for pick, item in picked], dtype=float),
-        "emitted_answer": [answer_name(item.choices[pick]) for pick, item in picked],
+        "emitted_answer": [normalised_answer(item.choices[pick]) for pick, item in picked],
     }
     return Graded(starts[:-1] + picks, columns, shares)
+
+
+def name_answer(family: Family, text: str, answer: str) -> str:
+    """The answer that a generated `text` gives. `answer` is that text without its reasoning."""
+    graded = text if family.sees_reasoning else answer
+    return normalised_answer(family.name_answer(graded) if family.name_answer else graded)
+
+
+def normalised_answer(text: str) -> str:
+    """The same for texts that differ only in case and spacing. A long one is cut, and ends in its hash."""
+    name = " ".join(text.casefold().split()) or NO_ANSWER
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}… {digest(name)[:12]}"
+
+
+def with_identity_controls(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """Add the input token's log frequency, and pool levels as `_unshared` says. Each control gets notes."""
+    tokens = table["input_token"]
+    columns = {"input_token_frequency": np.log(tokens.map(tokens.value_counts()).astype(float))}
+    notes, sizes = {}, table["family"].value_counts()
+    for name, what in _POOLED_COLUMNS.items():
+        if name in table:
+            pooled = _unshared(table, name)
+            columns[name] = table[name].mask(pooled, UNSHARED)
+            notes[name] = [
+                f"In {family}, {count:,} of {sizes[family]:,} rows have {what} that no other cluster has. "
+                f"The control {name} counts those as one level."
+                for family, count in table["family"][pooled].value_counts().items()
+            ]
+    return table.assign(**columns), notes
+
+
+def _unshared(table: pd.DataFrame, name: str) -> pd.Series:
+    """Rows whose level occurs in one cluster only, in families where most rows are such.
+
+    The test compares rows within a level, so on free text it would otherwise have nothing to compare.
+    """
+    alone = table.groupby(name)["cluster"].transform("nunique") == 1
+    return alone & (alone.groupby(table["family"]).transform("mean") > 0.5)

@@ -1,7 +1,7 @@
 """Which signals a study computes for a model, and which of them apply to a kind of family."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -144,17 +144,14 @@ def is_asked_for(signal: Signal, settings: FeatureSettings, named: Collection[st
     return bool(signal.target) or signal.name in settings.sets or not _names(signal).isdisjoint(named)
 
 
-def check_used(
-    signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]
-) -> Iterator[str]:
-    """Refuses a signal that is asked for and that no family gives. One of paths gets a note instead."""
+def check_used(signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]) -> None:
+    """Refuse a signal that is asked for and that no family gives."""
     for signal in signals:
         reasons = [why_inapplicable(signal, kind) for kind in kinds]
         if all(reasons) and is_asked_for(signal, settings):
-            problem = f"No family gives the signal {signal.name!r}: {reasons[0]}."
-            if not set(signal.needs) & {"paths", "states"}:  # the first release let those pass
-                raise ConfigError(f"{problem} Take it out of `features`.")
-            yield f"{problem} It is left out."
+            raise ConfigError(
+                f"No family gives the signal {signal.name!r}: {reasons[0]}. Take it out of `features`."
+            )
 
 
 def further_needs(signals: Iterable[Signal], kind: FamilyKind) -> tuple[list[str], list[str]]:

@@ -1,9 +1,9 @@
-"""One cell's trajectories as table rows: outcome, controls, signals and their shuffled twins.
+"""One cell's trajectories as table rows: outcome, controls, signals and their shuffled copies.
 
 There is a row for each response, or for each token of running text.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -25,47 +25,78 @@ from limen.study.features.diagnostics import count_diagnostics, find_unanswered,
 from limen.study.features.outcomes import Graded, grade, grade_tokens, name_answer
 from limen.study.features.selection import applicable
 
-ORDERED_SUMMARIES = ("first", "last")
-
+_ORDERED_SUMMARIES = ("first", "last")
 _ADVICE = {
     "reasoning": "Choose a model that reasons, turn its reasoning on, or leave span out.",
     "answer": "Raise max_new_tokens, so that the reasoning can end.",
 }
 
 
-def shuffled_column(column: str, shuffle: str, draw: int) -> str:
-    return f"{column}@{shuffle}{draw}"
+@dataclass(frozen=True)
+class CellTable:
+    rows: pd.DataFrame
+    counts: CellCounts
+    items: tuple[Item, ...]  # those that have rows
+    responses: tuple[str, ...]  # of each of them
 
 
-def layer_order(points: int, draw: int) -> Array | None:
-    """A new order of a path's interior points, or None where it has fewer than two."""
-    if points < 4:
-        return None
-    generator = np.random.default_rng([points, draw])
-    order = np.arange(points)
-    while np.array_equal(order, np.arange(points)):
-        generator.shuffle(order[1:-1])
-    return order
-
-
-def row_order(response: Array, draw: int) -> Array:
-    """Row indices permuted within each response. `response` is sorted."""
-    return np.lexsort((np.random.default_rng(draw).random(len(response)), response))
-
-
-def summarise(values: Array, response: Array, responses: int, summaries: Sequence[str]) -> dict[str, Array]:
-    """`response` gives each row's response. One with no finite value gets NaN."""
-    finite = np.isfinite(values)
-    groups = pd.Series(values[finite], dtype=np.float64).groupby(response[finite])
-    return {
-        summary: (groups.std(ddof=0) if summary == "std" else groups.agg(summary))
-        .reindex(range(responses))
-        .to_numpy()
-        for summary in summaries
+def cell_table(
+    family: Family,
+    run: Trajectories,
+    scrambled: Sequence[Trajectories],
+    signals: Sequence[Signal],
+    settings: FeatureSettings,
+) -> CellTable:
+    """`scrambled` has a run for each draw of the token-input shuffle."""
+    kind, graded = KINDS[family.kind], grade(family, run)
+    reasons = find_unanswered(family, run)
+    require_answers(family, reasons)
+    layout = _Layout(run, graded.responses, kind.level, settings)
+    is_kept = (reasons == "") | (family.unanswered == "wrong")  # by item
+    responses = tuple(run.texts[index] for index in graded.responses)
+    questions = (item.prompt[item.fixed_prefix :] for item in family.items)
+    texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
+    trace = Trace(
+        run,
+        graded.option_shares,
+        span=settings.span,
+        reading_depth=settings.reading_depth,
+        name_answer=partial(name_answer, family),
+        texts=texts,
+    )
+    columns = _descriptive_columns(family, run, graded, layout)
+    non_finite: dict[str, int] = {}
+    for signal in applicable(signals, kind):
+        if "peers" in signal.needs:  # it is added once the other models' cells are there
+            continue
+        values = _computed(signal, trace, len(family.items))
+        if signal.fitted:
+            columns |= {name: layout.inputs(signal, each) for name, each in values.items()}
+        else:
+            columns |= layout.columns(signal, values)
+            columns |= _shuffled_columns(signal, values, trace, scrambled, layout)
+            non_finite |= _count_non_finite(signal, values, layout, is_kept)
+    columns |= _layer_profiles(trace, layout)
+    counts: CellCounts = {
+        "responses": len(graded.responses),
+        "tokens": int(is_kept[layout.token_item].sum()),
+        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
+        * (not settings.include_first_token),
+        "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
+        "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
+        **count_diagnostics(family, run, reasons, int((layout.is_covered & run.is_huge).sum())),
+        "non_finite": non_finite,
     }
+    rows = pd.DataFrame(columns)
+    if (reasons != "").any():
+        rows["correct"] = rows["correct"].mask(reasons != "", 0.0)
+        rows = rows[is_kept].reset_index(drop=True)
+    return CellTable(
+        rows, counts, tuple(compress(family.items, is_kept)), tuple(compress(responses, is_kept))
+    )
 
 
-class Layout:
+class _Layout:
     """Which tokens and responses of a run are analysed, and which table row each belongs to."""
 
     def __init__(self, run: Trajectories, responses: Array, level: Level, settings: FeatureSettings) -> None:
@@ -129,71 +160,16 @@ class Layout:
         return [None if each is None else list(np.atleast_2d(each).astype(np.float32)) for each in chosen]
 
 
-@dataclass(frozen=True)
-class CellTable:
-    rows: pd.DataFrame
-    counts: CellCounts
-    items: tuple[Item, ...]  # those that have rows
-    responses: tuple[str, ...]  # of each of them
-
-
-def cell_table(
-    family: Family,
-    run: Trajectories,
-    scrambled: Sequence[Trajectories],
-    signals: Sequence[Signal],
-    settings: FeatureSettings,
-) -> CellTable:
-    kind, graded = KINDS[family.kind], grade(family, run)
-    reasons = find_unanswered(family, run)
-    require_answers(family, reasons)
-    layout = Layout(run, graded.responses, kind.level, settings)
-    is_kept = (reasons == "") | (family.unanswered == "wrong")  # by item
-    responses = tuple(run.texts[index] for index in graded.responses)
-    questions = (item.prompt[item.fixed_prefix :] for item in family.items)
-    texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
-    trace = Trace(
-        run,
-        graded.option_shares,
-        span=settings.span,
-        reading_depth=settings.reading_depth,
-        name_answer=partial(name_answer, family),
-        texts=texts,
-    )
-    columns = _descriptive_columns(family, run, graded, layout)
-    non_finite = {}
-    for signal in applicable(signals, kind):
-        if "peers" in signal.needs:
-            continue
-        values = _computed(signal, trace, len(family.items))
-        if signal.fitted:
-            columns |= {name: layout.inputs(signal, each) for name, each in values.items()}
-            continue
-        columns |= layout.columns(signal, values)
-        for shuffle, draw, twins in _shuffled_twins(signal, values, trace, scrambled, layout):
-            columns |= {shuffled_column(name, shuffle, draw): twin for name, twin in twins.items()}
-        for name, column in values.items():
-            owners = is_kept[layout.token_item] if signal.level == "token" else is_kept
-            if count := int((~np.isfinite(layout.analysed(signal, column)[owners])).sum()):
-                non_finite[name] = count
-    columns |= _layer_profiles(trace, layout)
-    counts: CellCounts = {
-        "responses": len(graded.responses),
-        "tokens": int(is_kept[layout.token_item].sum()),
-        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
-        * (not settings.include_first_token),
-        "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
-        "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
-        **count_diagnostics(family, run, reasons, int((layout.is_covered & run.is_huge).sum())),
-        "non_finite": non_finite,
+def summarise(values: Array, response: Array, responses: int, summaries: Sequence[str]) -> dict[str, Array]:
+    """`response` gives each row's response. One with no finite value gets NaN."""
+    finite = np.isfinite(values)
+    groups = pd.Series(values[finite], dtype=np.float64).groupby(response[finite])
+    return {
+        summary: (groups.std(ddof=0) if summary == "std" else groups.agg(summary))
+        .reindex(range(responses))
+        .to_numpy()
+        for summary in summaries
     }
-    rows = pd.DataFrame(columns)
-    if (reasons != "").any():
-        rows["correct"] = rows["correct"].mask(reasons != "", 0.0)
-        rows = rows[is_kept].reset_index(drop=True)
-    return CellTable(
-        rows, counts, tuple(compress(family.items, is_kept)), tuple(compress(responses, is_kept))
-    )
 
 
 def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
@@ -210,7 +186,18 @@ def _computed(signal: Signal, trace: Trace, items: int) -> Mapping[str, Array]:
     return {metric.name: values[metric.name] for metric in signal.metrics}
 
 
-def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layout: Layout) -> dict[str, Any]:
+def _count_non_finite(
+    signal: Signal, values: Mapping[str, Array], layout: _Layout, is_kept: Array
+) -> dict[str, int]:
+    """By metric that has any, among the items that are kept."""
+    counted = is_kept[layout.token_item] if signal.level == "token" else is_kept
+    is_finite = {name: np.isfinite(layout.analysed(signal, each)[counted]) for name, each in values.items()}
+    return {name: int((~each).sum()) for name, each in is_finite.items() if not each.all()}
+
+
+def _descriptive_columns(
+    family: Family, run: Trajectories, graded: Graded, layout: _Layout
+) -> dict[str, Any]:
     items = [family.items[index] for index in layout.row_item]
     responses = graded.responses[layout.row_item]
     tokens = layout.tokens if layout.by_token else run.offsets[responses]
@@ -237,42 +224,70 @@ def _descriptive_columns(family: Family, run: Trajectories, graded: Graded, layo
     return columns
 
 
-def _shuffled_twins(
+def shuffled_column(column: str, shuffle: str, draw: int) -> str:
+    return f"{column}@{shuffle}{draw}"
+
+
+def layer_order(points: int, draw: int) -> Array | None:
+    """A new order of a path's interior points, or None where it has fewer than two."""
+    if points < 4:
+        return None
+    generator = np.random.default_rng([points, draw])
+    order = np.arange(points)
+    while np.array_equal(order, np.arange(points)):
+        generator.shuffle(order[1:-1])
+    return order
+
+
+def _row_order(response: Array, draw: int) -> Array:
+    """Row indices permuted within each response. `response` is sorted."""
+    return np.lexsort((np.random.default_rng(draw).random(len(response)), response))
+
+
+def _shuffled_columns(
     signal: Signal,
     values: Mapping[str, Array],
     trace: Trace,
     scrambled: Sequence[Trajectories],
-    layout: Layout,
-) -> Iterator[tuple[str, int, dict[str, Array]]]:
-    """The signal's columns under each shuffle and draw. A shuffle that cannot move a column gives no twin."""
+    layout: _Layout,
+) -> dict[str, Array]:
+    """The signal's columns under each shuffle and draw. A shuffle that cannot move a column leaves it out."""
     settings = layout.settings
     draws = {shuffle: range(settings.shuffle_draws[shuffle]) for shuffle in signal.shuffles}
+    by_draw = {}
     for draw in draws.get("layers", ()):
         if (order := layer_order(trace.run.model.layers + 1, draw)) is not None:
-            yield "layers", draw, layout.columns(signal, signal.compute(replace(trace, layer_order=order)))
+            by_draw["layers", draw] = layout.columns(
+                signal, signal.compute(replace(trace, layer_order=order))
+            )
     for draw in draws.get("token_rows", ()):
-        yield "token_rows", draw, _with_rows_shuffled(signal, values, layout, draw)
+        by_draw["token_rows", draw] = _with_rows_shuffled(signal, values, layout, draw)
     for draw, run in zip(draws.get("token_input", ()), scrambled, strict=False):
-        twins = signal.compute(replace(trace, run=run))
+        shuffled = signal.compute(replace(trace, run=run))
         if signal.level == "token" and not (layout.by_token or settings.include_first_token):
             # In another order, other tokens have the huge states.
-            twins = {name: np.where(run.is_huge, np.nan, each) for name, each in twins.items()}
-        yield "token_input", draw, layout.columns(signal, twins)
+            shuffled = {name: np.where(run.is_huge, np.nan, each) for name, each in shuffled.items()}
+        by_draw["token_input", draw] = layout.columns(signal, shuffled)
+    return {
+        shuffled_column(name, shuffle, draw): column
+        for (shuffle, draw), columns in by_draw.items()
+        for name, column in columns.items()
+    }
 
 
 def _with_rows_shuffled(
-    signal: Signal, values: Mapping[str, Array], layout: Layout, draw: int
+    signal: Signal, values: Mapping[str, Array], layout: _Layout, draw: int
 ) -> dict[str, Array]:
     """Of a response's summaries, only those that depend on the order of its tokens can move."""
-    tokens = layout.tokens[row_order(layout.token_item, draw)]
+    tokens = layout.tokens[_row_order(layout.token_item, draw)]
     columns: dict[str, Array] = {}
     for metric in signal.metrics:
-        ordered = [each for each in summaries_of(metric, layout.settings) if each in ORDERED_SUMMARIES]
+        ordered = [each for each in summaries_of(metric, layout.settings) if each in _ORDERED_SUMMARIES]
         columns |= layout.of_tokens(metric.name, values[metric.name][tokens], ordered)
     return columns
 
 
-def _layer_profiles(trace: Trace, layout: Layout) -> dict[str, list[Array]]:
+def _layer_profiles(trace: Trace, layout: _Layout) -> dict[str, list[Array]]:
     """Speed and angle by layer, which every report draws."""
     profiles, columns = PROFILES.compute(trace), {}
     for metric in PROFILES.metrics:
