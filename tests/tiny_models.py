@@ -75,6 +75,13 @@ ENCODER_DECODERS = ("bart", "t5")
 _TRANSLATORS = {"marian": _BART, "mbart": _BART}  # these need tokenizers of their own
 
 
+def sweep(always, rest):
+    """Parameters of a test: `make test` runs those in `always`, and `make validate` the rest."""
+    import pytest
+
+    return [*always, *(pytest.param(each, marks=pytest.mark.validate) for each in rest if each not in always)]
+
+
 def tiny_tokenizer(template="$A", bos_token=START):
     """Round-trips any text. `template` says where it adds special tokens. The pad token is the end token."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -154,4 +161,26 @@ def chain_model(*chains, added=()):
         for chain in chains:
             for (token,), (following,) in pairwise(tokenizer.encode(text) for text in chain):
                 model.lm_head.weight[following, token] = 1
+    return model, tokenizer
+
+
+def save_tiny_classifier(folder, seed=0, context=256):
+    """An entailment model, whose verdicts vary with the texts."""
+    import torch
+    from transformers import AutoModelForSequenceClassification, BertConfig
+
+    tokenizer = tiny_tokenizer()
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = BertConfig(
+        **sizes,
+        vocab_size=len(tokenizer),
+        max_position_embeddings=context,
+        initializer_range=1.0,
+        id2label={0: "NEUTRAL", 1: "ENTAILMENT"},
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model = AutoModelForSequenceClassification.from_config(config).eval()
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
     return model, tokenizer

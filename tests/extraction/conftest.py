@@ -1,8 +1,15 @@
+import gc
 import logging
 
 import pytest
 
 from tests.tiny_models import save_tiny_model, tiny_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_collections():
+    """Each change of model collects garbage, which would walk all that torch and transformers imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

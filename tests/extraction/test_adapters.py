@@ -8,7 +8,8 @@ from huggingface_hub import constants
 
 import limen
 from limen.errors import LimenWarning, ModelError
-from limen.extraction import parameter_count, resolve_model
+from limen.extraction.models.estimates import parameter_count
+from limen.extraction.models.identity import resolve_model
 from tests.extraction import reference
 from tests.helpers import read_results, write_study
 from tests.tiny_models import save_tiny_model, tiny_model
@@ -72,7 +73,7 @@ def test_a_study_runs_an_adapter_at_an_earlier_commit(base, tmp_path, monkeypatc
     study = write_study(tmp_path / "study", [{"id": "tiny/lora", "revision": earlier}], count=40)
     results = read_results(limen.run_study(study).directory)
     [cell], controls = results["cells"], results["comparisons"][0]["claim"]["controls"]
-    assert controls[0]["name"].startswith("Exact model") and controls[0]["met"]
+    assert controls[0]["met"]  # the exact model
     assert cell["status"] == "complete" and cell["revision"].startswith(earlier)
     reference.assert_equivalent(
         rows("tiny/lora", revision=cell["revision"]), rows(repository / "snapshots" / earlier)

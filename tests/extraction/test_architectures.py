@@ -4,11 +4,12 @@ import pytest
 from transformers import DynamicCache
 
 from limen.errors import ModelError
-from limen.extraction import Extractor, resolve_model
+from limen.extraction import Extractor
 from limen.extraction.forward.packed import PACKABLE_TYPES
+from limen.extraction.models.identity import resolve_model
 from limen.records import Decoding, Request
 from tests.extraction import reference
-from tests.tiny_models import ARCHITECTURES, tiny_model
+from tests.tiny_models import ARCHITECTURES, sweep, tiny_model
 
 # Two shared prefixes, a prompt inside another, equal lengths, and both sides of the sliding window.
 PROMPTS = [
@@ -21,13 +22,15 @@ PROMPTS = [
     "Q: a dog that runs far beyond the sliding widget",
 ]
 RESPONSES = [" six", " é!", " 8", " and more words", " y", " barks", " z"]
+# Learned and rotary positions, a soft cap and a sliding window, experts, ALiBi, state spaces, an encoder.
+ONE_OF_EACH_KIND = ["gpt2", "llama", "qwen3", "gemma2", "mixtral", "bloom", "mamba", "lfm2", "t5", "bart"]
 
 
 def test_every_packed_architecture_is_tested():
     assert set(ARCHITECTURES) >= PACKABLE_TYPES
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", sweep(ONE_OF_EACH_KIND, rest=ARCHITECTURES))
 def test_scoring_and_generation_match_the_reference(architecture, tmp_path, caplog):
     model, tokenizer = tiny_model(architecture)
     prompts = [tokenizer.encode(prompt) for prompt in PROMPTS]

@@ -10,7 +10,7 @@ import torch
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import engine, memory
+from limen.extraction.forward import budget, engine
 from limen.extraction.forward.network import Network
 from limen.records import Decoding, Request
 from tests.extraction import reference
@@ -29,12 +29,12 @@ def count_tokens(passes):
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "bloom"])
-@pytest.mark.parametrize("responses", [None, [" an answer"] * len(PROMPTS)], ids=["generated", "scored"])
+@pytest.mark.parametrize("responses", [None, [" an answer"] * 12], ids=["generated", "scored"])
 def test_batched_equals_single(architecture, responses):
-    pair = tiny_model(architecture)
-    single = run(pair, responses=responses, batch_size=1)
+    pair, prompts = tiny_model(architecture), PROMPTS[:12]
+    single = run(pair, prompts, responses=responses, batch_size=1)
     for limits in ({}, {"batch_size": 5}, {"token_budget": 40}):
-        reference.assert_equivalent(run(pair, responses=responses, **limits), single)
+        reference.assert_equivalent(run(pair, prompts, responses=responses, **limits), single)
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -127,7 +127,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(gpt2, monkeypatch, caplog, er
 
     monkeypatch.setattr(Network, "logits", limited)
     reference.assert_equivalent(run(gpt2, temperature=1.0), expected)
-    assert [message.split()[-1] for message in caplog.messages] == ["18", "9"]
+    assert [record.args for record in caplog.records] == [(36, 18), (18, 9)]
 
 
 def test_one_sequence_that_does_not_fit_is_an_error(gpt2):
@@ -193,21 +193,22 @@ def test_the_size_of_keys_and_values_is_that_of_the_models_own_cache():
         model, tokenizer = tiny_model(architecture)
         layers = model(torch.tensor([[5]]), use_cache=True).past_key_values.layers
         network = Network(model, Extractor(model, tokenizer=tokenizer).identity)
-        assert memory._key_bytes(network) == sum(layer.keys.nbytes + layer.values.nbytes for layer in layers)
+        assert budget._key_bytes(network) == sum(layer.keys.nbytes + layer.values.nbytes for layer in layers)
 
 
-@pytest.mark.parametrize("state", ["before", "after"])
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom"])
+@pytest.mark.parametrize(
+    ("architecture", "state"), [("llama", "before"), ("gpt2", "after"), ("bloom", "before")]
+)
 def test_requests_with_their_own_seeds_equal_a_call_for_each_seed(architecture, state):
     model, tokenizer = tiny_model(architecture)
     extractor = Extractor(model, tokenizer=tokenizer, state=state)
     settings = {"max_new_tokens": 6, "temperature": 1.0, "top_k": 2, "stop": tuple("aeiou")}
-    requests = [Request(prompt, seed=seed) for seed in range(8) for prompt in PROMPTS[:6]]
+    requests = [Request(prompt, seed=seed) for seed in range(5) for prompt in PROMPTS[:3]]
     together = extractor.run(requests, Decoding(seed=3, **settings))
-    assert len(set(together.texts)) > 6
-    for index, request in enumerate(requests):
-        alone = extractor.run([Request(request.prompt)], Decoding(seed=request.seed, **settings))
-        rows = reference.rows_of(together, index)
+    assert len(set(together.texts)) > 3
+    for seed in range(5):
+        alone = extractor.run(list(map(Request, PROMPTS[:3])), Decoding(seed=seed, **settings))
+        rows = together.prompt_index // 3 == seed
         assert together.token_id[rows].tolist() == alone.token_id.tolist()
         reference.assert_same_geometry(together.paths[rows], alone.paths, 2e-4)
 

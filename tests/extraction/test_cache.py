@@ -46,7 +46,7 @@ def test_a_cached_run_is_identical_and_runs_nothing(filled, passes):
 
 def test_a_cached_run_imports_neither_torch_nor_transformers(folder, filled, tmp_path):
     script = (
-        "import sys, limen, limen.extraction as e\n"
+        "import sys, limen, limen.extraction.models.estimates as e\n"
         "result = limen.extract(sys.argv[1], ['two'], max_new_tokens=4, cache_dir=sys.argv[2])\n"
         "assert e.parameter_count(result.trajectories.model) > 0\n"
         "assert not {'torch', 'transformers'} & set(sys.modules)\n"

@@ -1,7 +1,5 @@
 """Where a generated response ends, and how reasoning that a log kept apart is read again."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -117,10 +115,3 @@ def test_channels_that_lost_their_marks(prompt, written, gpt2):
     rows = found.to_frame(flags=True)
     assert (tokenizer.decode(rows.token_id.tolist()), found.answers) == (written, ("Rome",))
     assert tokenizer.decode(rows.token_id[~rows.is_reasoning].tolist()) == "Rome"
-
-
-def test_a_stored_shard_of_format_3_opens_whole():
-    [path] = (Path(__file__).parents[1] / "stored/cache-3").rglob("*.safetensors")
-    [entry] = store.read_entries(path)
-    assert store.read_index(path)["format_version"] == 3
-    assert (entry.text, entry.answer, entry.precision) == ("analysisassistantfinalb", "b", "float32")

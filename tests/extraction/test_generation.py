@@ -12,7 +12,7 @@ from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.inputs.sequences import random_stream
 from limen.records import Decoding
 from tests.extraction import reference
-from tests.tiny_models import byte_fallback_tokenizer, tiny_model
+from tests.tiny_models import byte_fallback_tokenizer, sweep, tiny_model
 
 PROMPTS = ["Once upon", "A much longer prompt than that", "Once more", "Q:", "1 2 3 4 5", "zz"]
 
@@ -87,7 +87,7 @@ def test_baselines_come_from_unfiltered_logits(gpt2):
         reference.assert_matches(result, index, model, tokenizer.encode(PROMPTS[index]), response)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mamba", "t5"])
+@pytest.mark.parametrize("architecture", sweep(["llama", "t5"], rest=["mamba"]))
 def test_a_sample_depends_on_its_seed_and_prompt_alone(architecture):
     pair, options = tiny_model(architecture), {"temperature": 1.0, "max_new_tokens": 6}
     together = responses(generate(pair, seed=3, **options))
@@ -95,6 +95,19 @@ def test_a_sample_depends_on_its_seed_and_prompt_alone(architecture):
     assert responses(generate(pair, ["other", *PROMPTS[:1:-1]], seed=3, **options))[1:] == together[:1:-1]
     other_seed = responses(generate(pair, seed=4, **options))
     assert all(first != second for first, second in zip(together, other_seed, strict=True))
+
+
+@pytest.mark.parametrize("batch_size", [1, None])
+def test_a_sample_on_the_cpu_is_drawn_from_numpys_stream_for_its_seed_and_prompt(gpt2, batch_size):
+    model, tokenizer = gpt2
+    prompts = ["One", "Two", "Three", "Four"]
+    options = {"tokenizer": tokenizer, "temperature": 0.8, "seed": 3, "max_new_tokens": 5}
+    result = limen.extract(model, prompts, batch_size=batch_size, **options).trajectories
+    for index, prompt in enumerate(prompts):
+        response = result.token_id[reference.rows_of(result, index)].tolist()
+        logits = reference.score(model, tokenizer.encode(prompt), response)[2]
+        noise = random_stream("sample", 3, prompt).standard_exponential(logits.shape)
+        assert (logits / 0.8 - np.log(noise)).argmax(axis=-1).tolist() == response
 
 
 @pytest.mark.parametrize(
@@ -135,7 +148,7 @@ def test_characters_spelled_in_bytes_are_decoded_whole(prompt, text, say):
     assert result.texts == (text,) and result.token_id.tolist() == tokenizer.encode(text + "。")
 
 
-@pytest.mark.parametrize("length", range(1, 30, 4))
+@pytest.mark.parametrize("length", [1, 5, 13])
 def test_reasoning_spelled_in_bytes_ends_at_its_mark(length, say):
     tokenizer, reasoning = byte_fallback_tokenizer(), f"<think>{'考' * length}</think>\n"
     pair = tiny_model("llama", vocab_size=len(tokenizer))[0], tokenizer

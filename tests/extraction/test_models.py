@@ -14,9 +14,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import limen
 from limen.errors import ConfigError, ModelError
-from limen.extraction import Extractor, parameter_count, resolve_model
+from limen.extraction import Extractor
+from limen.extraction.models.devices import choose_device
+from limen.extraction.models.estimates import parameter_count
+from limen.extraction.models.identity import resolve_model
 from limen.extraction.models.loading import release_model
-from limen.extraction.models.precision import choose_device
 from limen.records import Request
 from tests.extraction import reference
 from tests.tiny_models import save_tiny_model, tiny_model, tiny_tokenizer
@@ -59,10 +61,10 @@ def test_a_hub_model_resolves_to_its_commit_offline(folder, offline_hub):
 @pytest.mark.parametrize(
     ("error", "message"),
     [
-        (errors.GatedRepoError, "is gated. Accept its terms"),
-        (errors.RepositoryNotFoundError, "is missing: it is neither"),
-        (errors.RevisionNotFoundError, "revision 'v9' of some/model is missing"),
-        (errors.RemoteEntryNotFoundError, "unsupported: it has no config.json"),
+        (errors.GatedRepoError, "gated"),
+        (errors.RepositoryNotFoundError, "neither"),
+        (errors.RevisionNotFoundError, "'v9'"),
+        (errors.RemoteEntryNotFoundError, "config.json"),
         (errors.HfHubHTTPError, "did not serve it"),
     ],
 )

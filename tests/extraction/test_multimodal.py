@@ -8,9 +8,9 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForImageTextToText
 
 import limen
 from limen.errors import ModelError
-from limen.extraction import resolve_model
+from limen.extraction.models.identity import resolve_model
 from tests.extraction import reference
-from tests.tiny_models import ARCHITECTURES, tiny_tokenizer
+from tests.tiny_models import ARCHITECTURES, sweep, tiny_tokenizer
 
 _TEXT = {**ARCHITECTURES["qwen3"], "vocab_size": 300, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 0}
 _QWEN = {**_TEXT, "rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}}
@@ -25,7 +25,7 @@ WRAPPERS = {
 }
 
 
-@pytest.mark.parametrize("architecture", WRAPPERS)
+@pytest.mark.parametrize("architecture", sweep(["gemma3", "qwen3_vl"], rest=WRAPPERS))
 def test_a_saved_wrapper_gives_the_logits_and_states_of_its_text_model(architecture, tmp_path):
     text, vision = (dict(part) for part in WRAPPERS[architecture])
     config = AutoConfig.for_model(architecture, text_config=text, vision_config=vision)

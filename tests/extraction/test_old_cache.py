@@ -1,4 +1,4 @@
-"""Entries of cache format 1 stay hits where they are right, and are computed again where they are not."""
+"""Entries of earlier cache formats stay hits where they are right, and are computed again where not."""
 
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +11,7 @@ from limen.extraction import Extractor
 from limen.extraction.cache import store
 from limen.extraction.inputs import tokens
 from limen.extraction.inputs.chat import ChatTemplate
-from limen.extraction.inputs.tokens import DecoderOpening
+from limen.extraction.inputs.tokens import _DecoderOpening
 from limen.extraction.runner import Runner
 from limen.records import Decoding, Request
 from tests.extraction import reference, templates
@@ -26,7 +26,7 @@ def as_format_1():
         return min((text.index(stop) for stop in stops if stop in text), default=None)
 
     def opening(config, *_):
-        return DecoderOpening((config.decoder_start_token_id,), (config.decoder_start_token_id,))
+        return _DecoderOpening((config.decoder_start_token_id,), (config.decoder_start_token_id,))
 
     def without_reasoning(_codec, entry, _sequence):
         del entry.rows["is_reasoning"]
@@ -38,7 +38,7 @@ def as_format_1():
         patch.setattr(Runner, "conditions", lambda _: [{}])
         patch.setattr(ChatTemplate, "prompt_text", ChatTemplate.generation_text)
         patch.setattr(tokens, "first_stop", first_stop)
-        patch.setattr(tokens, "decoder_opening", opening)
+        patch.setattr(tokens, "_decoder_opening", opening)
         patch.setattr(tokens, "_LONGEST_CHARACTER", 1)
         patch.setattr(tokens.TextCodec, "with_reasoning", without_reasoning)
         yield
@@ -114,17 +114,24 @@ def test_an_old_entry_gets_its_reasoning_marked(gpt2, stays, tmp_path, passes):
     assert old.trajectories.is_reasoning.tolist() == [True] * 15 + [False]
 
 
-def test_a_stored_shard_of_format_2_opens_whole():
-    [path] = (Path(__file__).parent / "stored-cache-2").rglob("*.safetensors")
-    [entry] = store.read_entries(path)
-    assert store.read_index(path)["format_version"] == 2
-    assert (entry.text, entry.answer, entry.precision) == ("<think></think>b", "b", "float32")
-    assert entry.rows["is_reasoning"].tolist() == [True] * 15 + [False]
-
-
 def test_old_entries_do_not_answer_for_coarser_arithmetic(gpt2, stays):
     torch.set_float32_matmul_precision("high")
     try:
         assert stays(*gpt2, [Request("a")]) == [False]
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize(("version", "text"), [(2, "<think></think>b"), (3, "analysisassistantfinalb")])
+def test_a_stored_shard_is_a_hit(version, text, gpt2, monkeypatch, passes):
+    stored = Path(__file__).parents[1] / f"stored/cache-{version}"
+    [path] = stored.rglob("*.safetensors")
+    index = store.read_index(path)
+    assert index["format_version"] == version
+    # The revisions of a random model vary with torch's version, and they name the folder.
+    monkeypatch.setattr(store, "digest", lambda key: path.parent.name * (key["format_version"] == version))
+    extractor = Extractor(gpt2[0], tokenizer=gpt2[1], cache_dir=stored)
+    assert extractor.count_cached([Request("a", text)]) == 1
+    found = extractor.run([Request("a", text)])
+    assert (found.texts, found.answers, found.precisions, passes) == ((text,), ("b",), ("float32",), [])
+    assert found.is_reasoning[:-1].all() and not found.is_reasoning[-1]

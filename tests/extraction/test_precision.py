@@ -13,7 +13,7 @@ from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQu
 
 from limen.errors import LimenWarning
 from limen.extraction import Extractor
-from limen.extraction.models.precision import Precision, describe_precision
+from limen.extraction.models.devices import Precision, describe_precision
 from limen.records import Request
 from tests.extraction import reference
 from tests.tiny_models import tiny_model
@@ -117,7 +117,7 @@ def test_the_dtype_that_a_quantiser_insists_on_is_recorded(fp8_folder, monkeypat
     assert precision.startswith("float16 with")
 
 
-def test_mistrals_tokenizer_is_mended_where_transformers_says_so(tmp_path):
+def test_mistrals_tokenizer_is_fixed_where_transformers_says_so(tmp_path):
     vocabulary = {
         word: number for number, word in enumerate(["a", "12", "1", "2", *map(hex, range(100_000))])
     }

@@ -19,7 +19,7 @@ def files(tmp_path):
             for state in ("sound", "damaged", "partial"):
                 folder = tmp_path / store.ROOT / f"{len(made):032}"
                 identity = ModelIdentity(model, "1", "1", "gpt2", 2, 4)
-                store.write_arrays(folder, identity, ["key"], {"values": np.zeros(4)})
+                store._write_shard(folder, identity, ["key"], {"values": np.zeros(4)})
                 [path] = folder.iterdir()
                 if state == "damaged":
                     path.write_bytes(path.read_bytes()[:-1])

@@ -75,7 +75,7 @@ def test_generated_text_keeps_its_leading_space(gpt2):
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend)
     assert tokenizer.decode([1]) == "b"
-    assert TextCodec(tokenizer, gpt2[0].config, "tiny", False).continuation((0,), [1]) == " b"
+    assert TextCodec(tokenizer, gpt2[0].config, "tiny", False)._continuation((0,), [1]) == " b"
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ import limen
 from limen.signals import BUILT_IN, Metric, Signal, Trace, built_in
 from limen.signals.signal import caveats_of
 from limen.study.features.table import layer_order
-from tests.features.test_table import MODEL, trajectories
 from tests.helpers import write_study
 from tests.signals import manual
+from tests.study.features.test_table import MODEL, trajectories
 
 
 def made_up_run():

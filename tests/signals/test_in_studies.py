@@ -12,8 +12,8 @@ from limen.study.config.compose import load_sweep
 from limen.study.config.schema import FeatureSettings
 from limen.study.features.selection import select_signals
 from limen.study.prereg.status import prepare
-from tests.features.test_table import MODEL, table, trajectories
 from tests.helpers import QUESTIONS, STATEMENTS, write_study
+from tests.study.features.test_table import MODEL, table, trajectories
 from tests.tiny_models import save_tiny_model
 
 HERE = "tests.signals.test_in_studies"
@@ -88,6 +88,7 @@ def test_a_familys_own_column_keeps_its_name(tmp_path, model_folders):
         (own(level="response", shuffles=["token_rows"]), "no token rows"),
         (own(metrics=["early"]), "tuple of Metric"),
         (own(level="response") | {"families": [TEXT]}, "one value for"),
+        ({"features": {"sets": ["trajectory", "coe"]}, "families": [TEXT]}, "'coe'"),
         ({"features": {"sets": ["trajectory", "item_difficulty"]}}, "the study has one"),
         ({"features": {"sets": ["trajectory", "text_alone"]}, "families": [TEXT]}, "one value for"),
     ],
@@ -161,12 +162,6 @@ def test_a_stronger_baseline_is_named_for_no_more_than_was_used(tmp_path, model_
 def test_difficulty_is_refused_where_no_model_answers(tmp_path, model_folders, limen_cli):
     models, features = [model_folders["gpt2"], model_folders["llama"]], {"sets": ["coe", "item_difficulty"]}
     assert "own answer" in limen_cli("plan", write_study(tmp_path, models, features=features)).err
-
-
-def test_a_path_signal_that_no_family_gives_is_noted(tmp_path, model_folders):
-    features = {"sets": ["trajectory", "coe"]}
-    path = write_study(tmp_path, model_folders["gpt2"], families=[TEXT], features=features)
-    assert "No family gives the signal 'coe'" in " ".join(prepare(load_sweep(path, ())).workload.notes)
 
 
 def test_a_users_signal_named_probe_keeps_its_own_values(tmp_path):

@@ -13,7 +13,7 @@ from limen.signals import Trace, built_in
 from limen.study.design.follow_ups import Pass, follow_ups
 from tests.extraction.reference import assert_equivalent, assert_same_geometry, rows_of, score
 from tests.signals import plain
-from tests.tiny_models import save_tiny_model, tiny_model
+from tests.tiny_models import save_tiny_model, sweep, tiny_model
 
 # A shared prefix, unequal lengths, and one sequence that is longer than a sliding window.
 PROMPTS = ["Q: a cat", "Q: a dog that runs far beyond the window", "Q: a cat"]
@@ -36,7 +36,9 @@ def computed(name, run):
 
 
 @EITHER
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2", "opt", "bloom", "mamba", "t5", "bart"])
+@pytest.mark.parametrize(
+    "architecture", sweep(["gpt2", "gemma2", "opt", "t5"], rest=["llama", "bloom", "mamba", "bart"])
+)
 def test_the_lens(architecture, responses):
     model, tokenizer = tiny_model(architecture)
     run, sequences = read(model, tokenizer, responses, "lens")
@@ -59,7 +61,7 @@ def test_the_lens_holds_few_logits_at_a_time(monkeypatch):
     monkeypatch.setattr(
         Network, "logits", lambda self, final: sizes.append(len(final)) or logits(self, final)
     )
-    for module in ("lens", "engine"):
+    for module in ("reductions", "engine"):
         monkeypatch.setattr(f"limen.extraction.forward.{module}._LOGITS_AT_A_TIME", 3 * len(tokenizer))
     in_parts, sequences = read(model, tokenizer, RESPONSES, "lens", state="after")
     assert max(sizes) == 3
@@ -75,7 +77,7 @@ def test_the_lens_holds_few_logits_at_a_time(monkeypatch):
     ("responses", "state"), [(RESPONSES, "before"), (None, "before"), (RESPONSES, "after")]
 )
 @pytest.mark.parametrize(
-    "architecture", ["gpt2", "llama", "gemma2", "gpt_neox", "bloom", "gptj", "falcon", "mpt"]
+    "architecture", sweep(["llama", "gemma2", "bloom"], rest=["gpt2", "gpt_neox", "gptj", "falcon", "mpt"])
 )
 def test_attention(architecture, responses, state):
     model, tokenizer = tiny_model(architecture)
@@ -130,7 +132,7 @@ def test_the_first_tokens_state_is_no_part_of_a_path_across_tokens():
     assert np.isnan(run.readings["effective_rank"][1])
 
 
-@pytest.mark.parametrize("architecture", ["llama", "bloom", "t5"])
+@pytest.mark.parametrize("architecture", sweep(["llama"], rest=["bloom", "t5"]))
 def test_eigenscore(architecture, tmp_path):
     folder, (model, tokenizer) = str(save_tiny_model(architecture, tmp_path / "m")), tiny_model(architecture)
     requests, options = [Request(prompt) for prompt in PROMPTS[:2]], {"cache_dir": tmp_path}

@@ -7,14 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.special import log_softmax
 from scipy.stats import entropy
-from transformers import AutoModelForSequenceClassification, BertConfig
 
 import limen
-from limen.extraction import Meanings, cache_summary
-from limen.extraction.entailment import group_by_meaning
+from limen.extraction import cache_summary
+from limen.extraction.entailment import Meanings, group_by_meaning
 from limen.prompts.grading.equivalence import make_answer_namer
 from limen.records import Decoding, Item, Request
 from limen.signals import Trace, built_in
@@ -22,32 +20,13 @@ from limen.study.config.schema import FeatureSettings
 from limen.study.design.follow_ups import Pass, follow_ups
 from limen.study.features.outcomes import question_of
 from tests.extraction.reference import score
-from tests.features.test_table import table, trajectories
 from tests.helpers import QUESTIONS, STATEMENTS, edit_study, write_study
 from tests.signals.test_in_studies import TEXT, designs
 from tests.signals.test_readings import EITHER, computed, read
-from tests.tiny_models import tiny_model, tiny_tokenizer
+from tests.study.features.test_table import table, trajectories
+from tests.tiny_models import save_tiny_classifier, tiny_model
 
 STRONG = ["self_certainty_mean", "agreement", "sample_entropy", "semantic_entropy", "p_true"]
-
-
-def save_judge(folder, seed=0, context=256):
-    """A random classifier, whose verdicts vary with the texts."""
-    tokenizer = tiny_tokenizer()
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = BertConfig(
-        **sizes,
-        vocab_size=len(tokenizer),
-        max_position_embeddings=context,
-        initializer_range=1.0,
-        id2label={0: "NEUTRAL", 1: "ENTAILMENT"},
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        model = AutoModelForSequenceClassification.from_config(config).eval()
-    for part in (model, tokenizer):
-        part.save_pretrained(folder)
-    return model, tokenizer
 
 
 @EITHER
@@ -89,7 +68,7 @@ def test_answers_are_grouped_only_where_each_entails_the_other():
 def test_the_judge_in_batches_and_from_the_cache_gives_the_groups_of_one_pair_at_a_time(
     tmp_path, monkeypatch
 ):
-    model, tokenizer = save_judge(tmp_path / "judge")
+    model, tokenizer = save_tiny_classifier(tmp_path / "judge")
     generator = np.random.default_rng(0)
     texts = [
         ["".join(generator.choice(list("abcxyz"), generator.integers(1, 9))) for _ in range(5)]
@@ -111,7 +90,7 @@ def test_the_judge_in_batches_and_from_the_cache_gives_the_groups_of_one_pair_at
     assert 12 < sum(len(set(each)) for each in expected) < 55
     judge = Meanings(str(tmp_path / "judge"), cache_dir=tmp_path)
     assert judge.count_cached(texts) == 0 and judge.group(texts).tolist() == expected
-    monkeypatch.delattr("limen.extraction.forward.inference.load_classifier")
+    monkeypatch.delattr("limen.extraction.forward.nli.load_classifier")
     assert judge.count_cached(texts) == 12 and judge.group(texts[::-1]).tolist() == expected[::-1]
     assert [each["entries"] for each in cache_summary(tmp_path)] == [12]
 
@@ -119,7 +98,7 @@ def test_the_judge_in_batches_and_from_the_cache_gives_the_groups_of_one_pair_at
 def test_a_judge_that_cannot_serve_is_refused(tmp_path, model_folders):
     with pytest.raises(limen.LimenError, match="no model of entailment"):
         Meanings(model_folders["gpt2"])
-    save_judge(tmp_path, context=16)
+    save_tiny_classifier(tmp_path, context=16)
     texts = [["a question that is long, a", "a question that is long, b"]]
     with pytest.raises(limen.LimenError, match="Set truncate"):
         Meanings(str(tmp_path)).group(texts)
@@ -135,7 +114,7 @@ def test_a_real_judge_tells_wordings_from_meanings():
 
 
 def test_the_judge_sees_each_sample_after_its_question_and_no_examples(tmp_path, model_folders, monkeypatch):
-    save_judge(tmp_path / "judge")
+    save_tiny_classifier(tmp_path / "judge")
     monkeypatch.setattr(Meanings, "group", lambda _, texts: texts)
     options = {"cache_dir": tmp_path, "device": "cpu", "truncate": False}
     request = Request("Q: 1\nA: 2\nQ: 3\nA:", fixed_prefix=10)
@@ -176,7 +155,7 @@ def test_p_true_is_the_share_of_true_in_two_verdicts(model_folders, tmp_path, re
 
 
 def test_the_preset_turns_on_what_each_family_can_give(tmp_path, model_folders):
-    save_judge(tmp_path / "judge")
+    save_tiny_classifier(tmp_path / "judge")
     families = [QUESTIONS, STATEMENTS | {"name": "given"}, TEXT | {"name": "text"}]
     features = {"strong_baselines": True, "entailment": {"id": "judge"}}
     found = designs(write_study(tmp_path, model_folders["gpt2"], families=families, features=features))
@@ -197,8 +176,14 @@ def test_the_preset_needs_no_judge_where_nothing_is_sampled(tmp_path, model_fold
 
 
 def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, model_folders, limen_cli):
-    save_judge(tmp_path / "judge")
-    features = {"strong_baselines": True, "entailment": {"id": "judge"}, "layer_shuffles": 1}
+    save_tiny_classifier(tmp_path / "judge")
+    features = {
+        "strong_baselines": True,
+        "entailment": {"id": "judge"},
+        "sets": ["coe"],
+        "token_input_shuffles": 0,
+        "layer_shuffles": 0,
+    }
     sampling = {"seeds": [0, 1], "decoding": {"temperature": 1.0}}
     path = write_study(
         tmp_path, model_folders["gpt2"], families=[QUESTIONS], features=features, count=40, **sampling
@@ -226,22 +211,24 @@ def test_a_registered_study_runs_against_them_and_freezes_its_judge(tmp_path, mo
     (tmp_path / "judge").rename(tmp_path / "moved")
     edit_study(path, features=features | {"entailment": {"id": "moved"}})
     assert "matches its lock" in limen_cli("plan", path).out
-    save_judge(tmp_path / "moved", seed=1)
+    save_tiny_classifier(tmp_path / "moved", seed=1)
     assert "entailment_revision" in limen_cli("plan", path).out
 
 
 @pytest.mark.parametrize(
     ("family", "baseline", "message"),
     [
-        (STATEMENTS | {"prompt": "~" * 985}, "p_true", "followed by a question"),
-        (QUESTIONS | {"max_new_tokens": 975}, "p_true", "followed by a question"),
+        (STATEMENTS | {"prompt": "~" * 985}, "p_true", "followed by"),
+        pytest.param(
+            QUESTIONS | {"max_new_tokens": 975}, "p_true", "followed by", marks=pytest.mark.validate
+        ),
         (QUESTIONS | {"prompt": "~" * 130 + "{text}"}, "semantic_entropy", "another features.entailment"),
     ],
 )
 def test_a_plan_whose_further_passes_cannot_run_is_not_registered(
     tmp_path, model_folders, limen_cli, family, baseline, message
 ):
-    save_judge(tmp_path / "judge")
+    save_tiny_classifier(tmp_path / "judge")
     features = {"sets": ["trajectory", baseline], "entailment": {"id": "judge"}}
     path = write_study(tmp_path, model_folders["gpt2"], families=[family], features=features, count=40)
     refused = limen_cli("register", path)

@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 import torch
 
-from limen.extraction.cache.entries import expand_paths
-from limen.extraction.forward import recorder
+from limen.extraction.cache.entries import _expand_paths
+from limen.extraction.forward import reductions
 from limen.signals.confidence import probability_baselines
 from limen.signals.geometry import trajectory_metrics
 from tests.extraction.reference import assert_same_geometry
 
 
-@pytest.fixture(params=["cholesky_coordinates", "gram_schmidt_coordinates"])
+@pytest.fixture(params=["_cholesky_coordinates", "_gram_schmidt_coordinates"])
 def compact(request, monkeypatch):
     """Each factorisation in turn. The second is what Apple's GPUs run."""
-    monkeypatch.setattr(recorder, "cholesky_coordinates", getattr(recorder, request.param))
+    monkeypatch.setattr(reductions, "_cholesky_coordinates", getattr(reductions, request.param))
 
     def paths(points):
-        triangles = recorder.compact_paths(torch.as_tensor(points, dtype=torch.float32)).numpy()
-        return expand_paths(triangles, points.shape[1] - 2, "residual")
+        triangles = reductions.compact_paths(torch.as_tensor(points, dtype=torch.float32)).numpy()
+        return _expand_paths(triangles, points.shape[1] - 2, "residual")
 
     return paths
 
@@ -48,7 +48,7 @@ def test_logit_summaries_match_the_baselines():
     logits[1, 7] = 0  # all but certain
     logits[2, [3, 9]] = -70  # a tie
     logits[3] = 5
-    tokens, summary = recorder.summarise_logits(torch.from_numpy(logits.copy()))
+    tokens, summary = reductions.summarise_logits(torch.from_numpy(logits.copy()))
     assert tokens.tolist() == logits.argmax(axis=1).tolist()
     expected = np.stack(list(probability_baselines(logits).values()), axis=1)
     np.testing.assert_allclose(summary, expected, rtol=1e-5, atol=1e-7)

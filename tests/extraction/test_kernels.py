@@ -8,21 +8,21 @@ from limen.extraction.forward import kernels
 from tests.extraction import reference
 from tests.tiny_models import tiny_model
 
-needs_onednn = pytest.mark.skipif(not kernels.has_onednn(), reason="needs oneDNN on x86")
+needs_onednn = pytest.mark.skipif(not kernels._has_onednn(), reason="needs oneDNN on x86")
 
 
 @needs_onednn
 @pytest.mark.parametrize("faster", [False, True])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_every_route_equals_float64(monkeypatch, faster, transposed):
-    monkeypatch.setattr(kernels, "onednn_keeps_up", lambda: faster)
+    monkeypatch.setattr(kernels, "_onednn_is_fast", lambda: faster)
     torch.manual_seed(0)
     weight, bias = torch.randn(500, 1100).T if transposed else torch.randn(1100, 500), torch.randn(1100)
     for rows in (0, 1, 4, 33, 65):
         x = torch.randn(1, rows, 1000)[..., ::2]
         exact = x.double() @ weight.double().T
-        torch.testing.assert_close(kernels.linear(x, weight, None), exact.float(), atol=1e-3, rtol=0)
-        result = kernels.linear(x, weight, bias)
+        torch.testing.assert_close(kernels._linear(x, weight, None), exact.float(), atol=1e-3, rtol=0)
+        result = kernels._linear(x, weight, bias)
         torch.testing.assert_close(result, (exact + bias).float(), atol=1e-3, rtol=0)
         assert result.is_contiguous()
 
@@ -35,24 +35,24 @@ def test_every_route_equals_float64(monkeypatch, faster, transposed):
 def test_onednn_is_chosen_unless_it_is_clearly_slower(monkeypatch, maker, seconds, chosen):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} 9000"}, raising=False)
     monkeypatch.setattr(
-        kernels, "_seconds", lambda product, *_: seconds if product is kernels.onednn_linear else 1
+        kernels, "_seconds", lambda product, *_: seconds if product is kernels._onednn_linear else 1
     )
-    assert kernels.onednn_keeps_up.__wrapped__() == chosen
+    assert kernels._onednn_is_fast.__wrapped__() == chosen
 
 
 def test_onednn_can_be_switched_off(monkeypatch):
-    monkeypatch.setattr(kernels, "onednn_linear", None)
+    monkeypatch.setattr(kernels, "_onednn_linear", None)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    assert kernels.linear(torch.ones(8, 1024), torch.ones(1024, 1024), None).unique().tolist() == [1024]
+    assert kernels._linear(torch.ones(8, 1024), torch.ones(1024, 1024), None).unique().tolist() == [1024]
 
 
 @needs_onednn
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt", "t5"])
 def test_a_model_run_through_onednn_matches_the_reference(monkeypatch, architecture):
-    calls, product = [], kernels.onednn_linear
-    monkeypatch.setattr(kernels, "onednn_linear", lambda *parts: calls.append(1) or product(*parts))
-    monkeypatch.setattr(kernels, "onednn_keeps_up", lambda: True)
-    for name, value in {"SMALLEST_WEIGHT": 0, "_HEAD_TILE": 50, "_TILE_LOGITS": 0}.items():
+    calls, product = [], kernels._onednn_linear
+    monkeypatch.setattr(kernels, "_onednn_linear", lambda *parts: calls.append(1) or product(*parts))
+    monkeypatch.setattr(kernels, "_onednn_is_fast", lambda: True)
+    for name, value in {"_SMALLEST_WEIGHT": 0, "_HEAD_TILE": 50, "_TILE_LOGITS": 0}.items():
         monkeypatch.setattr(kernels, name, value)
     model, tokenizer = tiny_model(architecture)
     result = limen.extract(model, ["One two"], tokenizer=tokenizer, max_new_tokens=3).trajectories

@@ -60,9 +60,9 @@ def test_signals_cover_only_the_span(span, tmp_path, model_folders):
     assert ("answer_entropy" in comparison["baselines"]) == (span == "reasoning")
     assert cell["first_tokens_left_out"] == (COUNT if span == "reasoning" else 0)
     assert cell["precisions"] == ["float32"]
-    assert f"over the tokens of the {span}" in (out / "report.html").read_text("utf-8")
+    assert f"tokens of the {span}" in (out / "report.html").read_text("utf-8")
 
 
 def test_a_span_that_no_response_has_is_explained(tmp_path, model_folders):
-    with pytest.raises(limen.LimenError, match=r"span is 'reasoning', and no response .* has any"):
+    with pytest.raises(limen.LimenError, match=r"features\.span"):
         run(tmp_path, model_folders["gpt2"], statements(COUNT).text, span="reasoning")

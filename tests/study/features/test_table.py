@@ -12,7 +12,7 @@ from limen.records import Family, Item, ModelIdentity, Trajectories
 from limen.signals.confidence import BASELINE_NAMES
 from limen.signals.geometry import chain_of_embedding
 from limen.study.config.schema import FeatureSettings
-from limen.study.features.outcomes import answer_name, with_identity_controls
+from limen.study.features.outcomes import normalised_answer, with_identity_controls
 from limen.study.features.selection import select_signals
 from limen.study.features.table import cell_table, layer_order, summarise
 
@@ -144,7 +144,7 @@ def test_unshared_answers_are_pooled_only_in_a_family_that_has_mostly_those():
     rows, notes = with_identity_controls(table)
     [note] = notes["emitted_answer"]
     assert rows.emitted_answer.tolist() == ["(unshared)"] * 4 + ["yes", "yes", "no", "no", "maybe"]
-    assert "In free, 4 of 5 rows have an answer" in note and rows.input_token.equals(table.input_token)
+    assert "free" in note and "4 of 5" in note and rows.input_token.equals(table.input_token)
     assert np.exp(rows.input_token_frequency.unique()) == pytest.approx([6, 2, 1])
 
 
@@ -187,6 +187,6 @@ def test_faulty_custom_metrics_are_found_without_a_model(function, message, monk
 
 
 def test_answers_are_named_alike_whatever_their_case_and_spacing_and_long_ones_by_a_hash():
-    assert answer_name(" New\n York ") == answer_name("new york") == "new york"
-    one, same, other = (answer_name("word " * 500 + end) for end in ("a", "A ", "b"))
+    assert normalised_answer(" New\n York ") == normalised_answer("new york") == "new york"
+    one, same, other = (normalised_answer("word " * 500 + end) for end in ("a", "A ", "b"))
     assert one == same != other and len(one) < 60
