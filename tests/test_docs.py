@@ -49,7 +49,7 @@ def follow(tmp_path, monkeypatch, limen_cli):
 def test_from_a_log_to_a_report(tmp_path, follow):
     """lm-eval is no dependency, so the log that the page's first command wrote is kept as a sample."""
     page = ROOT / "docs/from-a-log.md"
-    log = shutil.copytree(ROOT / "tests/logs/samples/opposites", tmp_path / "my-log")
+    log = shutil.copytree(ROOT / "tests/io/logs/samples/opposites", tmp_path / "my-log")
     follow(blocks(page, "sh")[1:])
     assert len((tmp_path / "from-log.yaml").read_text().splitlines()) <= 10
     totals = json.loads(next(log.glob("results_*")).read_bytes())["results"]["opposites"]

@@ -12,7 +12,7 @@ from limen.records import ModelIdentity
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.status import open_run, prepare
 from tests.helpers import read_results, write_study
-from tests.logs.inspect_logs import sample, write_log
+from tests.io.logs.inspect_logs import sample, write_log
 from tests.tiny_models import END, chain_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")

@@ -12,7 +12,7 @@ from limen.errors import DataError
 from limen.prompts import FamilySpec, build_family
 from limen.study.features.outcomes import requests_for
 from tests.helpers import write_study
-from tests.logs.inspect_logs import call, output, sample, write_log
+from tests.io.logs.inspect_logs import call, output, sample, write_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 GOOD = [sample(number) for number in range(10, 40)]
