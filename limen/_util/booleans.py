@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-WORD_PAIRS = (
+_WORD_PAIRS = (
     ("true", "false"),
     ("yes", "no"),
     ("t", "f"),
@@ -10,7 +10,7 @@ WORD_PAIRS = (
     ("correct", "incorrect"),
     ("right", "wrong"),
 )
-_VALUES = {true: 1.0 for true, _ in WORD_PAIRS} | {false: 0.0 for _, false in WORD_PAIRS}
+_VALUES = {true: 1.0 for true, _ in _WORD_PAIRS} | {false: 0.0 for _, false in _WORD_PAIRS}
 
 
 def truth_value(word: str) -> float | None:

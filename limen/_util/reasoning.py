@@ -15,7 +15,7 @@ _CLOSING_MARKS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|channel>thought": "<channel|>",
-    # gpt-oss writes in channels, and all that comes before the final one is its working.
+    # gpt-oss writes in channels, and all that comes before the final one is reasoning.
     "<|channel|>analysis": "<|channel|>final<|message|>",
     "<|channel|>commentary": "<|channel|>final<|message|>",
 }

@@ -11,8 +11,8 @@ from limen.records import Kind
 class FamilyKind:
     # Families pool only within one task: across tasks, outcomes and confidence mean different things.
     task: str
-    # The family's keys: those that reveal the kind, those that it needs, and those that it may have.
-    telling_keys: tuple[str, ...]
+    # The family's keys: those that imply the kind, those that it needs, and those that it may have.
+    implied_by: tuple[str, ...]
     required_keys: tuple[str, ...]
     optional_keys: tuple[str, ...]
     level: Literal["response", "token"] = "response"  # what one row of its feature table is
@@ -32,11 +32,11 @@ class FamilyKind:
         return self.generates or self.chooses
 
 
-# A family that does not state its kind has the first of these whose telling keys it uses.
+# A family that does not state its kind has the first of these that one of its keys implies.
 KINDS: Mapping[Kind, FamilyKind] = {
     "logged": FamilyKind(
         task="logged_answers",
-        telling_keys=("log",),
+        implied_by=("log",),
         required_keys=("log",),
         optional_keys=("filter", "scorer", "metric"),
         is_logged=True,
@@ -46,7 +46,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     # A study file says "logged" for this too: only the log shows which of the two it is.
     "logged_choice": FamilyKind(
         task="logged_choices",
-        telling_keys=(),
+        implied_by=(),
         required_keys=("log",),
         optional_keys=("filter", "scorer", "metric"),
         has_options=True,
@@ -56,7 +56,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "choice": FamilyKind(
         task="choice_correctness",
-        telling_keys=("choices",),
+        implied_by=("choices",),
         required_keys=("choices", "answer"),
         optional_keys=("answer_format", "list_separator", "lettered", "length_normalised", "closed", "shots"),
         chooses=True,
@@ -65,7 +65,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "pairs": FamilyKind(
         task="given_labels",
-        telling_keys=("good", "bad"),
+        implied_by=("good", "bad"),
         required_keys=("good", "bad"),
         optional_keys=("shots",),
         outcome="label",
@@ -73,7 +73,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "spans": FamilyKind(
         task="span_labels",
-        telling_keys=("spans",),
+        implied_by=("spans",),
         required_keys=("response", "spans"),
         optional_keys=(),
         level="token",
@@ -82,7 +82,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "given": FamilyKind(
         task="given_labels",
-        telling_keys=("response", "label"),
+        implied_by=("response", "label"),
         required_keys=("label",),
         optional_keys=("response", "label_values"),  # only saved states can do without the response
         takes_saved_states=True,
@@ -90,7 +90,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "generate": FamilyKind(
         task="answer_correctness",
-        telling_keys=("answer", "grader"),
+        implied_by=("answer", "grader"),
         required_keys=("answer",),
         optional_keys=(
             "answer_pattern",
@@ -106,7 +106,7 @@ KINDS: Mapping[Kind, FamilyKind] = {
     ),
     "text": FamilyKind(
         task="next_token_correctness",
-        telling_keys=("text", "passages"),
+        implied_by=("text", "passages"),
         required_keys=(),
         optional_keys=("text", "passages"),
         level="token",

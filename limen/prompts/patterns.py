@@ -1,34 +1,21 @@
 """Users' regular expressions, which can take for ever on a short text."""
 
-import re
-import signal
-import threading
-from types import FrameType
+import regex
 
 from limen.errors import ConfigError
 
 MAX_SEARCH_SECONDS = 2.0
 
 
-def search(pattern: str, text: str) -> re.Match[str] | None:
-    """As `re.search`, within a limit on processor time wherever Python can set a timer."""
-    compiled = re.compile(pattern)
-    if not hasattr(signal, "SIGVTALRM") or threading.current_thread() is not threading.main_thread():
-        return compiled.search(text)
-
-    def give_up(number: int, frame: FrameType | None) -> None:
+def search(pattern: str, text: str) -> regex.Match[str] | None:
+    """As `re.search`, within a time limit."""
+    try:
+        return regex.search(pattern, text, timeout=MAX_SEARCH_SECONDS)
+    except TimeoutError as error:
         raise ConfigError(
             f"The regular expression {pattern!r} takes over {MAX_SEARCH_SECONDS:g} seconds on a text of "
             f"{len(text):,} characters. Rewrite it with no repetition inside a repetition, as (\\w+ ?)+ has."
-        )
-
-    earlier = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SEARCH_SECONDS)
-    try:
-        return compiled.search(text)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, earlier)
+        ) from error
 
 
 def find(pattern: str, text: str) -> str | None:
@@ -39,7 +26,7 @@ def find(pattern: str, text: str) -> str | None:
 
 def pattern_problem(pattern: str) -> str | None:
     try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
+        regex.compile(pattern)
+    except (regex.error, OverflowError, RecursionError) as error:
         return f"{pattern!r} is not a regular expression ({error})"
     return None

@@ -1,7 +1,8 @@
 """The schema of a family, as a study file writes it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
@@ -102,9 +103,8 @@ class TemplateFile(FileSpec):
     """Templates kept in a table of their own, with slots such as ParaRel's [X] and [Y]."""
 
     column: Text = "pattern"
-    slots: dict[Text, Text] = Field(
-        default_factory=dict
-    )  # slot -> column of the data; the answer's slot must come last
+    # From each slot to a column of the data. The answer's slot must come last.
+    slots: dict[Text, Text] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -156,7 +156,141 @@ class PassageSpec(Spec):
 
 
 class FamilySpec(FileSpec):
-    """A built-in family or a mapping of a table's columns. docs/data.md describes every key."""
+    r"""The settings of a family: a set of prompts with a way to tell right from wrong.
+
+    The keys are those of an entry of `families` in a study file. Give one source (`builtin`, `path`, `url`,
+    `dataset` or `log`), and name the columns to use. docs/data.md has the detail.
+
+    Parameters
+    ----------
+    name : str, optional
+        The family's name in results. By default the built-in's name or the file's stem.
+    kind : {"generate", "choice", "given", "spans", "pairs", "text", "logged"}, optional
+        What the model does with a row. By default it follows from the columns that are named.
+    builtin : str, optional
+        A family that ships with LIMEN, such as "facts". Other keys override its settings.
+    path : str or path, optional
+        A local table or text file.
+    url : str, optional
+        The https address of one. It needs `sha256`.
+    sha256 : str, optional
+        The digest that the file must have.
+    dataset : str or mapping, optional
+        A Hugging Face data set: its id, or `id`, `config`, `split` and `revision`.
+    log : str or path, optional
+        A log of lm-eval or Inspect, which brings its own prompts, responses and scores.
+    filter, scorer, metric : str or int, optional
+        Which of a log's scores to use, as in `limen.read_log`.
+    format : {"csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"}, optional
+        The file's format. By default it is told from the content.
+    encoding, delimiter : str, optional
+        The encoding of a text file, and the delimiter of a CSV file. Detected by default.
+    header : int, False or list of str, optional
+        The line of the column names; or, for a file without them, False or the names.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1.
+    records : str, optional
+        The dotted key of nested records, in JSON or Parquet.
+    decimal : {".", ","}, optional
+        The decimal mark, where the file leaves it in doubt.
+    prompt : str or list of str, optional
+        A template in which `{name}` is a column, or several paraphrases.
+    templates : mapping, optional
+        A file of templates in place of `prompt`: its `path` or `url`, `column` and `slots`.
+    paraphrases : int, optional
+        How many templates each row gets. By default all.
+    instruction : str, optional
+        Text before the few-shot examples.
+    shots : int, default 0
+        Solved examples before each item. Their clusters are not tested.
+    shot_separator : str, optional
+        What ends each example. By default a line break, or a blank line if examples have several lines.
+    chat : bool, default False
+        Send the prompt through the model's chat template. The next four keys, and `log`, turn it on.
+    system : str, optional
+        A template for the system prompt.
+    messages : str or list of mappings, optional
+        The turns before `prompt`: a column of conversations, or a `role` and `content` for each.
+    shots_as_turns : bool, default False
+        Show each example as a turn of the user and a reply.
+    chat_template_kwargs : mapping, optional
+        Arguments of the chat template.
+    verbatim : bool, optional
+        Keep the white space and characters of prompts and responses. By default only prompts that a chat
+        template has already written are kept so.
+    replace : mapping of str to str, optional
+        Literal replacements in every cell.
+    normalise_text : bool, default True
+        Compose accents (NFC), and turn no-break spaces into spaces.
+    answer : str, optional
+        The column of the right answer, of a list of accepted answers, or of the right choice.
+    answer_pattern : str, optional
+        A regular expression that finds the answer in that cell.
+    list_separator : str, optional
+        Splits a cell into accepted answers or choices.
+    grader : str or mapping, default "exact"
+        "exact", "prefix", "contains", "numeric", "math" or "regex"; a mapping with one of these as `method`,
+        and `pattern`, `tolerance` or `number`; or a function of your own as `_target_`.
+    stop : str or list of str, optional
+        Strings that end generation. By default a line break, and none in chat.
+    max_new_tokens : int, optional
+        The longest response. By default a response runs until it ends.
+    unanswered : {"leave_out", "wrong"}, default "leave_out"
+        What becomes of responses that are empty or cut off.
+    closed : bool, optional
+        Whether few answers are possible. Inferred by default.
+    choices : str or list of str, optional
+        For multiple choice: one column of lists, or a column for each choice.
+    answer_format : {"index0", "index1", "letter", "text"}, optional
+        How `answer` names the right choice. Inferred by default.
+    lettered : bool, default False
+        List the choices by letter where the prompt says `{options}`, and score the letters.
+    length_normalised : bool, default False
+        Rank choices by their mean log-probability, not their sum.
+    response : str, optional
+        The column of given responses, which the model scores.
+    label : str, optional
+        The column of their outcomes.
+    label_values : mapping of str to float, optional
+        The number that each word of that column stands for.
+    spans : str, optional
+        The column of the labelled `[start, end]` ranges of each response.
+    good, bad : str, optional
+        The two columns of minimal pairs.
+    text : str, optional
+        The column of running text.
+    passages : mapping, optional
+        How running text is cut: `max_characters`, `min_characters`, `split`, `title_pattern` and
+        `skip_pattern`.
+    where, exclude : mapping, optional
+        For each column, the values whose rows are kept, or left out.
+    cluster : str or list of str, optional
+        The columns whose values group rows that are not independent. By default those that the prompt uses.
+    cluster_pattern : str, optional
+        A regular expression that finds the cluster in that value.
+    columns : str or list of str, optional
+        Columns to carry along, as controls, baselines or candidates.
+    per_cluster : int, optional
+        The most rows to keep from a cluster.
+    limit : int, optional
+        The most items to keep, in whole clusters.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a key is unknown, has a wrong value, or has no meaning for the family's kind.
+
+    See Also
+    --------
+    load_family : Read the data and write the prompts.
+
+    Examples
+    --------
+    >>> from limen.prompts import FamilySpec
+    >>> spec = FamilySpec(path="qa.csv", prompt="Q: {question}\nA:", answer="answer", shots=4)
+    >>> spec.name, spec.kind
+    ('qa', 'generate')
+    """
 
     name: Text
     kind: Kind
@@ -245,16 +379,8 @@ class FamilySpec(FileSpec):
     @property
     def named_columns(self) -> list[str]:
         """The columns that keys name. Templates name more."""
-        single: tuple[str | None, ...] = (
-            self.answer,
-            self.response,
-            self.label,
-            self.spans,
-            self.good,
-            self.bad,
-            self.text,
-        )
-        single += (self.messages,) if isinstance(self.messages, str) else ()
+        single = [self.answer, self.response, self.label, self.spans, self.good, self.bad, self.text]
+        single += [self.messages] if isinstance(self.messages, str) else []
         return [
             *filter(None, single),
             *self.choices,
@@ -370,7 +496,16 @@ class FamilySpec(FileSpec):
         return self
 
 
+@dataclass(frozen=True)
+class ModelNeeds:
+    """What a study's models need from each of its families."""
+
+    file_columns: Sequence[str] = ()  # the columns that name files of saved states
+    reads_text: bool = True  # some model runs, and so needs prompts and responses
+
+
 def default_name(source: Any) -> str:
+    """A family's name, from its built-in, path, address or data set."""
     if isinstance(source, DatasetSpec):
         source = source.id
     elif isinstance(source, Mapping):
@@ -382,7 +517,7 @@ def default_name(source: Any) -> str:
 def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
     # Keys of a second kind are refused afterwards, by name.
     for name, kind in KINDS.items():
-        if any(data.get(key) for key in kind.telling_keys):
+        if any(data.get(key) for key in kind.implied_by):
             return name
     if data.get("format") == "text" or format_suffix(source) in (".txt", ".md"):
         return "text"

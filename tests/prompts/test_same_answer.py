@@ -6,7 +6,8 @@ from contextlib import nullcontext
 import pytest
 
 from limen.errors import DataError
-from limen.prompts import FamilySpec, build_family
+from limen.prompts import FamilySpec
+from limen.prompts.family import build_family
 from limen.prompts.grading.graders import make_decider
 from limen.prompts.spec import GraderSpec
 from limen.records import Item

@@ -99,29 +99,37 @@ MOON = dt.datetime(1969, 7, 20, 20, 7)
 
 
 @pytest.mark.parametrize(
-    ("value", "number_format", "shown"),
+    ("value", "number_format", "answer"),
     [
-        (MOON, "d mmmm yyyy", "20 July 1969"),
-        (MOON, r"[$-409]dddd\,\ mmm\ dd\,\ yy;@", "Sunday, Jul 20, 69"),
-        (MOON, "dd/mm/yyyy hh:mm", "20/07/1969 20:07"),
-        (MOON, "h:mm AM/PM", "8:07 PM"),
-        (MOON, 'yyyy"年"m"月"d"日"', "1969年7月20日"),
-        (dt.date(1969, 7, 20), "YYYY-MM-DD HH:MM:SS", "1969-07-20"),
-        (dt.time(9, 30), "h:mm", "9:30"),
-        (dt.time(0, 3, 5), "mm:ss", "03:05"),
-        (dt.timedelta(hours=26, minutes=5), "[h]:mm", "26:05"),
         (0.5, "0%", "50%"),
         (0.1245, "0.0%", "12.5%"),
-        (-1234.5, '"$"#,##0.00', "-$1,234.50"),
-        (3, r"#,##0.00\ [$€-407]", "3.00 €"),
-        (12, '0" km"', "12 km"),
-        (1.5, "# ?/?", "1 1/2"),
+        (7, "000", "007"),
         (3.14159, "0.00", "3.14159"),
         (1200, "#,##0", "1200"),
+        (MOON.date(), "YYYY-MM-DD HH:MM:SS", "1969-07-20"),
+        ("20 July", "d mmmm", "20 July"),
     ],
 )
-def test_an_answer_is_what_the_sheet_shows(sheet, value, number_format, shown):
-    assert sheet(value, number_format).answers == (shown,)
+def test_a_sheets_percentages_and_zeros_are_read_as_shown(sheet, value, number_format, answer):
+    assert sheet(value, number_format).answers == (answer,)
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "answer"),
+    [
+        (MOON, "d mmmm yyyy", "1969-07-20 20:07:00"),
+        (dt.time(9, 30), "h:mm", "09:30:00"),
+        (-1234.5, '"$"#,##0.00', "-1234.5"),
+        (1.5, "# ?/?", "1.5"),
+    ],
+)
+def test_another_number_format_is_warned_of_if_its_column_is_used(sheet, value, number_format, answer):
+    with pytest.warns(LimenWarning, match="'a'.*number format.*row 2"):
+        assert sheet(value, number_format).answers == (answer,)
+    assert (
+        sheet(value, number_format, prompt=(), answer=None, text="q", passages={"min_characters": 1}).response
+        == "x"
+    )
 
 
 @pytest.mark.parametrize("verbatim", [True, False])

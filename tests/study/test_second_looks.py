@@ -10,7 +10,7 @@ from limen._util.storage import file_digest, sealed
 from limen.errors import StorageError
 from limen.prompts import FamilySpec
 from limen.prompts.family import build_family
-from limen.prompts.reading.rows import Sources
+from limen.prompts.spec import ModelNeeds
 from limen.study.prereg.exposure import read_history
 from limen.study.prereg.fingerprints import RowIndex
 from tests.study.quick_runs import Lab
@@ -197,7 +197,7 @@ def test_another_projects_rows_without_text_count_only_if_the_table_is_the_same(
     def index(labels):
         pd.DataFrame({"id": range(40), "label": labels}).to_csv(tmp_path / "ids.csv", index=False)
         spec = FamilySpec(path="ids.csv", label="label", kind="given")
-        return RowIndex([build_family(spec, folder=tmp_path, sources=Sources(["id"], reads_text=False))])
+        return RowIndex([build_family(spec, folder=tmp_path, needs=ModelNeeds(["id"], reads_text=False))])
 
     seen = index([0, 1] * 20).rows()
     assert len(index([0, 1] * 20).clusters_of_rows(seen, any_project=True)) == 40

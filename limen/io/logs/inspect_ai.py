@@ -23,18 +23,8 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _HEADERS = ("header.json", "_journal/start.json")  # a run that crashed has only the second
 _USED_KEYS = (
-    "id",
-    "epoch",
-    "input",
-    "choices",
-    "target",
-    "messages",
-    "output",
-    "scores",
-    "metadata",
-    "error",
-    "invalidation",
-    "limit",
+    *("id", "epoch", "input", "choices", "target", "messages", "output"),
+    *("scores", "metadata", "error", "invalidation", "limit"),
 )
 _REFUSALS = ("model_length", "content_filter")  # stop reasons; the message then holds the provider's text
 _LIKELIEST_ONLY = ("hf/", "nnterp/")  # providers that log the likeliest token in place of the sampled one
@@ -60,7 +50,7 @@ def read_archive(path: Path) -> dict[str, Any]:
                     f"{path} has Inspect's internal layout of chunked samples. Use the log that it came from."
                 )
             samples = (read(name) for name in members if re.fullmatch(r"samples/.+\.json", name, re.DOTALL))
-            return {**read(header), "samples": list(map(_reduced, samples))}
+            return {**read(header), "samples": list(map(_without_other_events, samples))}
     except DataError:
         raise
     except (LookupError, TypeError, AttributeError) as error:
@@ -76,16 +66,16 @@ def read_inspect(log: Record, name: str, scorer: object, metric: object) -> Log:
         raise DataError(f"{name} holds no samples. Run the task again, without --no-log-samples.")
     try:
         records = sorted(
-            map(_reduced, log["samples"]),
+            map(_without_other_events, log["samples"]),
             key=lambda one: (isinstance(one["id"], str), one["id"], one["epoch"]),
         )
         scorers = dict.fromkeys(key for record in records for key in record.get("scores") or ())
         scorer = choose("scorer", scorer, scorers, name)
         scores = [(record.get("scores") or {}).get(scorer) or {} for record in records]
-        values = [_parts(score.get("value")) for score in scores]
+        values = [_score_parts(score.get("value")) for score in scores]
         metric = choose("metric", metric, dict.fromkeys(key for one in values for key in one if key), name)
         samples = tuple(
-            _sample(record, _number(value.get(metric), record, name), score.get("answer"), log)
+            _sample(record, _score_value(value.get(metric), record, name), score.get("answer"), log)
             for record, score, value in zip(records, scores, values, strict=True)
         )
         model, remarks = str(log["eval"]["model"]), list(_remarks(log, samples))
@@ -106,14 +96,14 @@ def _malformed(name: str, error: Exception) -> DataError:
     )
 
 
-def _parts(value: Any) -> Record:
+def _score_parts(value: Any) -> Record:
     """A score may be several: named, or in a list that counts from 1."""
     if isinstance(value, list):
         return {str(number): part for number, part in enumerate(value, 1)}
     return value if isinstance(value, Mapping) else {"": value}
 
 
-def _number(value: Any, record: Record, name: str) -> float:
+def _score_value(value: Any, record: Record, name: str) -> float:
     if value is None:
         return math.nan
     try:
@@ -135,7 +125,7 @@ def _is_sampled(log: Record) -> bool:
     return not (is_greedy or _settings(log).get("temperature") == 0)
 
 
-def _reduced(record: Record) -> dict[str, Any]:
+def _without_other_events(record: Record) -> dict[str, Any]:
     """The sample with one event at most: the call that gave its output, or else its solver's last."""
     calls = []
     for event in record.get("events") or ():
@@ -156,7 +146,7 @@ def _reduced(record: Record) -> dict[str, Any]:
     kept = {key: record.get(key) for key in _USED_KEYS}
     if not calls:
         return kept
-    own = (call for call in reversed(calls) if _gave(resolved(call["output"]), record))
+    own = (call for call in reversed(calls) if _is_final_output(resolved(call["output"]), record))
     call = dict(next(own, calls[-1]))
     if call.get("input_refs") is not None:
         call["input"] = [each for start, end in call["input_refs"] for each in (pool or [])[start:end]]
@@ -169,7 +159,7 @@ def _choice(record: Record) -> Any:
     return next(iter((record.get("output") or {}).get("choices") or ()), None)
 
 
-def _gave(output: Record, record: Record) -> bool:
+def _is_final_output(output: Record, record: Record) -> bool:
     """Whether a call's output is the sample's. A solver that edits the message leaves its id."""
     if not (final := _choice(record)):
         return False
@@ -179,9 +169,9 @@ def _gave(output: Record, record: Record) -> bool:
 
 def _sample(record: Record, score: float, answer: Any, log: Record) -> LoggedSample:
     """As the model's call has it. A solver may have rewritten `messages` and `output` afterwards."""
-    stated = _at_face_value(record, score, answer, _is_sampled(log))
+    stated = _uncorrected(record, score, answer, _is_sampled(log))
     call = next(iter(record.get("events") or ()), None)
-    if call and _gave(call["output"], record) and call["input"]:
+    if call and _is_final_output(call["output"], record) and call["input"]:
         found, source = _as_called(stated, call, record.get("choices") or ()), call
     else:
         has_tools = any(isinstance(one, dict) and one["role"] == "tool" for one in stated.prompt)
@@ -190,9 +180,10 @@ def _sample(record: Record, score: float, answer: Any, log: Record) -> LoggedSam
     choice, output = _choice(source) or {}, source.get("output") or {}
     parts, usage = _content(choice["message"]) if choice else [], output.get("usage") or {}
     reasoning = [part for part in parts if part["type"] == "reasoning"]
-    hides_reasoning = (
-        usage.get("reasoning_tokens") or any(part.get("summary") for part in reasoning)
-    ) and not (any(part["reasoning"].strip() for part in reasoning) or reasoning_spans(_plain_text(parts)))
+    has_reasoned = usage.get("reasoning_tokens") or any(part.get("summary") for part in reasoning)
+    hides_reasoning = has_reasoned and not (
+        any(part["reasoning"].strip() for part in reasoning) or reasoning_spans(_plain_text(parts))
+    )
     reason = choice.get("stop_reason", "unknown")
     limit = (_settings(log) | (source.get("config") or {})).get("max_tokens") or math.inf
     # Local providers give no reason.
@@ -206,12 +197,13 @@ def _sample(record: Record, score: float, answer: Any, log: Record) -> LoggedSam
         is_whole=found.is_whole and not hides_reasoning,
         flaw="invalidated" if record.get("invalidation") else "cut_off" if is_cut else None,
         reasoning_apart=len(reasoning) == 1 and parts[0] is reasoning[0],
-        probabilities=_measured(_tokens(choice)),
+        probabilities=_confidence_columns(_tokens(choice)),
         uncorrected=stated,
     )
 
 
-def _at_face_value(record: Record, score: float, answer: Any, is_sampled: bool) -> LoggedSample:
+def _uncorrected(record: Record, score: float, answer: Any, is_sampled: bool) -> LoggedSample:
+    """As the sample's own `messages` and `output` have it."""
     choice = _choice(record)
     given = record["input"]
     given = [{"role": "user", "content": given}] if isinstance(given, str) else given
@@ -332,7 +324,7 @@ def _log_probability(token: Record) -> float:
     return value if isinstance(value, int | float) and value > _PLACEHOLDER else math.nan
 
 
-def _measured(tokens: Sequence[Record]) -> dict[str, float]:
+def _confidence_columns(tokens: Sequence[Record]) -> dict[str, float]:
     """NaN where the provider gave a placeholder. No entropy: it returns only the likeliest few tokens."""
     if not tokens:
         return {}
@@ -358,7 +350,7 @@ def _logs_likeliest_only(log: Record, records: Sequence[Record]) -> bool:
     if not (_is_sampled(log) and str(log["eval"]["model"]).startswith(_LIKELIEST_ONLY)):
         return False
     tokens = [token for record in records for token in _tokens(_choice(record))]
-    # A release that mends this shows it by any token that was not the likeliest.
+    # A release that fixes this shows it by any token that was not the likeliest.
     return bool(tokens) and not any(
         _log_probability(token) < _log_probability(top)
         for token in tokens

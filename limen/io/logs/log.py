@@ -49,7 +49,7 @@ class LoggedSample:
     tools: tuple[Mapping[str, Any], ...] = ()  # as `Item` has these three
     reasoning_apart: bool = False
     cut_at: int | None = None
-    uncorrected: "LoggedSample | None" = None  # at the log's face value, where that may differ
+    uncorrected: "LoggedSample | None" = None  # as the log states it, where that may differ
 
     @property
     def status(self) -> Status:
@@ -93,6 +93,8 @@ class LoggedSample:
 
 @dataclass(frozen=True)
 class Log:
+    """One task's responses under one way of scoring them."""
+
     name: str  # of the file, for messages
     harness: str
     model: str  # empty where the log does not say
@@ -144,12 +146,12 @@ def too_few_answers(counts: Mapping[Any, int]) -> str | None:
     if sum(lost.values()) <= MOST_UNANSWERED * total:
         return None
     parts = ", ".join(f"{count:,} {LOSSES[status]}" for status, count in lost.items())
-    cure = "Run those samples again."
+    fix = "Run those samples again."
     if lost.keys() & {"cut_off", "empty"}:
-        cure = "Run them again with a higher token limit, or set `unanswered` to wrong to keep their scores."
+        fix = "Run them again with a higher token limit, or set `unanswered` to wrong to keep their scores."
     return (
         f"{sum(lost.values()):,} of {total:,} responses are no answers of the model's ({parts}). That is "
-        f"over {MOST_UNANSWERED:.0%}, so there is no verdict. {cure}"
+        f"over {MOST_UNANSWERED:.0%}, so there is no verdict. {fix}"
     )
 
 

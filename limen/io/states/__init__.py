@@ -1,1 +1,1 @@
-"""Files of hidden states that were saved elsewhere → trajectories, with no model."""
+"""Hidden states that were saved elsewhere, read as trajectories with no model."""

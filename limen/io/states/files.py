@@ -16,14 +16,20 @@ from limen.errors import DataError
 from limen.records import Array, Axis
 from limen.signals.confidence import BASELINE_NAMES
 
+WITHOUT_PADDING = "Cut each array to the response's own tokens, as the attention mask gives them."
 _SAVE = "Save named arrays with numpy.savez, or with safetensors' save_file"
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I16": "<i2"}
-
+_DTYPES = {
+    **{"F64": "<f8", "F32": "<f4", "F16": "<f2"},
+    **{"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1"},
+    **{"U64": "<u8", "U32": "<u4", "U16": "<u2", "U8": "u1"},
+}
 _IDS = ("token_ids", "prompt_ids", "char_offsets")
+# Of the arrays that have more than one value for each token.
 _LAST_AXES = {
+    "hidden_states": ["layers", "width"],
     "logits": ["vocabulary"],
     "char_offsets": ["start and end"],
-}  # of arrays that have more than a value for each token
+}
 _RANGES = {
     "entropy": (0, np.inf),
     "margin": (0, 1),
@@ -32,21 +38,67 @@ _RANGES = {
 }
 _ROUNDING = 1e-2
 _FEWEST_LAYERS = 3
-WITHOUT_PADDING = "Cut each array to the response's own tokens, as the attention mask gives them."
 
 
-_DTYPES |= {"U64": "<u8", "U32": "<u4", "U16": "<u2", "I8": "i1", "U8": "u1"}
+@dataclass(frozen=True, eq=False)
+class SavedResponse:
+    """Row t holds what predicts token t of the response."""
+
+    digest: str
+    precision: str
+    arrays: Mapping[str, Array]
+
+    @property
+    def states(self) -> Array:
+        return self.arrays["hidden_states"]
+
+    @property
+    def baselines_out_of_range(self) -> set[str]:
+        """Saved baselines with values that LIMEN's own could not have."""
+        return {
+            name
+            for name, (low, high) in _RANGES.items()
+            if name in self.arrays
+            and not low - _ROUNDING <= self.arrays[name].min() <= self.arrays[name].max() <= high + _ROUNDING
+        }
+
+    @property
+    def layout(self) -> dict[str, object]:
+        """What all files of one model must agree in."""
+        _, layers, width = self.states.shape
+        sizes = {"vocabulary": self.arrays["logits"].shape[1]} if "logits" in self.arrays else {}
+        return {"layers": layers, "width": width, **sizes, "arrays": ", ".join(sorted(self.arrays))}
+
+
+def read_response(path: Path, axes: Sequence[Axis]) -> SavedResponse:
+    file = _read_arrays(path, ("hidden_states", "logits", *BASELINE_NAMES, *_IDS))
+    found = f"It has: {', '.join(file.names[:20]) or 'nothing'}."
+    if "hidden_states" not in file.arrays:
+        raise DataError(f"{path} has no array `hidden_states`. {found} Save the states under that name.")
+    lacking = [name for name in BASELINE_NAMES if name not in file.arrays]
+    if "logits" not in file.arrays and lacking:
+        raise DataError(
+            f"{path} has neither `logits` nor the baseline(s) {', '.join(lacking)}. {found} Save the logits, "
+            "or the four arrays that limen.probability_baselines makes of them."
+        )
+    unused = BASELINE_NAMES if "logits" in file.arrays else ()
+    arrays = {
+        name: _ordered(array, name, axes, path) for name, array in file.arrays.items() if name not in unused
+    }
+    _check_shapes(arrays, axes, path)
+    _check_values(arrays, path)
+    return SavedResponse(file.digest, file.dtypes["hidden_states"], arrays)
 
 
 @dataclass(frozen=True)
-class ArrayFile:
+class _ArrayFile:
     digest: str
     names: tuple[str, ...]  # of all its arrays
     arrays: dict[str, Array]  # those that were asked for
     dtypes: dict[str, str]  # as they are stored
 
 
-def read_arrays(path: Path, wanted: Collection[str]) -> ArrayFile:
+def _read_arrays(path: Path, wanted: Collection[str]) -> _ArrayFile:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -55,7 +107,7 @@ def read_arrays(path: Path, wanted: Collection[str]) -> ArrayFile:
         raise DataError(f"{path} holds one array without a name. {_SAVE}.")
     try:
         read = _npz if data.startswith(b"PK") else _safetensors
-        return ArrayFile(sha256(data).hexdigest(), *read(data, path, wanted))
+        return _ArrayFile(sha256(data).hexdigest(), *read(data, path, wanted))
     except DataError:
         raise
     except (SafetensorError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
@@ -69,10 +121,9 @@ def _npz(data: bytes, path: Path, wanted: Collection[str]) -> tuple[Any, Any, An
         try:
             arrays = {name: np.asarray(file[name]) for name in wanted if name in file.files}
         except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
             raise DataError(
-                f"{path} holds Python objects, whose pickles LIMEN never opens. Stack them into arrays."
+                f"{path} is damaged or holds Python objects, whose pickles LIMEN never opens "
+                f"({error!s:.80}). Stack lists into arrays. {_SAVE}."
             ) from error
         for name, array in arrays.items():
             if array.dtype.kind not in "fiu":
@@ -101,59 +152,9 @@ def _not_numbers(path: Path, name: str, kind: object) -> DataError:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class SavedResponse:
-    """Row t holds what predicts token t of the response."""
-
-    digest: str
-    precision: str
-    arrays: Mapping[str, Array]
-
-    @property
-    def states(self) -> Array:
-        return self.arrays["hidden_states"]
-
-    @property
-    def odd_baselines(self) -> set[str]:
-        """Ready-made ones with values that LIMEN's own could not have."""
-        return {
-            name
-            for name, (low, high) in _RANGES.items()
-            if name in self.arrays
-            and not low - _ROUNDING <= self.arrays[name].min() <= self.arrays[name].max() <= high + _ROUNDING
-        }
-
-    @property
-    def layout(self) -> dict[str, object]:
-        """What all files of one model must agree in."""
-        _, layers, width = self.states.shape
-        sizes = {"vocabulary": self.arrays["logits"].shape[1]} if "logits" in self.arrays else {}
-        return {"layers": layers, "width": width, **sizes, "arrays": ", ".join(sorted(self.arrays))}
-
-
-def read_response(path: Path, axes: Sequence[Axis]) -> SavedResponse:
-    file = read_arrays(path, ("hidden_states", "logits", *BASELINE_NAMES, *_IDS))
-    found = f"It has: {', '.join(file.names[:20]) or 'nothing'}."
-    if "hidden_states" not in file.arrays:
-        raise DataError(f"{path} has no array `hidden_states`. {found} Save the states under that name.")
-    lacking = [name for name in BASELINE_NAMES if name not in file.arrays]
-    if "logits" not in file.arrays and lacking:
-        raise DataError(
-            f"{path} has neither `logits` nor the baseline(s) {', '.join(lacking)}. {found} Save the logits, "
-            "or the four arrays that limen.probability_baselines makes of them."
-        )
-    unused = BASELINE_NAMES if "logits" in file.arrays else ()
-    arrays = {
-        name: _ordered(array, name, axes, path) for name, array in file.arrays.items() if name not in unused
-    }
-    _check_shapes(arrays, axes, path)
-    _check_values(arrays, path)
-    return SavedResponse(file.digest, file.dtypes["hidden_states"], arrays)
-
-
 def _ordered(array: Array, name: str, axes: Sequence[Axis], path: Path) -> Array:
     """The other arrays have the states' axes `batch` and `tokens`, in the same order."""
-    own = ["layers", "width"] if name == "hidden_states" else _LAST_AXES.get(name, [])
+    own = _LAST_AXES.get(name, [])
     declared: list[str] = [axis for axis in axes if axis in ("batch", "tokens", *own)]
     declared += [axis for axis in own if axis not in declared]
     if name == "prompt_ids":
@@ -194,11 +195,11 @@ def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
         )
     states, logits = arrays["hidden_states"], arrays.get("logits")
     # No token has one value throughout, and no two have exactly the same states.
-    is_filler = states.min(axis=(1, 2)) == states.max(axis=(1, 2))
-    is_filler[1:] |= (states[1:] == states[:-1]).all(axis=(1, 2))
-    if is_filler.any():
+    is_padding = states.min(axis=(1, 2)) == states.max(axis=(1, 2))
+    is_padding[1:] |= (states[1:] == states[:-1]).all(axis=(1, 2))
+    if is_padding.any():
         raise DataError(
-            f"{path}: {is_filler.sum()} of the {len(states)} rows of `hidden_states` are padding: constant, "
+            f"{path}: {is_padding.sum()} of the {len(states)} rows of `hidden_states` are padding: constant, "
             f"or copies of the row before. {WITHOUT_PADDING}"
         )
     if logits is not None and (logits.shape[1] < 2 or not np.isfinite(logits.max(axis=1)).all()):

@@ -1,7 +1,7 @@
-"""Saved responses as trajectories.
+"""A model's saved responses as trajectories, in two passes over its files.
 
-A first pass checks that a model's files agree in shape, and gives each a digest. The second reduces each file
-to compact paths before the next is opened.
+`survey` checks that the files agree in shape, and gives each a digest. `read_trajectories` then reduces each
+file to compact paths before it opens the next.
 """
 
 import tempfile
@@ -26,7 +26,6 @@ from limen.signals.confidence import BASELINE_NAMES, probability_baselines
 
 _CHANCE_MATCHES = 10
 _FEWEST_PADDED = 3
-
 _VALUES_AT_A_TIME = 2**20  # bounds the float64 copies
 _UNKNOWN_TOKEN = -1
 
@@ -41,6 +40,8 @@ class SavedFile:
 
 @dataclass(frozen=True)
 class Survey:
+    """A model's files, and the shape that they share."""
+
     files: dict[Path, SavedFile]
     points: int  # of a path: the blocks, and the input of the first
     width: int
@@ -67,14 +68,14 @@ def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
         states_digest = sha256(np.ascontiguousarray(response.states).data).hexdigest()
         files[path] = SavedFile(path, response.digest, states_digest, len(response.states))
         precisions.add(response.precision)
-        if odd := response.odd_baselines:
+        if wrong := response.baselines_out_of_range:
             raise DataError(
-                f"{path}: the saved {', '.join(sorted(odd))} cannot be what limen.probability_baselines "
+                f"{path}: the saved {', '.join(sorted(wrong))} cannot be what limen.probability_baselines "
                 "gives. Save its arrays, or the logits."
             )
         if "token_ids" in response.arrays:
             tokens[path] = response.arrays["token_ids"].copy()
-        matches += _matches(response)
+        matches += _likeliest_token_matches(response)
         del response  # or two files would be in memory while the next is read
     own, following = matches
     if following > 2 * own + _CHANCE_MATCHES:
@@ -106,7 +107,8 @@ def _require_no_pad_token(tokens: Mapping[Path, Array]) -> None:
                 )
 
 
-def _matches(response: SavedResponse) -> tuple[int, int]:
+def _likeliest_token_matches(response: SavedResponse) -> tuple[int, int]:
+    """How often a row's likeliest token is its own token, and how often the next row's."""
     if not response.arrays.keys() >= {"logits", "token_ids"}:
         return 0, 0
     likeliest, tokens = response.arrays["logits"][:-1].argmax(axis=1), response.arrays["token_ids"]
@@ -142,10 +144,10 @@ def read_trajectories(
         response = read_response(item.file.path, axes)
         if response.digest != item.file.digest:
             raise DataError(f"{item.file.path.name} changed during the run. Run the study again.")
-        paths[start:end] = np.concatenate([compact_paths(part) for part in _slices(response.states)])
+        paths[start:end] = np.concatenate([_compact_paths(part) for part in _slices(response.states)])
         if states is not None:
             states[start:end] = response.states
-        parts.append(_reduced(response, item.prompt) | _char_offsets(response, item))
+        parts.append(_token_columns(response, item.prompt) | _char_offsets(response, item))
         # Where the family has no text, the tokens tell which responses are the same.
         texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
         precisions.add(response.precision)
@@ -168,7 +170,7 @@ def read_trajectories(
     ).without_huge_means()
 
 
-def compact_paths(states: Array) -> Array:
+def _compact_paths(states: Array) -> Array:
     """[n, layers, width] in as few coordinates as keep every distance, angle and norm within a path.
 
     Steps are factorised rather than states, so a small step keeps its precision beside a large state.
@@ -177,7 +179,7 @@ def compact_paths(states: Array) -> Array:
     return np.asarray(np.linalg.qr(steps.mT, mode="r")).mT.cumsum(axis=1).astype(np.float32)
 
 
-def _reduced(response: SavedResponse, prompt: str) -> dict[str, Array]:
+def _token_columns(response: SavedResponse, prompt: str) -> dict[str, Array]:
     """Without `prompt_ids`, the prompt's characters and its last word stand in for its tokens."""
     arrays, states = response.arrays, response.states
     prompt_ids = arrays.get("prompt_ids")
@@ -189,9 +191,9 @@ def _reduced(response: SavedResponse, prompt: str) -> dict[str, Array]:
     is_sink = (np.arange(len(states)) == 0) & (prompt_ids is not None and length == 1)
     ordinary = states[int(is_sink[0]) :]
     if len(ordinary):
-        mean_path = compact_paths(ordinary.mean(axis=0, dtype=np.float64)[None])
+        mean_path = _compact_paths(ordinary.mean(axis=0, dtype=np.float64)[None])
     else:
-        mean_path = np.full_like(compact_paths(states), np.nan)
+        mean_path = np.full_like(_compact_paths(states), np.nan)
     return {
         **_baselines(response),
         "token_id": tokens,

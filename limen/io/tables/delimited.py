@@ -1,118 +1,125 @@
-"""CSV, TSV and their relatives, as numbered lines of cells."""
+"""CSV and TSV: reading them as tables, and writing CSV that a spreadsheet opens without running anything."""
 
 import csv
 import io
+import math
 import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
 
 from limen.errors import ConfigError, DataError
-from limen.io.tables.files import MAX_FIELD_CHARACTERS, too_long
-from limen.io.tables.grid import Line
-from limen.io.tables.values import Placeholder
+from limen.io.tables.files import MAX_CELLS, MAX_FIELD_CHARACTERS, check_size, too_long
+from limen.io.tables.grid import Header, Line, table_from_grid
+from limen.io.tables.table import Table
+from limen.io.tables.values import Placeholder, trimmed
 
-DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 20_000
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
-_EXCEL_HINT = re.compile(r"\A\"?sep=(.)\"?$", re.MULTILINE)
-_QUOTED_WORDS = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n')  # the header of R's write.table
+# First lines that state the delimiter: Excel's `sep=;`, and the quoted names of R's write.table.
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?$', re.MULTILINE)
+_R_HEADER = re.compile(r'"[^"\n]*"(?:( )"[^"\n]*")+\n')
 _PLACEHOLDERS = frozenset(
     {"NA", "NaN", "nan", "NULL", "<NA>", "\\N"}
     | {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 )
 
 
-def named_delimiter(given: str) -> str:
+def read_delimited(
+    text: str, name: str, delimiter: str | None, header: Header, used: Collection[str], verbatim: bool
+) -> Table:
+    delimiter = _named_delimiter(delimiter) if delimiter else _detect_delimiter(text)
+    check_size(name, text.count(delimiter), MAX_CELLS, "cells")
+    # Under an unquoted header, one field too many is more likely a comma in the text than a row name.
+    row_names = delimiter != "," or text.startswith('"')
+    if hint := _EXCEL_HINT.match(text):
+        text = text[hint.end() :]
+    written = text.split("\n")
+    earlier_limit = csv.field_size_limit(MAX_FIELD_CHARACTERS)
+    try:
+        is_quoted = delimiter != "\t" or '"' not in text or _is_quoted_tsv(written, verbatim)
+        lines = _parse(written, name, delimiter, verbatim, is_quoted)
+        return replace(table_from_grid(lines, name, header, used, row_names=row_names), delimiter=delimiter)
+    finally:
+        csv.field_size_limit(earlier_limit)
+
+
+def _named_delimiter(given: str) -> str:
     delimiter = _NAMED.get(given, given)
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ConfigError(f"delimiter {given!r} must be one character, or one of: {', '.join(_NAMED)}.")
     return delimiter
 
 
-def sniff_delimiter(text: str) -> str | None:
-    """None if the text seems to be one column."""
-    if hint := _EXCEL_HINT.match(text):
-        return hint[1]
-    if _QUOTED_WORDS.match(text):
-        return " "
-    sample = text[: max(text.find("\n", _SAMPLE_CHARACTERS), 0) or 10 * _SAMPLE_CHARACTERS]
-    present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
-    if len(present) < 2:
-        return present[0] if present else None
-    # The detector alone misreads prose with commas and line breaks, so an even grid settles the matter first.
-    even = [delimiter for delimiter in present if _ends_evenly(sample, delimiter)]
-    if len(even) == 1:
-        return even[0]
+def _detect_delimiter(text: str) -> str:
+    """The one under which the first rows are most alike in width; a comma for a single column."""
+    if stated := _EXCEL_HINT.match(text) or _R_HEADER.match(text):
+        return stated[1]
+    sample = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
+    present = [delimiter for delimiter in _DELIMITERS if delimiter in sample] or [","]
+    if len(present) == 1:
+        return present[0]
+    from clevercsv.detect_pattern import pattern_score  # late: the import takes 0.2 s
+    from clevercsv.dialect import SimpleDialect
 
-    from clevercsv import Detector
-
-    # Only the delimiter is wanted. Each other sign would be tried as a quote or an escape, slowly.
-    sample = re.sub(r"[^\w\s,;|\".+-]", "x", sample)
-    dialect = Detector().detect(sample, delimiters=even or present, method="consistency")
-    return dialect.delimiter if dialect and dialect.delimiter else None
+    return max(present, key=lambda delimiter: pattern_score(sample, SimpleDialect(delimiter, '"', "")))
 
 
-def _ends_evenly(sample: str, delimiter: str) -> bool:
-    """Whether the rows, from the first that is as wide as the last, are all that wide, and most rows are."""
+def _is_quoted_tsv(written: list[str], verbatim: bool) -> bool:
+    """Many TSV writers never quote. So where all lines have as many tabs, no quote may join two of them."""
+    tabs = [line.count("\t") for line in written if line]
+    if len(set(tabs)) > 1:
+        return True
     try:
-        rows = [row for row in csv.reader(io.StringIO(sample), delimiter=delimiter) if any(row)]
-    except csv.Error:
-        return False
-    widths = [len(row) for row in (rows[:-1] if len(sample) >= _SAMPLE_CHARACTERS else rows)]
-    table = widths[widths.index(widths[-1]) :] if widths else []
-    return len(set(table)) == 1 and table[0] > 1 and len(table) > len(widths) / 2
-
-
-def split_lines(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
-    if hint := _EXCEL_HINT.match(text):
-        text = text[hint.end() :]
-    lines = _split(text, name, delimiter, verbatim)
-    if not all(_PLACEHOLDERS.isdisjoint(cells) for _, cells in lines):
-        _mark_placeholders(lines, text.split("\n"))
-    return lines
-
-
-def _mark_placeholders(lines: list[Line], written: list[str]) -> None:
-    """R quotes the text NA and leaves a missing value bare; the csv module drops that difference."""
-    ends = [number for number, _ in lines[1:]] + [len(written) + 1]
-    for (number, cells), end in zip(lines, ends, strict=False):
-        if _PLACEHOLDERS.isdisjoint(cells):
-            continue
-        for index, cell in enumerate(cells):
-            if cell in _PLACEHOLDERS:
-                quoted = sum(line.count(f'"{cell}"') for line in written[number - 1 : end - 1])
-                cells[index] = Placeholder(cell) if quoted < cells.count(cell) else cell
-
-
-def _split(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
-    if delimiter != "\t" or '"' not in text:
-        return _split_quoted(text, name, delimiter, verbatim)
-    # Many TSV writers never quote, and a field of theirs may begin with a quotation mark.
-    bare = [(number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1) if line]
-    is_rectangular = len({len(cells) for _, cells in bare}) == 1
-    try:
-        quoted = _split_quoted(text, name, delimiter, verbatim)
+        return sum(bool(cells) for _, cells in _parse(written, "", "\t", verbatim, True)) == len(tabs)
     except DataError:
-        if is_rectangular:
-            return bare
-        raise
-    return bare if is_rectangular and sum(bool(cells) for _, cells in quoted) < len(bare) else quoted
+        return False
 
 
-def _split_quoted(text: str, name: str, delimiter: str, verbatim: bool) -> list[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=not verbatim, strict=True)
-    lines: list[Line] = []
-    start = 1
-    earlier_limit = csv.field_size_limit(MAX_FIELD_CHARACTERS)
+def _parse(written: list[str], name: str, delimiter: str, verbatim: bool, is_quoted: bool) -> Iterator[Line]:
+    reader = csv.reader(
+        (line + "\n" for line in written),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=not verbatim,
+        strict=True,
+    )
+    start = 0
     try:
         for cells in reader:
-            lines.append((start, cells))
-            start = reader.line_num + 1
+            # R quotes the text NA and leaves a missing value bare; the csv module drops that difference.
+            for word in _PLACEHOLDERS.intersection(cells):
+                if "".join(written[start : reader.line_num]).count(f'"{word}"') < cells.count(word):
+                    cells = [Placeholder(cell) if cell == word else cell for cell in cells]
+            yield start + 1, cells if list(map(str.strip, cells)) == cells else list(map(trimmed, cells))
+            start = reader.line_num
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise too_long(f"{name}, line {start}") from error
+        if sum(len(line) + 1 for line in written[start : reader.line_num]) > MAX_FIELD_CHARACTERS:
+            raise too_long(f"{name}, line {start + 1}") from error
         raise DataError(
-            f"{name}, line {start}: a quoted field is not closed properly ({error}). "
-            'Close the quote just before the delimiter, and write a quote inside a field as "".'
+            f"{name}, line {start + 1}: a quoted field is not closed properly ({error}). "
+            'Close the quote just before the delimiter, and write a quote inside a field as "". '
+            f"If the delimiter is not {delimiter!r}, set `delimiter`."
         ) from error
-    finally:
-        csv.field_size_limit(earlier_limit)
-    return lines
+
+
+def to_safe_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows as CSV. Text that could start a formula gets a leading apostrophe; numbers stay numbers."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    out = io.StringIO()
+    # Quoted text stays one cell even in a spreadsheet that splits at semicolons or tabs.
+    writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    if columns:
+        writer.writerow(map(_safe, columns))
+        writer.writerows([_safe(row.get(name)) for name in columns] for row in rows)
+    return out.getvalue()
+
+
+def _safe(value: Any) -> Any:
+    if isinstance(value, Real):
+        return "" if math.isnan(value) else value
+    text = "" if value is None else str(value)
+    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return f"'{text}" if risky else text

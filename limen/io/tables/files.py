@@ -19,35 +19,14 @@ MAX_CELLS = 100_000_000
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_NESTING = 32
 
-_UNPACK = "Unpack it first; only gzip is read as it is"
-_CONVERT = "Save the data as CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
-_REFUSED = {
-    rb"BZh\d1AY&SY": ("compressed with bzip2", _UNPACK),
-    rb"\xfd7zXZ\x00": ("compressed with xz", _UNPACK),
-    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
-    rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
-    rb"PK\x05\x06": ("an empty zip archive", _CONVERT),
-    rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
-    rb"(?s:.){257}ustar(?:\x00|  \x00)": ("a tar archive", _UNPACK),
-    rb"\x1f\x8b": ("compressed twice with gzip", "Unpack it once"),
-    rb"\xd0\xcf\x11\xe0": ("an old or password-protected Office file", "Save it as plain xlsx or CSV"),
-    rb"%PDF-": ("a PDF", _CONVERT),
-    rb"RD[ABX][23]\n": ("an RData file", _CONVERT),
-    rb"X\n\x00\x00\x00[\x02\x03]": ("an RDS file of R", _CONVERT),
-    rb"SQLite format 3\x00": ("an SQLite database", _CONVERT),
-    rb"ARROW1\x00|FEA1\x00|\xff\xff\xff\xff": ("an Arrow or Feather file", _CONVERT),
-    rb"\x89HDF\r\n": ("an HDF5 file", _CONVERT),
-    rb"\x93NUMPY": ("a NumPy array", _CONVERT),
-    rb"\x80[\x02-\x05]": ("a Python pickle", _CONVERT),
-    rb"\$FL[23]@": ("an SPSS file", _CONVERT),
-    rb"<stata_dta>|[\x71-\x73][\x01\x02]\x01\x00": ("a Stata file", _CONVERT),
-    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _CONVERT),
-    rb"version https://git-lfs": ("a Git LFS pointer, not the data", "Run `git lfs pull`"),
-}
-_WEB_PAGE = re.compile(r"\s*<(!doctype html|html[\s>]|table[\s>])", re.IGNORECASE)
-_XML = re.compile(r"\s*(<\?xml\s|<!DOCTYPE\s|<([\w:.-]+)(\s[^<>]*)?>\s*<(?s:.*)</\2>\s*\Z)")
+SAVE_AS_TABLE = "Save the data as CSV, TSV, JSON, JSON Lines, Parquet or xlsx"
 
 _WORD_BEYOND_ASCII = re.compile(r"[A-Za-z]{0,12}[^\x00-\x7f][A-Za-z\x80-\uffff]{0,12}")
+
+
+def format_suffix(name: str) -> str:
+    """The extension that names the format: `.csv` for data.CSV.gz."""
+    return Path(name.lower().removesuffix(".gz")).suffix
 
 
 def check_size(name: str, size: int, limit: int, unit: str) -> None:
@@ -70,6 +49,7 @@ def too_deep(where: str) -> DataError:
 
 
 def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if it is gzip."""
     name = str(path)
     try:
         check_size(name, path.stat().st_size, MAX_FILE_BYTES, "bytes")
@@ -78,31 +58,7 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise DataError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     check_size(name, len(data), MAX_FILE_BYTES, "bytes or more")
-    if data.startswith(b"\x1f\x8b"):
-        data = _gunzip(data, name)
-    for signature, (what, fix) in _REFUSED.items():
-        if re.match(signature, data):
-            raise refusal(name, what, fix)
-    return data
-
-
-def format_suffix(name: str) -> str:
-    """The extension that names the format: `.csv` for data.CSV.gz."""
-    return Path(name.lower().removesuffix(".gz")).suffix
-
-
-def refuse_markup(text: str, name: str) -> None:
-    """Such text would otherwise be read as a table of one odd column."""
-    if _WEB_PAGE.match(text):
-        raise refusal(name, "an HTML page", f"If it was downloaded, fetch the raw file. {_CONVERT}")
-    if _XML.match(text) or (format_suffix(name) == ".xml" and text.lstrip().startswith("<")):
-        raise refusal(name, "XML")
-    if format_suffix(name) in (".yaml", ".yml") and re.search(r"^(- )?[\w\"']+:\s", text, re.MULTILINE):
-        raise refusal(name, "YAML")
-
-
-def refusal(name: str, what: str, fix: str = _CONVERT) -> DataError:
-    return DataError(f"{name} is {what}, which LIMEN does not read. {fix}.")
+    return _gunzip(data, name) if data.startswith(b"\x1f\x8b") else data
 
 
 def _gunzip(data: bytes, name: str) -> bytes:
@@ -119,26 +75,32 @@ def _gunzip(data: bytes, name: str) -> bytes:
 
 def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, str]:
     """The text, with every line ending as a line feed, and Python's name for its encoding."""
-    # chardet names no encoding for text that is full of control characters.
-    found = encoding or chardet.detect(data, max_bytes=len(data) + 1)["encoding"] or "utf-8"
+    if not encoding:
+        detected = chardet.detect(data, max_bytes=len(data) + 1)
+        if not (encoding := detected["encoding"]):
+            raise DataError(
+                f"{name} is a binary file ({detected['mime_type']}) that LIMEN does not read. "
+                f"{SAVE_AS_TABLE}, and compress it only with gzip. If it is text, set `encoding`."
+            )
     try:
-        text = data.decode(found)
+        text = data.decode(encoding)
     except LookupError as error:
         raise ConfigError(
-            f"Unknown encoding {found!r}. Set `encoding` to utf-8, utf-16 or cp1252."
+            f"Unknown encoding {encoding!r}. Set `encoding` to utf-8, utf-16 or cp1252."
         ) from error
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DataError(
-            f"{name}, line {line}: byte {data[error.start]:#04x} is not {found} text. "
+            f"{name}, line {line}: byte {data[error.start]:#04x} is not {encoding} text. "
             "Save the file as UTF-8, or set `encoding`."
         ) from error
-    text = text.removeprefix("\ufeff").removesuffix("\x1a")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), codecs.lookup(found).name
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")  # a byte order mark, and DOS's end of file
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text, codecs.lookup(encoding).name
 
 
 def encoding_notes(text: str, detected: str) -> list[str]:
-    """Unless it is UTF-8. It shows words whose letters depend on the encoding, so a wrong one is plain."""
+    """A note on any encoding but UTF-8. It quotes words that depend on it, so that a wrong guess shows."""
     if detected in ("ascii", "utf-8", "utf-8-sig"):
         return []
     words = dict.fromkeys(repr(match[0]) for match in islice(_WORD_BEYOND_ASCII.finditer(text), 3))

@@ -3,25 +3,24 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, islice, product
 
 from limen._util.booleans import truth_value
 from limen.errors import DataError
-from limen.io.tables.files import MAX_FIELD_CHARACTERS, too_long
-from limen.io.tables.table import Row, Table, column_key
-from limen.io.tables.values import parse_number, trimmed
+from limen.io.tables.table import ColumnRows, Row, Table, column_key
+from limen.io.tables.values import parse_number
 
-Line = tuple[int, list[str]]
+Line = tuple[int, list[str]]  # a line's number, and its trimmed cells
 Header = bool | int | Sequence[str] | None
-LOOK_AHEAD = 200
 
-TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_LOOK_AHEAD = 200  # lines from which the header is told
+_TOTAL = re.compile("(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def table_from_grid(
-    lines: Sequence[Line],
+    lines: Iterable[Line],
     name: str,
     header: Header,
     used: Collection[str],
@@ -30,43 +29,61 @@ def table_from_grid(
     row_names: bool = False,
 ) -> Table:
     """`used` names the columns that the caller reads. With `row_names`, R may have written the file."""
-    lines = [(number, _trimmed(cells)) for number, cells in lines]
-    filled = [line for line in lines if any(line[1])]
-    if not filled:
+    blanks: list[int] = []
+    filled = _filled_lines(lines, blanks)
+    head = list(islice(filled, _LOOK_AHEAD if header is None else None))
+    if not head:
         raise DataError(f"{name} is empty. Check the path, or save the data again.")
-    start = _first_line(filled, name, header)
+    start = _first_line(head, name, header)
     if header in (None, True):
-        start = _line_that_names(used, filled[: start + 1])
-    names, body = _names_and_body(filled[start:], f"{name}, {unit} {filled[start][0]}", header)
+        start = _line_that_names(used, head[: start + 1])
+    names, body = _names_and_body(head[start:], f"{name}, {unit} {head[start][0]}", header)
     has_row_names = row_names and header is not False and _begin_with_row_names(body, len(names))
     names = ["", *names] if has_row_names else names
-    needed = max(index for index, column in enumerate(names, 1) if column)
     columns = tuple(str(column) or f"column{index}" for index, column in enumerate(names, 1))
+    repeats: list[int] = []
+    rows = ColumnRows(columns, _data_lines(chain(body, filled), names, name, unit, repeats))
 
-    rows, repeats = [], []
-    for number, cells in body:
-        if len(names) > 1 and _repeats(cells, names):
-            repeats.append(number)
-            continue
-        # A short row is a cut-off or a footnote; spreadsheets alone leave out empty cells.
-        if any(cells[len(names) :]) or (len(cells) < needed and unit == "line"):
-            raise DataError(
-                f"{name}, {unit} {number} has {len(cells)} field(s) where the table has {len(names)}. "
-                "Quote any field that holds the delimiter, complete the row, or remove it if it is not data."
-            )
-        if max(map(len, cells)) > MAX_FIELD_CHARACTERS:
-            raise too_long(f"{name}, {unit} {number}")
-        rows.append(Row(number, dict(zip(columns, cells, strict=False))))
-
-    skipped = {
-        "title": [number for number, _ in filled[:start]],
-        "blank": [number for number, cells in lines if not any(cells) and number < filled[-1][0]],
-        "repeated header": repeats,
-    }
+    skipped = {"title": [number for number, _ in head[:start]], "blank": blanks, "repeated header": repeats}
     notes = tuple(skip_note(what, numbers, unit) for what, numbers in skipped.items() if numbers)
     if has_row_names:
         notes += ("The header is one name short, so the first column is read as row names.",)
-    return Table(name, columns, tuple(rows), notes, unit)
+    return Table(name, columns, rows, notes, unit)
+
+
+def _filled_lines(lines: Iterable[Line], blanks: list[int]) -> Iterator[Line]:
+    """Adds the numbers of blank lines to `blanks`, but for those that end the file."""
+    pending: list[int] = []
+    for line in lines:
+        if not any(line[1]):
+            pending.append(line[0])
+            continue
+        if pending:
+            blanks += pending
+            pending = []
+        yield line
+
+
+def _data_lines(
+    lines: Iterable[Line], names: list[str], file: str, unit: str, repeats: list[int]
+) -> Iterator[Line]:
+    """Lines with a cell for each name. Adds the numbers of those that repeat the header to `repeats`."""
+    width, needed = len(names), max(index for index, name in enumerate(names, 1) if name)
+    for number, cells in lines:
+        # Files that were joined end to end repeat their header, perhaps with a byte order mark.
+        if width > 1 and cells[-1].endswith(names[-1]) and [cell.lstrip("\ufeff") for cell in cells] == names:
+            repeats.append(number)
+        elif len(cells) == width:
+            yield number, cells
+        # A short row is a cut-off or a footnote; spreadsheets alone leave out empty cells.
+        elif any(cells[width:]) or (len(cells) < needed and unit == "line"):
+            raise DataError(
+                f"{file}, {unit} {number} has {len(cells)} field(s) where the table has {width}. "
+                "Quote any field that holds the delimiter, complete the row, or remove it if it is not data. "
+                "If the lines were split in the wrong places, set `delimiter`."
+            )
+        else:
+            yield number, cells + [""] * (width - len(cells))
 
 
 def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
@@ -75,16 +92,7 @@ def skip_note(what: str, numbers: Sequence[int], unit: str) -> str:
     return f"Skipped {len(numbers)} {what} row{plural} ({unit}{plural} {listed})."
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    return cells if list(map(str.strip, cells)) == cells else list(map(trimmed, cells))
-
-
-def _repeats(cells: list[str], names: list[str]) -> bool:
-    """Files that were joined end to end repeat their header, perhaps with a byte order mark."""
-    return cells[-1].endswith(names[-1]) and [cell.lstrip("\ufeff") for cell in cells] == names
-
-
-def _count(cells: Sequence[str]) -> int:
+def _count_filled(cells: Sequence[str]) -> int:
     return sum(map(bool, cells))
 
 
@@ -95,7 +103,7 @@ def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
             if number == header:
                 return index
         raise DataError(f"{name} has nothing on line {header}. Set `header` to the line of the column names.")
-    counts = Counter(_count(cells) for _, cells in filled[:LOOK_AHEAD])
+    counts = Counter(_count_filled(cells) for _, cells in filled[:_LOOK_AHEAD])
     usual = max(counts, key=lambda count: (counts[count] * (count > 1), count))
     if counts[1] > 2 * counts[usual] + 10:
         usual = 1
@@ -104,12 +112,12 @@ def _first_line(filled: Sequence[Line], name: str, header: Header) -> int:
     for index, (_, cells) in enumerate(filled):
         unnamed_index = not cells[0] and (usual > 2 or len(cells) == 2)  # as pandas and R write it
         is_comment = cells[0].startswith("# ") and len(cells) != len(filled[-1][1])
-        if _count(cells) + unnamed_index >= usual and not is_comment:
+        if _count_filled(cells) + unnamed_index >= usual and not is_comment:
             return index
     return 0
 
 
-def _first_of_data(rows: Sequence[list[str]]) -> int:
+def _first_of_data(rows: Sequence[Sequence[str]]) -> int:
     """Without a header, only a lone first cell can be a title, and only if no later row has its shape."""
     full = next(index for index, cells in enumerate(rows) if any(cells[1:]))
     lone = {len(cells) for cells in rows[full:] if not any(cells[1:])}
@@ -146,8 +154,8 @@ def _names_and_body(lines: Sequence[Line], where: str, header: Header) -> tuple[
     return first, lines[1:]
 
 
-def settle_total(table: Table, used: Iterable[str]) -> Table:
-    """`used` names the columns that the caller reads; none stands for all."""
+def without_total(table: Table, used: Iterable[str]) -> Table:
+    """Drop a last row of totals, or refuse one that could be data. An empty `used` means every column."""
     if not _ends_in_total(table.rows):
         return table
     *above, last = table.rows
@@ -165,10 +173,11 @@ def settle_total(table: Table, used: Iterable[str]) -> Table:
 def _ends_in_total(rows: Sequence[Row]) -> bool:
     """Whether the last row calls itself a total or a mean, and its numbers bear that out."""
     last = {column: str(cell) for column, cell in rows[-1].cells.items() if cell} if len(rows) > 2 else {}
-    if not last or not TOTAL.fullmatch(next(iter(last.values()))):
+    if not last or not _TOTAL.fullmatch(next(iter(last.values()))):
         return False
+    *others, _ = rows
     for (column, cell), mark in product(last.items(), ".,"):
-        above = [value for row in rows[:-1] if (value := parse_number(str(row[column]), mark)) is not None]
+        above = [value for row in others if (value := parse_number(str(row[column]), mark)) is not None]
         stated = parse_number(cell, mark)
         summaries = (sum(above), sum(above) / len(above)) if len(set(above)) > 1 else ()
         if stated and any(math.isclose(stated, summary, rel_tol=0.01) for summary in summaries):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-Key = tuple[str, ...]
+_Key = tuple[str, ...]
 
 _SAVE = "Save one array of numbers with numpy.save"
 _SHAPES = "[rows], [rows, width] or [rows, layers, width]"
@@ -36,10 +36,10 @@ def joined_rows(table: Table, needed: Sequence[Row], other: Table, keys: Sequenc
         matched = " ".join(f"{name}=COLUMN" for name, _ in keys)
         raise DataError(f"{error} Say which columns to match rows by, as in --on {matched}.") from error
 
-    def named(key: Key) -> str:
+    def named(key: _Key) -> str:
         return " and ".join(f"{column} {value!r:.60}" for column, value in zip(own, key, strict=True))
 
-    by_key: dict[Key, Row] = {}
+    by_key: dict[_Key, Row] = {}
     for row in other.rows:
         if (first := by_key.setdefault(key := _key(other, row, theirs), row)) is not row:
             raise DataError(
@@ -67,7 +67,7 @@ def as_id(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", as_name(text))
 
 
-def _key(table: Table, row: Row, columns: Sequence[str]) -> Key:
+def _key(table: Table, row: Row, columns: Sequence[str]) -> _Key:
     return tuple(as_id(table.text(row, column)) for column in columns)
 
 
@@ -83,11 +83,40 @@ def holder(name: str, tables: Sequence[Table], keys: Collection[str]) -> Table:
 
 
 def attach_arrays(frame: "pd.DataFrame", files: Mapping[str, str | os.PathLike[str]]) -> "pd.DataFrame":
-    """A copy of `frame` with a column for each .npy file, whose nth entry belongs to the frame's nth row.
+    """Add columns of scores or hidden states to a table, from .npy files.
 
-    An array of [rows] is a column of scores. One of [rows, width] or [rows, layers, width] is a column of
-    vectors, which `compare` reads as a probe. Scores count as cross-validated on these rows, unless
-    `compare` is given `fitted=`.
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+        The table. It is not changed.
+    files : mapping of str to path
+        For each new column, a file written by `numpy.save`. Its nth entry belongs to the nth row of
+        `frame`, whatever the index says. The shape [rows] gives a column of scores. [rows, width] and
+        [rows, layers, width] give a column of vectors, on which `limen.compare` fits a linear probe.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A copy of `frame` with the new columns. Vectors are mapped from their file, not loaded.
+        `limen.compare` takes attached scores to be cross-validated on these rows, unless it is given
+        `fitted=`.
+
+    Raises
+    ------
+    LimenError
+        If a name is taken, or a file is not one array of numbers with an entry for each row.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np, pandas as pd, limen
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/probe.npy", [0.9, 0.2])
+    ...     table = limen.attach_arrays(pd.DataFrame({"correct": [1, 0]}), {"probe": f"{folder}/probe.npy"})
+    >>> table
+       correct  probe
+    0        1    0.9
+    1        0    0.2
     """
     attached = frame.copy(deep=False)
     for name, path in files.items():
@@ -113,11 +142,10 @@ def read_array(path: Path, rows: int, table: str) -> Array:
     except OSError as error:
         raise DataError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
-        if "Python objects" in str(error):
-            raise DataError(
-                f"{path} holds Python objects, whose pickles LIMEN never opens. {_SAVE}."
-            ) from error
-        raise DataError(f"{path} is damaged or cut off ({error!s:.80}). Save or copy it again.") from error
+        raise DataError(
+            f"{path} is damaged, is cut off or holds Python objects, whose pickles LIMEN never opens "
+            f"({error!s:.80}). {_SAVE}."
+        ) from error
     array = np.asarray(mapped)
     if array.dtype.kind not in "fiub":
         raise DataError(f"{path} has the type {array.dtype}. {_SAVE}, such as float32.")
@@ -132,4 +160,5 @@ def read_array(path: Path, rows: int, table: str) -> Array:
 
 
 def as_column(array: Array) -> Array | list[Array]:
+    """In the form that pandas takes: numbers, or an array for each row."""
     return array if array.ndim == 1 else list(array)

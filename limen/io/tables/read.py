@@ -7,22 +7,21 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from limen.errors import ConfigError, DataError, require_one_of
-from limen.io.tables.delimited import named_delimiter, sniff_delimiter, split_lines
+from limen.io.tables.delimited import read_delimited
 from limen.io.tables.files import (
     MAX_CELLS,
     MAX_FIELD_CHARACTERS,
     MAX_ROWS,
+    SAVE_AS_TABLE,
     check_size,
     decode,
     encoding_notes,
     format_suffix,
     read_bytes,
-    refuse_markup,
     too_long,
 )
-from limen.io.tables.grid import Header, settle_total, table_from_grid
+from limen.io.tables.grid import Header, without_total
 from limen.io.tables.records import read_json, read_parquet
-from limen.io.tables.regular import regular_table
 from limen.io.tables.table import Row, Table
 from limen.io.tables.workbook import read_workbook
 
@@ -30,6 +29,7 @@ Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"]
 
 _SIGNATURES = {b"PK\x03\x04": "xlsx", b"PAR1\x15": "parquet"}
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')
+_MARKUP_START = re.compile(r"\s*<(\?xml|!doctype|html|table)[\s>]", re.IGNORECASE)
 
 
 def read_table(
@@ -65,9 +65,10 @@ def read_table(
     if format == "parquet":
         table = read_parquet(data, name, records)
     elif format == "xlsx":
-        table = settle_total(read_workbook(data, name, sheet, header, used), used)
+        table = without_total(read_workbook(data, name, sheet, header, used), used)
     else:
         text, found = decode(data, name, encoding)
+        del data  # a long file would be in memory twice
         notes = [] if encoding else encoding_notes(text, found)
         format = format or _text_format(text, name)
         is_json = format in ("json", "jsonl")
@@ -78,9 +79,8 @@ def read_table(
         elif format == "text":
             table = _read_lines(text, name)
         else:
-            table = _read_delimited(
-                text, name, delimiter or ("\t" if format == "tsv" else None), header, used, verbatim
-            )
+            delimiter = delimiter or ("\t" if format == "tsv" else None)
+            table = without_total(read_delimited(text, name, delimiter, header, used, verbatim), used)
         table = replace(table, notes=(*notes, *table.notes))
     if not table.rows:
         raise DataError(f"{name} has no rows of data. Check the path, or save the data again.")
@@ -90,30 +90,14 @@ def read_table(
 def _text_format(text: str, name: str) -> str:
     if _JSON_START.match(text):
         return "json"
-    refuse_markup(text, name)
     suffix = format_suffix(name)
+    if _MARKUP_START.match(text) or (suffix == ".xml" and text.startswith("<")):
+        raise DataError(f"{name} is HTML or XML. If it was downloaded, fetch the raw file. {SAVE_AS_TABLE}.")
     if suffix in (".json", ".jsonl", ".ndjson"):
         return "json"
     if suffix in (".tsv", ".tab") and "\t" in text:
         return "tsv"
     return "csv"
-
-
-def _read_delimited(
-    text: str, name: str, delimiter: str | None, header: Header, used: Collection[str], verbatim: bool
-) -> Table:
-    delimiter = named_delimiter(delimiter) if delimiter else sniff_delimiter(text) or ","
-    check_size(name, text.count(delimiter), MAX_CELLS, "cells")
-    # Under an unquoted header, one field too many is more likely a comma in the text than a row name.
-    row_names = delimiter != "," or text.startswith('"')
-
-    def by_rows() -> Table:
-        lines = split_lines(text, name, delimiter, verbatim)
-        table = table_from_grid(lines, name, header, used, row_names=row_names)
-        return settle_total(replace(table, delimiter=delimiter), used)
-
-    regular = regular_table(text, name, delimiter, used, lambda: by_rows().rows) if header is None else None
-    return regular or by_rows()
 
 
 def _read_lines(text: str, name: str) -> Table:

@@ -1,4 +1,4 @@
-"""JSON, JSON Lines, Parquet and other sources of records with named fields."""
+"""Records with named fields as a table: from JSON, JSON Lines, Parquet, or any list of mappings."""
 
 import io
 import json
@@ -22,31 +22,6 @@ from limen.io.tables.table import Cell, Row, Table, column_key
 from limen.io.tables.values import Unlabelled, to_text
 
 _Parents = tuple[tuple[str, dict[str, Any]], ...]  # from the top: the key of each, and its other fields
-
-
-def read_json(text: str, name: str, records: str | None, used: Collection[str] = ()) -> Table:
-    """One document or a record a line, told apart by content."""
-    documents = list(json_documents(text, name))
-    if len(documents) == 1 and (records or not _is_one_record(documents[0][1], used)):
-        found = _find_records(documents[0][1], name, records)
-        return table_from_records(enumerate(found, 1), name, "record")
-    table = table_from_records(inner_records(documents, name, records), name, "line")
-    blank = [number for number, line in enumerate(text.rstrip().split("\n"), 1) if not line.strip()]
-    return replace(table, notes=(skip_note("blank", blank, "line"),) if blank else ())
-
-
-def _is_one_record(document: Any, used: Collection[str]) -> bool:
-    """A lone record may hold a list of objects, such as messages. It has the columns that are asked for."""
-    if not used or not isinstance(document, dict) or not any(_record_lists(document, "", 1)):
-        return False
-    return {column_key(name.partition(".")[0]) for name in used} <= set(map(column_key, document))
-
-
-def inner_records(outer: Iterable[tuple[int, Any]], name: str, key: str | None) -> Iterable[tuple[int, Any]]:
-    """The records under `key` in each numbered record; with no key, those records themselves."""
-    if key is None:
-        return outer
-    return ((number, one) for number, many in outer for one in _find_records(many, name, key))
 
 
 def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
@@ -77,7 +52,48 @@ def table_from_records(records: Iterable[tuple[int, Any]], name: str, unit: str)
     return Table(name, tuple(columns), tuple(rows), unit=unit)
 
 
+def _check_limits(value: Any, where: str, depth: int) -> None:
+    if isinstance(value, str):
+        if len(value) > MAX_FIELD_CHARACTERS:
+            raise too_long(where)
+        if not value.isascii() and value.encode("utf-8", "ignore").decode() != value:
+            raise DataError(
+                f"{where}: text holds half of a \\u escape pair. Restore or remove the character."
+            )
+    elif isinstance(value, dict | list | tuple):
+        if depth > MAX_NESTING:
+            raise too_deep(where)
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_limits(inner, where, depth + 1)
+
+
+def _flatten(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Cell]]:
+    for key, value in record.items():
+        column = prefix + str(key).strip()
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{column}.")
+        elif isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
+            for inner in dict.fromkeys(inner for entry in value for inner in entry):
+                yield f"{column}.{inner}", tuple(to_text(entry.get(inner)) for entry in value)
+        elif isinstance(value, list):
+            yield column, tuple(map(to_text, value))
+        else:
+            yield column, to_text(value)
+
+
+def read_json(text: str, name: str, records: str | None, used: Collection[str] = ()) -> Table:
+    """One document or a record a line, told apart by content."""
+    documents = list(json_documents(text, name))
+    if len(documents) == 1 and (records or not _is_one_record(documents[0][1], used)):
+        found = _find_records(documents[0][1], name, records)
+        return table_from_records(enumerate(found, 1), name, "record")
+    table = table_from_records(_inner_records(documents, name, records), name, "line")
+    blank = [number for number, line in enumerate(text.rstrip().split("\n"), 1) if not line.strip()]
+    return replace(table, notes=(skip_note("blank", blank, "line"),) if blank else ())
+
+
 def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each JSON value in the text, with the line on which it begins."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     position, line = 0, 1
     while True:
@@ -109,6 +125,20 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if record.setdefault(key, value) is not value:
             raise ValueError(f"an object has the key {key!r} twice")
     return record
+
+
+def _is_one_record(document: Any, used: Collection[str]) -> bool:
+    """A lone record may hold a list of objects, such as messages. It has the columns that are asked for."""
+    if not used or not isinstance(document, dict) or not any(_record_lists(document, "", 1)):
+        return False
+    return {column_key(name.partition(".")[0]) for name in used} <= set(map(column_key, document))
+
+
+def _inner_records(outer: Iterable[tuple[int, Any]], name: str, key: str | None) -> Iterable[tuple[int, Any]]:
+    """The records under `key` in each numbered record; with no key, those records themselves."""
+    if key is None:
+        return outer
+    return ((number, one) for number, many in outer for one in _find_records(many, name, key))
 
 
 def _find_records(document: Any, name: str, key: str | None) -> list[Any]:
@@ -161,6 +191,7 @@ def _with_parents(groups: list[tuple[list[Any], _Parents]]) -> Iterator[Any]:
 
 
 def _records_in(document: Any, name: str, key: str | None) -> list[Any]:
+    """A list, the one list under a key, one of pandas' layouts, or else a single record."""
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):
@@ -195,35 +226,6 @@ def _record_lists(document: dict[str, Any], prefix: str, depth: int) -> Iterator
             yield from _record_lists(value, f"{prefix}{key}.", depth + 1)
 
 
-def _check_limits(value: Any, where: str, depth: int) -> None:
-    if isinstance(value, str):
-        if len(value) > MAX_FIELD_CHARACTERS:
-            raise too_long(where)
-        if not value.isascii() and value.encode("utf-8", "ignore").decode() != value:
-            raise DataError(
-                f"{where}: text holds half of a \\u escape pair. Restore or remove the character."
-            )
-    elif isinstance(value, dict | list | tuple):
-        if depth > MAX_NESTING:
-            raise too_deep(where)
-        for inner in value.values() if isinstance(value, dict) else value:
-            _check_limits(inner, where, depth + 1)
-
-
-def _flatten(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Cell]]:
-    for key, value in record.items():
-        column = prefix + str(key).strip()
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{column}.")
-        elif isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
-            for inner in dict.fromkeys(inner for entry in value for inner in entry):
-                yield f"{column}.{inner}", tuple(to_text(entry.get(inner)) for entry in value)
-        elif isinstance(value, list):
-            yield column, tuple(map(to_text, value))
-        else:
-            yield column, to_text(value)
-
-
 def read_parquet(data: bytes, name: str, records: str | None) -> Table:
     import pyarrow
     import pyarrow.parquet
@@ -233,7 +235,7 @@ def read_parquet(data: bytes, name: str, records: str | None) -> Table:
         _check_unpacked_size(data, file.metadata, name)
         classes = _class_names(file.schema_arrow.metadata or {})
         rows = (_with_classes(row, classes) for batch in file.iter_batches(1024) for row in batch.to_pylist())
-        return table_from_records(inner_records(enumerate(rows, 1), name, records), name, "record")
+        return table_from_records(_inner_records(enumerate(rows, 1), name, records), name, "record")
     except (pyarrow.ArrowException, OSError) as error:
         is_cut = data.startswith(b"PAR1") and not data.endswith(b"PAR1")
         raise DataError(

@@ -2,11 +2,12 @@
 
 import math
 import re
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, cast
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, cast
 
 from limen._util.booleans import are_truth_words, truth_value
 from limen.errors import DataError, suggest
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Cell = str | tuple[str, ...]  # a tuple is a list of values, as JSON and Parquet can hold
+
+_BATCH_ROWS = 256  # larger batches are slower: they keep the garbage collector busy
+_UNPACKED_BATCHES = 16  # so that a short table does not import Arrow
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +32,63 @@ class Row:
         return self.cells.get(column, "")
 
 
-class ColumnRows(Sequence[Row]):
-    """Rows that can give a column's text without being taken one by one."""
+class _Column(Sequence[str]):
+    """Cells in batches. Those of plain text become Arrow arrays, which are small and quick to parse."""
 
-    @abstractmethod
-    def texts(self, column: str) -> Sequence[str]: ...
+    def __init__(self) -> None:
+        self._batches: list[Any] = []
+
+    def add(self, cells: tuple[str, ...]) -> None:
+        if len(self._batches) >= _UNPACKED_BATCHES and set(map(type, cells)) == {str}:
+            import pyarrow as pa
+
+            cells = pa.array(cells, pa.large_string())
+        self._batches.append(cells)
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        import pyarrow as pa
+
+        return pa.concat_arrays([pa.array(batch, pa.large_string()) for batch in self._batches])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._batches))
+
+    def __getitem__(self, index: Any) -> Any:
+        cell = self._batches[index // _BATCH_ROWS][index % _BATCH_ROWS]
+        return cell if isinstance(cell, str) else cell.as_py()
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(b if isinstance(b, tuple) else b.to_pylist() for b in self._batches)
+
+
+class ColumnRows(Sequence[Row]):
+    """Rows that are stored by column. A comparison reads only columns, and so never makes a `Row`."""
+
+    def __init__(self, names: Sequence[str], lines: Iterator[tuple[int, list[str]]]) -> None:
+        """Each line is a number, and at least as many cells as there are names."""
+        self._names, self._columns = names, [_Column() for _ in names]
+        self._numbers: list[int] = []
+        while batch := list(islice(lines, _BATCH_ROWS)):
+            numbers, rows = zip(*batch, strict=True)
+            self._numbers += numbers
+            for column, cells in zip(self._columns, zip(*rows, strict=False), strict=False):
+                column.add(cells)
+
+    def texts(self, name: str) -> Sequence[str]:
+        return self._columns[self._names.index(name)]
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        return self._row(self._numbers[place], *(column[place] for column in self._columns))
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self._row, self._numbers, *self._columns)
+
+    def _row(self, number: int, *cells: str) -> Row:
+        return Row(number, dict(zip(self._names, cells, strict=True)))
 
 
 def column_key(name: str) -> str:
@@ -40,13 +96,10 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", as_name(name)).casefold()
 
 
-def _names(texts: Sequence[str]) -> list[str | None]:
-    names = {text: as_name(text) or None for text in set(texts)}
-    return [names[text] for text in texts]
-
-
 @dataclass(frozen=True)
 class Table:
+    """Rows of named cells, and the ways to read a column as numbers, outcomes or categories."""
+
     name: str  # of the file, for messages
     columns: tuple[str, ...]
     rows: Sequence[Row]
@@ -75,8 +128,8 @@ class Table:
             raise DataError(f"{self.name} has {len(found)} columns called {name!r}. Rename all but one.")
         if not found:
             advice = suggest(name, (column[:60] for column in self.columns))
-            if advice.startswith("Choose") and self.unit != "record":
-                advice += " If those are not its column names, check its header line and its delimiter."
+            if self.unit != "record" and not get_close_matches(name, self.columns):
+                advice += " If those are not its column names, set `header` or `delimiter`."
             raise DataError(f"{self.name} has no column {name!r}. {advice}")
         return found[0]
 
@@ -103,23 +156,24 @@ class Table:
 
     def numbers(self, name: str) -> list[float]:
         """A column of numbers, NaN where one is missing."""
-        return self._require(name, self._parse(name), "a number", "Correct it, or leave the cell blank.")
+        return self._numbers(name, self._texts(name))
 
-    def labels(self, name: str) -> list[float]:
-        """A column of outcomes: yes/no, true/false or numbers."""
-        parsed = zip(map(cache(truth_value), self.texts(name)), self._parse(name), strict=True)
+    def labels(self, name: str, fix: str = "Write 1/0, yes/no, true/false or a number.") -> list[float]:
+        """A column of outcomes: yes/no, true/false or numbers. `fix` ends the error about any other value."""
+        texts = self._texts(name)
+        parsed = zip(map(cache(truth_value), texts), self._parse(name, texts), strict=True)
         values = [number if truth is None else truth for truth, number in parsed]
-        return self._require(name, values, "an outcome", "Write 1/0, yes/no, true/false or a number.")
+        return self._require(name, values, "an outcome", fix)
 
     def numbers_or_categories(self, name: str) -> list[float] | list[str | None]:
         """Numbers if all values are. Numbers with a few strays are refused, as they are likely typos."""
-        values = self._parse(name)
+        texts = self._texts(name)
+        values = self._parse(name, texts)
         strays = values.count(None)
         numbers = sum(value is not None and not math.isnan(value) for value in values)
         if numbers and (strays <= 1 or strays <= numbers / 4):
             fix = "Correct it; or, if these are categories, write all of them with a letter in front."
             return self._require(name, values, "a number, unlike the rest of the column", fix)
-        texts = self.texts(name)
         if not numbers and all(text.casefold() in ("true", "false", "") for text in texts):
             texts = [text.casefold() for text in texts]  # each format spells booleans its own way
         return _names(texts)
@@ -139,15 +193,25 @@ class Table:
         for name in (*filter(None, [outcome]), *numeric, *either, *text):
             if (other := asked.setdefault(self.column(name), name)) != name:
                 raise DataError(f"{other!r} and {name!r} are the same column of {self.name}. Name it once.")
-        data: dict[str, Sequence[object]] = {outcome: self.labels(outcome)} if outcome else {}
-        data |= {name: self._numbers_or_flags(name) for name in numeric if name not in data}
-        data |= {name: self.numbers_or_categories(name) for name in either if name not in data}
-        data |= {name: _names(self.texts(name)) for name in text if name not in data}
+        readers: list[tuple[Sequence[str], Callable[[str], Sequence[object]]]] = [
+            ([outcome] if outcome else [], self.labels),
+            (numeric, self._numbers_or_flags),
+            (either, self.numbers_or_categories),
+            (text, lambda name: _names(self.texts(name))),
+        ]
+        data: dict[str, pd.Series] = {}
+        for names, read in readers:
+            data |= {name: pd.Series(read(name)) for name in names if name not in data}
         return pd.DataFrame(data)
 
     def _numbers_or_flags(self, name: str) -> list[float]:
-        is_flags = are_truth_words(text for text in self._texts(name) if not is_missing(text))
-        return self.labels(name) if is_flags else self.numbers(name)
+        texts = self._texts(name)
+        is_flags = are_truth_words(text for text in texts if not is_missing(text))
+        return self.labels(name) if is_flags else self._numbers(name, texts)
+
+    def _numbers(self, name: str, texts: Sequence[str]) -> list[float]:
+        fix = "Correct it, or leave the cell blank."
+        return self._require(name, self._parse(name, texts), "a number", fix)
 
     def _require(self, name: str, values: list[float | None], what: str, fix: str) -> list[float]:
         column = self.column(name)
@@ -158,13 +222,12 @@ class Table:
             )
         return cast(list[float], values)
 
-    def _parse(self, name: str) -> list[float | None]:
+    def _parse(self, name: str, texts: Sequence[str]) -> list[float | None]:
         """Each value under the column's decimal mark; None where it is no number."""
-        texts = self._texts(name)
         if self.decimal:
             return parse_numbers(texts, self.decimal)
         point = parse_numbers(texts, ".")
-        if None not in point and "." in decimal_marks_shown(texts[:100]):
+        if None not in point and "." in decimal_marks_shown(islice(texts, 100)):
             return point  # the usual case, settled without a second reading
         if not re.search("[.,]", "".join(texts)):
             return point
@@ -191,3 +254,8 @@ class Table:
     def _marks_shown(self) -> set[str]:
         cells = (cell for row in self.rows for cell in row.cells.values())
         return decimal_marks_shown(cell for cell in cells if isinstance(cell, str))
+
+
+def _names(texts: Sequence[str]) -> list[str | None]:
+    names = {text: as_name(text) or None for text in set(texts)}
+    return [names[text] for text in texts]

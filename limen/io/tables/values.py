@@ -1,4 +1,7 @@
-"""Cell values: from any format to text, and from text to numbers."""
+"""Cell values: from any format to text, and from text to numbers.
+
+A cell is a `str`. Its subclasses keep what the file said about it beyond its text.
+"""
 
 import datetime
 import json
@@ -8,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from itertools import compress
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"))
 _SPACERS = " \u00a0\u202f'’"
@@ -41,26 +45,17 @@ class Trimmed(str):
     written: str
 
 
-def trimmed(text: str) -> str:
-    plain = text.replace("\r\n", "\n").strip()
-    if text == plain:
-        return text
-    cell = Trimmed(plain)
-    cell.written = text
-    return cell
-
-
 class Displayed(str):
     """A stored value that people see as other text: 0.5 as 50%, or a class's number as its name."""
 
     shown: str
 
 
-class DisplayedNumber(Displayed, StoredNumber):
+class _DisplayedNumber(Displayed, StoredNumber):
     pass
 
 
-class ClassNumber(DisplayedNumber):
+class ClassNumber(_DisplayedNumber):
     """A class of a Hugging Face data set. It is a category, though stored as a number."""
 
 
@@ -71,7 +66,7 @@ class Unlabelled(str):
 
 
 def with_display(stored: str, shown: str, kind: type[Displayed] | None = None) -> str:
-    cell = (kind or (DisplayedNumber if isinstance(stored, StoredNumber) else Displayed))(stored)
+    cell = (kind or (_DisplayedNumber if isinstance(stored, StoredNumber) else Displayed))(stored)
     cell.shown = shown
     return cell
 
@@ -79,6 +74,15 @@ def with_display(stored: str, shown: str, kind: type[Displayed] | None = None) -
 def as_shown(cell: str) -> str:
     """A cell as a prompt or an answer has it. Numbers, labels and clusters use the stored value."""
     return cell.shown if isinstance(cell, Displayed) else str(cell)
+
+
+def trimmed(text: str) -> str:
+    plain = text.replace("\r\n", "\n").strip()
+    if text == plain:
+        return text
+    cell = Trimmed(plain)
+    cell.written = text
+    return cell
 
 
 def to_text(value: object) -> str:
@@ -135,15 +139,17 @@ def parse_numbers(texts: Sequence[str], decimal: str) -> list[float | None]:
     def read(text: str) -> float | None:
         return math.nan if is_missing(text) else parse_number(text, decimal)
 
-    # Arrow refuses the lone surrogates that JSON can hold.
-    safe = texts if hasattr(texts, "__arrow_array__") else [text if text.isascii() else "" for text in texts]
-    cells = pa.array(safe, pa.large_string())
+    if isinstance(texts, list) and not all(map(str.isascii, texts)):
+        cells = pa.array([text if text.isascii() else "" for text in texts])  # Arrow refuses lone surrogates
+    else:
+        cells = pa.array(texts, pa.large_string())
     is_plain = pc.match_substring_regex(cells, rf"^-?[0-9]+([{decimal}][0-9]+)?([eE][+-]?[0-9]{{1,3}})?$")
     plain = pc.if_else(is_plain, cells, "0")
     plain = plain if decimal == "." else pc.replace_substring(plain, decimal, ".")
     values: list[float | None] = plain.cast(pa.float64()).to_numpy().tolist()
-    for index in (~is_plain.to_numpy(zero_copy_only=False)).nonzero()[0].tolist():
-        values[index] = read(texts[index])
+    if is_plain.false_count:
+        for index, text in compress(enumerate(texts), pc.invert(is_plain).to_pylist()):
+            values[index] = read(text)
     return values
 
 

@@ -1,107 +1,33 @@
-"""Excel workbooks, with each cell as the spreadsheet shows it."""
+"""Excel workbooks. A cell is its stored value; only percentages and leading zeros are also read as shown."""
 
-import datetime
 import io
 import re
 import warnings
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from decimal import ROUND_HALF_UP, Decimal
-from fractions import Fraction
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from typing import Any
 
 from limen.errors import DataError, LimenError, suggest
-from limen.io.tables.files import MAX_UNPACKED_BYTES, check_size, refusal
+from limen.io.tables.files import (
+    MAX_FIELD_CHARACTERS,
+    MAX_UNPACKED_BYTES,
+    SAVE_AS_TABLE,
+    check_size,
+    too_long,
+)
 from limen.io.tables.grid import Header, Line, table_from_grid
 from limen.io.tables.table import Table, column_key
-from limen.io.tables.values import Placeholder, to_text, with_display
+from limen.io.tables.values import Displayed, Placeholder, StoredNumber, to_text, with_display
 
-_MONTHS = "January February March April May June July August September October November December"
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
-_TOKEN = re.compile(
-    r'"[^"]*"|\[[^\]]*\]|[\\_*].|AM/PM|y+|m+|d+|h+|s+(?:\.0+)?|[#0?][#0?,]*(?:\.[#0?]*)?|.', re.IGNORECASE
+_PERCENT = re.compile(r"0(?:\.(0+))?%")
+# Formats that add nothing to the stored value. The look of Excel's default date depends on the computer.
+_PLAIN_FORMAT = re.compile(
+    r"[#0,.]*$|yyyy\\?-mm\\?-dd|mm-dd-yy$|m/d/yy h:mm$|.*general|.*e[+-]0|@", re.IGNORECASE
 )
-# ISO dates read the same as stored, and the look of Excel's default date depends on the computer.
-_LEFT_AS_STORED = re.compile(r"yyyy\\?-mm\\?-dd|mm-dd-yy$|m/d/yy h:mm$|.*general|.*e[+-]0|@", re.IGNORECASE)
 
-_OTHER_ARCHIVES = {
-    "content.xml": "an OpenDocument file",
-    "word/document.xml": "a Word document",
-    "xl/workbook.bin": "a binary xlsb workbook",
-    "Index/Document.iwa": "an Apple Numbers file",
-}
-
-
-def displayed(value: object, number_format: str) -> str | None:
-    """None where the stored value says the same, or more exactly, or the format is not understood."""
-    if isinstance(value, bool) or _LEFT_AS_STORED.match(number_format):
-        return None
-    sections = number_format.split(";")
-    if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):
-        return _moment(value, _TOKEN.findall(sections[0]))
-    if not isinstance(value, int | float):
-        return None
-    if fraction := re.fullmatch(r"(#\\? )?\?+/(\?+)", sections[0]):
-        return _fraction(value, bool(fraction[1]), len(fraction[2]))
-    return _amount(value, _TOKEN.findall(sections[0]))
-
-
-def _literal(token: str) -> str:
-    if token[0] == "[":  # a currency, as in [$€-407]; else a colour or a language
-        return token[2:-1].partition("-")[0] if token[1] == "$" else ""
-    return "" if token[0] in "_*" else token.strip('"').removeprefix("\\")
-
-
-def _amount(value: float, tokens: list[str]) -> str | None:
-    places = [index for index, token in enumerate(tokens) if token[0] in "#0?"]
-    if len(places) != 1:
-        return None
-    pattern = tokens[places[0]]
-    before, after = ("".join(map(_literal, part)) for part in (tokens[: places[0]], tokens[places[0] + 1 :]))
-    whole, _, decimals = pattern.partition(".")
-    if not (before + after).strip() or whole.endswith(",") or after.startswith(","):  # a last comma scales
-        return None
-    number = abs(Decimal(repr(value))).scaleb(2 * tokens.count("%") + len(decimals))
-    number = number.to_integral_value(ROUND_HALF_UP).scaleb(-len(decimals))
-    digits, _, rest = f"{number:{',' * (',' in whole)}.{len(decimals)}f}".partition(".")
-    rest = rest.rstrip("0").ljust(decimals.count("0"), "0")
-    text = before + digits.zfill(whole.count("0")) + ("." + rest if rest else "") + after
-    return ("-" if value < 0 else "") + text.strip()
-
-
-def _fraction(value: float, is_mixed: bool, digits: int) -> str:
-    nearest = abs(Fraction(value).limit_denominator(10**digits - 1))
-    whole, rest = divmod(nearest, 1) if is_mixed else (0, nearest)
-    return ("-" if value < 0 else "") + (" ".join(str(part) for part in (whole, rest) if part) or "0")
-
-
-def _moment(value: datetime.datetime | datetime.time | datetime.timedelta, tokens: list[str]) -> str | None:
-    start = datetime.datetime(1899, 12, 30)
-    if isinstance(value, datetime.timedelta):
-        value = start + value
-    elif isinstance(value, datetime.time):
-        value = datetime.datetime.combine(start, value)
-    codes = [token.lower() for token in tokens]
-    if any("s." in code or code in ("[m]", "[mm]", "[s]", "[ss]", "[$-f800]", "[$-f400]") for code in codes):
-        return None
-    month, day = _MONTHS.split()[value.month - 1], _DAYS.split()[value.weekday()]
-    words = {"mmm": month[:3], "mmmm": month, "mmmmm": month[0], "ddd": day[:3], "dddd": day}
-    words |= {"yy": f"{value:%y}", "yyyy": str(value.year), "am/pm": "AM" if value.hour < 12 else "PM"}
-    elapsed = (value - start) // datetime.timedelta(hours=1)
-    hour = (value.hour % 12 or 12) if "am/pm" in codes else value.hour
-    numbers = {"d": value.day, "h": hour, "[h]": elapsed, "s": value.second, "m": value.month}
-    numbers |= {"dd": value.day, "hh": hour, "[hh]": elapsed, "ss": value.second, "mm": value.month}
-    fields = [index for index, code in enumerate(codes) if code in words or code in numbers]
-    parts = list(map(_literal, tokens))
-    for place, index in enumerate(fields):
-        code = codes[index]
-        # m is the month, except after hours or before seconds.
-        after_hours = place > 0 and "h" in codes[fields[place - 1]]
-        before_seconds = place + 1 < len(fields) and codes[fields[place + 1]] in ("s", "ss")
-        number = value.minute if code[0] == "m" and (after_hours or before_seconds) else numbers.get(code)
-        parts[index] = words.get(code) or str(number).zfill(len(code.strip("[]")))
-    return "".join(parts).strip()
+Formats = dict[tuple[int, int], str]  # by row number and column index: number formats that are not applied
 
 
 def read_workbook(
@@ -110,35 +36,24 @@ def read_workbook(
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            _refuse_other_archives(archive.namelist(), name)
         check_size(name, unpacked, MAX_UNPACKED_BYTES, "bytes once unpacked")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which do not matter here
-            title, lines, notes = _read_sheet(data, name, sheet)
+            title, lines, formats, notes = _read_sheet(data, name, sheet)
     except LimenError:
         raise
-    except zipfile.BadZipFile as error:
-        raise DataError(
-            f"{name} is not a readable xlsx workbook or zip archive: it is damaged or was cut off. "
-            "Save or fetch it again."
-        ) from error
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise DataError(
-            f"{name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV."
+            f"{name} is not a readable xlsx workbook ({error}). It is damaged, or another kind of zip "
+            f"archive. {SAVE_AS_TABLE}."
         ) from error
     table = table_from_grid(lines, f"{name}, sheet {title!r}", header, used, "row")
-    return replace(table, notes=(*notes, *table.notes))
+    return replace(table, notes=(*notes, *table.notes, *_format_notes(table, formats, used)))
 
 
-def _refuse_other_archives(members: list[str], name: str) -> None:
-    for member, what in _OTHER_ARCHIVES.items():
-        if member in members:
-            raise refusal(name, what)
-    if "[Content_Types].xml" not in members:
-        raise refusal(name, "a zip archive", "Unpack it, and name the file that holds the table")
-
-
-def _read_sheet(data: bytes, name: str, sheet: str | int | None) -> tuple[str, list[Line], list[str]]:
+def _read_sheet(
+    data: bytes, name: str, sheet: str | int | None
+) -> tuple[str, list[Line], Formats, list[str]]:
     from openpyxl import load_workbook
 
     values = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
@@ -146,8 +61,13 @@ def _read_sheet(data: bytes, name: str, sheet: str | int | None) -> tuple[str, l
     for page in (*values.worksheets, *formulas.worksheets):
         page.reset_dimensions()  # some writers declare a wrong size, which would cut rows off
     titles = [page.title for page in values.worksheets]
-    title = _only_table(values.worksheets, name) if sheet is None else _named(titles, name, sheet)
+    title = (
+        _only_sheet_with_table(values.worksheets, name)
+        if sheet is None
+        else _named_sheet(titles, name, sheet)
+    )
     lines: list[Line] = []
+    formats: Formats = {}
     for number, (cells, sources) in enumerate(zip(values[title].rows, formulas[title].rows, strict=True), 1):
         for cell, source in zip(cells, sources, strict=True):
             if source.data_type == "f" and cell.value is None and cell.data_type != "str":
@@ -155,22 +75,19 @@ def _read_sheet(data: bytes, name: str, sheet: str | int | None) -> tuple[str, l
                     f"{name}, sheet {title!r}, cell {source.coordinate}: a formula has no saved result. "
                     "Open the workbook in a spreadsheet program and save it again."
                 )
-        lines.append((number, [_text(cell) for cell in cells]))
+        texts = list(map(_text, cells))
+        if max(map(len, texts), default=0) > MAX_FIELD_CHARACTERS:
+            raise too_long(f"{name}, sheet {title!r}, row {number}")
+        lines.append((number, texts))
+        for index, (cell, text) in enumerate(zip(cells, texts, strict=True)):
+            is_as_stored = text and cell.data_type in ("n", "d") and not isinstance(text, Displayed)
+            if is_as_stored and not _PLAIN_FORMAT.match(cell.number_format or ""):
+                formats[number, index] = cell.number_format
     guessed = sheet is None and len(titles) > 1
-    return title, lines, [f"Read sheet {title!r}, the only one with a table."] if guessed else []
+    return title, lines, formats, [f"Read sheet {title!r}, the only one with a table."] if guessed else []
 
 
-def _text(cell: Any) -> str:
-    text = to_text(cell.value)
-    if text.isdigit() and re.fullmatch("00+", cell.number_format or ""):
-        return text.zfill(len(cell.number_format))  # 7, shown as 007
-    if cell.data_type == "e":
-        return Placeholder(text)
-    shown = displayed(cell.value, cell.number_format or "")
-    return with_display(text, shown) if shown else text
-
-
-def _named(titles: list[str], name: str, sheet: str | int) -> str:
+def _named_sheet(titles: list[str], name: str, sheet: str | int) -> str:
     for title in sorted(titles, key=lambda title: title != sheet):
         if column_key(title) == column_key(str(sheet)):
             return title
@@ -179,7 +96,7 @@ def _named(titles: list[str], name: str, sheet: str | int) -> str:
     raise DataError(f"{name} has no sheet {sheet!r}. {suggest(sheet, titles)}")
 
 
-def _only_table(pages: list[Any], name: str) -> str:
+def _only_sheet_with_table(pages: list[Any], name: str) -> str:
     widths = {
         page.title: [
             sum(value is not None for value in row) for row in page.iter_rows(1, 50, values_only=True)
@@ -191,3 +108,27 @@ def _only_table(pages: list[Any], name: str) -> str:
     if len(tables) > 1:
         raise DataError(f"{name} has tables on several sheets. Set `sheet` to one of: {', '.join(tables)}.")
     return tables[0]
+
+
+def _text(cell: Any) -> str:
+    text = to_text(cell.value)
+    if cell.data_type == "e":
+        return Placeholder(text)
+    if text.isdigit() and re.fullmatch("00+", cell.number_format or ""):
+        return text.zfill(len(cell.number_format))  # 7, shown as 007
+    if isinstance(text, StoredNumber) and (percent := _PERCENT.fullmatch(cell.number_format or "")):
+        with localcontext(rounding=ROUND_HALF_UP):  # as Excel rounds
+            return with_display(text, f"{Decimal(text):.{len(percent[1] or '')}%}")
+    return text
+
+
+def _format_notes(table: Table, formats: Formats, used: Collection[str]) -> Iterator[str]:
+    """One for each used column in which the sheet shows something else than LIMEN reads."""
+    keys = set(map(column_key, used))
+    for index, column in enumerate(table.columns if formats else ()):
+        rows = table.rows if column_key(column) in keys else ()
+        if row := next((row for row in rows if (row.number, index) in formats), None):
+            yield (
+                f"Column {column!r} is read without its number format {formats[row.number, index]!r}: row "
+                f"{row.number} gives {str(row[column])!r}. To keep what the sheet shows, save it as CSV."
+            )

@@ -7,7 +7,7 @@ from typing import Any
 
 from limen.io.tables import Table, read_table
 from limen.io.tables.records import table_from_records
-from limen.prompts.reading.rows import rank
+from limen.prompts.reading.sampling import rank
 
 Record = dict[str, Any]
 

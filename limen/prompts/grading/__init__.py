@@ -1,1 +1,1 @@
-"""How the built-in graders read a response: as words, as a number or as a formula."""
+"""Graders, and how the built-in ones read a response: as words, as a number or as a formula."""

@@ -1,4 +1,4 @@
-"""Graders: (response, item) -> outcome."""
+"""Graders, each a function from a response and its item to the outcome."""
 
 import math
 import re

@@ -87,10 +87,6 @@ def join_spaced_thousands(text: str) -> str:
     return _SPACED_THOUSANDS.sub(lambda match: _digits(match[0]), text)
 
 
-def _digits(text: str) -> str:
-    return "".join(filter(str.isdecimal, text))
-
-
 def numbers_in(text: str) -> list[float]:
     """In order. A root, a time of day or a fraction of symbols counts as NaN, which equals no answer."""
     matches = _NUMBER.finditer(plain_notation(_RAISED_OR_LOWERED.sub(" ", text)))
@@ -106,3 +102,7 @@ def _value(match: regex.Match[str]) -> float:
     except ArithmeticError:
         return math.nan
     return float(match["plain"] or "nan")
+
+
+def _digits(text: str) -> str:
+    return "".join(filter(str.isdecimal, text))

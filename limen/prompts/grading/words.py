@@ -22,6 +22,7 @@ _BOUNDS = r"[^\[\](),]{1,20},[^\[\](),]{1,20}"
 _HAN_DIGIT = "[〇零一二三四五六七八九]"
 _SYNONYMS = {"<=": "≤", "⩽": "≤", ">=": "≥", "⩾": "≥", "!=": "≠", "->": "→", "=>": "⇒", "⋅": "×", "♯": "#"}
 _COMMANDS = {"lt": "<", "gt": ">", "le": "≤", "ge": "≥", "ne": "≠", "leq": "≤", "geq": "≥", "neq": "≠"}
+_COMMANDS |= {"times": "×", "cdot": "×", "div": "÷", "pm": "±"}
 
 _QUOTES = r"[\"'“‘*_$]*"
 _AND_OR = r"(?:and|or)\b"
@@ -50,19 +51,15 @@ _ARTICLE_A = regex.compile(
 )
 
 _CURRENCY = regex.compile(r"\p{Sc}(?= ?\d)|(?<=\d ?)[\p{Sc}--$]", regex.V1)
+_ANSWER_MARKS = regex.compile(r"</?answer>|<\|\w+\|>")  # that a model puts around its answer
 # Each of these may mean two things, so a text is tried with and without the change.
 _OTHER_READINGS = [
-    (
-        r"(?<=^\W{0,4}(?!AB)\w{1,2})[-–](?= \w)|(?<=\w)[-–](?= \p{Lu})|(?<=:)-(?=\p{L})",
-        " ",
-    ),  # a dash, not a sign
-    (r"(?<=\p{L})\^(?=\d)", ""),  # x^2 is x², which is read as x2
-    (r"</?answer>|<\|\w+\|>", " "),  # marks that a model puts around its answer
+    # A dash, not a sign.
+    (regex.compile(r"(?<=^\W{0,4}(?!AB)\w{1,2})[-–](?= \w)|(?<=\w)[-–](?= \p{Lu})|(?<=:)-(?=\p{L})"), " "),
+    (regex.compile(r"(?<=\p{L})\^(?=\d)"), ""),  # x^2 is x², which is read as x2
+    (_ANSWER_MARKS, " "),
 ]
-_COMPILED_READINGS = [(regex.compile(pattern), replacement) for pattern, replacement in _OTHER_READINGS]
 
-
-_COMMANDS |= {"times": "×", "cdot": "×", "div": "÷", "pm": "±"}
 _REWRITES = [
     ("|".join(_SYNONYMS), lambda match: _SYNONYMS[match[0]]),
     (rf"\\({'|'.join(_COMMANDS)})(?![a-z])", lambda match: _COMMANDS[match[1]]),
@@ -104,57 +101,8 @@ _SYMBOL = regex.compile(r"[[\p{Sm}^]--[∞∅]]", regex.V1)
 _LEADING_SIGNS = ("−", "<", ">", "≤", "≥", "≠", "±", "∓", "√", "∛", "¬")
 
 
-@lru_cache(maxsize=4096)
-def normalise(text: str) -> Words:
-    """Words and operators. -5, .4, C++ and AB- keep their signs. Unspaced scripts go by character."""
-    words = words_and_symbols(text)
-    return _without_decoration(words) or words or tuple(_rewritten(text).split())
-
-
-def words_and_symbols(text: str) -> Words:
-    return tuple(_WORD.findall(_rewritten(text)))
-
-
-def is_symbol(word: str) -> bool:
-    return _SYMBOL.fullmatch(word) is not None
-
-
-def _rewritten(text: str) -> str:
-    text = unicodedata.normalize("NFD", plain_notation(text).casefold())
-    for pattern, replacement in _COMPILED_REWRITES:
-        text = pattern.sub(replacement, text)
-    return unicodedata.normalize("NFC", text)
-
-
-def _without_decoration(words: Words) -> Words:
-    """A symbol with nothing on one side, as in "= 4" or "> Paris", unless it qualifies a value."""
-    places = [place for place, word in enumerate(words) if not is_symbol(word)]
-    if not places:
-        return ()
-    first = places[0]
-    is_value = len(words[first]) == 1 or not words[first][0].isalpha()
-    while first and words[first - 1] in _LEADING_SIGNS and (is_value or words[first - 1] not in "<>"):
-        first -= 1
-    return words[first : places[-1] + 1]
-
-
-def article_length(text: str) -> int:
-    """1 if an article opens the text, or else 0."""
-    words = normalise(text)
-    return int(len(words) > 1 and (words[0] in ("an", "the") or _LEADING_A.match(text) is not None))
-
-
-def without_article(text: str) -> Words:
-    return normalise(text)[article_length(text) :]
-
-
-def with_a_as_letter_only(text: str) -> str:
-    """With each article "a" respelt, so that any A that remains names an option."""
-    return _ARTICLE_A.sub("an", text)
-
-
 def says(response: str, answer: str, method: str) -> bool:
-    """`method` is exact, prefix or contains."""
+    """Whether `response` gives `answer`. `method` is exact, prefix or contains."""
     offered, asked = (set(_CURRENCY.findall(text)) for text in (response, answer))
     if (offered and asked and offered.isdisjoint(asked)) or _starts_inside_korean_word(response, answer):
         return False
@@ -171,8 +119,39 @@ def begins(response: str, answer: str) -> bool:
     return any(whole.startswith(start) for start in said for whole in wanted)
 
 
+@lru_cache(maxsize=4096)
+def normalise(text: str) -> Words:
+    """Words and operators. -5, .4, C++ and AB- keep their signs. Unspaced scripts go by character."""
+    words = _words_and_symbols(text)
+    return _without_decoration(words) or words or tuple(_rewritten(text).split())
+
+
+def without_article(text: str) -> Words:
+    return normalise(text)[_article_length(text) :]
+
+
 def without_answer_marks(text: str) -> str:
-    return _COMPILED_READINGS[-1][0].sub(" ", text)
+    return _ANSWER_MARKS.sub(" ", text)
+
+
+def _says(response: str, answer: str, method: str) -> bool:
+    wanted = without_article(answer)
+    if wanted == ("a",) and not ("a" in answer and response.lstrip().startswith("a ")):
+        response = _with_a_as_letter_only(response)
+    said, skipped = normalise(response), _article_length(response)
+    if regex.fullmatch(r"\W*[b-hB-H]\W*", answer) and regex.match(r"\W*A[.):]", response):
+        skipped = 0  # "A. B cells" picks A
+    if wanted and all(map(_is_symbol, wanted)) and method != "exact":
+        said = _words_and_symbols(response) or said
+    if method == "exact":
+        return wanted in (said, said[skipped:])
+    starts = {0, skipped} if method == "prefix" else range(len(said))
+    return any(said[start : start + len(wanted)] == wanted for start in starts)
+
+
+def _readings(text: str) -> set[str]:
+    others = (pattern.sub(replacement, text) for pattern, replacement in _OTHER_READINGS)
+    return {text, join_spaced_thousands(text), *filter(str.strip, others)}
 
 
 def _starts_inside_korean_word(response: str, answer: str) -> bool:
@@ -185,21 +164,39 @@ def _starts_inside_korean_word(response: str, answer: str) -> bool:
     )
 
 
-def _readings(text: str) -> set[str]:
-    others = (pattern.sub(replacement, text) for pattern, replacement in _COMPILED_READINGS)
-    return {text, join_spaced_thousands(text), *filter(str.strip, others)}
+def _words_and_symbols(text: str) -> Words:
+    return tuple(_WORD.findall(_rewritten(text)))
 
 
-def _says(response: str, answer: str, method: str) -> bool:
-    wanted = without_article(answer)
-    if wanted == ("a",) and not ("a" in answer and response.lstrip().startswith("a ")):
-        response = with_a_as_letter_only(response)
-    said, skipped = normalise(response), article_length(response)
-    if regex.fullmatch(r"\W*[b-hB-H]\W*", answer) and regex.match(r"\W*A[.):]", response):
-        skipped = 0  # "A. B cells" picks A
-    if wanted and all(map(is_symbol, wanted)) and method != "exact":
-        said = words_and_symbols(response) or said
-    if method == "exact":
-        return wanted in (said, said[skipped:])
-    starts = {0, skipped} if method == "prefix" else range(len(said))
-    return any(said[start : start + len(wanted)] == wanted for start in starts)
+def _rewritten(text: str) -> str:
+    text = unicodedata.normalize("NFD", plain_notation(text).casefold())
+    for pattern, replacement in _COMPILED_REWRITES:
+        text = pattern.sub(replacement, text)
+    return unicodedata.normalize("NFC", text)
+
+
+def _without_decoration(words: Words) -> Words:
+    """A symbol with nothing on one side, as in "= 4" or "> Paris", unless it qualifies a value."""
+    places = [place for place, word in enumerate(words) if not _is_symbol(word)]
+    if not places:
+        return ()
+    first = places[0]
+    is_value = len(words[first]) == 1 or not words[first][0].isalpha()
+    while first and words[first - 1] in _LEADING_SIGNS and (is_value or words[first - 1] not in "<>"):
+        first -= 1
+    return words[first : places[-1] + 1]
+
+
+def _is_symbol(word: str) -> bool:
+    return _SYMBOL.fullmatch(word) is not None
+
+
+def _article_length(text: str) -> int:
+    """1 if an article opens the text, or else 0."""
+    words = normalise(text)
+    return int(len(words) > 1 and (words[0] in ("an", "the") or _LEADING_A.match(text) is not None))
+
+
+def _with_a_as_letter_only(text: str) -> str:
+    """With each article "a" respelt, so that any A that remains names an option."""
+    return _ARTICLE_A.sub("an", text)

@@ -1,1 +1,1 @@
-"""From a family's files to its examples."""
+"""From a family's file to its examples: find it, filter and tidy its rows, read their cells, and sample."""

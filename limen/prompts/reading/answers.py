@@ -16,7 +16,7 @@ from limen.io.tables.values import ClassNumber, StoredNumber, as_shown, to_text
 from limen.prompts.patterns import pattern_problem
 from limen.prompts.reading.cells import (
     Values,
-    blank,
+    blank_error,
     extracted,
     list_column,
     required,
@@ -26,7 +26,7 @@ from limen.prompts.reading.cells import (
 from limen.prompts.spec import FamilySpec
 from limen.records import CharacterSpan
 
-_PARTS = ("start", "end", "text")
+_SPAN_KEYS = ("start", "end", "text")
 
 
 def accepted_answers(table: Table, spec: FamilySpec) -> list[tuple[str, Values]]:
@@ -38,7 +38,7 @@ def accepted_answers(table: Table, spec: FamilySpec) -> list[tuple[str, Values]]
     for row, values in zip(table.rows, _aliases(table, column, spec), strict=True):
         answers = [value for value in values if value]
         if not answers:
-            raise blank(table, row, column)
+            raise blank_error(table, row, column)
         shown.append(as_shown(answers[0]))
         answers = [one if is_numeric and _is_quantity(one) else as_shown(one) for one in answers]
         if spec.answer_pattern:
@@ -91,13 +91,9 @@ def labels(table: Table, spec: FamilySpec) -> list[float]:
     column = table.column(str(spec.label))
     for row in table.rows:
         required(table, row, column)
-    table = _relabelled(table, column, spec) if spec.label_values else _named_truths(table, column)
-    try:
-        values = table.labels(column)
-    except DataError as error:
-        if "not an outcome" not in str(error):
-            raise
-        raise DataError(f"{error} Or give your own words their values with `label_values`.") from error
+    table = _relabelled(table, column, spec) if spec.label_values else _with_boolean_classes(table, column)
+    fix = "Write 1/0, yes/no, true/false or a number, or give your own words values with `label_values`."
+    values = table.labels(column, fix)
     for row, value in zip(table.rows, values, strict=True):
         if not math.isfinite(value):
             raise DataError(
@@ -126,7 +122,7 @@ def _relabelled(table: Table, column: str, spec: FamilySpec) -> Table:
     return table.with_rows(rows)
 
 
-def _named_truths(table: Table, column: str) -> Table:
+def _with_boolean_classes(table: Table, column: str) -> Table:
     """Classes named true and false mean that, whichever of them their data set numbers 0."""
     names = [as_shown(table.text(row, column)) for row in table.rows]
     if any(truth_value(name) is None for name in names):
@@ -139,7 +135,7 @@ def _named_truths(table: Table, column: str) -> Table:
 def read_spans(table: Table, name: str, responses: list[str]) -> Iterator[tuple[CharacterSpan, ...]]:
     found = {column_key(column): column for column in table.columns}
     # A list of objects has become a column for each key, and only empty lists keep the name itself.
-    parts = {part: found[key] for part in _PARTS if (key := column_key(f"{name}.{part}")) in found}
+    parts = {part: found[key] for part in _SPAN_KEYS if (key := column_key(f"{name}.{part}")) in found}
     inner = [column for key, column in found.items() if key.startswith(f"{column_key(name)}.")]
     if inner and not parts.keys() >= {"start", "end"}:
         raise DataError(
@@ -148,7 +144,7 @@ def read_spans(table: Table, name: str, responses: list[str]) -> Iterator[tuple[
     column = found.get(column_key(name), "") if parts else table.column(name)
     for row, response in zip(table.rows, responses, strict=True):
         if parts and row[parts["start"]]:
-            given = _objects(row, parts)
+            given = _span_objects(row, parts)
         elif row[column] == "":
             raise DataError(
                 f"{table.where(row)}: column {name!r} is blank, which may mean no span or no labelling. "
@@ -159,7 +155,7 @@ def read_spans(table: Table, name: str, responses: list[str]) -> Iterator[tuple[
         yield checked_spans(given, response, table.where(row))
 
 
-def _objects(row: Row, parts: dict[str, str]) -> list[dict[str, Any]]:
+def _span_objects(row: Row, parts: dict[str, str]) -> list[dict[str, Any]]:
     listed = {
         part: [cell] if isinstance(cell := row[column], str) else cell for part, column in parts.items()
     }

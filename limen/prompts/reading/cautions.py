@@ -1,31 +1,20 @@
-"""Flaws in a family's data that would make its outcomes measure the data, not the model."""
+"""Warnings of flaws in a family's data that would make its outcomes measure the data, not the model."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from limen._util.spans import splits_a_word
-from limen.errors import DataError
 from limen.io.tables import Table
-from limen.io.tables.table import column_key
 from limen.io.tables.values import Placeholder, as_name
 from limen.prompts.reading.cells import list_column, written_list
-from limen.prompts.reading.examples import CONVERSATION_FIELD, OPTIONS_FIELD, Example, lettered
-from limen.prompts.reading.rows import rank
+from limen.prompts.reading.examples import CONVERSATION_FIELD, OPTIONS_FIELD, Example
 from limen.prompts.spec import FamilySpec
 
 _PRINTED = re.compile(r"""\{'\w+': (\[|array\()|\[\{['"](role|content|from)['"]:""")
 
-_FEWEST_ROWS = 10
-_LARGEST_SHARE = 0.9
-_NAMES_OPTIONS = re.compile(
-    r"(?<!\w)\(?[A-J]\)?(?:,| and| or| nor| &) \(?[A-J]\b|\b(?:option|answer|choice)s? \(?[A-J]\)?(?! ?\w)"
-    r"|\b(?:of the|the options?|the answers?) (?:above|below|preceding)\b",
-    re.IGNORECASE,
-)
 
-
-def cautions(
+def data_warnings(
     table: Table, spec: FamilySpec, shots: Sequence[Example], kept: Sequence[Example], counts: Counter[str]
 ) -> Iterator[str]:
     """A sentence for each flaw among the tested rows. Reports quote it, so it gives places and no text."""
@@ -63,7 +52,7 @@ def cautions(
     for key, (examples, what, fix) in flaws.items():
         if examples:
             counts[key] = len(examples)
-            yield f"{len(examples)} of {len(kept)} rows {what} ({_first(table, examples)}). {fix}."
+            yield f"{len(examples)} of {len(kept)} rows {what} ({_first_place(table, examples)}). {fix}."
     if spec.lacks_responses and not spec.cluster and not kept[0].values:
         yield (
             "its rows have no text, so each counts as independent. If several belong to one question, set "
@@ -78,22 +67,22 @@ def cannot_be_tested(example: Example, shots: Sequence[Example], spec: FamilySpe
     return has_twins or any(_shows_answer(shot, example) for shot in shots)
 
 
-def _first(table: Table, examples: Sequence[Example]) -> str:
+def _first_place(table: Table, examples: Sequence[Example]) -> str:
     first = min(examples, key=lambda example: example.row)
     places = [str(place) for place, text in enumerate(first.options, 1) if first.options.count(text) > 1]
     return f"first on {table.unit} {first.row}" + (f", choices {' and '.join(places)}" if places else "")
 
 
-def _plain(text: str) -> str:
+def _folded(text: str) -> str:
     return as_name(text).casefold()
 
 
 def _shows_answer(shot: Example, example: Example) -> bool:
-    if any(_plain(shot.values[field]) != _plain(value) for field, value in example.values.items()):
+    if any(_folded(shot.values[field]) != _folded(value) for field, value in example.values.items()):
         return False
     # A stem such as "Which is true?" is another question under other choices.
     scored = [*example.choices, *(text for text, _ in example.responses)]
-    return not scored or _plain(shot.shown) in map(_plain, scored)
+    return not scored or _folded(shot.shown) in map(_folded, scored)
 
 
 def _with_two_labels(examples: Sequence[Example]) -> list[Example]:
@@ -114,7 +103,7 @@ def _with_two_answers(examples: Sequence[Example]) -> list[Example]:
         asked[*example.values.values(), *sorted(example.options)].append(example)
 
     def accepted(example: Example) -> set[str]:
-        return set(map(_plain, example.answers if example.gold is None else [example.options[example.gold]]))
+        return set(map(_folded, example.answers if example.gold is None else [example.options[example.gold]]))
 
     return [
         example
@@ -154,53 +143,3 @@ def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example])
                 f"{literal[0].number}), which is read as one answer. If each number is an accepted answer, "
                 "set `list_separator: ','`."
             )
-
-
-def needs_shuffling(
-    examples: Sequence[Example], table: Table, spec: FamilySpec, fields: Sequence[str]
-) -> bool:
-    """Refuses where the options are part of the prompt's own text, and so cannot be moved."""
-    lists_options = not set(map(column_key, spec.choices)).isdisjoint(map(column_key, fields))
-    if spec.lettered or lists_options:
-        keys: list[object] = [example.gold for example in examples]
-    else:  # a choice that is scored on its own has no place, unless it is itself a letter
-        keys = [
-            each.shown
-            for each in examples
-            if re.fullmatch(r"\(?[A-Ja-j][.)]?", each.shown) and not each.responses
-        ]
-    count = max(Counter(keys).values(), default=0)
-    if len(examples) < _FEWEST_ROWS or count < _LARGEST_SHARE * len(examples):
-        return False
-    problem = (
-        f"In {count:,} of the {len(examples):,} rows of {table.name} the right option is in the same place, "
-        "so being right would only mean naming that place."
-    )
-    if lists_options or not spec.lettered:
-        raise DataError(
-            f"{problem} Shuffle the options in the file. Or name their columns as `choices`, set `lettered`, "
-            "and put {options} in the prompt."
-        )
-    for example in examples:
-        if any(map(_NAMES_OPTIONS.search, example.options)):
-            raise DataError(
-                f"{problem} They cannot be shuffled, since an option on {table.unit} {example.row} names "
-                "others by letter or place. Shuffle them in the file, or `exclude` such rows."
-            )
-    return True
-
-
-def shuffled(example: Example, place: int | None = None) -> Example:
-    """In an order that follows from its content. `place` is where the right option must go."""
-    assert example.gold is not None
-    order = sorted(range(len(example.options)), key=lambda old: rank(f"option {old}", example.content))
-    if place is not None:
-        order.remove(example.gold)
-        order.insert(place % len(example.options), example.gold)
-    return lettered(example, tuple(example.options[old] for old in order), order.index(example.gold))
-
-
-def shuffled_shots(shots: Sequence[Example]) -> list[Example]:
-    """Examples that all show one letter would teach it, so they take the places in turn, in a drawn order."""
-    places = sorted(range(len(shots)), key=lambda number: rank("place", shots[number].content))
-    return list(map(shuffled, shots, places))

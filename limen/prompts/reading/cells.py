@@ -16,8 +16,6 @@ from limen.io.tables import Row, Table
 from limen.io.tables.values import Unlabelled, as_name, as_shown, to_text
 from limen.prompts.patterns import find
 
-_YAML_WORDS = {"true": ("true", "yes"), "false": ("false", "no")}
-
 Values = tuple[str, ...]
 
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -33,17 +31,18 @@ _LIST = re.compile(
 )
 _MISSING = ("None", "null", "nan", "NA")
 
-_TEXT = "tag:yaml.org,2002:str"
+_YAML_TEXT = "tag:yaml.org,2002:str"
+_YAML_WORDS = {"true": ("true", "yes"), "false": ("false", "no")}
 _SWITCHES = {"on": "true", "off": "false", "true": "on", "false": "off"}
 
 
 def required(table: Table, row: Row, column: str) -> str:
     if text := table.text(row, column):
         return text
-    raise blank(table, row, column)
+    raise blank_error(table, row, column)
 
 
-def blank(table: Table, row: Row, column: str) -> DataError:
+def blank_error(table: Table, row: Row, column: str) -> DataError:
     what = "is unlabelled (-1)" if isinstance(row[column], Unlabelled) else "is empty"
     return DataError(
         f"{table.where(row)}: column {column!r} {what}. "
@@ -58,14 +57,6 @@ def extracted(table: Table, row: Row, key: str, pattern: str, text: str) -> str:
         f"{table.where(row)}: {key} {pattern!r} finds nothing in {text[-80:]!r}. "
         "Correct the row or the pattern."
     )
-
-
-def same_value(cell: str, wanted: str) -> bool:
-    """Whether a cell, as stored or as shown, holds a value. YAML reads yes as true, and 1.0 as 1."""
-    wanted = as_name(wanted).casefold()
-    spellings = {as_name(text).casefold() for text in (cell, as_shown(cell))}
-    spellings.add("-1" if isinstance(cell, Unlabelled) else re.sub(r"^(-?\d+)[.,]0$", r"\1", cell).casefold())
-    return not spellings.isdisjoint(_YAML_WORDS.get(wanted, (wanted,)))
 
 
 def list_column(table: Table, column: str, separator: str | None, *, numbers: bool) -> list[Values]:
@@ -116,6 +107,24 @@ def _is_column_of_lists(texts: set[str], written: dict[str, Values]) -> bool:
     )
 
 
+def same_value(cell: str, wanted: str) -> bool:
+    """Whether a cell, as stored or as shown, holds a value. YAML reads yes as true, and 1.0 as 1."""
+    wanted = as_name(wanted).casefold()
+    spellings = {as_name(text).casefold() for text in (cell, as_shown(cell))}
+    spellings.add("-1" if isinstance(cell, Unlabelled) else re.sub(r"^(-?\d+)[.,]0$", r"\1", cell).casefold())
+    return not spellings.isdisjoint(_YAML_WORDS.get(wanted, (wanted,)))
+
+
+def spelling_in(cells: Collection[str], wanted: str) -> str | None:
+    """`wanted` if a cell holds it. Failing that, the same value as the column spells it: 0.5 for 0.50."""
+    spellings = [wanted]
+    if re.fullmatch(r"[-+]?(\d*\.[\de+-]*|0*[0-7]|[1-9][\d_]*)", wanted):  # neither octal nor a time of day
+        spellings.append(_yaml_reading(wanted))
+    if all(cell.casefold() in (*_SWITCHES, "yes", "no", "") for cell in cells):
+        spellings.append(_SWITCHES.get(wanted.casefold(), wanted))
+    return next((text for text in spellings if any(same_value(cell, text) for cell in cells)), None)
+
+
 def keep_as_written(key: yaml.Node, value: yaml.Node) -> None:
     """Call on each entry of a study file's mappings, before its value is built."""
     if key.value not in ("where", "exclude", "label_values") or not isinstance(value, yaml.MappingNode):
@@ -124,7 +133,7 @@ def keep_as_written(key: yaml.Node, value: yaml.Node) -> None:
         values = given.value if isinstance(given, yaml.SequenceNode) else [given]
         for node in [name] if key.value == "label_values" else [name, *values]:
             if isinstance(node, yaml.ScalarNode) and node.tag.endswith((":int", ":float", ":bool")):
-                node.value, node.tag = _spelling(node.value), _TEXT
+                node.value, node.tag = _spelling(node.value), _YAML_TEXT
 
 
 def _spelling(written: str) -> str:
@@ -138,13 +147,3 @@ def _yaml_reading(written: str) -> str:
         return str(to_text(yaml.safe_load(written)))
     except (yaml.YAMLError, ValueError):
         return written
-
-
-def spelling_in(cells: Collection[str], wanted: str) -> str | None:
-    """`wanted` if a cell holds it. Failing that, the same value as the column spells it: 0.5 for 0.50."""
-    spellings = [wanted]
-    if re.fullmatch(r"[-+]?(\d*\.[\de+-]*|0*[0-7]|[1-9][\d_]*)", wanted):  # neither octal nor a time of day
-        spellings.append(_yaml_reading(wanted))
-    if all(cell.casefold() in (*_SWITCHES, "yes", "no", "") for cell in cells):
-        spellings.append(_SWITCHES.get(wanted.casefold(), wanted))
-    return next((text for text in spellings if any(same_value(cell, text) for cell in cells)), None)

@@ -8,10 +8,10 @@ from limen.errors import DataError
 from limen.io.tables import Row, Table
 from limen.io.tables.table import column_key
 from limen.io.tables.values import ClassNumber, as_shown, parse_number
-from limen.prompts.reading.cells import Values, blank, list_column
+from limen.prompts.reading.cells import Values, blank_error, list_column
 from limen.prompts.spec import FamilySpec
 
-Golds = list[int | None]  # for each row, the place of the right choice; None where a reading finds none
+_Golds = list[int | None]  # for each row, the place of the right choice; None where a reading finds none
 
 
 def with_choices_unpacked(table: Table, name: str) -> Table:
@@ -44,7 +44,7 @@ def choices_and_gold(table: Table, spec: FamilySpec) -> list[tuple[Values, int]]
         columns = [f"{column}.label"]
     options = _options(table, columns, spec)
     answers = _answers(table, column, options, spec.list_separator if len(columns) == 1 else None)
-    style, golds = _reading(table, column, answers, options, _own_labels(table, columns, column), spec)
+    style, golds = _best_reading(table, column, answers, options, _own_labels(table, columns, column), spec)
     result = []
     for row, answer, offered, gold in zip(table.rows, answers, options, golds, strict=True):
         if gold is None:
@@ -67,7 +67,7 @@ def _options(table: Table, columns: Sequence[str], spec: FamilySpec) -> list[Val
         while options and not options[-1]:  # a question may have fewer choices than the file has columns
             options.pop()
         if not options and len(columns) == 1:
-            raise blank(table, row, columns[0])
+            raise blank_error(table, row, columns[0])
         if len(options) < 2 or not all(options):
             raise DataError(
                 f"{table.where(row)}: a question needs two or more choices, with no blank among them. "
@@ -89,7 +89,7 @@ def _answers(table: Table, column: str, options: Sequence[Values], separator: st
             marks = tuple(map(str.strip, values[0].split(separator)))
             values = marks if sorted(marks) == ["0"] * (len(offered) - 1) + ["1"] else values
         if not any(values):
-            raise blank(table, row, column)
+            raise blank_error(table, row, column)
         if isinstance(cell, str) and cell in offered:  # a choice may itself look like a list
             answers.append(cell)
         else:
@@ -119,17 +119,17 @@ def _own_labels(table: Table, choices: Sequence[str], answer: str) -> list[Value
     return list_column(table, column, None, numbers=True)
 
 
-def _reading(
+def _best_reading(
     table: Table,
     column: str,
     answers: Sequence[str | int],
     options: Sequence[Values],
     labels: Sequence[Values] | None,
     spec: FamilySpec,
-) -> tuple[str, Golds]:
+) -> tuple[str, _Golds]:
     """The one way of naming choices that fits every row, or else the way that fits most."""
 
-    def read(style: str, among: Sequence[Values] = options) -> Golds:
+    def read(style: str, among: Sequence[Values] = options) -> _Golds:
         return [_place(answer, offered, style) for answer, offered in zip(answers, among, strict=True)]
 
     styles: list[str] = [spec.answer_format] if spec.answer_format else ["index0", "index1", "letter", "text"]

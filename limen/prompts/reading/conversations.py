@@ -1,4 +1,4 @@
-"""Read a column of chat messages, and write a conversation as text."""
+"""Read a column of chat messages."""
 
 import ast
 import json
@@ -11,7 +11,7 @@ from limen.errors import DataError, suggest
 from limen.io.tables import Row, Table
 from limen.io.tables.records import table_from_records
 from limen.io.tables.table import column_key
-from limen.prompts.reading.cells import QUOTED, blank
+from limen.prompts.reading.cells import QUOTED, blank_error
 from limen.prompts.spec import FamilySpec
 from limen.records import Message
 
@@ -59,7 +59,7 @@ def read_conversations(table: Table, spec: FamilySpec, counts: Counter[str]) -> 
     conversations = []
     for row in table.rows:
         if not row[keys["role"]]:
-            raise blank(table, row, keys["role"])
+            raise blank_error(table, row, keys["role"])
         if not isinstance(row[keys["role"]], tuple):
             raise DataError(f"{table.where(row)}: `messages` names one message. Put it in a list.")
         messages = [_message(table, row, keys, place) for place in range(len(row[keys["role"]]))]

@@ -27,49 +27,9 @@ CONVERSATION_FIELD = "{messages}"  # no template can name it
 
 
 @dataclass(frozen=True)
-class Paragraph:
-    row: Row  # where it begins
-    text: str
-    title: str | None  # of its document, where the text has titles
-    lines: tuple[Row, ...] = ()  # all its rows
-
-
-def paragraphs(table: Table, column: str, spec: PassageSpec, counts: Counter[str]) -> list[Paragraph]:
-    """In plain text, lines run on until a blank one. In a table, each row is a paragraph."""
-    blocks: list[tuple[Paragraph, list[tuple[Row, str]]]] = []
-    title, next_line = None, None
-    for row in table.rows:
-        text = as_shown(table.text(row, column))
-        if spec.title_pattern and "\n" not in text and (found := find(spec.title_pattern, text)):
-            title = found
-            counts["titles"] += 1
-        elif not text or (spec.skip_pattern and search(spec.skip_pattern, text)):
-            counts["lines_skipped"] += 1
-        else:
-            if not (table.is_plain_text and spec.split == "paragraph" and row.number == next_line):
-                blocks.append((Paragraph(row, "", title), []))
-            blocks[-1][1].append((row, text))
-            next_line = row.number + 1
-    return [
-        replace(paragraph, text=" ".join(text for _, text in lines), lines=tuple(row for row, _ in lines))
-        for paragraph, lines in blocks
-    ]
-
-
-def cut(text: str, size: int) -> Iterator[str]:
-    """Pieces of at most `size` characters: cut after a sentence if one ends late enough, else at a space."""
-    start = 0
-    while len(text) - start > size:
-        window = text[start : start + size + 1]
-        ends = [match.end() for match in _SENTENCE_END.finditer(window) if size // 3 <= match.end() <= size]
-        length = ends[-1] if ends else max(window.rfind(" "), 0) or size
-        yield window[:length].strip()
-        start += length
-    yield text[start:].strip()
-
-
-@dataclass(frozen=True)
 class Example:
+    """One row of a family. Each template makes an item of it, or a pair of items."""
+
     source: Row
     cluster: str
     values: Mapping[str, str]  # of the templates' fields
@@ -109,16 +69,58 @@ def read_examples(
 ) -> list[Example]:
     if KINDS[spec.kind].is_prose:
         return list(_passages(table, spec, fields, counts))
-    examples = common_parts(
+    examples = base_examples(
         table, spec, [name for name in fields if not (spec.lettered and name == OPTIONS_FIELD)]
     )
     if spec.has_message_column:
         conversations = zip(examples, read_conversations(table, spec, counts), strict=True)
         examples = [_with_messages(example, messages, spec) for example, messages in conversations]
-    read = {"generate": _generated, "choice": _chosen, "given": _given, "pairs": _paired, "spans": _spanned}[
-        spec.kind
-    ]
+    read = {
+        "generate": _with_answers,
+        "choice": _with_choices,
+        "given": _with_labels,
+        "pairs": _with_pairs,
+        "spans": _with_spans,
+    }[spec.kind]
     return [_clustered(example) for example in read(table, spec, examples)]
+
+
+def base_examples(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
+    """What rows of every kind have: the values of `fields`, any named cluster, and carried columns."""
+    field_columns = {name: _field_column(table, name) for name in fields}
+    cluster_columns = [table.column(name) for name in spec.cluster]
+    carried = {name: _carried_column(table, name) for name in spec.columns}
+    examples = []
+    for index, row in enumerate(table.rows):
+        values = {name: as_shown(table.text(row, column)) for name, column in field_columns.items()}
+        # One field of several may be blank, such as a context.
+        if values and not any(map(str.strip, values.values())) and not spec.has_message_column:
+            required(table, row, field_columns[fields[0]])
+        columns = {name: column[index] for name, column in carried.items()}
+        examples.append(Example(row, _cluster(table, row, cluster_columns, spec), values, columns))
+    return examples
+
+
+def with_file_keys(examples: Sequence[Example], table: Table, file_columns: Sequence[str]) -> list[Example]:
+    """Rows that name different files are different responses, even if they say the same."""
+    try:
+        columns = {name: table.column(name) for name in file_columns}
+    except DataError as error:
+        raise DataError(f"{error} A model's `states` names its files by that column.") from error
+    keyed = []
+    for example in examples:
+        keys = {name: str(required(table, example.source, column)) for name, column in columns.items()}
+        cluster = example.cluster or _content_cluster(*keys.values())
+        keyed.append(replace(example, file_keys=keys, cluster=cluster) if keys else example)
+    return keyed
+
+
+def lettered(example: Example, options: tuple[str, ...], gold: int) -> Example:
+    """With these options listed in its prompt, and their letters as its choices."""
+    letters = tuple(ascii_uppercase[: len(options)])
+    listing = "\n".join(f"{letter}. {option}" for letter, option in zip(letters, options, strict=True))
+    values = {**example.values, OPTIONS_FIELD: listing}
+    return replace(example, values=values, shown=letters[gold], choices=letters, options=options, gold=gold)
 
 
 def _with_messages(example: Example, messages: tuple[Message, ...], spec: FamilySpec) -> Example:
@@ -129,7 +131,7 @@ def _with_messages(example: Example, messages: tuple[Message, ...], spec: Family
     )
 
 
-def content_cluster(*texts: str) -> str:
+def _content_cluster(*texts: str) -> str:
     return digest(sorted(map(as_name, texts)))[:16]
 
 
@@ -137,22 +139,7 @@ def _clustered(example: Example) -> Example:
     """By default, rows that ask the same share a cluster; where nothing is asked, rows that say the same."""
     content = list(example.values.values()) or [text for text, _ in example.responses[:1]] or example.choices
     has_no_text = not example.values and content == [""]  # then the name of its saved states decides
-    return example if example.cluster or has_no_text else replace(example, cluster=content_cluster(*content))
-
-
-def common_parts(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list[Example]:
-    field_columns = {name: _field_column(table, name) for name in fields}
-    cluster_columns = [table.column(name) for name in spec.cluster]
-    carried = {name: _carried(table, name) for name in spec.columns}
-    examples = []
-    for index, row in enumerate(table.rows):
-        values = {name: as_shown(table.text(row, column)) for name, column in field_columns.items()}
-        # One field of several may be blank, such as a context.
-        if values and not any(map(str.strip, values.values())) and not spec.has_message_column:
-            required(table, row, field_columns[fields[0]])
-        columns = {name: column[index] for name, column in carried.items()}
-        examples.append(Example(row, _cluster(table, row, cluster_columns, spec), values, columns))
-    return examples
+    return example if example.cluster or has_no_text else replace(example, cluster=_content_cluster(*content))
 
 
 def _field_column(table: Table, name: str) -> str:
@@ -171,7 +158,7 @@ def _field_column(table: Table, name: str) -> str:
         raise
 
 
-def _carried(table: Table, name: str) -> list[str | float]:
+def _carried_column(table: Table, name: str) -> list[str | float]:
     if any(isinstance(cell, ClassNumber) for cell in table.texts(name)):
         return list(map(as_shown, table.texts(name)))
     values = table.numbers_or_categories(name)
@@ -185,40 +172,32 @@ def _cluster(table: Table, row: Row, columns: Sequence[str], spec: FamilySpec) -
     return value
 
 
-def _generated(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+def _with_answers(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     for example, (shown, answers) in zip(examples, accepted_answers(table, spec), strict=True):
         yield replace(example, shown=shown, answers=answers)
 
 
-def _chosen(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+def _with_choices(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     for example, (choices, gold) in zip(examples, choices_and_gold(table, spec), strict=True):
         example = replace(example, shown=choices[gold], choices=choices, options=choices, gold=gold)
         yield lettered(_clustered(example), choices, gold) if spec.lettered else example
 
 
-def lettered(example: Example, options: tuple[str, ...], gold: int) -> Example:
-    """With these options listed in its prompt, and their letters as its choices."""
-    letters = tuple(ascii_uppercase[: len(options)])
-    listing = "\n".join(f"{letter}. {option}" for letter, option in zip(letters, options, strict=True))
-    values = {**example.values, OPTIONS_FIELD: listing}
-    return replace(example, values=values, shown=letters[gold], choices=letters, options=options, gold=gold)
-
-
-def _given(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+def _with_labels(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     column = spec.response and table.column(spec.response)
     for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
         response = as_shown(required(table, row, column)) if column else example.shown
         yield replace(example, responses=((response, label),))
 
 
-def _spanned(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+def _with_spans(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     responses = [as_shown(required(table, row, table.column(str(spec.response)))) for row in table.rows]
     labelled = zip(examples, responses, read_spans(table, str(spec.spans), responses), strict=True)
     for example, response, spans in labelled:
         yield replace(example, responses=((response, None),), spans=spans)
 
 
-def _paired(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+def _with_pairs(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
     columns = table.column(str(spec.good)), table.column(str(spec.bad))
     if columns[0] == columns[1]:
         raise DataError(
@@ -233,12 +212,54 @@ def _passages(
     table: Table, spec: FamilySpec, fields: Sequence[str], counts: Counter[str]
 ) -> Iterator[Example]:
     settings = spec.passages or PassageSpec()
-    found = paragraphs(table, table.column(spec.text or "text"), settings, counts)
-    examples = common_parts(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
+    found = _paragraphs(table, table.column(spec.text or "text"), settings, counts)
+    examples = base_examples(table.with_rows([paragraph.row for paragraph in found]), spec, fields)
     for paragraph, example in zip(found, examples, strict=True):
-        cluster = example.cluster or as_name(paragraph.title or "") or content_cluster(paragraph.text)
-        for passage in cut(paragraph.text, settings.max_characters):
+        cluster = example.cluster or as_name(paragraph.title or "") or _content_cluster(paragraph.text)
+        for passage in _cut(paragraph.text, settings.max_characters):
             if len(passage) < max(settings.min_characters, 1):
                 counts["passages_too_short"] += 1
             else:
                 yield replace(example, cluster=cluster, responses=((passage, None),), lines=paragraph.lines)
+
+
+@dataclass(frozen=True)
+class _Paragraph:
+    row: Row  # where it begins
+    text: str
+    title: str | None  # of its document, where the text has titles
+    lines: tuple[Row, ...] = ()  # all its rows
+
+
+def _paragraphs(table: Table, column: str, spec: PassageSpec, counts: Counter[str]) -> list[_Paragraph]:
+    """In plain text, lines run on until a blank one. In a table, each row is a paragraph."""
+    blocks: list[tuple[_Paragraph, list[tuple[Row, str]]]] = []
+    title, next_line = None, None
+    for row in table.rows:
+        text = as_shown(table.text(row, column))
+        if spec.title_pattern and "\n" not in text and (found := find(spec.title_pattern, text)):
+            title = found
+            counts["titles"] += 1
+        elif not text or (spec.skip_pattern and search(spec.skip_pattern, text)):
+            counts["lines_skipped"] += 1
+        else:
+            if not (table.is_plain_text and spec.split == "paragraph" and row.number == next_line):
+                blocks.append((_Paragraph(row, "", title), []))
+            blocks[-1][1].append((row, text))
+            next_line = row.number + 1
+    return [
+        replace(paragraph, text=" ".join(text for _, text in lines), lines=tuple(row for row, _ in lines))
+        for paragraph, lines in blocks
+    ]
+
+
+def _cut(text: str, size: int) -> Iterator[str]:
+    """Pieces of at most `size` characters: cut after a sentence if one ends late enough, else at a space."""
+    start = 0
+    while len(text) - start > size:
+        window = text[start : start + size + 1]
+        ends = [match.end() for match in _SENTENCE_END.finditer(window) if size // 3 <= match.end() <= size]
+        length = ends[-1] if ends else max(window.rfind(" "), 0) or size
+        yield window[:length].strip()
+        start += length
+    yield text[start:].strip()

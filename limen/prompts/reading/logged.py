@@ -12,10 +12,11 @@ from limen._util.storage import digest
 from limen.errors import ConfigError, DataError
 from limen.io.logs import Log, LoggedSample, open_log
 from limen.io.logs.log import LOSSES, too_few_answers
-from limen.prompts.reading.examples import Example, common_parts
-from limen.prompts.reading.rows import Sources, filter_rows, into_clusters, sample, with_file_keys
+from limen.prompts.reading.examples import Example, base_examples, with_file_keys
+from limen.prompts.reading.rows import filter_rows
+from limen.prompts.reading.sampling import into_clusters, sample
 from limen.prompts.reading.sources import find_local
-from limen.prompts.spec import FamilySpec
+from limen.prompts.spec import FamilySpec, ModelNeeds
 from limen.records import Family, Item, Logged, Origin, Unanswered, transcript
 
 _LOSSES = {f"responses_{status}": what for status, what in LOSSES.items()} | {
@@ -24,7 +25,8 @@ _LOSSES = {f"responses_{status}": what for status, what in LOSSES.items()} | {
 }
 
 
-def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, sources: Sources) -> Family:
+def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, needs: ModelNeeds) -> Family:
+    """The log's scored responses, filtered and sampled as any family's rows are."""
     path = find_local(str(spec.log), folder, data_dir, folders=True)
     log = open_log(
         path, filter=spec.filter, scorer=spec.scorer, metric=spec.metric, unanswered=spec.unanswered
@@ -32,22 +34,22 @@ def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, s
     _require_usable(log, spec)
     counts: Counter[str] = Counter(rows_read=len(log.samples))
     filtered = filter_rows(log.table(), spec, counts)
-    counts.update(f"responses_{_status(log.samples[row.number - 1], sources)}" for row in filtered.table.rows)
+    counts.update(f"responses_{_status(log.samples[row.number - 1], needs)}" for row in filtered.table.rows)
     losses = ", ".join(f"{counts[key]:,} {what}" for key, what in _LOSSES.items() if counts[key])
-    # Rows are drawn at the log's face value, so that a correction brings in no other row.
+    # Rows are drawn as the log states them, so that a correction brings in no other row.
     stated = [each.uncorrected or each for each in log.samples]
-    rows = [row for row in filtered.table.rows if _seems_usable(stated[row.number - 1], sources)]
+    rows = [row for row in filtered.table.rows if _seems_usable(stated[row.number - 1], needs)]
     examples = [
         _as_example(example, stated[example.row - 1])
-        for example in common_parts(filtered.table.with_rows(rows), spec, [])
+        for example in base_examples(filtered.table.with_rows(rows), spec, [])
     ]
-    examples = with_file_keys(examples, filtered.table, sources)
+    examples = with_file_keys(examples, filtered.table, needs.file_columns)
     drawn = sample(into_clusters(examples, counts), spec, 1, counts)
-    kept = [example for example in drawn if _status(log.samples[example.row - 1], sources) == "scored"]
+    kept = [example for example in drawn if _status(log.samples[example.row - 1], needs) == "scored"]
     if not kept:
-        cure = "Log the reasoning and the events, or save the states as you generate."
-        cure = cure if counts["responses_not_whole"] else "Run the task again."
-        raise DataError(f"{log.name} has no response to study. It has {losses}. {cure}")
+        fix = "Log the reasoning and the events, or save the states as you generate."
+        fix = fix if counts["responses_not_whole"] else "Run the task again."
+        raise DataError(f"{log.name} has no response to study. It has {losses}. {fix}")
     # The lines that every prompt opens with are instructions and examples, which no shuffle should move.
     opening = commonprefix([each.prompt for each in stated if isinstance(each.prompt, str)])  # noqa: RUF071
     fixed_prefix = opening.rfind("\n") + 1
@@ -96,18 +98,16 @@ def _require_usable(log: Log, spec: FamilySpec) -> None:
         )
 
 
-def _status(logged: LoggedSample, sources: Sources) -> str:
+def _status(logged: LoggedSample, needs: ModelNeeds) -> str:
     if logged.status != "scored":
         return logged.status
-    if sources.reads_text and not logged.is_whole:
+    if needs.reads_text and not logged.is_whole:
         return "not_whole"
     return "scored" if logged.response else "empty"
 
 
-def _seems_usable(stated: LoggedSample, sources: Sources) -> bool:
-    return (
-        math.isfinite(stated.score) and bool(stated.response) and (stated.is_whole or not sources.reads_text)
-    )
+def _seems_usable(stated: LoggedSample, needs: ModelNeeds) -> bool:
+    return math.isfinite(stated.score) and bool(stated.response) and (stated.is_whole or not needs.reads_text)
 
 
 def _as_example(example: Example, logged: LoggedSample) -> Example:

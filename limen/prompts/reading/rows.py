@@ -1,28 +1,21 @@
-"""Filter, sample and tidy a table's rows, counting all that changes.
+"""Filter a table's rows and tidy their text, counting all that changes."""
 
-Rows are chosen by hashing their content, so that no seed and no row order has a say.
-"""
-
-import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from limen.errors import DataError
 from limen.io.tables import Cell, Row, Table
 from limen.io.tables.table import column_key
 from limen.io.tables.values import Displayed, Trimmed, as_shown, with_display
-from limen.prompts.reading.cells import list_column, required, same_value, spelling_in
-from limen.prompts.reading.examples import Example, content_cluster
+from limen.prompts.reading.cells import list_column, same_value, spelling_in
 from limen.prompts.spec import FamilySpec
 from limen.prompts.writing.templates import Template
 
 _TURN_MARK = re.compile(r"<[|｜][\w▁]+[|｜]?>|<start_of_turn>|\[/INST\]|### (Response|Assistant):")
-
-Cluster = list[Example]
 
 
 @dataclass(frozen=True)
@@ -57,16 +50,17 @@ def filter_rows(table: Table, spec: FamilySpec, counts: Counter[str]) -> Filtere
                 )
             kept = remaining
     counts["rows_filtered_out"] = len(table) - len(kept)
-    return Filtered(table.with_rows([table.rows[index] for index in sorted(kept)]), notes, respelt)
+    rows = [row for index, row in enumerate(table.rows) if index in kept]
+    return Filtered(table.with_rows(rows), notes, respelt)
 
 
 def _rows_by_value(table: Table, column: str) -> dict[str, set[int]]:
     """A list holds each of its entries, and one with none is blank. A written list holds its text too."""
     holders: defaultdict[str, set[int]] = defaultdict(set)
-    for index, values in enumerate(list_column(table, column, None, numbers=False)):
-        cell = table.rows[index][column]
-        for value in [cell] if isinstance(cell, str) else []:
-            holders[value].add(index)
+    listed = list_column(table, column, None, numbers=False)
+    for index, (row, values) in enumerate(zip(table.rows, listed, strict=True)):
+        if isinstance(cell := row[column], str):
+            holders[cell].add(index)
         for value in list(filter(None, values)) or [""]:
             holders[value].add(index)
     return holders
@@ -108,7 +102,7 @@ def holds_rendered_prompts(table: Table, spec: FamilySpec, templates: Sequence[T
     """Whether the prompt ends with a column that a chat template has already written."""
     if spec.chat or spec.verbatim is False or any(not one.fields or one.literals[-1] for one in templates):
         return False
-    columns = _named(table, [template.fields[-1] for template in templates])
+    columns = _columns_named(table, [template.fields[-1] for template in templates])
     return any(_TURN_MARK.search(str(row[column])) for row in table.rows for column in columns)
 
 
@@ -119,94 +113,9 @@ def verbatim_columns(table: Table, spec: FamilySpec, fields: Sequence[str], is_r
     if spec.verbatim:
         names += filter(None, (spec.response, spec.good, spec.bad))
         names += [f"{spec.messages}.content", f"{spec.messages}.value"] if spec.has_message_column else []
-    return _named(table, names)
+    return _columns_named(table, names)
 
 
-def _named(table: Table, names: Sequence[str]) -> set[str]:
+def _columns_named(table: Table, names: Sequence[str]) -> set[str]:
     keys = set(map(column_key, names))
     return {column for column in table.columns if column_key(column) in keys}
-
-
-def rank(purpose: str, key: str) -> bytes:
-    """A place in a fixed shuffle. Each purpose has its own, unrelated to the confirmation split's."""
-    return hashlib.sha256(f"{purpose}\0{key}".encode()).digest()
-
-
-def into_clusters(examples: Sequence[Example], counts: Counter[str]) -> list[Cluster]:
-    """Distinct examples by cluster, in the order in which `limit` takes them."""
-    ordered = sorted(examples, key=lambda example: (example.content, example.key, example.shown))
-    distinct = {example.key: example for example in ordered}
-    counts["duplicates"] = len(examples) - len(distinct)
-    clusters: defaultdict[str, Cluster] = defaultdict(list)
-    for example in distinct.values():
-        clusters[example.cluster].append(example)
-    return [clusters[name] for name in sorted(clusters, key=lambda name: rank("limit", name))]
-
-
-def draw_shots(
-    clusters: list[Cluster], spec: FamilySpec, counts: Counter[str]
-) -> tuple[list[Example], list[Cluster]]:
-    """One example from each of `shots` clusters, and the clusters that are left."""
-    if spec.shots >= len(clusters):
-        raise DataError(
-            f"Family {spec.name!r} has {len(clusters)} cluster(s), and {spec.shots} shots would leave none "
-            "to test. Lower `shots`, or add data."
-        )
-    candidates = sorted(clusters, key=lambda cluster: rank("shots", cluster[0].cluster))
-    # Examples that all show one answer would teach that answer, so take each in turn.
-    seen: Counter[str] = Counter()
-    turns = []
-    for cluster in candidates:
-        turns.append(seen[cluster[0].shown])
-        seen[cluster[0].shown] += 1
-    chosen = sorted(sorted(range(len(candidates)), key=turns.__getitem__)[: spec.shots])
-    taken = {candidates[index][0].cluster for index in chosen}
-    counts["shots"] = len(chosen)
-    counts["rows_in_shot_clusters"] = sum(len(candidates[index]) for index in chosen)
-    rest = [cluster for cluster in clusters if cluster[0].cluster not in taken]
-    return [candidates[index][0] for index in chosen], rest
-
-
-def sample(
-    clusters: list[Cluster], spec: FamilySpec, items_per_row: int, counts: Counter[str]
-) -> list[Example]:
-    """Whole clusters, each cut to `per_cluster` rows, for as long as they fit in `limit` items."""
-    kept: list[Example] = []
-    for cluster in clusters:
-        rows = cluster[: spec.per_cluster]
-        if spec.limit is not None and (len(kept) + len(rows)) * items_per_row > spec.limit:
-            if not kept:
-                raise DataError(
-                    f"Family {spec.name!r}: its first cluster has {len(rows) * items_per_row} items, over "
-                    f"the limit of {spec.limit}. Raise `limit`, or set `per_cluster` or `paraphrases`."
-                )
-            break
-        kept += rows
-    counts["rows_sampled"] = len(kept)
-    counts["rows_not_sampled"] = sum(map(len, clusters)) - len(kept)
-    return kept
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What a study's models ask of its families."""
-
-    file_columns: Sequence[str] = ()
-    reads_text: bool = True  # some model runs
-
-
-RUNNING_MODELS = Sources()
-
-
-def with_file_keys(examples: Sequence[Example], table: Table, sources: Sources) -> list[Example]:
-    """Rows that name different files are different responses, even if they say the same."""
-    try:
-        columns = {name: table.column(name) for name in sources.file_columns}
-    except DataError as error:
-        raise DataError(f"{error} A model's `states` names its files by that column.") from error
-    keyed = []
-    for example in examples:
-        keys = {name: str(required(table, example.source, column)) for name, column in columns.items()}
-        cluster = example.cluster or content_cluster(*keys.values())
-        keyed.append(replace(example, file_keys=keys, cluster=cluster) if keys else example)
-    return keyed

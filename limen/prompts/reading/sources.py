@@ -26,7 +26,7 @@ def read_file(
     verbatim: bool = False,
 ) -> Table:
     if spec.url is not None and spec.sha256 is not None:
-        path = _pinned(spec.url, spec.sha256, spec.file_name or "data", data_dir)
+        path = _pinned_file(spec.url, spec.sha256, spec.file_name or "data", data_dir)
     else:
         path = find_local(str(spec.path), folder, data_dir)
         if spec.sha256 is not None and (found := file_digest(path)) != spec.sha256:
@@ -36,38 +36,6 @@ def read_file(
     for note in table.notes:
         warnings.warn(f"{table.name}: {note}", LimenWarning, stacklevel=2)
     return table
-
-
-def read_dataset(spec: DatasetSpec) -> Table:
-    try:
-        import datasets
-    except ImportError as error:
-        raise ConfigError(
-            "Reading a Hugging Face data set needs LIMEN's `datasets` extra. Run `pip install datasets`."
-        ) from error
-    name = f"data set {spec.id} ({spec.split})"
-    try:
-        data = datasets.load_dataset(spec.id, spec.config, split=spec.split, revision=spec.revision)
-    except Exception as error:  # the library has no common base for its errors
-        raise DataError(
-            f"Could not load {name}: {error} Check `id`, `config` and `split`, and your access to the hub."
-        ) from error
-    check_size(name, len(data) * len(data.column_names), MAX_CELLS, "cells")
-    check_size(name, data.data.nbytes, MAX_UNPACKED_BYTES, "bytes")
-    records = (_with_class_names(record, data.features) for record in data.to_list())
-    return table_from_records(enumerate(records, 1), name, "record")
-
-
-def _with_class_names(value: Any, feature: Any) -> Any:
-    """A ClassLabel is stored as a number, and as -1 where a test set withholds it."""
-    if isinstance(value, dict) and isinstance(feature, dict):
-        return {key: _with_class_names(inner, feature.get(key)) for key, inner in value.items()}
-    if isinstance(value, list):
-        inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
-        return [_with_class_names(entry, inner) for entry in value]
-    if isinstance(value, int) and hasattr(feature, "int2str"):
-        return Unlabelled() if value < 0 else with_display(str(value), feature.int2str(value), ClassNumber)
-    return value
 
 
 def find_local(given: str, folder: Path, data_dir: Path | None, *, folders: bool = False) -> Path:
@@ -81,7 +49,8 @@ def find_local(given: str, folder: Path, data_dir: Path | None, *, folders: bool
     raise DataError(f"No file at {' or '.join(map(str, tried))}. {advice}")
 
 
-def _pinned(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
+def _pinned_file(url: str, sha256: str, name: str, data_dir: Path | None) -> Path:
+    """A file with this digest from the data folder or the cache, or else a new download."""
     cached = default_cache_dir() / "downloads" / sha256 / name
     nearby = sorted(data_dir.rglob(glob.escape(name))) if data_dir is not None else []
     for path in (*nearby, cached):
@@ -121,3 +90,35 @@ def _download(url: str, name: str, *, has_namesake: bool) -> bytes:
         ) from error
     check_size(url, len(data), MAX_FILE_BYTES, "bytes or more")
     return data
+
+
+def read_dataset(spec: DatasetSpec) -> Table:
+    try:
+        import datasets
+    except ImportError as error:
+        raise ConfigError(
+            "Reading a Hugging Face data set needs LIMEN's `datasets` extra. Run `pip install datasets`."
+        ) from error
+    name = f"data set {spec.id} ({spec.split})"
+    try:
+        data = datasets.load_dataset(spec.id, spec.config, split=spec.split, revision=spec.revision)
+    except Exception as error:  # the library has no common base for its errors
+        raise DataError(
+            f"Could not load {name}: {error} Check `id`, `config` and `split`, and your access to the hub."
+        ) from error
+    check_size(name, len(data) * len(data.column_names), MAX_CELLS, "cells")
+    check_size(name, data.data.nbytes, MAX_UNPACKED_BYTES, "bytes")
+    records = (_with_class_names(record, data.features) for record in data.to_list())
+    return table_from_records(enumerate(records, 1), name, "record")
+
+
+def _with_class_names(value: Any, feature: Any) -> Any:
+    """A ClassLabel is stored as a number, and as -1 where a test set withholds it."""
+    if isinstance(value, dict) and isinstance(feature, dict):
+        return {key: _with_class_names(inner, feature.get(key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+        return [_with_class_names(entry, inner) for entry in value]
+    if isinstance(value, int) and hasattr(feature, "int2str"):
+        return Unlabelled() if value < 0 else with_display(str(value), feature.int2str(value), ClassNumber)
+    return value

@@ -11,7 +11,7 @@ from limen.io.tables.table import column_key
 from limen.prompts.kinds import KINDS
 from limen.prompts.reading.cells import required
 from limen.prompts.reading.examples import OPTIONS_FIELD, Example
-from limen.prompts.reading.rows import rank
+from limen.prompts.reading.sampling import rank
 from limen.prompts.reading.sources import read_file
 from limen.prompts.spec import FamilySpec
 from limen.prompts.writing.templates import Template
@@ -20,47 +20,10 @@ from limen.records import Item, Message, transcript
 _REPLY_MARKS = ("<｜Assistant｜>", "<|assistant|>", "<|message|>", "<|im_sep|>")  # a reply follows at once
 
 
-def as_conversation(
-    item: Item, spec: FamilySpec, example: Example, template: Template, shots: Sequence[Example], prefix: str
-) -> Item:
-    """`prefix` opens the first message from the user. `shots` come before the row's turns, as turns."""
-    system, own = _turns(spec, example, template)
-    shown = [
-        message
-        for shot in shots
-        for message in (*_turns(spec, shot, template)[1], {"role": "assistant", "content": shot.shown})
-    ]
-    messages = [*system, *shown, *own]
-    first = next(place for place, message in enumerate(messages) if message["role"] == "user")
-    messages[first] = {**messages[first], "content": prefix + messages[first]["content"]}
-    start = len(system) + len(shown)
-    fixed = [*messages[:start], {"role": own[0]["role"], "content": prefix if first == start else ""}]
-    is_shared = not system or bool(spec.system and not Template.parse(spec.system).fields)
-    return replace(
-        item,
-        prompt=transcript(messages),
-        fixed_prefix=len(transcript(fixed)) if is_shared else 0,
-        messages=tuple(messages),
-        fixed_content=sum(len(message["content"]) for message in fixed),
-    )
-
-
-def _turns(spec: FamilySpec, example: Example, template: Template) -> tuple[list[Message], list[Message]]:
-    """A row's system message, if it has one, and its other messages."""
-    written: list[Message] = [
-        {"role": turn.role, "content": Template.parse(turn.content).render(example.values)}
-        for turn in spec.turns
-    ]
-    messages = [*(turn for turn in written if turn["content"] or turn["role"] != "system"), *example.messages]
-    if spec.prompt or spec.templates:
-        messages.append({"role": "user", "content": template.render(example.values)})
-    count = int(messages[0]["role"] == "system")
-    return messages[:count], messages[count:]
-
-
 def read_templates(
     spec: FamilySpec, folder: Path, data_dir: Path | None, counts: Counter[str]
 ) -> list[Template]:
+    """The family's distinct templates, each cut where its answer begins."""
     if spec.templates is None:
         written = [Template.parse(source) for source in spec.prompt or [""]]
     else:
@@ -104,14 +67,12 @@ def _without_answer(template: Template, spec: FamilySpec) -> Template | None:
 
 
 def pick_templates(example: Example, templates: Sequence[Template], count: int) -> list[int]:
+    """The indices of the `count` paraphrases that this row gets."""
+
     def place(index: int) -> bytes:
         return rank(example.content, "\0".join(templates[index].literals))
 
     return sorted(sorted(range(len(templates)), key=place)[:count])
-
-
-def _gap(prompt: str) -> str:
-    return " " if prompt and not prompt[-1].isspace() and not prompt.endswith(_REPLY_MARKS) else ""
 
 
 class ItemWriter:
@@ -145,7 +106,7 @@ class ItemWriter:
             file_keys=example.file_keys,
         )
         if self._is_conversation:
-            item = as_conversation(item, spec, example, template, self._turn_shots, self._prefix)
+            item = _as_conversation(item, spec, example, template, self._turn_shots, self._prefix)
         if not example.responses:
             yield item
             return
@@ -165,3 +126,46 @@ def _fixed_prefix(spec: FamilySpec, template: Template, shots: Sequence[Example]
     separator = spec.shot_separator or ("\n\n" if any("\n" in text for text in solved) else "\n")
     instruction = spec.instruction.rstrip("\n") + "\n\n" if spec.instruction else ""
     return instruction + "".join(text + separator for text in solved)
+
+
+def _gap(prompt: str) -> str:
+    """What stands between a prompt and the text that is scored after it."""
+    return " " if prompt and not prompt[-1].isspace() and not prompt.endswith(_REPLY_MARKS) else ""
+
+
+def _as_conversation(
+    item: Item, spec: FamilySpec, example: Example, template: Template, shots: Sequence[Example], prefix: str
+) -> Item:
+    """`prefix` opens the first message from the user. `shots` come before the row's turns, as turns."""
+    system, own = _turns(spec, example, template)
+    shown = [
+        message
+        for shot in shots
+        for message in (*_turns(spec, shot, template)[1], {"role": "assistant", "content": shot.shown})
+    ]
+    messages = [*system, *shown, *own]
+    first = next(place for place, message in enumerate(messages) if message["role"] == "user")
+    messages[first] = {**messages[first], "content": prefix + messages[first]["content"]}
+    start = len(system) + len(shown)
+    fixed = [*messages[:start], {"role": own[0]["role"], "content": prefix if first == start else ""}]
+    is_shared = not system or bool(spec.system and not Template.parse(spec.system).fields)
+    return replace(
+        item,
+        prompt=transcript(messages),
+        fixed_prefix=len(transcript(fixed)) if is_shared else 0,
+        messages=tuple(messages),
+        fixed_content=sum(len(message["content"]) for message in fixed),
+    )
+
+
+def _turns(spec: FamilySpec, example: Example, template: Template) -> tuple[list[Message], list[Message]]:
+    """A row's system message, if it has one, and its other messages."""
+    written: list[Message] = [
+        {"role": turn.role, "content": Template.parse(turn.content).render(example.values)}
+        for turn in spec.turns
+    ]
+    messages = [*(turn for turn in written if turn["content"] or turn["role"] != "system"), *example.messages]
+    if spec.prompt or spec.templates:
+        messages.append({"role": "user", "content": template.render(example.values)})
+    count = int(messages[0]["role"] == "system")
+    return messages[:count], messages[count:]

@@ -12,9 +12,9 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from limen._util.plugins import skips
 from limen.errors import ConfigError
-from limen.prompts import build_family
+from limen.prompts.family import build_family
 from limen.prompts.kinds import KINDS
-from limen.prompts.reading.rows import Sources
+from limen.prompts.spec import ModelNeeds
 from limen.records import Family, ModelIdentity
 from limen.signals import Metric, Signal
 from limen.signals.signal import SHUFFLES, Need, Summary
@@ -174,11 +174,11 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     specs = {spec.model_dump_json(): spec for study in sweep.variants.values() for spec in study.families}
     data_dir = sweep.settings.data_dir
     studies = sweep.variants.values()
-    sources = Sources(
+    needs = ModelNeeds(
         file_columns(studies), any(not model.states for each in studies for model in each.models)
     )
     loaded = [
-        build_family(spec, folder=sweep.folder, data_dir=data_dir, sources=sources) for spec in specs.values()
+        build_family(spec, folder=sweep.folder, data_dir=data_dir, needs=needs) for spec in specs.values()
     ]
     by_spec = dict(zip(specs, _with_merged_clusters(loaded), strict=True))
     resolved: dict[Any, tuple[Model, ...]] = {}

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 import limen
 from limen.errors import DataError
-from limen.prompts import FamilySpec, build_family
+from limen.prompts import FamilySpec
+from limen.prompts.family import build_family
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.status import open_run, prepare
 from tests.helpers import read_results, statements, write_study

@@ -9,7 +9,8 @@ import pytest
 
 import limen
 from limen.errors import DataError
-from limen.prompts import FamilySpec, build_family
+from limen.prompts import FamilySpec
+from limen.prompts.family import build_family
 from limen.study.features.outcomes import requests_for
 from tests.helpers import write_study
 from tests.io.logs.inspect_logs import call, output, sample, write_log

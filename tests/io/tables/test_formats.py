@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import math
+import pickle
 import re
 import zipfile
 
@@ -104,12 +105,8 @@ def test_what_is_skipped_is_noted(tmp_path):
     lines = "Scores\n\na,b,c\nx,1,p\n\na,b,c\ny,2,q\nTotal,3,\n"
     table = read_table(save(tmp_path, lines))
     assert [row.number for row in table.rows] == [4, 7]
-    assert table.notes == (
-        "Skipped 1 title row (line 1).",
-        "Skipped 2 blank rows (lines 2, 5).",
-        "Skipped 1 repeated header row (line 6).",
-        "Skipped 1 total row (line 8).",
-    )
+    causes = ["title.*line 1", "blank.*lines 2, 5", "header.*line 6", "total.*line 8"]
+    assert all(re.search(cause, note) for cause, note in zip(causes, table.notes, strict=True))
     assert "cp1252" in read_table(save(tmp_path, SAVED["windows.csv"])).notes[0]
 
 
@@ -134,7 +131,7 @@ def test_a_last_row_that_only_says_total_is_data(tmp_path):
 )
 def test_a_row_that_could_be_a_total_or_data_is_refused_until_it_is_moved(tmp_path, text, used):
     header, *rows = text.splitlines()
-    with pytest.raises(LimenError, match=f"line {len(rows) + 1} is labelled and adds up"):
+    with pytest.raises(LimenError, match=f"line {len(rows) + 1} .*total"):
         read_table(save(tmp_path, text), used=used)
     assert len(read_table(save(tmp_path, "\n".join([header, *rows[::-1]])), used=used)) == len(rows)
 
@@ -155,7 +152,7 @@ def test_a_value_that_equals_the_only_columns_name_is_data(tmp_path):
     assert read_table(save(tmp_path, "word\ncat\nword\n")).texts("word") == ["cat", "word"]
 
 
-@pytest.mark.parametrize("cell", ["é", "½", "→", "Ã©", "\x1b[31m", "长江", "<s> <b>"])
+@pytest.mark.parametrize("cell", ["é", "½", "→", "Ã©", "长江", "<s> <b>"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_short_unicode_files_are_never_taken_for_a_code_page(tmp_path, cell, encoding):
     table = read_table(save(tmp_path, f"q,a\n{cell},{cell}\n".encode(encoding)))
@@ -237,6 +234,26 @@ def test_a_stray_nul_does_not_change_the_encoding(tmp_path):
     assert read_table(save(tmp_path, CSV.replace("twice", "twice\0"))).texts("text")[0] == "Café, “open”"
 
 
+def test_text_full_of_control_characters_needs_its_encoding(tmp_path):
+    path = save(tmp_path, "q,a\n\x1b[31m,\x1b[0m\n")
+    with pytest.raises(LimenError, match="`encoding`"):
+        read_table(path)
+    assert read_table(path, encoding="utf-8").texts("q") == ["\x1b[31m"]
+
+
+@pytest.mark.parametrize(("delimiter", "answer"), [(",", "a|b|c"), (",", "a;b;c"), (";", "a, b, c")])
+def test_a_list_in_every_row_does_not_hide_the_delimiter(tmp_path, delimiter, answer):
+    path = save(tmp_path, f"q{delimiter}a\n" + f"Why?{delimiter}{answer}\n" * 20)
+    assert read_table(path).texts("a") == [answer] * 20
+
+
+def test_a_wrong_guess_of_the_delimiter_names_the_option(tmp_path):
+    path = save(tmp_path, "Scores, March\n\nx;y\n1,234;a\n0,5;b\n")
+    with pytest.raises(LimenError, match="`delimiter`"):
+        read_table(path).numbers("x")
+    assert read_table(path, delimiter=";").numbers("x") == [1.234, 0.5]
+
+
 def test_a_declared_encoding(tmp_path):
     path = save(tmp_path, "a,b\nМосква,1\n".encode("cp1251"))
     assert read_table(path, encoding="cp1251").texts("a") == ["Москва"]
@@ -297,18 +314,15 @@ BROKEN = [
     ("t.csv", "", "is empty"),
     ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "gzip file that was cut off"),
     ("t.csv.gz", gzip.compress(CSV.encode())[:-8] + bytes(8), "damaged gzip"),
-    ("t.csv.bz2", bz2.compress(CSV.encode()), "is compressed with bzip2"),
-    ("t.csv.xz", lzma.compress(CSV.encode()), "is compressed with xz"),
-    ("t.zip", archive("t.csv"), "is a zip archive"),
-    ("t.ods", archive("mimetype", "content.xml"), "is an OpenDocument file"),
-    ("t.RData", gzip.compress(b"RDX3\nX\n\0\0\0\3"), "is an RData file"),
-    ("t.rds", gzip.compress(b"X\n\0\0\0\3\0\4"), "is an RDS file"),
-    ("t.xml", '<?xml version="1.0"?>\n<a/>'.encode("utf-16"), "is XML.*CSV, TSV, JSON"),
-    ("t.xml", "<!-- cut -->\n<rows>\n<row>", "is XML"),
-    ("t.zip", archive(), "is an empty zip archive"),
-    ("t.dat", "<rows>\n<row a='1'/>\n</rows>\n", "is XML"),
-    ("t.json", "<!DOCTYPE html>\n<html>Sign in</html>", "is an HTML page"),
-    ("t.yaml", "- a: 1\n- a: 2\n", "is YAML"),
+    ("t.csv.bz2", bz2.compress(CSV.encode()), "binary.*bzip2"),
+    ("t.csv.xz", lzma.compress(CSV.encode()), "binary.*xz"),
+    ("t.RData", gzip.compress(b"RDX3\nX\n\0\0\0\3"), "binary"),
+    ("t.pkl", pickle.dumps(RECORDS), "binary"),
+    ("t.zip", archive("t.csv"), "zip archive"),
+    ("t.ods", archive("mimetype", "content.xml"), "xlsx"),
+    ("t.xml", '<?xml version="1.0"?>\n<a/>'.encode("utf-16"), "XML"),
+    ("t.xml", "<!-- cut -->\n<rows>\n<row>", "XML"),
+    ("t.json", "<!DOCTYPE html>\n<html>Sign in</html>", "HTML"),
     ("t.xlsx", b"PK\x03\x04 cut off", "not a readable xlsx"),
     ("t.parquet", b"PAR1\x15 cut off", "not a readable Parquet"),
     ("t.jsonl", '{"a": 1}\n{"a": }\n', r"line 2, character 7"),

@@ -61,12 +61,12 @@ def test_measuring_copes_with_every_kind_of_column(tmp_path):
         ("files.MAX_FILE_BYTES", b"x" * 2000, "once unpacked"),
         ("read.MAX_ROWS", b"a\n" * 2000, "rows"),
         ("read.MAX_ROWS", b"{}\n" * 2000, "rows"),
-        ("read.MAX_CELLS", b"a," * 2000, "cells"),
+        ("delimited.MAX_CELLS", b"a," * 2000, "cells"),
     ],
     ids=["bytes", "lines", "records", "cells"],
 )
 def test_gzip_is_measured_unpacked(tmp_path, monkeypatch, limit, content, message):
-    monkeypatch.setattr(f"limen.tables.{limit}", 1000)
+    monkeypatch.setattr(f"limen.io.tables.{limit}", 1000)
     (tmp_path / "t.gz").write_bytes(gzip.compress(content))
     with pytest.raises(LimenError, match=f"{message}, and LIMEN reads up to 1,000"):
         read_table(tmp_path / "t.gz")

@@ -1,7 +1,6 @@
-"""A long file, which is read by columns, gives what reading it by rows gives."""
+"""A long file, whose columns are packed, reads as a short one does."""
 
 import math
-import random
 
 import numpy as np
 import pandas as pd
@@ -10,71 +9,50 @@ import pytest
 from limen.cli.arguments import parse_arguments
 from limen.cli.compare import read_frames
 from limen.errors import DataError
-from limen.io.tables import read, read_table, regular
-from limen.io.tables.table import ColumnRows
-from limen.io.tables.values import StoredNumber, is_missing, parse_number, parse_numbers
+from limen.io.tables import read_table
+from limen.io.tables.values import Placeholder, StoredNumber, is_missing, parse_number, parse_numbers
 
-ODD_CELLS = [
-    *("", " ", "\u00a0", "NA", '"NA"', " b ", "é", "\0", "Total", "x", "\ufeffx", "y", "# note", "sep="),
-    *('""', '"a,b"', '"a;\tb"', '"a\nb"', '"a""b"', ' "a"', '"a" ', '"a"b', 'a"b', '"', '"\n"', ",", "\n"),
-    *("1.5 ", '"1,5"', "1.234", "\u00a02", "−2", "5%"),
-]
+ROWS = 5000
+LONG = "word,n\n" + "".join(f"w{number},{number}\n" for number in range(ROWS))
 
 
-def typed(table, name):
-    try:
-        return repr((table.texts(name), table.numbers_or_categories(name)))
-    except DataError as error:
-        return table.texts(name), str(error)
+def test_what_is_odd_far_into_a_file_is_still_seen(tmp_path):
+    (tmp_path / "t.csv").write_text("Title\n" + LONG + '\nword,n\nNA,1\n"NA",2\n" a\nb ",3\nlast,4\n')
+    table = read_table(tmp_path / "t.csv")
+    *plain, bare, quoted, spaced, last = table.rows
+    assert [row["word"] for row in plain] == table.texts("word")[:ROWS] == [f"w{n}" for n in range(ROWS)]
+    assert (type(bare["word"]), type(quoted["word"])) == (Placeholder, str)
+    assert (spaced["word"], spaced["word"].written) == ("a\nb", " a\nb ")
+    assert last == table.rows[-1] and last.number == ROWS + 9
+    assert len(table.notes) == 3 and table.numbers("n") == [*range(ROWS), 1, 2, 3, 4]
 
 
-def outcome(path, by_columns, monkeypatch):
-    monkeypatch.setattr(regular, "FEWEST_LINES", 0 if by_columns else math.inf)
-    try:
-        table = read_table(path)
-    except DataError as error:
-        return str(error), False
-    texts = [typed(table, name) for name in table.columns if table.columns.count(name) == 1]
-    found = (table.columns, table.notes, table.delimiter, len(table), texts, list(table.rows))
-    return found, isinstance(table.rows, ColumnRows)
-
-
-def test_odd_files_are_read_alike_both_ways(tmp_path, monkeypatch):
-    choose, path, quick = random.Random(0), tmp_path / "t.csv", 0
-    for _ in range(200):
-        width, delimiter = choose.randint(1, 3), choose.choice(",;\t|")
-        grid = [["x", "y", "z"][:width], *([str(n)] * width for n in (1, 2, 3, 6))]
-        for row in choose.sample(grid, choose.randint(1, 2)):
-            row[choose.randrange(width)] = choose.choice(ODD_CELLS)
-        grid[3:3] = choose.choice([[], [], [], [], [grid[0]], [[" "] * width], [[]]])
-        text = "\n".join(map(delimiter.join, grid)) + "\n" * choose.randint(0, 2)
-        path.write_text(text, encoding="utf-8")
-        monkeypatch.setattr(read, "sniff_delimiter", lambda _, known=delimiter: known)
-        found, by_columns = outcome(path, True, monkeypatch)
-        assert found == outcome(path, False, monkeypatch)[0], repr(text)
-        quick += by_columns
-    assert 30 < quick < 170
+@pytest.mark.parametrize("line", ["x,1,2", "x", '"x,1'])
+def test_a_broken_line_far_into_a_file_is_named(tmp_path, line):
+    (tmp_path / "t.csv").write_text(f"{LONG}{line}\ny,2\n")
+    with pytest.raises(DataError, match=f"line {ROWS + 2}"):
+        read_table(tmp_path / "t.csv")
 
 
 def test_a_long_file_is_typed_without_making_its_rows_and_errors_name_their_line(tmp_path, monkeypatch):
-    draw, count = np.random.default_rng(0), regular.FEWEST_LINES
+    draw = np.random.default_rng(0)
     saved = pd.DataFrame(
         {
-            "y": draw.integers(0, 2, count).astype(float),
-            "score": np.where(draw.random(count) < 0.1, np.nan, draw.lognormal(0, 20, count)),
-            "token": draw.choice(["NA", 'a "b", c', "d"], count),
-            "typo": ["1"] * (count - 1) + ["l"],
+            "y": draw.integers(0, 2, ROWS).astype(float),
+            "score": np.where(draw.random(ROWS) < 0.1, np.nan, draw.lognormal(0, 20, ROWS)),
+            "token": draw.choice(["NA", 'a "b", c', "d"], ROWS),
+            "typo": ["1"] * (ROWS - 1) + ["l"],
         }
     )
     saved.to_csv(tmp_path / "t.csv")
     table = read_table(tmp_path / "t.csv")
     with monkeypatch.context() as patch:
-        patch.setattr(read, "split_lines", None)
+        patch.setattr(type(table.rows), "__iter__", None)
         frame = table.to_frame(outcome="y", numeric=["score"], either=["token"])
         command = f"compare {tmp_path / 't.csv'} --outcome y --baselines score --candidates score"
-        assert len(read_frames(parse_arguments(command.split()))["t"]) == count
+        assert len(read_frames(parse_arguments(command.split()))["t"]) == ROWS
     pd.testing.assert_frame_equal(frame, saved.drop(columns="typo"), check_exact=True)
-    with pytest.raises(DataError, match=f"line {count + 1}: 'l' in column 'typo'"):
+    with pytest.raises(DataError, match=f"line {ROWS + 1}: 'l' in column 'typo'"):
         table.numbers("typo")
 
 

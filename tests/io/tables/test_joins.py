@@ -1,4 +1,4 @@
-"""Columns from .npy files, in Python and on the command line."""
+"""Columns that are added to a table: from .npy files, and by an id."""
 
 import io
 import json
@@ -11,10 +11,16 @@ import pytest
 
 import limen
 from limen.errors import DataError
+from limen.io.tables.joins import as_id
 from tests.helpers import QUICK, WORDS
 
 FRAME = pd.DataFrame({"item": [7, 8, 9]}, index=[2, 0, 2])
 FLAGS = [*(part for name, value in QUICK.items() for part in (f"--{name}", value)), "--json"]
+
+
+@pytest.mark.parametrize(("text", "id"), [("1.0", "1"), ("-1,0", "-1"), ("1.10", "1.10"), ("v1.0", "v1.0")])
+def test_a_whole_number_is_one_id_however_pandas_wrote_it(text, id):
+    assert as_id(text) == id
 
 
 def saved(array, save=np.save):
