@@ -179,7 +179,7 @@ def _filled(text: str, label: str = "", margin: int = 0) -> str:
 
 def _environment(*, autoescape: bool) -> Environment:
     environment = Environment(
-        loader=PackageLoader("limen.display"),
+        loader=PackageLoader("limen.report"),
         autoescape=autoescape,
         undefined=StrictUndefined,
         trim_blocks=True,
