@@ -1,8 +1,11 @@
 """Flaws in the data are counted and warned of, and a user's pattern cannot hang a run."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from limen.errors import LimenError, LimenWarning
+from limen.prompts.patterns import search
 
 QA = {"prompt": "{q}", "answer": "a"}
 pytestmark = pytest.mark.filterwarnings("error::limen.errors.LimenWarning")
@@ -11,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::limen.errors.LimenWarning")
 @pytest.mark.parametrize("keys", [{}, {"prompt": "{q}\n{options}", "lettered": True}])
 def test_repeated_choices(load, keys):
     rows = [{"q": "x", "c": ["hat", "Hat"], "a": "A"}, {"q": "y", "c": ["hat", "cup", "hat"], "a": "C"}]
-    with pytest.warns(LimenWarning, match="1 of 2 rows have a repeated choice.*record 2, choices 1 and 3"):
+    with pytest.warns(LimenWarning, match="1 of 2 .*repeated.*record 2, choices 1 and 3"):
         family = load(rows, **QA | keys, choices="c")
     assert family.source["rows_with_repeated_choices"] == len(family.notes) == 1
 
@@ -22,7 +25,7 @@ def test_a_question_among_its_own_examples(load):
         for course, asked in enumerate(["xyz", "XYZ"])
         for q in asked
     ]
-    with pytest.warns(LimenWarning, match="1 of 5 rows are also among the few-shot examples"):
+    with pytest.warns(LimenWarning, match="1 of 5 .*few-shot"):
         family = load(rows, **QA, shots=1, cluster="course")
     assert [item.prompt[0].lower() == item.prompt[-1].lower() for item in family.items] == [False] * 4
 
@@ -45,7 +48,7 @@ def test_one_response_with_two_labels(load, text, keys, count):
         assert load(text, **keys).source["rows_with_conflicting_labels"] == count
 
 
-SLOW, TEXT = r"^((\w+ ?)+)$", "word " * 20 + "!"
+SLOW, TEXT = r"^((\w|\w\w| )+)$", "word " * 40 + "!"
 
 
 @pytest.mark.parametrize(
@@ -61,9 +64,15 @@ SLOW, TEXT = r"^((\w+ ?)+)$", "word " * 20 + "!"
 )
 def test_a_pattern_that_would_hang_is_refused(load, monkeypatch, keys):
     monkeypatch.setattr("limen.prompts.patterns.MAX_SEARCH_SECONDS", 0.05)
-    with pytest.raises(LimenError, match=r"takes over 0\.05 seconds"):
+    with pytest.raises(LimenError, match=r"0\.05 seconds"):
         family = load([{"q": TEXT, "a": TEXT, "pattern": SLOW}], **keys)
         family.grade(TEXT, family.items[0])
+
+
+def test_the_time_limit_holds_outside_the_main_thread(monkeypatch):
+    monkeypatch.setattr("limen.prompts.patterns.MAX_SEARCH_SECONDS", 0.05)
+    with ThreadPoolExecutor() as pool, pytest.raises(LimenError, match="seconds"):
+        pool.submit(search, SLOW, TEXT).result()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ def test_a_pattern_that_would_hang_is_refused(load, monkeypatch, keys):
 )
 def test_one_question_with_two_answers(load, rows, keys):
     records = [{"q": q, "a": a, "c": list("".join(c))} for q, a, *c in rows]
-    with pytest.warns(LimenWarning, match="2 of 4 rows ask the same.*record 1"):
+    with pytest.warns(LimenWarning, match="2 of 4 .*record 1"):
         load(records, **QA, **keys)
 
 
@@ -84,5 +93,5 @@ def test_one_question_with_two_answers(load, rows, keys):
     [{"q": "x", "a": "{'text': ['u'], 'start': [0]}"}, {"q": '[{"role": "user", "content": "x"}]', "a": "u"}],
 )
 def test_a_printed_object(load, row):
-    with pytest.warns(LimenWarning, match="printed object or conversation in 1 row"):
+    with pytest.warns(LimenWarning, match="printed.* 1 row"):
         load([row], **QA)

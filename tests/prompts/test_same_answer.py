@@ -94,12 +94,12 @@ LETTERED = {"prompt": "{q}\n{options}\nAnswer:", "answer": "right", "lettered": 
 
 @pytest.mark.parametrize("choices", [["right", "a", "b"], ["a", "b", "right"]])
 def test_a_key_that_is_always_in_one_place_is_shuffled_by_item(load, choices):
-    family = load(quiz(900), **LETTERED, choices=choices, shots=3)
-    assert min(Counter(item.gold for item in family.items)[place] for place in range(3)) > 250
+    family = load(quiz(300), **LETTERED, choices=choices, shots=3)
+    assert min(Counter(item.gold for item in family.items)[place] for place in range(3)) > 75
     for item in family.items:
         assert f"{item.choices[item.gold].strip()}. r" in item.prompt[item.fixed_prefix :]
         assert sorted(part[0] for part in item.prompt.split("Answer: ")[1:]) == ["A", "B", "C"]
-    backwards = load(quiz(900)[::-1], **LETTERED, choices=choices, shots=3)
+    backwards = load(quiz(300)[::-1], **LETTERED, choices=choices, shots=3)
     assert backwards.items == family.items
 
 

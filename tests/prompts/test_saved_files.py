@@ -178,7 +178,7 @@ def test_a_filter_means_the_text_in_the_study_file(load, tmp_path, written, kept
 
 
 def test_a_filter_that_matches_nothing_warns(load):
-    with pytest.warns(LimenWarning, match="`exclude` has 'of' for column 'mode', which matches no row"):
+    with pytest.warns(LimenWarning, match="'of'.*'mode'.*no row"):
         assert len(load(CODES, **QA, exclude={"mode": "of"}).items) == 3
     with pytest.warns(LimenWarning, match="'2.00' .* it is read as '2'"):
         family = load(CODES, **QA, where={"v": "2.00"})

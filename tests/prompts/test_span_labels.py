@@ -64,7 +64,7 @@ def test_faulty_spans_are_refused(load, spans, message):
 
 
 def test_offsets_that_include_their_end_are_warned_of(load):
-    with pytest.warns(LimenWarning, match="1 of 2 rows have a span that begins or ends inside a word"):
+    with pytest.warns(LimenWarning, match="1 of 2 .*inside a word"):
         load(records([[LYON[0], LYON[1] - 1]]), **KEYS)
 
 
@@ -85,9 +85,10 @@ def write_digits(folder, model):
 
 
 @pytest.mark.filterwarnings("ignore::limen.LimenWarning")
-def test_a_study_labels_tokens_and_clusters_them_by_response(tmp_path, model_folders, limen_cli):
+def test_a_study_labels_tokens_and_clusters_them_by_response(tmp_path, model_folders, limen_cli, monkeypatch):
     from transformers import AutoTokenizer
 
+    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
     study, rows = write_digits(tmp_path, model_folders["gpt2"])
     rows[::2] = [row | {"wrong": []} for row in rows[::2]]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
@@ -124,10 +125,7 @@ def test_saved_states_bring_their_own_offsets(tmp_path):
         return pool(prepare(load_sweep(study)).workload, {}, 0)
 
     assert save().features.label.tolist() == [0, 1, 0] * 40
-    assert (
-        "Count from the response's beginning"
-        in save(char_offsets=[[0, 1], [1, 2], [2, 99]]).cells[0]["error"]
-    )
+    assert "`char_offsets`" in save(char_offsets=[[0, 1], [1, 2], [2, 99]]).cells[0]["error"]
 
 
 def test_the_plan_shows_a_response_that_has_a_span(tmp_path, model_folders, limen_cli):

@@ -83,7 +83,7 @@ def _parse(written: list[str], name: str, delimiter: str, verbatim: bool, is_quo
         (line + "\n" for line in written),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-        skipinitialspace=not verbatim,
+        skipinitialspace=is_quoted and not verbatim,
         strict=True,
     )
     start = 0

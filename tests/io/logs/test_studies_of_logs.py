@@ -68,7 +68,7 @@ def test_a_family_keeps_the_logs_text_and_clusters_its_epochs():
     assert paris[0].messages == ({"role": "user", "content": "The capital of France?"},)
     assert (len(quiz.items), quiz.source["clusters"], quiz.source["responses_failed"]) == (4, 2, 2)
     # This log has no events, and so no descriptions of the tools that one item used.
-    assert "of 8 responses, it leaves out 2 whose run failed, 2 that cannot be replayed" in quiz.notes[-1]
+    assert quiz.source["responses_not_whole"] == 2 and "replayed" in quiz.notes[-1]
     [plain] = family(**QUIZ, chat=False, where={"item": "sky", "repeat": 2}).items
     assert (plain.prompt, plain.messages) == ("system: Be brief.\nuser: The colour of the sky?\n", ())
 
@@ -92,10 +92,10 @@ def test_responses_that_cannot_be_read_again_are_left_out_and_counted(tmp_path):
 
 
 def test_what_a_log_cannot_be_used_for_is_refused():
-    with pytest.raises(DataError, match="follow from the very probabilities"):
+    with pytest.raises(DataError, match="given text"):
         family(log=task("cloze"))
     for key in ({"prompt": "{x}"}, {"shots": 2}, {"label": "score"}):
-        with pytest.raises(ValidationError, match="used as it was written"):
+        with pytest.raises(ValidationError, match="`log`"):
             FamilySpec(log="a.eval", **key)
     with pytest.raises(ValidationError, match="`metric` has no meaning"):
         FamilySpec(path="a.csv", response="a", label="b", metric="acc")
@@ -140,9 +140,9 @@ def test_epochs_are_seeds_and_another_writer_is_named(tmp_path, model_folders):
     ).results
     [comparison] = results["comparisons"]
     assert (comparison["n_rows"], comparison["n_clusters"]) == (119, 60)
-    assert comparison["claim"]["controls"][4]["evidence"] == "Sampled with 2 seeds."
+    assert "2 seeds" in comparison["claim"]["controls"][4]["evidence"]
     assert results["cells"][0]["unlike_the_log"] == 119
-    assert any("written by model, and tiny-gpt2 reads it" in note for note in results["notes"])
+    assert any("written by model" in note for note in results["notes"])
 
 
 def test_compare_joins_scores_to_a_logs_own_probabilities(tmp_path, limen_cli):

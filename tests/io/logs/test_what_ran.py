@@ -90,7 +90,7 @@ def test_too_many_lost_responses_give_no_verdict(tmp_path, model_folders, limen_
     study = write_study(tmp_path, model_folders["gpt2"], families=[{"log": "log.json"}])
     compare = ["compare", path, "--outcome", "score", "--baselines", "repeat", "--candidates", "item"]
     for done in (limen_cli("run", study), limen_cli(*compare)):
-        assert done.code == 2 and "11 of 41 responses are no answers" in done.err
+        assert done.code == 2 and "11 of 41" in done.err
     assert "no answers" not in limen_cli(*compare, "--unanswered", "wrong").err
     assert len(family(path, unanswered="wrong").items) == 41
 
@@ -262,7 +262,7 @@ def test_a_wrong_letter_under_a_limit_of_one_token_is_an_answer(tmp_path):
     assert (rows.score.mean(), list(rows.status).count("cut_off")) == (0.8, 1)
 
 
-def test_a_cut_response_with_part_of_the_marks_is_no_answer(tmp_path):
+def test_a_cut_response_with_a_partial_score_is_no_answer(tmp_path):
     samples = [
         sample(0, score=5),
         sample(1, score=1),

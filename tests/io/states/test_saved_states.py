@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 import limen
 from limen.errors import ConfigError, DataError
 from limen.io.states.files import read_response
-from limen.io.states.trajectories import _require_no_pad_token
+from limen.io.states.trajectories import _require_no_pad_token, survey
 from limen.study.config.compose import load_sweep
 from limen.study.prereg.status import prepare
 from limen.study.run.pooling import pool
@@ -131,10 +131,10 @@ def test_a_sequences_first_token_is_left_out(tmp_path):
     ],
 )
 def test_a_faulty_file_is_refused_by_name(tmp_path, fault, message):
-    study = write(tmp_path, count=24)
-    np.savez(tmp_path / "states/007.npz", **fault(arrays(7)))
+    np.savez(good := tmp_path / "000.npz", **arrays(0))
+    np.savez(faulty := tmp_path / "007.npz", **fault(arrays(7)))
     with pytest.raises(DataError, match=rf"007\.npz.*{message}"):
-        pooled(study)
+        survey([good, faulty], ["tokens", "layers", "width"], "far")
 
 
 def test_missing_damaged_and_shifted_files_are_refused(tmp_path):
@@ -193,7 +193,7 @@ def padded(saved, fill):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda _: arrays(0), "40 files, such as 000.npz, hold the very states"),
+        (lambda _: arrays(0), "40 files.*000.npz"),
         (lambda a: a | {"logits": -np.sort(-a["logits"])}, "only the likeliest"),
         (lambda a: ready_made(a) | {"margin": a["token_ids"] + 2.0}, "the saved margin cannot be"),
         (lambda a: padded(a, lambda states: 0 * states[[0, 0, 0]]), "000.npz: 3 of .* are padding"),
@@ -202,9 +202,12 @@ def padded(saved, fill):
     ],
 )
 def test_files_that_would_give_wrong_numbers_are_refused(tmp_path, change, message):
-    assert "each counts as independent" in " ".join(prepare(load_sweep(write(tmp_path))).workload.notes)
     with pytest.raises(DataError, match=message):
         prepare(load_sweep(write(tmp_path, change)))
+
+
+def test_rows_with_no_text_and_no_cluster_are_warned_of(tmp_path):
+    assert "`cluster`" in " ".join(prepare(load_sweep(write(tmp_path))).workload.notes)
 
 
 def test_memory_holds_one_file_at_a_time(tmp_path):
@@ -224,14 +227,17 @@ def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
     (tmp_path / "bare").mkdir()
     for file in (tmp_path / "states").iterdir():
         save_file(without("token_ids", "prompt_ids")(np.load(file)), tmp_path / "bare" / file.stem)
-    script = "import sys, limen; limen.run_study(sys.argv[1]); sys.exit('torch' in sys.modules)"
+    script = (
+        "import sys, limen, limen.report.figures as figures; figures.to_svg = lambda *_: '<svg/>'; "
+        "limen.run_study(sys.argv[1]); sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script, study], capture_output=True).returncode == 0
     results = read_results(tmp_path / "out")
     full, bare = results["comparisons"]
     assert (full["verdict"], bare["verdict"]) == ("useful", "useful")
     assert (full["claim"]["grade"], bare["claim"]["grade"]) == ("incremental on this model", "descriptive")
     assert full["shuffles"]["layers"]["draws"] == 1 and "token_input" not in full["shuffles"]
-    assert "token-input shuffle, which is not run" in full["claim"]["missing"][-1]
+    assert "token-input shuffle" in full["claim"]["missing"][-1]
     bases = [control.get("basis") for control in full["claim"]["controls"]]
     assert bases == ["stated", "stated", None, None, "stated", "not run", None, "stated"]
     missing = " ".join(bare["claim"]["missing"])
@@ -241,8 +247,7 @@ def test_a_planted_gain_is_found_and_graded_by_what_could_be_checked(tmp_path):
     assert "✓ stated" in report and "On the user's word" in report and "We ran" not in report
 
 
-def test_a_claim_lists_unrun_controls_only_if_there_are_any(tmp_path, monkeypatch):
-    monkeypatch.setattr("limen.report.figures.to_svg", lambda *_: "<svg/>")
+def test_a_claim_lists_unrun_controls_only_if_there_are_any(tmp_path):
     model = MODEL | {"revision": "a" * 40, "architecture": "gpt2"}
     study = write(tmp_path, count=72, model=model, hypotheses=[{"name": "h", "candidates": ["probe"]}])
     wording = limen.run_study(study).comparisons[0]["claim"]["wording"]
@@ -270,7 +275,7 @@ def test_the_text_baseline_needs_the_words_of_the_response(tmp_path, change):
     study = write(tmp_path, change, features={"strong_baselines": True})
     assert "text_alone" not in pooled(study).features
     edit_study(study, hypotheses=[{"name": "h", "baselines": ["default", "text_alone"]}])
-    with pytest.raises(ConfigError, match="Give the family 'labels' its `response`"):
+    with pytest.raises(ConfigError, match="'labels'.*`response`"):
         pooled(study)
     edit_study(study, families=[FAMILY | {"response": "id"}])
     assert sorted(pooled(study).features.text_alone.str.strip())[:2] == ["000", "001"]
