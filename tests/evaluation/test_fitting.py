@@ -18,6 +18,7 @@ from limen.evaluation.inference.conditional import Regression
 from limen.evaluation.regression.basis import Design
 from limen.evaluation.regression.penalised import fit
 from limen.evaluation.regression.residualise import Residualiser
+from limen.evaluation.regression.terms import _correlation_within
 from limen.evaluation.regression.terms import Terms
 
 ROWS = 400
@@ -128,3 +129,11 @@ def test_residualising_removes_what_the_basis_explains_and_keeps_the_rest(proble
     residualiser = Residualiser(design, [], np.zeros((ROWS, 0)))
     assert residualiser(design.blocks[2][:, :1] - design.blocks[1][:, :1]).std() < 1e-3
     assert np.corrcoef(residualiser(noise)[:, 0], noise[:, 0])[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(("size", "expected"), [(1, 0), (4, 0.5)])
+def test_the_correlation_within_clusters_does_not_rest_on_rounding(size, expected):
+    rng, cluster = np.random.default_rng(0), np.arange(2000) // size
+    for _ in range(10):
+        lines = np.asfortranarray(rng.standard_normal((2000, 6)) + rng.standard_normal((2000, 6))[cluster])
+        assert _correlation_within(cluster, lines) == pytest.approx(expected, abs=0.04)

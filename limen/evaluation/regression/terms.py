@@ -125,6 +125,6 @@ def _correlation_within(cluster: Array, lines: Array) -> float:
     """Between two rows of one cluster, on average over the columns."""
     sizes, squares = np.bincount(cluster), float((lines**2).sum())
     pairs = float(sizes @ (sizes - 1)) / len(cluster)
-    return float(
-        np.clip(((sums_by(cluster, lines) ** 2).sum() - squares) / max(pairs * squares, 1e-300), 0, 1)
-    )
+    if not pairs * squares:
+        return 0.0
+    return float(np.clip(((sums_by(cluster, lines) ** 2).sum() - squares) / (pairs * squares), 0, 1))

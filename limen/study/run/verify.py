@@ -309,8 +309,8 @@ def _mismatches(saved: Any, found: Any, path: tuple[str | int, ...]) -> Iterator
         for index, pair in enumerate(zip(saved, found, strict=True)):
             yield from _mismatches(*pair, (*path, index))
     elif isinstance(saved, float) and isinstance(found, float):
-        # Another machine's linear algebra rounds differently.
-        if not math.isclose(saved, found, rel_tol=1e-5, abs_tol=1e-7):
+        # Another machine's linear algebra rounds differently, and text baselines are in single precision.
+        if not math.isclose(saved, found, rel_tol=1e-3, abs_tol=5e-5):
             yield f"{where}: saved {saved:.6g}, recomputed {found:.6g}"
     elif saved != found:
         yield f"{where}: saved {saved!r:.80}, recomputed {found!r:.80}"
