@@ -168,6 +168,7 @@ class Request:
 
     @property
     def prompt_characters(self) -> int:
+        """The length of the prompt, or of all its messages together."""
         if isinstance(self.prompt, str):
             return len(self.prompt)
         return sum(len(message.get("content") or "") for message in self.prompt)

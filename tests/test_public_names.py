@@ -69,7 +69,8 @@ def test_a_public_name_describes_each_parameter_and_field(name):
     if inspect.isclass(found) and issubclass(found, Exception):
         assert found.__doc__
         return
-    members = {name: each for name, each in inspect.getmembers(found) if name[0] != "_"}
+    fields = getattr(found, "__dataclass_fields__", ())  # a default may be a function
+    members = {name: each for name, each in inspect.getmembers(found) if name[0] != "_" and name not in fields}
     own = {
         name: each for name, each in members.items() if "limen" in getattr(unwrapped(each), "__module__", "")
     }

@@ -247,7 +247,18 @@ class Extractor:
         return sum(1 for _ in self._entries(requests, decoding, chat, scramble, compute=False))
 
     def token_locator(self, requests: Sequence[Request]) -> TokenLocator:
-        """From these requests' run to its tokens' texts and offsets. Only a call loads the tokenizer."""
+        """Prepare to find a run's tokens in its responses.
+
+        Parameters
+        ----------
+        requests
+            As in `run`.
+
+        Returns
+        -------
+        callable
+            From their trajectories to each token's text and offsets. Only a call loads the tokenizer.
+        """
         return partial(locate_tokens, self._runner.tokenizer_loader(), [each.response for each in requests])
 
     def check_device(self) -> None:
@@ -257,7 +268,18 @@ class Extractor:
     def refusals(
         self, requests: Sequence[Request], decoding: Decoding = _GREEDY, *, chat: bool = False
     ) -> dict[int, LimenError]:
-        """By index, why `run` would refuse requests, such as for their length. Loads no weights."""
+        """Say which requests `run` would refuse, such as for their length. It loads no weights.
+
+        Parameters
+        ----------
+        requests, decoding, chat
+            As in `run`.
+
+        Returns
+        -------
+        dict
+            The error for each such request, by its index.
+        """
         codec, refused = self._runner.codec(), {}
         for group in _groups(requests, decoding, chat, None, self._wanted):
             if group.chat:
@@ -295,6 +317,7 @@ class Extractor:
         is_read_again = bool(group.decoding) and (group.scramble is not None or group.wanted.reads_last)
         report = progress and _in_halves(progress) if is_read_again else progress
         attempts, pending = group.attempts(), group.requests
+        begun_on: dict[int, str] = {}
         for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
             first_pass = replace(attempt, requests=pending)
             if is_read_again:
@@ -302,6 +325,8 @@ class Extractor:
             generated: dict[int, Generated] = {}
             pending = {}
             for batch in self._answer(first_pass, cache_dir, compute):
+                if group.samples:
+                    _require_one_generator(begun_on, batch)
                 going = {index for index in batch if following and following.continues(batch[index], attempt)}
                 pending |= {index: group.requests[index] for index in going}
                 finished = _report(report, {index: batch[index] for index in batch if index not in going})
@@ -406,6 +431,17 @@ def _key_suffix(group: RequestGroup, entry: CacheEntry) -> str:
     """The part of the key that is known only once the request has run."""
     is_cuda_sample = group.samples and entry.device == "cuda"
     return (_CUDA_SAMPLE if is_cuda_sample else "") + (_TRUNCATED if entry.truncated_tokens else "")
+
+
+def _require_one_generator(begun_on: dict[int, str], batch: dict[int, CacheEntry]) -> None:
+    """To draw anew only those responses that needed more room would favour short ones."""
+    for index, entry in batch.items():
+        if ((begun := begun_on.setdefault(index, entry.device)) == "cuda") != (entry.device == "cuda"):
+            raise ConfigError(
+                f"The cache holds samples that were begun on {begun}, and {entry.device} draws other "
+                "random numbers, so it cannot finish them. Name another `cache_dir`, or remove the "
+                "model's entries with `limen cache prune --model`."
+            )
 
 
 def _groups(

@@ -96,6 +96,7 @@ class FileSpec(Spec):
 
     @property
     def file_name(self) -> str:
+        """The last part of `path` or `url`."""
         return PurePath(self.path or unquote(urlsplit(self.url or "").path)).name
 
 
@@ -356,10 +357,12 @@ class FamilySpec(FileSpec):
 
     @property
     def has_message_column(self) -> bool:
+        """Whether `messages` names a column, and is not written out."""
         return isinstance(self.messages, str)
 
     @property
     def scores_last_message(self) -> bool:
+        """Whether each conversation's last message is the given response."""
         return (
             self.kind == "given"
             and self.has_message_column
@@ -368,6 +371,7 @@ class FamilySpec(FileSpec):
 
     @property
     def lacks_responses(self) -> bool:
+        """Whether the responses are said to be given, but nothing says where."""
         return self.kind == "given" and not (self.response or self.scores_last_message)
 
     @property

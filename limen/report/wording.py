@@ -140,7 +140,7 @@ def describe_status(results: StudyResults) -> str:
     registration = results["registration"]
     opening = f"{registration['status'].capitalize()}."
     if registration["second_look"]:
-        opening = f"{opening[:-1]}, and a second look."
+        opening = f"{opening[:-1]}, with prior exposure."
     elif registration["status"] == "confirmatory" and not registration["reserved_clusters"]:
         opening = f"{opening[:-1]}, with no items reserved."
     if (runs := registration["openings"]) > 1:

@@ -113,7 +113,18 @@ class Metric:
         return Caveat(label, self.describes, self.no_evidence_of)
 
     def for_depth(self, blocks: int) -> list[Self]:
-        """Itself, or with `per_layer` a metric for each layer of a model with this many blocks."""
+        """Spell out a per-layer metric.
+
+        Parameters
+        ----------
+        blocks : int
+            The model's number of blocks.
+
+        Returns
+        -------
+        list of Metric
+            Itself, or with `per_layer` a metric for each layer.
+        """
         if self.per_layer is None:
             return [self]
         shared = replace(self, per_layer=None, label=self.caveat.label)
@@ -217,7 +228,18 @@ class Signal:
         return {title: text for title, text in notes.items() if text}
 
     def for_depth(self, blocks: int) -> Self:
-        """With each per-layer metric spelled out for a model of this many blocks."""
+        """Spell out each per-layer metric.
+
+        Parameters
+        ----------
+        blocks : int
+            The model's number of blocks.
+
+        Returns
+        -------
+        Signal
+            A copy with those metrics.
+        """
         metrics = (each for metric in self.metrics for each in metric.for_depth(blocks))
         return replace(self, metrics=tuple(metrics))
 
@@ -250,6 +272,7 @@ def caveats_of(names: Iterable[str], signals: Iterable[Signal]) -> list[Caveat]:
 
 
 def _as_written(_text: str, answer: str) -> str:
+    """With no grader, two answers are the same if they are written alike."""
     return answer
 
 

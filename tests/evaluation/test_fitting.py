@@ -18,8 +18,7 @@ from limen.evaluation.inference.conditional import Regression
 from limen.evaluation.regression.basis import Design
 from limen.evaluation.regression.penalised import fit
 from limen.evaluation.regression.residualise import Residualiser
-from limen.evaluation.regression.terms import _correlation_within
-from limen.evaluation.regression.terms import Terms
+from limen.evaluation.regression.terms import Terms, _correlation_within
 
 ROWS = 400
 
@@ -133,7 +132,8 @@ def test_residualising_removes_what_the_basis_explains_and_keeps_the_rest(proble
 
 @pytest.mark.parametrize(("size", "expected"), [(1, 0), (4, 0.5)])
 def test_the_correlation_within_clusters_does_not_rest_on_rounding(size, expected):
+    """The clusters of a confirmation split have gaps in their codes."""
     rng, cluster = np.random.default_rng(0), np.arange(2000) // size
-    for _ in range(10):
+    for _ in range(50):
         lines = np.asfortranarray(rng.standard_normal((2000, 6)) + rng.standard_normal((2000, 6))[cluster])
-        assert _correlation_within(cluster, lines) == pytest.approx(expected, abs=0.04)
+        assert _correlation_within(2 * cluster, lines) == pytest.approx(expected, abs=0.04)

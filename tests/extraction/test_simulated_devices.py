@@ -1,6 +1,7 @@
 """The whole of extraction on one simulated card, on two and on Apple's GPU, against the CPU."""
 
 import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,11 +9,12 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from limen.errors import ConfigError
 from limen.extraction import Extractor
 from limen.extraction.entailment import Meanings
 from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.inputs.sequences import random_stream
-from limen.records import Decoding, Request
+from limen.records import TOKEN_LIMITS, Decoding, Request
 from tests.extraction import reference
 from tests.extraction.simulated_devices import gpus, place, spread
 from tests.tiny_models import ARCHITECTURES, save_tiny_classifier, tiny_model
@@ -128,6 +130,14 @@ def test_only_a_cards_samples_are_cached_apart(tmp_path):
         assert card.run(requests, SAMPLED).texts == own.texts != cpu.run(requests, SAMPLED).texts
         # Earlier releases cached a card's samples under this key too.
         assert card.count_cached(SAMPLES, SAMPLED) == len(SAMPLES)
+
+
+def test_a_sample_that_the_cpu_began_is_not_drawn_anew_on_a_card(tmp_path):
+    first_attempt = replace(SAMPLED, max_new_tokens=TOKEN_LIMITS[0])
+    begun = extractor("llama", cache_dir=tmp_path).run(SAMPLES, first_attempt)
+    assert any(begun.hit_token_limit)
+    with gpus(), pytest.raises(ConfigError, match="begun on cpu"):
+        extractor("llama", "one card", cache_dir=tmp_path).run(SAMPLES, replace(SAMPLED, max_new_tokens=None))
 
 
 def test_a_machine_with_no_card_reads_what_its_workers_sampled(folder, tmp_path, monkeypatch):

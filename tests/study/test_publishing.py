@@ -162,7 +162,7 @@ def test_a_report_verifies_in_part_and_under_other_wording_but_not_with_other_re
     limen_cli(*scores, "--output-dir", tmp_path)
     (tmp_path / "report.md").unlink()
     (tmp_path / "table.tex").write_bytes((tmp_path / "table.tex").read_bytes().replace(b"\n", b"\r\n"))
-    monkeypatch.setattr("limen.report.methods.methods_paragraph", lambda _: "In other words.")
+    monkeypatch.setattr("limen.report.files.methods_paragraph", lambda _: "In other words.")
     outcome = limen_cli("verify", tmp_path)
     assert outcome.code == 0 and "methods.txt" in outcome.out
     edit_results(tmp_path, lambda results: results.update(question="Another?"))

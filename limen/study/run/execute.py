@@ -37,14 +37,14 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     )
     for warning in diagnostics:
         warnings.warn(warning, LimenWarning, stacklevel=2)
-    pooled, conclusions, standing = _evaluate(prepared, pooled, folder)
+    pooled, conclusions, registration = _evaluate(prepared, pooled, folder)
     if prepared.lock:
         write_own(folder, {LOCK_FILE: to_json(prepared.lock)})
     return {
         "kind": "study",
         "study": settings.name,
         "question": settings.question,
-        "registration": standing,
+        "registration": registration,
         **conclusions,
         "notes": [*workload.notes, *diagnostics, *pooled.notes],
         "cells": pooled.cells,

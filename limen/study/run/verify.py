@@ -128,12 +128,12 @@ def _available(columns: Sequence[str], rows: pd.DataFrame) -> set[str]:
 
 def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -> Iterator[str]:
     """A digest shows only careless edits, so the analyses are also held against plan and lock."""
-    plan, standing = results["config"], results["registration"]
+    plan, registration = results["config"], results["registration"]
     analyses = [Analysis.from_dict(each) for each in results["analyses"]]
-    if digest(plan) != standing["plan_digest"]:
+    if digest(plan) != registration["plan_digest"]:
         yield "The saved config is not the one that was run."
     yield from _count_problems(plan, analyses)
-    is_opened = bool(standing["lock_digest"] and plan["split"]["confirmation_clusters"])
+    is_opened = bool(registration["lock_digest"] and plan["split"]["confirmation_clusters"])
     for analysis in analyses:
         variant, rows = plan["variants"][analysis.variant], analysis.rows(features)
         unplanned = _unplanned_choices(analysis, variant, rows, is_opened)
@@ -146,15 +146,15 @@ def plan_problems(results: StudyResults, features: pd.DataFrame, folder: Path) -
     if features["confirmation"].tolist() != reserved or (any(reserved) and not is_opened):
         yield f"The rows of {FEATURES_FILE} do not follow the planned split."
     yield from _comparison_problems(results, analyses)
-    lock = read_lock(folder / LOCK_FILE) if standing["lock_digest"] else None
-    if standing["status"] != "confirmatory":
-        if lock and lock["digest"] != standing["lock_digest"]:
+    lock = read_lock(folder / LOCK_FILE) if registration["lock_digest"] else None
+    if registration["status"] != "confirmatory":
+        if lock and lock["digest"] != registration["lock_digest"]:
             yield f"{LOCK_FILE} is not the lock that the run was held against."
     else:
-        if lock is None or lock["digest"] != standing["lock_digest"] or deviations(lock["plan"], plan):
+        if lock is None or lock["digest"] != registration["lock_digest"] or deviations(lock["plan"], plan):
             yield f"The run is labelled confirmatory, but {LOCK_FILE} does not hold its plan."
-        if standing["earlier_looks"] or standing["second_look"]:
-            yield "The run is labelled confirmatory, but it is a second look."
+        if registration["earlier_looks"] or registration["second_look"]:
+            yield "The run is labelled confirmatory, but its rows had prior exposure."
 
 
 def _model_problems(results: StudyResults) -> Iterator[str]:
