@@ -70,7 +70,9 @@ def test_a_public_name_describes_each_parameter_and_field(name):
         assert found.__doc__
         return
     fields = getattr(found, "__dataclass_fields__", ())  # a default may be a function
-    members = {name: each for name, each in inspect.getmembers(found) if name[0] != "_" and name not in fields}
+    members = {
+        name: each for name, each in inspect.getmembers(found) if name[0] != "_" and name not in fields
+    }
     own = {
         name: each for name, each in members.items() if "limen" in getattr(unwrapped(each), "__module__", "")
     }

@@ -1,5 +1,6 @@
 """Flaws in the data are counted and warned of, and a user's pattern cannot hang a run."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -95,3 +96,11 @@ def test_one_question_with_two_answers(load, rows, keys):
 def test_a_printed_object(load, row):
     with pytest.warns(LimenWarning, match="printed.* 1 row"):
         load([row], **QA)
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"\\text{e}(.)", r"\\text\{e\}(\d{1,2})", r"t{s}|{d}", r"[{e]{2}", r"\\{1}t"]
+)
+def test_braces_in_a_pattern_mean_what_they_do_in_re(pattern):
+    text = r"so \text{e}57 {d}"
+    assert search(pattern, text).span() == re.search(pattern, text).span()

@@ -12,11 +12,11 @@ from typing import Any
 from limen.errors import ConfigError, DataError
 from limen.io.tables.files import MAX_CELLS, MAX_FIELD_CHARACTERS, check_size, too_long
 from limen.io.tables.grid import Header, Line, table_from_grid
-from limen.io.tables.table import Table
+from limen.io.tables.table import Table, column_key
 from limen.io.tables.values import Placeholder, trimmed
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_CHARACTERS = 20_000
+_SAMPLE_CHARACTERS, _HEADER_LINES = 20_000, 20
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 # First lines that state the delimiter: Excel's `sep=;`, and the quoted names of R's write.table.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?$', re.MULTILINE)
@@ -30,7 +30,7 @@ _PLACEHOLDERS = frozenset(
 def read_delimited(
     text: str, name: str, delimiter: str | None, header: Header, used: Collection[str], verbatim: bool
 ) -> Table:
-    delimiter = _named_delimiter(delimiter) if delimiter else _detect_delimiter(text)
+    delimiter = _named_delimiter(delimiter) if delimiter else _detect_delimiter(text, used)
     check_size(name, text.count(delimiter), MAX_CELLS, "cells")
     # Under an unquoted header, one field too many is more likely a comma in the text than a row name.
     row_names = delimiter != "," or text.startswith('"')
@@ -53,8 +53,8 @@ def _named_delimiter(given: str) -> str:
     return delimiter
 
 
-def _detect_delimiter(text: str) -> str:
-    """The one under which the first rows are most alike in width; a comma for a single column."""
+def _detect_delimiter(text: str, used: Collection[str]) -> str:
+    """The one that sets apart most of the `used` names, and then gives the most consistent first rows."""
     if stated := _EXCEL_HINT.match(text) or _R_HEADER.match(text):
         return stated[1]
     sample = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
@@ -62,9 +62,20 @@ def _detect_delimiter(text: str) -> str:
     if len(present) == 1:
         return present[0]
     from clevercsv.detect_pattern import pattern_score  # late: the import takes 0.2 s
+    from clevercsv.detect_type import type_score
     from clevercsv.dialect import SimpleDialect
 
-    return max(present, key=lambda delimiter: pattern_score(sample, SimpleDialect(delimiter, '"', "")))
+    start, names = sample[:_SAMPLE_CHARACTERS].replace("\0", ""), set(map(column_key, used))
+
+    def merit(delimiter: str) -> tuple[int, float]:
+        dialect = SimpleDialect(delimiter, '"', "")
+        lines = csv.reader(start.split("\n")[:_HEADER_LINES], delimiter=delimiter)
+        named = max(len(names.intersection(map(column_key, cells))) for cells in lines)
+        # One name alone may be a cell of data, in a file with no header.
+        # Prose is of no known type, so types may weaken a score but not void it.
+        return max(named, 1), pattern_score(sample, dialect) * (0.5 + type_score(start, dialect))
+
+    return max(present, key=merit)
 
 
 def _is_quoted_tsv(written: list[str], verbatim: bool) -> bool:

@@ -58,6 +58,8 @@ def read_table(
         raise ConfigError(f"decimal is {decimal!r}. Set it to '.' or ','.")
     path = Path(path).expanduser()
     name, data = str(path), read_bytes(path)
+    if data.startswith(b"version https://git-lfs"):  # it is text, and would pass for a passage
+        raise DataError(f"{name} is a Git LFS pointer, and not the data. Run `git lfs pull`.")
     format = format or next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
     if format is None and format_suffix(name) == ".parquet":
         format = "parquet"

@@ -21,7 +21,7 @@ from limen.io.tables.grid import Header, Line, table_from_grid
 from limen.io.tables.table import Table, column_key
 from limen.io.tables.values import Displayed, Placeholder, StoredNumber, to_text, with_display
 
-_PERCENT = re.compile(r"0(?:\.(0+))?%")
+_PERCENT = re.compile(r"[#,]*0(?:\.(0+))?\\?( ?)%(?:;.*)?")
 # Formats that add nothing to the stored value. The look of Excel's default date depends on the computer.
 _PLAIN_FORMAT = re.compile(
     r"[#0,.]*$|yyyy\\?-mm\\?-dd|mm-dd-yy$|m/d/yy h:mm$|.*general|.*e[+-]0|@", re.IGNORECASE
@@ -118,7 +118,7 @@ def _text(cell: Any) -> str:
         return text.zfill(len(cell.number_format))  # 7, shown as 007
     if isinstance(text, StoredNumber) and (percent := _PERCENT.fullmatch(cell.number_format or "")):
         with localcontext(rounding=ROUND_HALF_UP):  # as Excel rounds
-            return with_display(text, f"{Decimal(text):.{len(percent[1] or '')}%}")
+            return with_display(text, f"{100 * Decimal(text):.{len(percent[1] or '')}f}{percent[2]}%")
     return text
 
 

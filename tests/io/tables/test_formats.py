@@ -17,6 +17,7 @@ from openpyxl import Workbook
 
 from limen.errors import LimenError
 from limen.io.tables import files, read_table
+from limen.io.tables.values import as_shown
 
 RECORDS = [
     {"id": "007", "text": "Café, “open”", "score": 0.5, "correct": True},
@@ -247,11 +248,11 @@ def test_a_list_in_every_row_does_not_hide_the_delimiter(tmp_path, delimiter, an
     assert read_table(path).texts("a") == [answer] * 20
 
 
-def test_a_wrong_guess_of_the_delimiter_names_the_option(tmp_path):
+def test_a_title_does_not_decide_the_delimiter_and_a_wrong_one_names_the_option(tmp_path):
     path = save(tmp_path, "Scores, March\n\nx;y\n1,234;a\n0,5;b\n")
+    assert read_table(path).numbers("x") == [1.234, 0.5]
     with pytest.raises(LimenError, match="`delimiter`"):
-        read_table(path).numbers("x")
-    assert read_table(path, delimiter=";").numbers("x") == [1.234, 0.5]
+        read_table(path, delimiter=",").numbers("x")
 
 
 def test_a_declared_encoding(tmp_path):
@@ -360,3 +361,44 @@ def test_a_workbook_that_unpacks_too_large_is_refused(tmp_path, monkeypatch):
 def test_a_wrong_option_is_quoted(tmp_path, option):
     with pytest.raises(LimenError, match="'wrong'"):
         read_table(save(tmp_path, CSV), **{option: "wrong"})
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "row", "delimiter"),
+    [
+        ("", ["What is half of 47", "23,5"], ";"),
+        ("", ["0", "1,896", "-0,364"], ";"),
+        ("", ["Pick 0", "w|x|y|z", "w"], ","),
+        ("My results\na;b;c\n", ["1,0", "0,126", "1,203"], ";"),
+        ("Quiz\na,b,c\n", ["Pick 0", "w|x|y|z", "w"], ","),
+    ],
+)
+def test_cells_that_hold_another_delimiter_stay_whole(tmp_path, first_lines, row, delimiter):
+    path, names = save(tmp_path, first_lines + f"{delimiter.join(row)}\n" * 30), list("abc"[: len(row)])
+    table = read_table(path, header=None if first_lines else names, used=names)
+    assert [[each[name] for name in names] for each in table.rows] == [row] * 30
+
+
+@pytest.mark.parametrize("format", [None, "text", "parquet"])
+def test_a_git_lfs_pointer_is_not_taken_for_the_data(tmp_path, format):
+    with pytest.raises(LimenError, match="git lfs pull"):
+        read_table(save(tmp_path, "version https://git-lfs.github.com/spec/v1\nsize 12\n"), format=format)
+
+
+@pytest.mark.parametrize(
+    ("number_format", "shown"),
+    [
+        ("0%", "13%"),
+        ("0.00 %", "12.50 %"),
+        ("0\\ %", "13 %"),
+        ("#,##0%", "13%"),
+        ("0.0%;[Red]-0.0%", "12.5%"),
+    ],
+)
+def test_a_percentage_reads_as_the_sheet_shows_it(tmp_path, number_format, shown):
+    book = Workbook()
+    book.active.append(["id", "share"])
+    book.active.append(["a", 0.125])
+    book.active["B2"].number_format = number_format
+    book.save(tmp_path / "table.xlsx")
+    assert as_shown(read_table(tmp_path / "table.xlsx").rows[0]["share"]) == shown
