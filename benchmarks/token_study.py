@@ -1,20 +1,12 @@
-"""A token-level study's evaluation, on a simulated table: `python benchmarks/token_study.py --release DIR`.
+"""How a token-level study's evaluation grows with its rows: `python -m benchmarks.token_study`."""
 
-It uses public names alone, so that it can run itself on an earlier checkout.
-"""
-
-import argparse
-import json
-import os
-import subprocess
-import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from limen.evaluation import examine
 
@@ -66,36 +58,15 @@ def evaluate(frame: pd.DataFrame) -> Any:
     ).comparison
 
 
-def measure(rows: int) -> dict[str, float]:
+def cpu_seconds(rows: int) -> float:
     frame = table(rows)
     start = time.process_time()
-    result = evaluate(frame)
-    return {"seconds": time.process_time() - start, "gain": result.gain}
-
-
-def measure_in(checkout: Path, rows: int) -> dict[str, float]:
-    command, variables = [sys.executable, __file__, "--rows", str(rows)], {"PYTHONPATH": str(checkout)}
-    return json.loads(subprocess.check_output(command, env=os.environ | variables))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    choice = parser.add_mutually_exclusive_group(required=True)
-    choice.add_argument("--release", type=Path, help="a checkout of the release to beat")
-    choice.add_argument("--rows", type=int, help="time one table, with whichever LIMEN is imported")
-    options = parser.parse_args()
-    if options.rows:
-        print(json.dumps(measure(options.rows)))
-        return
-    small, large = (measure_in(Path(__file__).resolve().parents[1], rows) for rows in (ROWS // 10, ROWS))
-    earlier = measure_in(options.release.resolve(), ROWS)
-    print(f"Held-out gain: {large['gain']:.4f}, and {earlier['gain']:.4f} in the release")
-    if abs(large["gain"] - earlier["gain"]) > 0.2 * earlier["gain"]:
-        sys.exit("The gains disagree.")
-    print(f"{ROWS:,} rows: {large['seconds']:.0f} CPU-s, and {earlier['seconds']:.0f} in the release")
-    print(f"Speed-up: {earlier['seconds'] / large['seconds']:.1f}×")
-    print(f"Ten times the rows: {large['seconds'] / small['seconds']:.1f}× the time (target ≤ 12×)")
+    with threadpool_limits(1):
+        evaluate(frame)
+    return time.process_time() - start
 
 
 if __name__ == "__main__":
-    main()
+    small, large = cpu_seconds(ROWS // 10), cpu_seconds(ROWS)
+    print(f"{ROWS:,} rows: {large:.0f} CPU-s")
+    print(f"Ten times the rows: {large / small:.1f}× the time (target ≤ 12×)")

@@ -40,9 +40,9 @@ from benchmarks.worlds.misfit import (
     OUTSIDE,
     behind_idle_baselines,
     largest_baseline,
-    mirrored,
     sparse_cells,
     table_of_function,
+    tracked_surface,
 )
 from benchmarks.worlds.ordinary import (
     confidence_by_length,
@@ -131,8 +131,8 @@ HARD: dict[str, World] = {
     "crossed_categories": World("candidates encode family × answer, 12 × 12; 2,000 rows", crossed_categories),
     **{
         f"{name}_{rows}": World(
-            f"a candidate mirrors {what}; {rows:,} rows",
-            partial(mirrored, rows=rows, three_way=name == "three_way"),
+            f"a candidate tracks {what}; {rows:,} rows",
+            partial(tracked_surface, rows=rows, three_way=name == "three_way"),
             runs=_runs(rows),
         )
         for name, what in (("threshold", "a two-way threshold"), ("three_way", "a three-way product"))
@@ -165,7 +165,7 @@ HARD: dict[str, World] = {
     "idle_baselines": World("confidence × length, behind 22 idle baselines", behind_idle_baselines),
     **{
         f"{name}_by_level": World(
-            f"a candidate mirrors {what}", partial(table_of_function, rows=600, function=function)
+            f"a candidate tracks {what}", partial(table_of_function, rows=600, function=function)
         )
         for name, (what, function) in BY_LEVEL.items()
     },
@@ -202,7 +202,7 @@ HARD: dict[str, World] = {
 
 OUTSIDE_WORLDS: dict[str, World] = {
     f"outside_{name}_{rows}": World(
-        f"a candidate mirrors {what}; {rows:,} rows",
+        f"a candidate tracks {what}; {rows:,} rows",
         partial(table_of_function, rows=rows, function=function),
         runs=_runs(rows),
     )
@@ -236,13 +236,13 @@ BOUNDS: dict[str, World] = {
         for count in (4, 100)
     },
     "min_gain_beside_misfit": _known(
-        ", in a candidate that also mirrors the baselines", beside_misfit, 0.01, 6000
+        ", in a candidate that also tracks the baselines", beside_misfit, 0.01, 6000
     ),
     **{
         f"clustered_{100 * gain:g}": _known(", 5 tokens a prompt", at_gain, gain, 600, tokens=5)
         for gain in (0, 0.015, 0.033)
     },
-    "beside_misfit": _known(", in a candidate that also mirrors the baselines", beside_misfit, 0.033, 600),
+    "beside_misfit": _known(", in a candidate that also tracks the baselines", beside_misfit, 0.033, 600),
     "cluster_level": _known(
         ", from a candidate that is constant in each of 40 items", of_whole_clusters, 0.05, 600
     ),

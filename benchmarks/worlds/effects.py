@@ -103,7 +103,7 @@ def transferring(rng: Generator, gain: float, rows: int, families: int) -> Sampl
 
 
 def beside_misfit(rng: Generator, gain: float, rows: int) -> Sample:
-    """The first candidate knows something, and also mirrors a wave that the outcome ignores."""
+    """The first candidate knows something, and also tracks a wave that the outcome ignores."""
     (c, u), own = rng.standard_normal((2, rows)), rng.standard_normal((CANDIDATES, rows))
     candidates = 0.7 * c + own
     candidates[0] += 2 * np.sin(2 * c) * np.sign(u)

@@ -1,4 +1,4 @@
-"""Null tables in which a candidate mirrors a function of the baselines that a predictor easily misses."""
+"""Null tables in which a candidate tracks a function of the baselines that a predictor easily misses."""
 
 from collections.abc import Callable
 
@@ -54,7 +54,7 @@ def table_of_function(rng: Generator, rows: int, function: Function) -> Sample:
     return Sample(frame, {"outcome": "outcome", **roles})
 
 
-def mirrored(rng: Generator, rows: int, three_way: bool) -> Sample:
+def tracked_surface(rng: Generator, rows: int, three_way: bool) -> Sample:
     c, u, v = rng.standard_normal((3, rows))
     hidden = c * u * v if three_way else 2.0 * ((c > 0.3) & (u > -0.3))
     candidates = following(rng, 0.7 * c)

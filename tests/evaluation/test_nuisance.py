@@ -76,7 +76,7 @@ def test_noise_that_clusters_share_is_no_evidence_of_a_function():
 
 
 @pytest.fixture
-def mirrored(make_frame):
+def with_surface(make_frame):
     """`signal` is a function of confidence and length, which the outcome follows, plus a part of its own."""
 
     def make(shape, effect, size=1):
@@ -91,8 +91,8 @@ def mirrored(make_frame):
 
 
 @pytest.mark.parametrize("shape", ["product", "corner"])
-def test_a_held_out_gain_that_only_mends_the_baseline_is_no_finding(mirrored, quick, shape):
-    result = compare(mirrored(shape, 0), **quick, controls=["u", "v"])
+def test_a_held_out_gain_that_only_mends_the_baseline_is_no_finding(with_surface, quick, shape):
+    result = compare(with_surface(shape, 0), **quick, controls=["u", "v"])
     assert result.relative_gain > 0.03
     assert result.p_value > 0.05 and result.population_interval[0] == 0
     [safeguard] = result.safeguards
@@ -105,5 +105,5 @@ def test_a_held_out_gain_that_only_mends_the_baseline_is_no_finding(mirrored, qu
 
 
 @pytest.mark.parametrize("shape", ["product", "corner"])
-def test_a_real_effect_is_found_beside_a_lesser_surface(mirrored, quick, shape):
-    assert compare(mirrored(shape, 0.7, size=0.25), **quick, controls=["u", "v"]).verdict == "useful"
+def test_a_real_effect_is_found_beside_a_lesser_surface(with_surface, quick, shape):
+    assert compare(with_surface(shape, 0.7, size=0.25), **quick, controls=["u", "v"]).verdict == "useful"
