@@ -357,7 +357,8 @@ class Extractor:
         store = EntryStore(cache_dir, self.identity, self._settings(group) | self._runner.conditions()[0])
         store.prepare()
         try:
-            with closing(self._compute(group, [indices[0] for indices in waiting.values()])) as batches:
+            firsts = [indices[0] for indices in waiting.values()]
+            with closing(self._runner.run(group, firsts, self._limits)) as batches:
                 for batch in batches:
                     store.add({keys[first] + _key_suffix(group, each): each for first, each in batch.items()})
                     yield {index: batch[first] for first in batch for index in waiting[keys[first]]}
@@ -385,9 +386,6 @@ class Extractor:
             yield from read(settings | conditions)
         if waiting:
             yield from earlier_entries(read, settings, possible[0], group, self._runner)
-
-    def _compute(self, group: RequestGroup, indices: list[int]) -> Any:
-        return self._runner.run(group, indices, self._limits)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         """The part of the key that a group shares. Optional settings are in it only when they are on."""

@@ -1,7 +1,7 @@
 """One interface to a stored or an in-memory model. torch is imported only when the model is needed."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -66,7 +66,7 @@ class Runner:
 
     def run(
         self, group: RequestGroup, indices: list[int], limits: BatchLimits
-    ) -> Iterator[dict[int, CacheEntry]]:
+    ) -> Generator[dict[int, CacheEntry], None, None]:
         """Each batch's entries, by request index."""
         from limen.extraction.forward import checks, engine
 

@@ -227,7 +227,7 @@ def test_a_continuous_outcome_of_each_token(tmp_path, model_folders):
 
 def test_a_new_metric_runs_on_the_cache_and_gets_the_shuffles(tmp_path, model_folders, monkeypatch):
     fill_cache(write_study(tmp_path, model_folders["llama"]))
-    monkeypatch.setattr("limen.extraction.Extractor._compute", lambda *_: pytest.fail("the model ran"))
+    monkeypatch.setattr("limen.extraction.runner.Runner.run", lambda *_: pytest.fail("the model ran"))
     (tmp_path / "my_steps.py").write_text(
         "import numpy as np\ndef longest(path, power):\n    return np.linalg.norm(np.diff(path, "
         "axis=0), axis=1).max() ** power"

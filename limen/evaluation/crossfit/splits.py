@@ -29,9 +29,6 @@ class Splits:
         """Where each fold's held-out rows lie among the scored ones."""
         return [[np.searchsorted(self.scored, held_out) for _, held_out in each] for each in self.repeats]
 
-    def first_repeat(self) -> "Splits":
-        return replace(self, repeats=self.repeats[:1])
-
 
 def grouped_folds(data: Observations, folds: int, repeats: int, seed: int) -> list[list[Split]]:
     """Folds of whole clusters, each with both classes. There are fewer if the clusters cannot fill them."""

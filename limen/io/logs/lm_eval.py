@@ -307,6 +307,9 @@ class _Options:
         with np.errstate(divide="ignore"):
             return self.likelihoods / [len(t if self.metric == "acc_norm" else t.encode()) for t in wording]
 
+    def pick(self, way: int) -> int:
+        return int(np.argmax(self.scores(self.wording(way))))
+
     @cached_property
     def targets(self) -> tuple[set[int], set[int]]:
         """The options that `target` names as an index, and as text. It may list several."""
@@ -375,7 +378,7 @@ def _reconciled(questions: Sequence[_Options], stated: Sequence[LoggedSample]) -
         return [each.targets[style] or each.targets[1 - style] or each.right_by_acc for each in questions]
 
     def contradictions(style: int, way: int) -> list[bool]:
-        picks = (int(np.argmax(each.scores(each.wording(way)))) for each in questions)
+        picks = (each.pick(way) for each in questions)
         return [
             not (each.fits(right, pick, each.metric) and each.fits(right, each.likeliest, "acc"))
             for each, right, pick in zip(questions, rights(style), picks, strict=True)
@@ -389,7 +392,7 @@ def _reconciled(questions: Sequence[_Options], stated: Sequence[LoggedSample]) -
     samples = []
     for each, sample, right, is_contradicted in zip(questions, stated, rights(style), wrong, strict=True):
         found = each.picked(sample, each.wording(way))
-        pick = int(np.argmax(each.scores(each.wording(way))))
+        pick = each.pick(way)
         # A task with scoring of its own may log any target. Then only the scores name the right option.
         if not any(each.targets) or not each.fits(right, each.likeliest, "acc"):
             right = {n for n in each.right_by_acc if each.fits({n}, pick, each.metric)}

@@ -65,8 +65,8 @@ def prepare(sweep: Sweep) -> Prepared:
         materials = gather(sweep, {})
         return Prepared(materials, freeze(materials), None, [], _exploration(materials))
     materials = gather(_with_registered_question(sweep, lock), locked_models(lock["plan"]))
-    materials, notes = _with_registered_defaults(materials, lock)
-    plan, workload = freeze(materials, lock), make_workload(materials, open_confirmation=True)
+    materials, plan, notes = _with_registered_defaults(materials, lock)
+    workload = make_workload(materials, open_confirmation=True)
     workload = replace(workload, notes=(*workload.notes, *notes, *_notes_on_upgrades(materials, lock)))
     return Prepared(materials, plan, lock, deviations(lock["plan"], plan), workload)
 
@@ -101,13 +101,14 @@ def _with_registered_question(sweep: Sweep, lock: Lock) -> Sweep:
     return replace(sweep, variants=variants)
 
 
-def _with_registered_defaults(materials: Materials, lock: Lock) -> tuple[Materials, list[str]]:
-    """With the lock's columns where `default` has since grown, and notes that say so.
+def _with_registered_defaults(materials: Materials, lock: Lock) -> tuple[Materials, Plan, list[str]]:
+    """With the lock's columns where `default` has since grown, their plan, and notes that say so.
 
     A study that deviates in any other way is no longer the registered one, and gets today's columns.
     """
-    if not (differences := deviations(lock["plan"], freeze(materials, lock))):
-        return materials, []
+    plan = freeze(materials, lock)
+    if not (differences := deviations(lock["plan"], plan)):
+        return materials, plan, []
     columns = {
         label: {
             name: {role: hypothesis[role] for role in migrate.default_roles_of(lock, label, name)}
@@ -116,13 +117,15 @@ def _with_registered_defaults(materials: Materials, lock: Lock) -> tuple[Materia
         for label, variant in lock["plan"]["variants"].items()
     }
     registered = with_registered_columns(materials, columns)
-    if deviations(lock["plan"], freeze(registered, lock)):
-        return materials, []
-    return registered, [
+    registered_plan = freeze(registered, lock)
+    if deviations(lock["plan"], registered_plan):
+        return materials, plan, []
+    notes = [
         f"{each['field']} are those of the lock. Today `default` would add "
         f"{', '.join(name for name in each['now'] if name not in each['registered'])}."
         for each in differences
     ]
+    return registered, registered_plan, notes
 
 
 def _notes_on_upgrades(materials: Materials, lock: Lock) -> list[str]:
