@@ -21,6 +21,7 @@ State = Literal["before", "after"]  # a row holds the states that predict its to
 # What a forward pass can reduce besides paths and baselines.
 Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certainty"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
+ReadingPoint = int | Literal["prompt", "end"]  # how much of a response is known: a number is of tokens
 CharacterSpan = tuple[int, int]  # text[start:end]
 Axis = Literal["batch", "tokens", "layers", "width"]  # of saved states
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads

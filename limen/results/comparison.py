@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypedDict
 
+from limen.records import ReadingPoint
 from limen.results.migrate.results import EarlierMethod, upgraded_comparison
 from limen.results.types import Claim, Results
 from limen.version import METHOD_VERSION
@@ -15,6 +16,10 @@ SIDES: tuple[Side, ...] = ("baseline", "full")
 # The names of the steps, in the order in which their columns join the baseline.
 ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
 OWN_COLUMNS = "own columns"  # baselines that come from the user's data file
+
+
+def point_name(point: ReadingPoint | None) -> str:
+    return "" if point is None else f"at the {point}" if isinstance(point, str) else f"at token {point}"
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,7 @@ class Planned:
     statement: str | None = None
     families: Sequence[str] = ()
     level: str = "row"
+    read_at: ReadingPoint | None = None
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
@@ -161,8 +167,8 @@ class Planned:
 
     @property
     def question(self) -> str:
-        """The hypothesis, with the swept choices that set this comparison apart."""
-        return " ".join(filter(None, [self.hypothesis, self.variant]))
+        """The hypothesis, with the swept choices and the reading point that set this comparison apart."""
+        return " ".join(filter(None, [self.hypothesis, self.variant, point_name(self.read_at)]))
 
     @property
     def label(self) -> str:

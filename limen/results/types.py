@@ -215,6 +215,7 @@ class Claim(TypedDict):
 class Replication(TypedDict):
     hypothesis: str
     variant: str
+    read_at: NotRequired[int | str]
     architectures: list[str]
     models_tried: int
     p_value: float | None

@@ -20,7 +20,7 @@ from limen.records import UNSTATED
 from limen.results.comparison import ComparisonRecord
 from limen.results.types import CellRecord, Conclusions, Replication, SavedComparison
 from limen.study.claims.grades import Evidence, grade_claims
-from limen.study.design.analysis import Analysis
+from limen.study.design.analysis import Analysis, Question
 from limen.study.features.outcomes import UNSHARED
 
 MAX_AT_ONCE = 4
@@ -124,7 +124,8 @@ def _with_one_spelling(cells: Sequence[CellRecord]) -> list[CellRecord]:
 
 def _heading(analysis: Analysis) -> SavedComparison:
     names = ("model", "hypothesis", "variant", "role", "statement", "families", "correction")
-    return {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
+    heading = {name: getattr(analysis, name) for name in names} | {"level": analysis.design.level}
+    return heading if analysis.read_at is None else heading | {"read_at": analysis.read_at}
 
 
 def _adjust(comparisons: dict[int, Comparison], analyses: Sequence[Analysis]) -> dict[int, Comparison]:
@@ -137,9 +138,7 @@ def _adjust(comparisons: dict[int, Comparison], analyses: Sequence[Analysis]) ->
     return adjusted
 
 
-def _replication(
-    question: tuple[str, str], group: Sequence[Evidence], analyses: Sequence[Analysis]
-) -> Replication:
+def _replication(question: Question, group: Sequence[Evidence], analyses: Sequence[Analysis]) -> Replication:
     tried = sum(each.question == question for each in analyses)
     questions = len({each.question for each in analyses})
     p_values: dict[str, list[float]] = {}
@@ -150,7 +149,7 @@ def _replication(
     architectures = sorted(p_values)
     p_values |= {f"not evaluated {index}": [1.0] for index in range(tried - len(group))}
     p_value = replication(p_values) if len(architectures) > 1 else None
-    return {
+    record: Replication = {
         "hypothesis": question[0],
         "variant": question[1],
         "architectures": architectures,
@@ -158,6 +157,7 @@ def _replication(
         "p_value": p_value,
         "adjusted_p_value": None if p_value is None else min(1.0, p_value * questions),
     }
+    return record if question[2] is None else {**record, "read_at": question[2]}
 
 
 def _layer_profiles(rows: pd.DataFrame, outcome: str) -> dict[str, Any]:

@@ -148,6 +148,7 @@ class Hypothesis(Spec):
     baselines: tuple[str, ...] = Field(default=("default",), min_length=1)
     controls: tuple[str, ...] = ("default",)
     split: Literal["folds", "leave_family_out"] = "folds"
+    within: str | None = Field(default=None, min_length=1)
     alpha: float | None = None
     min_gain: float | None = None
 

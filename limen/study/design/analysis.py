@@ -7,15 +7,20 @@ from typing import Any, Self
 import pandas as pd
 
 from limen.evaluation import Examination, Options, examine
+from limen.records import ReadingPoint
+from limen.results.comparison import point_name
 from limen.results.migrate.plans import without_retired
 from limen.results.types import AnalysisRecord, SavedComparison
 from limen.study.design.hypotheses import Design, build_learner, flat_columns
 from limen.study.features.table import shuffled_column
 
+Question = tuple[str, str, ReadingPoint | None]
+Key = tuple[str, str, str, ReadingPoint | None]
 
-def analysis_key(record: SavedComparison) -> tuple[str, str, str]:
+
+def analysis_key(record: SavedComparison) -> Key:
     """The `key` of the analysis that a saved comparison came from."""
-    return record["hypothesis"], record["model"], record["variant"]
+    return record["hypothesis"], record["model"], record["variant"], record.get("read_at")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Analysis:
     correction: str
     options: dict[str, Any]
     own_signals: list[dict[str, Any]] = field(default_factory=list)  # what the user's signals declare
+    read_at: ReadingPoint | None = None
+    within: str | None = None
 
     def to_dict(self) -> AnalysisRecord:
         return asdict(self)
@@ -46,16 +53,16 @@ class Analysis:
 
     @property
     def name(self) -> str:
-        return " / ".join(filter(None, [self.hypothesis, self.model, self.variant]))
+        return " / ".join(filter(None, [self.hypothesis, self.model, self.variant, point_name(self.read_at)]))
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.hypothesis, self.model, self.variant
+    def key(self) -> Key:
+        return self.hypothesis, self.model, self.variant, self.read_at
 
     @property
-    def question(self) -> tuple[str, str]:
-        """What analyses of different models share: the hypothesis, and the swept choices."""
-        return self.hypothesis, self.variant
+    def question(self) -> Question:
+        """What analyses of different models share: the hypothesis, the swept choices and the reading point."""
+        return self.hypothesis, self.variant, self.read_at
 
     @property
     def candidates(self) -> list[str]:

@@ -130,6 +130,7 @@ def _analysis(
         options=study.evaluation.model_dump(exclude={"correction"})
         | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS),
         own_signals=[declaration_of(signal) for signal in variant.signals[model.name] if signal.target],
+        within=hypothesis.within,
     )
 
 

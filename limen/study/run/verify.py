@@ -185,7 +185,7 @@ def _unplanned_choices(
 ) -> list[str]:
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
     features = FeatureSettings.model_validate(without_retired(variant["features"], "features"))
-    planned = EvaluationSettings().model_dump() | variant["evaluation"] | hypothesis
+    planned = EvaluationSettings().model_dump() | variant["evaluation"] | {"within": None} | hypothesis
     has_model = "states" not in variant["models"].get(analysis.model, {})
     planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
     used = analysis.options | {
@@ -195,6 +195,7 @@ def _unplanned_choices(
         "families": analysis.families,
         "controls": sorted([*design.controls, *design.identity]),
         "split": "leave_family_out" if analysis.leave_family_out else "folds",
+        "within": analysis.within,
         "confirmation split": analysis.confirmation,
         "shuffles": analysis.shuffle_draws,
     }
@@ -237,7 +238,9 @@ def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> l
 
 def _comparison_problems(results: StudyResults, analyses: Sequence[Analysis]) -> Iterator[str]:
     by_key = {each.key: each for each in analyses}
-    if sorted(map(analysis_key, [*results["comparisons"], *results["not_evaluated"]])) != sorted(by_key):
+    if Counter(map(analysis_key, [*results["comparisons"], *results["not_evaluated"]])) != Counter(
+        list(by_key)
+    ):
         yield "The results do not report each planned comparison once."
         return
     for comparison in results["comparisons"]:
