@@ -40,4 +40,4 @@ PROBES = (PROBE.name, MASS_MEAN_PROBE.name)
 def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
     """The probe, offered the states at these fractions of a model's depth."""
     layers = sorted({round(depth * blocks) for depth in depths})
-    return replace(signal, compute=lambda trace: {signal.name: trace.states[:, layers]})
+    return replace(signal, layers=tuple(layers), compute=lambda trace: {signal.name: trace.states[:, layers]})

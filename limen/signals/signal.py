@@ -85,6 +85,8 @@ class Metric:
         From a model's number of blocks to a range of layers. There is then a metric ``name_l`` for each l.
     label : str, optional
         The name of its row in a report, where several metrics share one.
+    layer : int, optional
+        The layer that it describes. `for_depth` sets it.
 
     Examples
     --------
@@ -101,6 +103,7 @@ class Metric:
     reveals_token: bool = False
     per_layer: Callable[[int], range] | None = None
     label: str | None = None
+    layer: int | None = None
 
     def __post_init__(self) -> None:
         for summary in self.summaries:
@@ -128,7 +131,7 @@ class Metric:
         if self.per_layer is None:
             return [self]
         shared = replace(self, per_layer=None, label=self.caveat.label)
-        return [replace(shared, name=f"{self.name}_{layer}") for layer in self.per_layer(blocks)]
+        return [replace(shared, name=f"{self.name}_{layer}", layer=layer) for layer in self.per_layer(blocks)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +158,8 @@ class Signal:
         The shuffles that can change it. "token_rows" needs the level "token".
     fitted : {"logistic", "mass_mean", "text"}, optional
         If it gives vectors or words and not numbers, what the evaluation fits to them on training rows.
+    layers : tuple of int, optional
+        If it gives a vector for each of several layers, which those are.
     version : int, default 1
         Raise it when the values change. A study that was registered with another then deviates.
     in_default : bool, default True
@@ -187,6 +192,7 @@ class Signal:
     role: Role = "candidate"
     shuffles: Collection[Shuffle] = ()
     fitted: Fit | None = None
+    layers: tuple[int, ...] = ()
     version: int = 1
     in_default: bool = True
     target: str | None = None

@@ -40,6 +40,8 @@ class Design:
     fitted: dict[str, str] = field(default_factory=dict)  # what is fitted to each column of vectors or words
     stronger: dict[str, list[str]] = field(default_factory=dict)  # the baselines beyond confidence, by name
     shuffles: list[str] = field(default_factory=lambda: list(SHUFFLES))  # those that apply to the candidates
+    probe_layers: dict[str, list[int]] = field(default_factory=dict)  # by candidate, its vectors' layers
+    by_layer: dict[str, list[str]] = field(default_factory=dict)  # the candidates that describe each layer
 
 
 def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
@@ -141,6 +143,13 @@ def design_of(
         stronger=_stronger(catalogue, baselines),
         shuffles=[name for name in SHUFFLES if any(name in signal.shuffles for signal in tried)]
         + ([LABELS] if any(signal.fitted for signal in tried) else []),
+        probe_layers={
+            column: list(signal.layers)
+            for signal, columns in catalogue.by_signal(flat_columns(metrics))
+            for column in columns
+            if signal.layers
+        },
+        by_layer=catalogue.by_layer(flat_columns(metrics)),
     )
 
 

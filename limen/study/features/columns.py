@@ -123,6 +123,14 @@ class Catalogue:
         owned = ((signal, self._columns_of(signal.metrics)) for signal in self._signals)
         return [(signal, used) for signal, own in owned if (used := [n for n in columns if n in own])]
 
+    def by_layer(self, columns: Sequence[str]) -> dict[str, list[str]]:
+        """Those of these columns that describe one layer, by its number."""
+        layers: dict[int, list[str]] = {}
+        for metric in (each for signal in self._signals for each in signal.metrics):
+            if metric.layer is not None and (own := [n for n in self._columns[metric.name] if n in columns]):
+                layers.setdefault(metric.layer, []).extend(own)
+        return {str(layer): layers[layer] for layer in sorted(layers)}
+
     def name_of(self, signal: Signal, columns: Sequence[str]) -> str:
         """For these of its columns: the signal's name if they are all, or else those of the parts."""
         if set(columns) == set(self._columns_of(signal.metrics)):
