@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from limen.evaluation import compare
     from limen.evaluation.groups import compare_groups
     from limen.extraction import extract
-    from limen.io.logs import read_log
     from limen.io.tables.joins import attach_arrays
+    from limen.prompts.reading.logs import read_log
     from limen.signals.confidence import probability_baselines
     from limen.signals.geometry import trajectory_metrics
     from limen.workflow import read_run, run_study, write_report
@@ -45,7 +45,7 @@ _HOMES = {
     "compare_groups": "limen.evaluation.groups",
     "extract": "limen.extraction",
     "probability_baselines": "limen.signals.confidence",
-    "read_log": "limen.io.logs",
+    "read_log": "limen.prompts.reading.logs",
     "read_run": "limen.workflow",
     "run_study": "limen.workflow",
     "trajectory_metrics": "limen.signals.geometry",

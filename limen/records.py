@@ -23,6 +23,8 @@ Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certain
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 ReadingPoint = int | Literal["prompt", "end"]  # how much of a response is known: a number is of tokens
 CharacterSpan = tuple[int, int]  # text[start:end]
+TokenValues = tuple[tuple[int, int, float], ...]  # a start, an end and a value for each of a user's tokens
+Columns = Mapping[str, str | float | TokenValues]
 Axis = Literal["batch", "tokens", "layers", "width"]  # of saved states
 Message = Mapping[str, Any]  # a turn of a chat: "role", "content", and any more that a template reads
 BASE_REVISION = "+base:"  # an adapter's revision is its own, this mark, and its base model's
@@ -73,6 +75,17 @@ class Logged:
     log_probability: float | None = None  # of the response, where the log has it
 
 
+@dataclass(frozen=True, eq=False)
+class LoggedTokens:
+    """What a server recorded of a response's tokens, from which saved states take their baselines."""
+
+    prompt_tokens: int | None = None
+    prompt_ids: Array | None = None
+    token_ids: Array | None = None
+    log_probability: Array | None = None
+    top_logprobs: Array | None = None  # [tokens, k] of the k likeliest, with NaN for a placeholder
+
+
 @dataclass(frozen=True)
 class Item:
     """One prompt of a family. Which of the optional fields are set follows from the family's kind."""
@@ -86,12 +99,13 @@ class Item:
     gold: int | None = None  # choice: index of the right one
     response: str | None = None  # given, pairs, text, logged: the text to score
     label: float | None = None  # given, pairs, logged: the outcome
-    columns: Mapping[str, str | float] = field(default_factory=dict)  # the user's own, for controls
+    columns: Columns = field(default_factory=dict)  # the user's own, for controls
     template: int = 0  # which of the family's templates wrote the prompt
     messages: tuple[Message, ...] = field(default=(), hash=False)  # if any, `prompt` is their transcript
     fixed_content: int = 0  # as `fixed_prefix`, in the messages' contents laid end to end
     origin: Origin | None = field(default=None, compare=False, repr=False)
     logged: Logged | None = None
+    logged_tokens: LoggedTokens | None = field(default=None, compare=False, repr=False)
     spans: tuple[CharacterSpan, ...] | None = None  # spans: the labelled stretches of `response`
     gap: int = 0  # characters that were put before the file's response, to part it from the prompt
     file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states

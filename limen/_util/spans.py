@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from limen.errors import DataError
-from limen.records import Array, CharacterSpan
+from limen.records import Array, CharacterSpan, TokenValues
 
 _COUNTING = "Offsets count characters from 0, and the end is not included, as in Python's response[start:end]"
 
@@ -48,6 +48,26 @@ def _checked(entry: Any, response: str, where: str) -> CharacterSpan:
     return start, end
 
 
+def checked_tokens(given: Any, response: str, where: str) -> list[CharacterSpan]:
+    """From a list of [start, end] in the order of the text. A token may have no character of its own."""
+    is_listed = isinstance(given, list | tuple) and all(
+        isinstance(each, list | tuple) and len(each) == 2 and all(map(_is_whole, each)) for each in given
+    )
+    if not is_listed:
+        raise DataError(
+            f"{where}: `tokens` has {given!r:.60}, which neither spells the response exactly nor lists a "
+            "[start, end] for each token. Give a tokenizer's `offset_mapping` of the response alone."
+        )
+    places = [(int(start), int(end)) for start, end in given]
+    starts = [start for start, end in places if start < end]
+    if starts != sorted(starts) or not all(0 <= start <= end <= len(response) for start, end in places):
+        raise DataError(
+            f"{where}: its `tokens` are out of order, or not within the response's {len(response)} "
+            f"characters. {_COUNTING}."
+        )
+    return places
+
+
 def _is_whole(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer()
 
@@ -73,3 +93,23 @@ def in_spans(offsets: Array, response: str, spans: Sequence[CharacterSpan]) -> A
         return counts[offsets[:, 1]] > counts[offsets[:, 0]]
 
     return np.where(has(is_visible), has(marked & is_visible), has(marked))
+
+
+def token_owners(offsets: Array, response: str, given: TokenValues) -> Array:
+    """For tokens at `offsets` [tokens, 2], the one of `given` that holds all their characters, or else -1.
+
+    As in `in_spans`, the space that a token carries with its word does not count.
+    """
+    places = [[start, end] for start, end, _ in given]
+    if places == offsets.tolist():  # even tokens that share a character are then told apart
+        return np.arange(len(places))
+    holders: list[list[int]] = [[] for _ in response]
+    for number, (start, end) in enumerate(places):
+        for held in holders[start:end]:
+            held.append(number)
+    owners = []
+    for start, end in offsets.tolist():
+        own = [place for place in range(start, end) if not response[place].isspace()] or range(start, end)
+        found = {number for place in own for number in holders[place] or [-1]}
+        owners.append(found.pop() if len(found) == 1 else -1)
+    return np.array(owners)

@@ -88,8 +88,8 @@ def _compare(parser: ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="TABLE",
-        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or a log of lm-eval or Inspect. Several are "
-        "compared one by one, with one corrected answer",
+        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; a log of lm-eval or Inspect; or a batch job's "
+        "output. Several are compared one by one, with one corrected answer",
     )
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
@@ -157,6 +157,10 @@ def _compare(parser: ArgumentParser) -> None:
     for name in ("filter", "scorer", "metric"):
         logs.add_argument(f"--{name}", metavar="NAME")
     logs.add_argument("--unanswered", choices=("leave_out", "wrong"), help="empty or cut-off responses")
+    batch = parser.add_argument_group("the output of a batch job, whose outcome comes from --join")
+    batch.add_argument("--requests", nargs="+", type=Path, metavar="FILE", help="each job's input file")
+    batch.add_argument("--target", metavar="C", help="joined right answers; the grades are the column score")
+    batch.add_argument("--grader", metavar="NAME", help="as in a study; default: exact")
     reading = parser.add_argument_group("reading the file, where it cannot be told")
     for name in ("format", "encoding", "delimiter", "decimal", "sheet", "records"):
         reading.add_argument(f"--{name}")

@@ -24,6 +24,7 @@ from limen.io.tables import Row, Table, read_table, to_safe_csv
 from limen.io.tables.files import format_suffix
 from limen.io.tables.joins import as_column, holder, joined_rows, read_array
 from limen.io.tables.table import column_key
+from limen.prompts.reading.logs import scoring_spec, with_joined
 from limen.records import ATTACHED
 from limen.report.first_screen import terminal_summary
 from limen.report.table import legend, readable_table
@@ -34,7 +35,7 @@ from limen.results.publishing import names_in, public_message, public_name
 from limen.results.run import table_results
 
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
-_LOG_OPTIONS = ("filter", "scorer", "metric", "unanswered")
+_LOG_OPTIONS = ("filter", "scorer", "metric", "unanswered", "requests")
 
 _ROLES = (
     "outcome",
@@ -62,6 +63,7 @@ def read_frames(arguments: Namespace) -> dict[str, pd.DataFrame]:
     for place, name in enumerate(_short_names(arguments.tables)):
         own = copy(arguments)
         own.table, own.join = arguments.tables[place], arguments.join and arguments.join[place]
+        own.requests = arguments.requests and arguments.requests[place]
         own.arrays = {column: Path(files[place]) for column, *files in arguments.attach}
         if len(arguments.tables) > 1 and (others := [*filter(None, [own.join]), *own.arrays.values()]):
             show(f"note: {own.table.name} goes with {', '.join(map(str, others))}.", file=sys.stderr)
@@ -82,6 +84,8 @@ def _check_files(arguments: Namespace) -> None:
     tables = arguments.tables
     if arguments.on and not arguments.join:
         raise ConfigError("--on says how to match the rows of another file. Name that file with --join.")
+    if (arguments.target and not arguments.join) or (arguments.grader and not arguments.target):
+        raise ConfigError("To grade a batch job, --join a table, and name its right answers with --target.")
     if twice := [path for path in tables if [each.resolve() for each in tables].count(path.resolve()) > 1]:
         raise ConfigError(f"{twice[0]} is named twice. Give each table once.")
     names = [name for name, *_ in arguments.attach]
@@ -94,9 +98,8 @@ def _check_files(arguments: Namespace) -> None:
             raise ConfigError(
                 f"The attached column {name!r} has no role. Name it in --candidates or --baselines."
             )
-    lists = {f"--attach {name}": files for name, *files in arguments.attach} | (
-        {"--join": arguments.join} if arguments.join else {}
-    )
+    lists = {f"--attach {name}": files for name, *files in arguments.attach}
+    lists |= {f"--{name}": files for name, files in given(arguments, ("join", "requests")).items()}
     for flag, files in lists.items():
         if len(files) != len(tables):
             raise ConfigError(
@@ -120,22 +123,36 @@ def _read(arguments: Namespace) -> pd.DataFrame:
     if header := arguments.header:
         options["header"] = int(header[0]) if len(header) == 1 and header[0].isdecimal() else header
     choices = given(arguments, _LOG_OPTIONS)
-    if choices or (not options and is_log(arguments.table, [*used, *(own for own, _ in keys)])):
-        table = _log_table(open_log(arguments.table, **choices), arguments)
+    joined = None
+    if (
+        choices
+        or arguments.target
+        or (not options and is_log(arguments.table, [*used, *(own for own, _ in keys)]))
+    ):
+        log = _scored(open_log(arguments.table, **choices), arguments)
+        table, joined = _log_table(replace(log, joined=None), arguments), log.joined
         if arguments.arrays:
             order = "Arrays are matched to the rows of limen.read_log, whose order may not be the file's."
             table = replace(table, notes=(*table.notes, order))
         is_scored = [row["status"] == "scored" for row in table.rows]
         scored = list(compress(table.rows, is_scored))
         is_repeated = len({row["item"] for row in scored}) < len(scored)
-        if not arguments.cluster or (is_repeated and "item" not in arguments.cluster):
-            arguments.cluster = [*(arguments.cluster or ()), "item"]
-        keys = keys or [("item", "item"), *([("repeat", "repeat")] if is_repeated else [])]
+        unit = "prompt" if arguments.requests else "item"  # a job may ask one question in many requests
+        is_shared = len({row[unit] for row in scored}) < len(scored)
+        if not arguments.cluster or (is_shared and unit not in arguments.cluster):
+            arguments.cluster = [*(arguments.cluster or ()), unit]
+        keys = keys or [("item", "item"), *([("repeat", "repeat")] if is_repeated or joined else [])]
         tables = [table.with_rows(scored)]
+        if joined:
+            tables.append(replace(joined, rows=tuple(compress(joined.rows, is_scored)), notes=()))
+            if arguments.outcome == "score" and not arguments.target:  # the labels have the log's own name
+                tables[0] = replace(
+                    tables[0], columns=tuple(name for name in table.columns if name != "score")
+                )
     else:
         table = read_table(arguments.table, used=used, **options)
         is_scored, tables = [True] * len(table), [table]  # a long table's rows are made only if asked for
-    if arguments.join:
+    if arguments.join and not joined:
         keys = keys or [("item", "item")]
         other = read_table(arguments.join, used=[theirs for _, theirs in keys], decimal=arguments.decimal)
         tables.append(joined_rows(table, tables[0].rows, other, keys))
@@ -166,6 +183,23 @@ def _named(arguments: Namespace) -> list[str]:
 def _used(arguments: Namespace) -> list[str]:
     """The columns that must come from a table."""
     return [name for name in _named(arguments) if name not in arguments.arrays]
+
+
+def _scored(log: Log, arguments: Namespace) -> Log:
+    """A batch job takes its scores from the joined file: its outcome, or grades against its answers."""
+    if not (log.awaits_scores or arguments.target):
+        return log
+    if not arguments.join:
+        raise ConfigError(
+            f"{log.name} has no scores. --join a table that has the --outcome, or right answers as --target."
+        )
+    scores = (
+        {"answer": arguments.target, "grader": arguments.grader}
+        if arguments.target
+        else {"label": arguments.outcome}
+    )
+    spec = scoring_spec(join=arguments.join, join_on=arguments.on or (), **scores)
+    return with_joined(log, arguments.join, spec, arguments.decimal, "--on")
 
 
 def _log_table(log: Log, arguments: Namespace) -> Table:

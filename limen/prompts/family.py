@@ -13,7 +13,7 @@ from limen.io.tables.files import format_suffix
 from limen.io.tables.table import column_key
 from limen.prompts.builtin.data import builtin_table
 from limen.prompts.builtin.recipes import RECIPES
-from limen.prompts.grading.equivalence import make_answer_namer, make_closed_namer
+from limen.prompts.grading.equivalence import are_few, make_answer_namer, make_closed_namer
 from limen.prompts.grading.graders import make_decider, make_grader, sees_reasoning
 from limen.prompts.kinds import KINDS
 from limen.prompts.reading.answers import label_words
@@ -37,7 +37,6 @@ from limen.prompts.writing.prompts import ItemWriter, pick_templates, read_templ
 from limen.prompts.writing.templates import Template
 from limen.records import Family, Item, Origin
 
-_MOST_CLOSED_ANSWERS = 10
 _LOSSES = {
     "duplicates": "duplicate row(s)",
     "passages_too_short": "passage(s) below `min_characters`",
@@ -263,5 +262,6 @@ def _default_stop(spec: FamilySpec, examples: Sequence[Example], is_rendered: bo
 
 
 def _has_few_answers(examples: Sequence[Example]) -> bool:
-    possible = {text.casefold() for example in examples for text in example.answers[:1] or example.choices}
-    return 0 < len(possible) <= min(_MOST_CLOSED_ANSWERS, len(examples) / 2)
+    return are_few(
+        [text for example in examples for text in example.answers[:1] or example.choices], len(examples)
+    )

@@ -32,9 +32,11 @@ from limen.prompts.writing.templates import Template
 from limen.records import MAX_NEW_TOKENS, Kind, Unanswered
 
 _CHAT_KEYS = ("system", "messages", "shots_as_turns", "chat_template_kwargs")
+_GRADING_KEYS = ("answer_pattern", "list_separator", "grader")
 _LOG_KEYS = (
     *("name", "kind", "log", "filter", "scorer", "metric", "chat", "chat_template_kwargs", "unanswered"),
     *("where", "exclude", "cluster", "cluster_pattern", "columns", "per_cluster", "limit"),
+    *("requests", "join", "join_on", "label", "label_values", "answer", *_GRADING_KEYS),
 )
 _KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
 
@@ -179,9 +181,13 @@ class FamilySpec(FileSpec):
     dataset : str or mapping, optional
         A Hugging Face data set: its id, or `id`, `config`, `split` and `revision`.
     log : str or path, optional
-        A log of lm-eval or Inspect, which brings its own prompts, responses and scores.
+        A log of lm-eval or Inspect, which brings its own prompts, responses and scores; or a batch job's
+        output.
     filter, scorer, metric : str or int, optional
         Which of a log's scores to use, as in `limen.read_log`.
+    requests, join, join_on : str or path, optional
+        A batch job's input file, a table that adds columns to a log, and what its rows are matched by, as in
+        `limen.read_log`. `label` or `answer` then names a column of that table.
     format : {"csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"}, optional
         The file's format. By default it is told from the content.
     encoding, delimiter : str, optional
@@ -256,6 +262,9 @@ class FamilySpec(FileSpec):
         The number that each word of that column stands for.
     spans : str, optional
         The column of the labelled `[start, end]` ranges of each response.
+    tokens : str, optional
+        Beside `spans`, the column of your own tokens, as their texts or `[start, end]` ranges. Any of
+        `columns` that holds lists then has a value for each of them.
     good, bad : str, optional
         The two columns of minimal pairs.
     text : str, optional
@@ -301,6 +310,9 @@ class FamilySpec(FileSpec):
     filter: Text | PositiveInt | None = None
     scorer: Text | None = None
     metric: Text | PositiveInt | None = None
+    requests: FilePath | None = None
+    join: FilePath | None = None
+    join_on: Texts = ()
 
     prompt: Prompts = ()
     templates: TemplateFile | None = None
@@ -337,6 +349,7 @@ class FamilySpec(FileSpec):
         default_factory=dict
     )
     spans: Text | None = None
+    tokens: Text | None = None
     good: Text | None = None
     bad: Text | None = None
     text: Text | None = None
@@ -383,7 +396,16 @@ class FamilySpec(FileSpec):
     @property
     def named_columns(self) -> list[str]:
         """The columns that keys name. Templates name more."""
-        single = [self.answer, self.response, self.label, self.spans, self.good, self.bad, self.text]
+        single = [
+            self.answer,
+            self.response,
+            self.label,
+            self.spans,
+            self.tokens,
+            self.good,
+            self.bad,
+            self.text,
+        ]
         single += [self.messages] if isinstance(self.messages, str) else []
         return [
             *filter(None, single),
@@ -473,6 +495,8 @@ class FamilySpec(FileSpec):
                 raise ValueError(f"`{key}` has no meaning in a family of kind {self.kind}. Remove it")
         if self.unanswered != "leave_out" and not kind.generates:
             raise ValueError(f"`unanswered` has no meaning in a family of kind {self.kind}. Remove it")
+        if self.tokens and not self.columns:
+            raise ValueError("`tokens` places the values of `columns`. Name those columns, or remove it")
         if self.spans and self.replace:
             raise ValueError("`replace` would move the characters that `spans` counts. Remove it")
         if self.prompt and self.templates:
@@ -491,6 +515,16 @@ class FamilySpec(FileSpec):
         for key, field in type(self).model_fields.items():
             if key not in _LOG_KEYS and getattr(self, key) != field.get_default(call_default_factory=True):
                 raise ValueError(f"a `log` is used as it was written, so `{key}` has no meaning. Remove it")
+        needs = dict.fromkeys(("label", "answer", "join_on"), "join") | {"label_values": "label"}
+        for key, needed in (needs | dict.fromkeys(_GRADING_KEYS, "answer")).items():
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(
+                    f"with a `log`, `{key}` has no meaning without `{needed}`. Add that, or remove it"
+                )
+        if self.label and self.answer:
+            raise ValueError("give either `label` or `answer`, not both")
+        if isinstance(self.grader, CustomGrader):
+            raise ValueError("a `log` takes a built-in grader. Join the grades of your own as its `label`")
         return self
 
     @model_validator(mode="after")

@@ -13,27 +13,44 @@ from limen.signals.signal import Metric, Signal, Trace, response_means
 
 BASELINE_NAMES = ("entropy", "margin", "top1_probability", "log_probability")
 
+PLACEHOLDER = -9999.0  # what OpenAI and vLLM write for a log-probability that they do not give
+
 _CALIBRATED = "a calibrated belief"
 _LEAST_TOP_LOG_PROBABILITY = -np.log(1e6)  # no vocabulary has a million tokens
 _SMALLEST_VOCABULARY = 256  # bytes
 _MASS_TOLERANCE = 1e-3
+_FLOAT32_TOLERANCE = 1e-6
 _LOG_COINCIDENCE = np.log(1e6)
+_AS_TOP_K = (
+    "They are read as top-k log-probabilities, which do not determine the entropy. Pass top_k=True to "
+    "confirm that, or top_k=False if they are the logits of a whole vocabulary."
+)
+_RESCALED = (
+    "They are rescaled to sum to one, which overstates every probability and understates the entropy. Pass "
+    "log-probabilities, or the raw logits of the whole vocabulary."
+)
 
 
-def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None) -> dict[str, Array]:
+def probability_baselines(
+    logits: ArrayLike, token_ids: ArrayLike | None = None, *, top_k: bool | None = None
+) -> dict[str, Array]:
     """Measure a model's confidence in its next token.
 
     Parameters
     ----------
     logits : array or tensor of shape (..., vocabulary)
-        The raw logits of the whole vocabulary. What looks like only the top k gives a warning.
+        The raw logits of the whole vocabulary, or the log-probabilities of its k likeliest tokens.
     token_ids : array or tensor of shape (...), optional
-        The tokens that followed. By default they are the likeliest ones.
+        The tokens that followed, as places along the last axis. By default they are the likeliest ones.
+    top_k : bool, optional
+        Whether `logits` holds top-k log-probabilities. By default it does if every row, read as
+        log-probabilities, sums to less than one; a warning then says so.
 
     Returns
     -------
     dict of str to ndarray of shape (...)
-        In float64.
+        In float64. NaN is what top-k log-probabilities do not determine: the entropy, the margin of one
+        token alone, and whatever needs a placeholder such as -9999.
 
         - ``entropy``: in nats
         - ``margin``: the largest probability minus the second largest
@@ -47,11 +64,22 @@ def probability_baselines(logits: ArrayLike, token_ids: ArrayLike | None = None)
     >>> baselines = limen.probability_baselines(np.log([0.2, 0.5, 0.3]), token_ids=0)
     >>> {name: round(float(value), 2) for name, value in baselines.items()}
     {'entropy': 1.03, 'margin': 0.2, 'top1_probability': 0.5, 'log_probability': -1.61}
+    >>> baselines = limen.probability_baselines(np.log([0.5, 0.3]), top_k=True)
+    >>> {name: round(float(value), 2) for name, value in baselines.items()}
+    {'entropy': nan, 'margin': 0.2, 'top1_probability': 0.5, 'log_probability': -0.69}
     """
     scores = as_array(logits, "logits")
-    if scores.ndim < 1 or scores.shape[-1] < 2:
+    if scores.ndim < 1 or scores.shape[-1] < (1 if top_k else 2):
         raise DataError(f"logits has shape {scores.shape}. Pass [..., vocabulary], with two tokens or more.")
-    check_vocabulary_is_whole(scores)
+    if top_k is None and (sign := sign_of_top_k(scores)):
+        top_k = are_log_probabilities(scores)
+        warnings.warn(
+            f"logits looks like only the likeliest tokens: {sign}. {_AS_TOP_K if top_k else _RESCALED}",
+            LimenWarning,
+            stacklevel=2,
+        )
+    if top_k:
+        return _from_top_k(scores, token_ids)
     log_probabilities = log_softmax(scores, axis=-1)
     probabilities = np.exp(log_probabilities)
     top_two = np.partition(probabilities, -2, axis=-1)[..., -2:]
@@ -72,20 +100,42 @@ def _pick(log_probabilities: Array, token_ids: ArrayLike) -> Array:
     return np.take_along_axis(log_probabilities, ids[..., None], axis=-1)[..., 0]
 
 
-def check_vocabulary_is_whole(scores: Array) -> None:
-    """Warn of logits that look like an API's top-k log-probabilities."""
-    rows = scores.reshape(-1, scores.shape[-1])
-    if rows.size and (sign := _sign_of_top_k(rows)):
-        warnings.warn(
-            f"logits looks like only the likeliest tokens: {sign}. They are rescaled to sum to one, which "
-            "overstates every probability and understates the entropy. Pass the raw logits of the whole "
-            "vocabulary.",
-            LimenWarning,
-            stacklevel=3,
+def _from_top_k(scores: Array, token_ids: ArrayLike | None) -> dict[str, Array]:
+    if not are_log_probabilities(scores):
+        raise DataError(
+            "With top_k, logits must hold log-probabilities, and these are not: a row sums to more than one, "
+            "or to almost nothing. The largest raw logits determine no probability."
         )
+    listed = without_placeholders(scores)
+    own = np.fmax.reduce(listed, axis=-1) if token_ids is None else _pick(listed, token_ids)
+    known = top_k_baselines(listed) | {"log_probability": own}
+    return {name: np.asarray(known.get(name, np.full(np.shape(own), np.nan))) for name in BASELINE_NAMES}
 
 
-def _sign_of_top_k(rows: Array) -> str | None:
+def without_placeholders(log_probabilities: Array) -> Array:
+    return np.where(log_probabilities > PLACEHOLDER, log_probabilities, np.nan)
+
+
+def top_k_baselines(listed: Array) -> dict[str, Array]:
+    """Those that the log-probabilities [..., k] of the k likeliest tokens determine. NaN ranks last."""
+    top, k = np.exp(-np.sort(-listed, axis=-1)), listed.shape[-1]
+    margin = {"margin": top[..., 0] - top[..., 1]} if k > 1 else {}
+    return margin | ({"top1_probability": top[..., 0]} if k else {})
+
+
+def are_log_probabilities(scores: Array) -> bool:
+    """Whether each row could be some of a distribution's, the largest among them."""
+    listed = np.where(scores > PLACEHOLDER, scores, -np.inf)
+    largest = listed.max(axis=-1)
+    is_plausible = not np.isfinite(largest).any() or np.median(largest) > _LEAST_TOP_LOG_PROBABILITY
+    return bool(is_plausible and (logsumexp(listed, axis=-1) < _MASS_TOLERANCE).all())
+
+
+def sign_of_top_k(scores: Array) -> str | None:
+    """What shows that logits [..., k] are those of only the likeliest tokens, if anything does."""
+    if not scores.size:
+        return None
+    rows = scores.reshape(-1, scores.shape[-1])
     count, width = rows.shape
     is_left_out = np.isneginf(rows)
     if width >= _SMALLEST_VOCABULARY and is_left_out.mean() > 0.5:
@@ -95,9 +145,11 @@ def _sign_of_top_k(rows: Array) -> str | None:
     if width >= _SMALLEST_VOCABULARY and not is_sorted:
         return None  # a whole vocabulary's logits can all be negative, as GPT-2's are
     log_mass = logsumexp(rows, axis=-1)
-    if (np.abs(log_mass) < _MASS_TOLERANCE).all():
+    # A confident model's top 20 sum to one within any rounding of half precision.
+    is_short_list = falls and width < _SMALLEST_VOCABULARY and log_mass.max() < _FLOAT32_TOLERANCE
+    if (np.abs(log_mass) < (_FLOAT32_TOLERANCE if is_short_list else _MASS_TOLERANCE)).all():
         return None
-    if (log_mass < _MASS_TOLERANCE).all() and np.median(rows.max(axis=-1)) > _LEAST_TOP_LOG_PROBABILITY:
+    if are_log_probabilities(rows):
         return f"read as log-probabilities, a row sums to as little as {np.exp(log_mass.min()):.3g}"
     return "every row is sorted" if is_sorted else None
 

@@ -74,3 +74,19 @@ def test_token_ids_may_be_on_another_device():
 def test_a_list_of_tensors_with_gradients_is_refused_as_data():
     with pytest.raises(DataError, match="detach"):
         trajectory_metrics(list(torch.ones(3, 4, requires_grad=True)))
+
+
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_top_k_log_probabilities_give_what_they_determine(k):
+    expected = probability_baselines(LOGITS) | {"entropy": np.nan} | ({"margin": np.nan} if k == 1 else {})
+    for name, values in probability_baselines(SORTED[:, :k], top_k=True).items():
+        np.testing.assert_allclose(values, expected[name])
+
+
+def test_a_confident_top_k_is_not_rescaled_and_a_placeholder_is_no_value():
+    with pytest.warns(LimenWarning, match="top_k=True"):
+        found = probability_baselines([[*np.log([0.999, 0.0005]), -9999], [-1e-5, -9999, -9999]], [2, 0])
+    expected = [[np.nan] * 2, [0.9985, np.nan], [0.999, np.exp(-1e-5)], [np.nan, -1e-5]]
+    np.testing.assert_allclose(list(found.values()), expected)
+    with pytest.raises(DataError, match="must hold log-probabilities"):
+        probability_baselines(SORTED[:, :5] + 30, top_k=True)

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from backports.zstd import ZstdError, zipfile
 
 from limen._util.reasoning import reasoning_spans
 from limen.errors import DataError
-from limen.io.logs.log import Log, LoggedSample, as_id, choose
+from limen.io.logs.log import Log, LoggedSample, as_id, choose, with_confidence
+from limen.io.logs.logprobs import Logprobs
 from limen.io.tables.files import MAX_UNPACKED_BYTES, check_size
 from limen.records import Message
 
@@ -28,7 +28,6 @@ _USED_KEYS = (
 )
 _REFUSALS = ("model_length", "content_filter")  # stop reasons; the message then holds the provider's text
 _LIKELIEST_ONLY = ("hf/", "nnterp/")  # providers that log the likeliest token in place of the sampled one
-_PLACEHOLDER = -9999.0  # what OpenAI's API writes for a log-probability that it does not give
 _ATTACHMENT = re.compile(r"(?:attachment|tc)://(.+)")
 
 
@@ -74,20 +73,22 @@ def read_inspect(log: Record, name: str, scorer: object, metric: object) -> Log:
         scores = [(record.get("scores") or {}).get(scorer) or {} for record in records]
         values = [_score_parts(score.get("value")) for score in scores]
         metric = choose("metric", metric, dict.fromkeys(key for one in values for key in one if key), name)
-        samples = tuple(
-            _sample(record, _score_value(value.get(metric), record, name), score.get("answer"), log)
-            for record, score, value in zip(records, scores, values, strict=True)
+        samples, lacking = with_confidence(
+            [
+                _sample(record, _score_value(value.get(metric), record, name), score.get("answer"), log)
+                for record, score, value in zip(records, scores, values, strict=True)
+            ]
         )
-        model, remarks = str(log["eval"]["model"]), list(_remarks(log, samples))
-        if _logs_likeliest_only(log, records):
-            samples = tuple(map(_without_log_probabilities, samples))
+        model, remarks = str(log["eval"]["model"]), [*_remarks(log, samples), *lacking]
+        if _logs_likeliest_only(log, samples):
+            samples = list(map(_without_log_probabilities, samples))
             remarks.append(
                 "Its provider logs the likeliest token's log-probability, not that of the token that it "
                 "sampled, so the log_probability columns are left out."
             )
     except (LookupError, TypeError, AttributeError) as error:
         raise _malformed(name, error) from error
-    return Log(name, "Inspect", model, {"scorer": scorer, "metric": metric}, samples, tuple(remarks))
+    return Log(name, "Inspect", model, {"scorer": scorer, "metric": metric}, tuple(samples), tuple(remarks))
 
 
 def _malformed(name: str, error: Exception) -> DataError:
@@ -197,7 +198,7 @@ def _sample(record: Record, score: float, answer: Any, log: Record) -> LoggedSam
         is_whole=found.is_whole and not hides_reasoning,
         flaw="invalidated" if record.get("invalidation") else "cut_off" if is_cut else None,
         reasoning_apart=len(reasoning) == 1 and parts[0] is reasoning[0],
-        probabilities=_confidence_columns(_tokens(choice)),
+        logprobs=Logprobs.of_chat(_tokens(choice)),
         uncorrected=stated,
     )
 
@@ -319,43 +320,12 @@ def _tokens(choice: Record | None) -> Sequence[Record]:
     return ((choice or {}).get("logprobs") or {}).get("content") or ()
 
 
-def _log_probability(token: Record) -> float:
-    value = token["logprob"]
-    return value if isinstance(value, int | float) and value > _PLACEHOLDER else math.nan
-
-
-def _confidence_columns(tokens: Sequence[Record]) -> dict[str, float]:
-    """NaN where the provider gave a placeholder. No entropy: it returns only the likeliest few tokens."""
-    if not tokens:
-        return {}
-    own = np.array(list(map(_log_probability, tokens)))
-    values = {
-        "log_probability_mean": math.fsum(own) / len(own),
-        "log_probability_sum": math.fsum(own),
-        "log_probability_min": float(own.min()),
-    }
-    # Likeliest first. A placeholder is less likely than every token that has a value.
-    tops = [
-        -np.sort(-np.exp([_log_probability(top) for top in each.get("top_logprobs") or ()]))
-        for each in tokens
-    ]
-    if min(map(len, tops)) > 0:
-        values["top1_probability_mean"] = math.fsum(top[0] for top in tops) / len(tops)
-    if min(map(len, tops)) > 1:
-        values["margin_mean"] = math.fsum(top[0] - top[1] for top in tops) / len(tops)
-    return values | {"response_length": len(tokens)}
-
-
-def _logs_likeliest_only(log: Record, records: Sequence[Record]) -> bool:
+def _logs_likeliest_only(log: Record, samples: Sequence[LoggedSample]) -> bool:
     if not (_is_sampled(log) and str(log["eval"]["model"]).startswith(_LIKELIEST_ONLY)):
         return False
-    tokens = [token for record in records for token in _tokens(_choice(record))]
+    listed = [each.logprobs for each in samples if each.logprobs]
     # A release that fixes this shows it by any token that was not the likeliest.
-    return bool(tokens) and not any(
-        _log_probability(token) < _log_probability(top)
-        for token in tokens
-        for top in token.get("top_logprobs") or ()
-    )
+    return bool(listed) and not any((each.own < each.top[:, 0]).any() for each in listed)
 
 
 def _without_log_probabilities(sample: LoggedSample) -> LoggedSample:
@@ -366,11 +336,6 @@ def _without_log_probabilities(sample: LoggedSample) -> LoggedSample:
 def _remarks(log: Record, samples: Sequence[LoggedSample]) -> Iterator[str]:
     if (status := log.get("status", "started")) != "success":
         yield f"The run did not finish (its status is {status!r}), so samples may be missing."
-    if count := sum(any(map(math.isnan, one.probabilities.values())) for one in samples):
-        yield (
-            f"{count:,} of {len(samples):,} responses have a placeholder, such as {_PLACEHOLDER:g}, for a "
-            "token's log-probability. The columns that need it are missing for them."
-        )
     called = [(one, one.uncorrected) for one in samples if one.uncorrected and one.response is not None]
     if count := sum(
         (one.prompt_text, one.response) != (kept.prompt_text, kept.response) for one, kept in called

@@ -1,4 +1,4 @@
-"""A log in one form, whichever harness wrote it."""
+"""A log in one form, whichever harness or server wrote it."""
 
 import math
 from collections import Counter
@@ -8,13 +8,15 @@ from typing import Any, Literal
 
 from limen._util.reasoning import answer_of, ends_in_reasoning
 from limen.errors import ConfigError, DataError, suggest
-from limen.io.tables import Table
+from limen.io.logs.logprobs import Logprobs, confidence_columns, shared_ranks
+from limen.io.tables import Row, Table
 from limen.io.tables.records import table_from_records
-from limen.records import MOST_UNANSWERED, Message, Unanswered, transcript
+from limen.records import MOST_UNANSWERED, LoggedTokens, Message, Unanswered, transcript
+from limen.signals.confidence import PLACEHOLDER
 
 Status = Literal["scored", "unscored", "failed", "invalidated", "cut_off", "empty", "contradictory"]
 LOSSES: Mapping[Status, str] = {
-    "unscored": "that the harness did not score",
+    "unscored": "that have no score",
     "failed": "whose run failed",
     "invalidated": "marked as invalid",
     "cut_off": "cut off by a limit",
@@ -23,6 +25,7 @@ LOSSES: Mapping[Status, str] = {
 }
 # These depend on the item or on what the model did with it, so the rest is no fair sample.
 _NO_ANSWERS: tuple[Status, ...] = ("failed", "invalidated", "cut_off", "empty")
+JOINED = "joined."  # opens the name of each column that comes from another file
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class LoggedSample:
     """One response to one item."""
 
     item: int | str
-    repeat: int  # from 1: Inspect's epoch, or the place among lm-eval's repeats
+    repeat: int  # from 1: Inspect's epoch, or the place among lm-eval's repeats or a request's choices
     question: Any  # what is asked, the same in every log of the task
     prompt: str | tuple[Message, ...]
     response: str | None  # None where the model gave none
@@ -50,6 +53,11 @@ class LoggedSample:
     reasoning_apart: bool = False
     cut_at: int | None = None
     uncorrected: "LoggedSample | None" = None  # as the log states it, where that may differ
+    awaits_score: bool = False  # its log scores nothing, so its text alone says whether it is an answer
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    logprobs: Logprobs | None = None
+    tokens: LoggedTokens | None = None
+    text_tokens: int | None = None  # how many of its tokens spell `response`, where more may follow
 
     @property
     def status(self) -> Status:
@@ -57,16 +65,24 @@ class LoggedSample:
             return self.flaw
         if self.error:
             return "failed"
-        if not math.isfinite(self.score):
-            return "unscored"
+        answered: Status = "scored" if math.isfinite(self.score) else "unscored"
+        if answered == "unscored" and not self.awaits_score:
+            return answered
         if self.flaw == "contradictory":
             return self.flaw
         if self.unanswered == "wrong" or self.option_scores:
-            return "scored"
+            return answered
         text = self.response or ""
         if (self.flaw == "cut_off" or ends_in_reasoning(text)) and not self.is_decided:
             return "cut_off"
-        return "empty" if self.is_whole and not answer_of(text).strip() else "scored"
+        return "empty" if self.is_whole and not answer_of(text).strip() else answered
+
+    @property
+    def log_probability(self) -> float:
+        """Of the text of the response, without an end token. NaN where the log does not give it."""
+        if self.text_tokens is None or self.logprobs is None:
+            return self.probabilities.get("log_probability_sum", math.nan)
+        return math.fsum(self.logprobs.own[: self.text_tokens]) if self.text_tokens else math.nan
 
     @property
     def prompt_text(self) -> str:
@@ -102,15 +118,23 @@ class Log:
     samples: tuple[LoggedSample, ...]
     remarks: tuple[str, ...] = ()
     scores_given_text: bool = False  # the harness supplied the response, and only asked how likely it is
+    joined: Table | None = None  # another file's row for each sample, which is empty where it has none
+
+    @property
+    def awaits_scores(self) -> bool:
+        return all(sample.awaits_score and math.isnan(sample.score) for sample in self.samples)
 
     @property
     def notes(self) -> tuple[str, ...]:
         counts = Counter(sample.status for sample in self.samples)
+        if self.awaits_scores:
+            counts["scored"] = counts.pop("unscored", 0)
         lacking = [f"{counts[status]:,} {status.replace('_', ' ')}" for status in LOSSES if counts[status]]
         if not lacking:
             return self.remarks
         total = len(self.samples)
-        without = f"{total - counts['scored']:,} of {total:,} responses have no score"
+        fault = "are no answers" if self.awaits_scores else "have no score"
+        without = f"{total - counts['scored']:,} of {total:,} responses {fault}"
         return (*self.remarks, f"{without} ({' and '.join(lacking)}). They do not count as wrong.")
 
     @property
@@ -123,7 +147,40 @@ class Log:
 
     def table(self) -> Table:
         """Row n is sample n, counted from 1. Its cells are trimmed, so a model is never given these."""
-        return table_from_records(enumerate(map(LoggedSample.record, self.samples), 1), self.name, "sample")
+        table = table_from_records(enumerate(map(LoggedSample.record, self.samples), 1), self.name, "sample")
+        if self.joined is None:
+            return table
+        rows = [
+            Row(own.number, {**own.cells, **{JOINED + name: cell for name, cell in other.cells.items()}})
+            for own, other in zip(table.rows, self.joined.rows, strict=True)
+        ]
+        table = replace(table, delimiter=self.joined.delimiter)
+        return table.with_rows(rows, [JOINED + name for name in self.joined.columns])
+
+
+def with_confidence(samples: Sequence[LoggedSample]) -> tuple[list[LoggedSample], list[str]]:
+    """With the columns that their log-probabilities determine, and remarks on what those lack."""
+    listed = [each.logprobs for each in samples if each.logprobs]
+    ranks, found, remarks = shared_ranks(listed), [], []
+    for sample in samples:
+        if sample.logprobs is None:
+            found.append(replace(sample, probabilities={}))
+            continue
+        own, top = sample.logprobs.own, sample.logprobs.top[:, :ranks]
+        tokens = sample.tokens and replace(sample.tokens, log_probability=own, top_logprobs=top)
+        found.append(replace(sample, probabilities=confidence_columns(own, top), tokens=tokens))
+    if any(each.ranks > ranks for each in listed):
+        lacking = "margin" if ranks else "top probability"
+        remarks.append(
+            f"Some of its tokens list too few alternatives, so there is no {lacking}. Ask for 3 or more: "
+            "vLLM counts the sampled token among them."
+        )
+    if count := sum(any(map(math.isnan, one.probabilities.values())) for one in found):
+        remarks.append(
+            f"{count:,} of {len(found):,} responses have a placeholder, such as {PLACEHOLDER:g}, for a "
+            "token's log-probability. The columns that need it are missing for them."
+        )
+    return found, remarks
 
 
 def with_decisions(samples: Sequence[LoggedSample]) -> list[LoggedSample]:

@@ -1,14 +1,14 @@
-"""Open a log, and tell which harness wrote it."""
+"""Open a log, and tell which harness or server wrote it."""
 
-import os
 import re
-import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
-from limen.errors import DataError, LimenWarning, require_one_of
+from limen.errors import ConfigError, DataError, require_one_of
+from limen.io.logs.batch import is_batch_output, read_batch, read_requests
 from limen.io.logs.inspect_ai import read_archive, read_inspect
 from limen.io.logs.lm_eval import SAMPLE_KEYS, read_lm_eval
 from limen.io.logs.log import Log, choose, with_decisions
@@ -17,91 +17,10 @@ from limen.io.tables.records import json_documents
 from limen.io.tables.table import column_key
 from limen.records import Unanswered
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _LOG_NAMES = ("samples_*.jsonl", "samples_*.jsonl.gz", "*.eval", "????-??-??T*.json")
 _JSON_SUFFIXES = (".json", ".jsonl")
-
-
-def read_log(
-    path: str | os.PathLike[str],
-    *,
-    filter: str | int | None = None,
-    scorer: str | None = None,
-    metric: str | int | None = None,
-    unanswered: Unanswered = "leave_out",
-) -> "pd.DataFrame":
-    """Read a log of lm-eval or Inspect as a table, with a row for each response.
-
-    Neither harness needs to be installed. docs/logs.md has the detail.
-
-    Parameters
-    ----------
-    path : str or path
-        A `samples_….jsonl` of lm-eval's `--log_samples`, an `.eval` or `.json` log of Inspect, or a folder
-        that holds one such log.
-    filter : str or int, optional
-        Which of lm-eval's filters to read. Unnamed ones count from 1. Required if the log has several.
-    scorer : str, optional
-        Which of Inspect's scorers to read. Required if the log has several.
-    metric : str or int, optional
-        Which of lm-eval's metrics, or which part of an Inspect score. Required if the log has several.
-    unanswered : {"leave_out", "wrong"}, default "leave_out"
-        Whether responses that are empty or cut off have no score, or keep the one that the harness gave.
-
-    Returns
-    -------
-    pandas.DataFrame
-        `attrs` names the `harness`, the `model`, and the filter or scorer and the metric. The columns are:
-
-        - `item`, `repeat`: the item's id, and its repeat or epoch from 1.
-        - `prompt`, `messages`: the model's input as text, and as a conversation or None.
-        - `response`: the model's text. In multiple choice, the option that the metric picks.
-        - `score`: the harness's score, or NaN.
-        - `status`: "scored", or why not: "unscored", "failed", "invalidated", "cut_off", "empty" or
-          "contradictory".
-        - `answer`, `target`: what the harness took for the model's answer, and the right one.
-        - `error`: the message of a run that failed.
-        - Measures of confidence, such as `log_probability_sum`, where the log has probabilities.
-        - `doc.…` or `metadata.…`: the task's own fields.
-
-    Raises
-    ------
-    LimenError
-        If the file is no log or is damaged, or if it has several scores and none is named.
-
-    Warns
-    -----
-    LimenWarning
-        If some responses have no score, or the run did not finish.
-
-    Examples
-    --------
-    >>> import json, tempfile
-    >>> from pathlib import Path
-    >>> import limen
-    >>> sample = {
-    ...     "doc_id": 0, "doc": {"word": "hot"}, "target": "cold", "arguments": [["Not hot but", {}]],
-    ...     "resps": [[" cold"]], "filtered_resps": ["cold"], "exact_match": 1.0,
-    ... }
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "samples_opposites.jsonl").write_text(json.dumps(sample))
-    ...     log = limen.read_log(folder)
-    >>> log[["item", "answer", "score", "status", "doc.word"]]
-       item answer  score  status doc.word
-    0     0   cold    1.0  scored      hot
-    """
-    import pandas as pd
-
-    log = open_log(Path(path), filter=filter, scorer=scorer, metric=metric, unanswered=unanswered)
-    for note in log.notes:
-        warnings.warn(f"{log.name}: {note}", LimenWarning, stacklevel=2)
-    frame = pd.json_normalize([sample.record() for sample in log.samples])
-    messages = [None if isinstance(each.prompt, str) else list(each.prompt) for each in log.samples]
-    frame.insert(3, "messages", pd.Series(messages, dtype=object))
-    frame.attrs.update(harness=log.harness, model=log.model, **log.chosen)
-    return frame
+_NO_RECORD: tuple[int, Any] = 0, None
+_MARKS = (b'"filtered_resps"', b'"epoch"', b'"custom_id"', b'"chat.completion"', b'"text_completion"')
 
 
 def open_log(
@@ -111,10 +30,11 @@ def open_log(
     scorer: object = None,
     metric: object = None,
     unanswered: Unanswered = "leave_out",
+    requests: Path | None = None,
 ) -> Log:
-    """As `read_log`, for callers that need more than the table."""
+    """With the scores that the log has itself. `requests` is the input file of a batch job."""
     require_one_of("unanswered", unanswered, get_args(Unanswered))
-    log = _read(path, filter, scorer, metric)
+    log = _read(path, {"filter": filter, "scorer": scorer, "metric": metric}, requests)
     samples = (replace(sample, unanswered=unanswered) for sample in with_decisions(log.samples))
     return replace(log, samples=tuple(samples))
 
@@ -126,34 +46,53 @@ def is_log(path: Path, used: Collection[str]) -> bool:
     if format_suffix(path.name) not in _JSON_SUFFIXES or not path.is_file():
         return False
     data = read_bytes(path).replace(b"\0", b"")  # as UTF-16 has between letters
-    if b'"filtered_resps"' not in data and b'"epoch"' not in data:
+    if not any(mark in data for mark in _MARKS):
         return False
-    records = _records(path)
-    if not _is_lm_eval(records):
-        return _is_inspect(records)
-    return not {column_key(name.partition(".")[0]) for name in used} <= set(map(column_key, records[0]))
+    try:
+        _, first = next(_records(path), _NO_RECORD)
+    except DataError:
+        if any(mark in data for mark in _MARKS[:2]):
+            raise
+        return False  # a table may have such a column, and more encodings
+    if not (_is_lm_eval(first) or is_batch_output(first)):
+        return _is_inspect(first)
+    return not {column_key(name.partition(".")[0]) for name in used} <= set(map(column_key, first))
 
 
-def _read(path: Path, filter: object, scorer: object, metric: object) -> Log:
+def _read(path: Path, choices: Mapping[str, object], requests: Path | None) -> Log:
     path = _only_log_in(path) if (path := path.expanduser()).is_dir() else path
-    name, records = str(path), _records(path)
-    if _is_inspect(records):
-        choose("filter", filter, (), name)
-        return read_inspect(records[0], name, scorer, metric)
-    if not _is_lm_eval(records):
-        is_summary = bool(records) and isinstance(records[0], Mapping) and "results" in records[0]
-        raise DataError(
-            f"{name} holds lm-eval's totals. Name a samples_….jsonl beside it, which --log_samples writes."
-            if is_summary
-            else _not_a_log(name)
+    name, lines = str(path), _records(path)
+    number, first = next(lines, _NO_RECORD)
+    if is_batch_output(first):
+        for what, chosen in choices.items():
+            choose(what, chosen, (), name)
+        asked = (
+            read_requests(_records(requests.expanduser(), _not_requests), str(requests)) if requests else None
         )
+        return read_batch(chain([(number, first)], lines), name, asked)
+    if requests and (_is_inspect(first) or _is_lm_eval(first)):
+        raise ConfigError(f"{name} has its own prompts. Leave `requests` out.")
+    records = [first, *(record for _, record in lines)]
+    if _is_inspect(first) and len(records) == 1:
+        choose("filter", choices["filter"], (), name)
+        return read_inspect(first, name, choices["scorer"], choices["metric"])
+    if not _is_lm_eval(first):
+        keys = first.keys() if isinstance(first, Mapping) else set()
+        if "results" in keys:
+            raise DataError(
+                f"{name} holds lm-eval's totals. Name a samples_….jsonl beside it, which "
+                "--log_samples writes."
+            )
+        if keys >= {"custom_id", "body"}:
+            raise DataError(f"{name} is a batch job's input. Name its output, and this file as `requests`.")
+        raise DataError(_not_a_log(name))
     for number, record in enumerate(records, 1):
-        if not _is_lm_eval([record]):
+        if not _is_lm_eval(record):
             raise DataError(
                 f"{name}: record {number} is no sample of lm-eval. Use the file as it was written."
             )
-    choose("scorer", scorer, (), name)
-    return read_lm_eval(records, path, filter, metric)
+    choose("scorer", choices["scorer"], (), name)
+    return read_lm_eval(records, path, choices["filter"], choices["metric"])
 
 
 def _only_log_in(folder: Path) -> Path:
@@ -169,33 +108,39 @@ def _only_log_in(folder: Path) -> Path:
     return found[0]
 
 
-def _records(path: Path) -> list[Any]:
+def _not_a_log(name: str) -> str:
+    return (
+        f"{name} is neither a file of lm-eval's samples, a log of Inspect, nor a batch job's output. For a "
+        "table of your own, give a family `path`, `response` and `label`."
+    )
+
+
+def _not_requests(name: str) -> str:
+    return f"{name} is no JSON. Give the batch job's input file as `requests`."
+
+
+def _records(path: Path, no_json: Callable[[str], str] = _not_a_log) -> Iterator[tuple[int, Any]]:
+    """With their lines, one at a time: log-probabilities take far more room once they are parsed."""
     try:
         with path.open("rb") as file:
             is_archive = file.read(2) == b"PK"
     except OSError as error:
         raise DataError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     if is_archive:
-        return [read_archive(path)]
+        yield 1, read_archive(path)
+        return
     text, encoding = decode(read_bytes(path), str(path), None)
     if not encoding.startswith(("ascii", "utf")):
         raise DataError(f"{path} is not UTF-8, so its text has been changed. Use the file as it was written.")
     if not re.match(r"\s*[\[{]", text):
-        raise DataError(_not_a_log(str(path)))
-    documents = [document for _, document in json_documents(text, str(path))]
-    return documents[0] if len(documents) == 1 and isinstance(documents[0], list) else documents
+        raise DataError(no_json(str(path)))
+    for line, document in json_documents(text, str(path)):
+        yield from enumerate(document, line) if isinstance(document, list) else [(line, document)]
 
 
-def _is_lm_eval(records: list[Any]) -> bool:
-    return bool(records) and isinstance(records[0], Mapping) and records[0].keys() >= SAMPLE_KEYS
+def _is_lm_eval(record: Any) -> bool:
+    return isinstance(record, Mapping) and record.keys() >= SAMPLE_KEYS
 
 
-def _is_inspect(records: list[Any]) -> bool:
-    return len(records) == 1 and isinstance(records[0], Mapping) and records[0].keys() >= {"eval", "plan"}
-
-
-def _not_a_log(name: str) -> str:
-    return (
-        f"{name} is neither a file of lm-eval's samples nor a log of Inspect. For a table of your own, give "
-        "a family `path`, `response` and `label`."
-    )
+def _is_inspect(record: Any) -> bool:
+    return isinstance(record, Mapping) and record.keys() >= {"eval", "plan"}

@@ -13,10 +13,16 @@ import numpy as np
 from safetensors import SafetensorError, deserialize
 
 from limen.errors import DataError
-from limen.records import Array, Axis
-from limen.signals.confidence import BASELINE_NAMES
+from limen.records import Array, Axis, LoggedTokens
+from limen.signals.confidence import (
+    BASELINE_NAMES,
+    are_log_probabilities,
+    top_k_baselines,
+    without_placeholders,
+)
 
 WITHOUT_PADDING = "Cut each array to the response's own tokens, as the attention mask gives them."
+UNKNOWN_TOKEN = -1
 _SAVE = "Save named arrays with numpy.savez, or with safetensors' save_file"
 _DTYPES = {
     **{"F64": "<f8", "F32": "<f4", "F16": "<f2"},
@@ -28,6 +34,7 @@ _IDS = ("token_ids", "prompt_ids", "char_offsets")
 _LAST_AXES = {
     "hidden_states": ["layers", "width"],
     "logits": ["vocabulary"],
+    "top_logprobs": ["k"],
     "char_offsets": ["start and end"],
 }
 _RANGES = {
@@ -59,7 +66,7 @@ class SavedResponse:
             name
             for name, (low, high) in _RANGES.items()
             if name in self.arrays
-            and not low - _ROUNDING <= self.arrays[name].min() <= self.arrays[name].max() <= high + _ROUNDING
+            and ((self.arrays[name] < low - _ROUNDING) | (self.arrays[name] > high + _ROUNDING)).any()
         }
 
     @property
@@ -70,24 +77,83 @@ class SavedResponse:
         return {"layers": layers, "width": width, **sizes, "arrays": ", ".join(sorted(self.arrays))}
 
 
-def read_response(path: Path, axes: Sequence[Axis]) -> SavedResponse:
-    file = _read_arrays(path, ("hidden_states", "logits", *BASELINE_NAMES, *_IDS))
+def read_response(path: Path, axes: Sequence[Axis], logged: LoggedTokens | None = None) -> SavedResponse:
+    """With `logged`, the file is vLLM's, and that is the log's record of its response."""
+    confidence = () if logged else ("logits", "top_logprobs", *BASELINE_NAMES)
+    file = _read_arrays(path, ("hidden_states", *confidence, *(("token_ids",) if logged else _IDS)))
     found = f"It has: {', '.join(file.names[:20]) or 'nothing'}."
     if "hidden_states" not in file.arrays:
         raise DataError(f"{path} has no array `hidden_states`. {found} Save the states under that name.")
-    lacking = [name for name in BASELINE_NAMES if name not in file.arrays]
-    if "logits" not in file.arrays and lacking:
-        raise DataError(
-            f"{path} has neither `logits` nor the baseline(s) {', '.join(lacking)}. {found} Save the logits, "
-            "or the four arrays that limen.probability_baselines makes of them."
-        )
-    unused = BASELINE_NAMES if "logits" in file.arrays else ()
+    unused = {"top_logprobs", *BASELINE_NAMES} if "logits" in file.arrays else set()
+    if np.isnan(file.arrays.get("entropy", 0)).all():  # as it is from top-k log-probabilities
+        unused.add("entropy")
     arrays = {
         name: _ordered(array, name, axes, path) for name, array in file.arrays.items() if name not in unused
     }
+    if confidence and arrays.keys().isdisjoint(confidence):
+        raise DataError(
+            f"{path} has neither `logits`, `top_logprobs` nor any baseline. {found} Save the logits, or the "
+            "arrays that limen.probability_baselines makes of them. For files that vLLM wrote, give the "
+            "model `layout: vllm`."
+        )
     _check_shapes(arrays, axes, path)
     _check_values(arrays, path)
-    return SavedResponse(file.digest, file.dtypes["hidden_states"], arrays)
+    digest = file.digest
+    if logged:
+        arrays = _response_rows(arrays, logged, path)
+        from_log = (
+            arrays[name].astype("<f8").tobytes() for name in sorted(arrays) if name != "hidden_states"
+        )
+        digest = sha256(b"".join([digest.encode(), *from_log])).hexdigest()
+    return SavedResponse(digest, file.dtypes["hidden_states"], _with_listed_baselines(arrays))
+
+
+def _response_rows(arrays: Mapping[str, Array], logged: LoggedTokens, path: Path) -> dict[str, Array]:
+    """vLLM has a row for each token that the model read. A row predicts the next one's token."""
+    if logged.log_probability is None or logged.top_logprobs is None or not logged.prompt_tokens:
+        raise DataError(
+            f"The log lacks the log-probabilities or the `usage` of the response in {path}, and vLLM's files "
+            "have neither. Run the job with `logprobs`, and keep each response whole."
+        )
+    if "token_ids" not in arrays:
+        raise DataError(f"{path} has no array `token_ids`, so vLLM did not write it. Leave `layout` out.")
+    read, prompt, count = (
+        arrays["token_ids"].astype(np.int64),
+        logged.prompt_tokens,
+        len(logged.log_probability),
+    )
+    expected = prompt + count - 1  # the last token is written, and never read
+    # Further rows, of a response that ran past its stop or was read again, can be told only by their ids.
+    if len(read) < expected or (len(read) > expected and logged.token_ids is None):
+        fix = "Check that the file is this response's, and request `return_token_ids`."
+        raise DataError(
+            f"{path} has {len(read):,} rows, and the log's {prompt:,} prompt tokens and {count:,} response "
+            f"tokens need {expected:,}. "
+            + ("Request `include_output_tokens` in `kv_transfer_params`." if len(read) == prompt else fix)
+        )
+    tokens = np.append(read[prompt:], UNKNOWN_TOKEN)[:count] if logged.token_ids is None else logged.token_ids
+    is_other_prompt = logged.prompt_ids is not None and not np.array_equal(read[:prompt], logged.prompt_ids)
+    written = read[prompt : prompt + count]
+    if is_other_prompt or len(tokens) != count or not np.array_equal(written, tokens[: len(written)]):
+        raise DataError(f"{path} holds other tokens than its response in the log. Check `states`.")
+    return {
+        "hidden_states": arrays["hidden_states"][prompt - 1 : expected],
+        "token_ids": tokens,
+        "prompt_ids": read[:prompt],
+        "log_probability": logged.log_probability,
+        "top_logprobs": logged.top_logprobs,
+    }
+
+
+def _with_listed_baselines(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """With what `top_logprobs` determines. One placeholder leaves a response no mean, sum or minimum."""
+    found = dict(arrays)
+    if "log_probability" in found:
+        found["log_probability"] = without_placeholders(found["log_probability"].astype(np.float64))
+    if "top_logprobs" in found:
+        found = top_k_baselines(without_placeholders(found.pop("top_logprobs").astype(np.float64))) | found
+    gaps = (name for name in BASELINE_NAMES if name in found and np.isnan(found[name]).any())
+    return found | {name: np.full(len(found[name]), np.nan) for name in gaps}
 
 
 @dataclass(frozen=True)
@@ -212,6 +278,8 @@ def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
         and np.allclose(logits.sum(axis=1, dtype=float), 1, _ROUNDING)
     ):
         raise DataError(f"{path}: `logits` holds probabilities. Save their logarithms, or the raw logits.")
+    if "top_logprobs" in arrays and not are_log_probabilities(arrays["top_logprobs"].astype(np.float64)):
+        raise DataError(f"{path}: `top_logprobs` holds no log-probabilities. Save them as the API gave them.")
     for name in arrays.keys() & set(_IDS):
         ids, limit = arrays[name], logits.shape[1] if logits is not None and name == "token_ids" else np.inf
         if ids.dtype.kind == "f" or ids.min() < 0 or ids.max() >= limit:

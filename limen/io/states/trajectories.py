@@ -5,7 +5,6 @@ file to compact paths before it opens the next.
 """
 
 import tempfile
-import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,15 +17,14 @@ import numpy as np
 
 from limen._util.reasoning import answer_of
 from limen._util.terminal import with_progress
-from limen.errors import DataError, LimenWarning
-from limen.io.states.files import WITHOUT_PADDING, SavedResponse, read_response
-from limen.records import Array, Axis, ModelIdentity, Trajectories
-from limen.signals.confidence import BASELINE_NAMES, check_vocabulary_is_whole, probability_baselines
+from limen.errors import DataError
+from limen.io.states.files import UNKNOWN_TOKEN, WITHOUT_PADDING, SavedResponse, read_response
+from limen.records import Array, Axis, LoggedTokens, ModelIdentity, Trajectories
+from limen.signals.confidence import BASELINE_NAMES, probability_baselines, sign_of_top_k
 
 _CHANCE_MATCHES = 10
 _FEWEST_PADDED = 3
 _VALUES_AT_A_TIME = 2**20  # bounds the float64 copies
-_UNKNOWN_TOKEN = -1
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class SavedFile:
     digest: str
     states_digest: str  # equal for files with the same states
     tokens: int
+    logged: LoggedTokens | None = None  # for a file of vLLM's
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,19 @@ class Survey:
     precisions: tuple[str, ...]
 
 
-def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
-    first = read_response(paths[0], axes)
+def survey(
+    paths: Sequence[Path], axes: Sequence[Axis], name: str, logged: Mapping[Path, LoggedTokens] | None = None
+) -> Survey:
+    """`logged` has the log's record for each file that is in vLLM's layout."""
+    logged = logged or {}
+    first = read_response(paths[0], axes, logged.get(paths[0]))
     _require_whole_vocabulary(first, paths[0])
     layout, arrays = first.layout, frozenset(first.arrays)
     _, points, width = first.states.shape
     del first
     files, tokens, precisions, matches = {}, {}, set(), np.zeros(2, int)
     for path in with_progress(paths, f"checking {name}", len(paths), "file"):
-        response = read_response(path, axes)
+        response = read_response(path, axes, logged.get(path))
         for key in ("arrays", *layout):
             if response.layout[key] != layout[key]:
                 raise DataError(
@@ -65,14 +68,14 @@ def survey(paths: Sequence[Path], axes: Sequence[Axis], name: str) -> Survey:
                     f"`hidden_states` are [{', '.join(axes)}], or else declare the model's `axes`."
                 )
         states_digest = sha256(np.ascontiguousarray(response.states).data).hexdigest()
-        files[path] = SavedFile(path, response.digest, states_digest, len(response.states))
+        files[path] = SavedFile(path, response.digest, states_digest, len(response.states), logged.get(path))
         precisions.add(response.precision)
         if wrong := response.baselines_out_of_range:
             raise DataError(
                 f"{path}: the saved {', '.join(sorted(wrong))} cannot be what limen.probability_baselines "
                 "gives. Save its arrays, or the logits."
             )
-        if "token_ids" in response.arrays:
+        if "token_ids" in response.arrays and path not in logged:
             tokens[path] = response.arrays["token_ids"].copy()
         matches += _likeliest_token_matches(response)
         del response  # or two files would be in memory while the next is read
@@ -115,12 +118,13 @@ def _likeliest_token_matches(response: SavedResponse) -> tuple[int, int]:
 
 
 def _require_whole_vocabulary(response: SavedResponse, path: Path) -> None:
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        if "logits" in response.arrays:
-            check_vocabulary_is_whole(response.arrays["logits"][:100].astype(np.float64))
-    for warning in caught or ():
-        if issubclass(warning.category, LimenWarning):
-            raise DataError(f"{path}: {warning.message}")
+    if "logits" in response.arrays and (
+        sign := sign_of_top_k(response.arrays["logits"][:100].astype(np.float64))
+    ):
+        raise DataError(
+            f"{path}: `logits` looks like only the likeliest tokens: {sign}. Save the raw logits of the "
+            "whole vocabulary, or name top-k log-probabilities `top_logprobs`."
+        )
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,7 @@ def read_trajectories(
     states = _on_disk((offsets[-1], points, model.width)) if keep_states else None
     parts, texts, precisions = [], [], set()
     for item, start, end in zip(items, offsets, offsets[1:], strict=False):
-        response = read_response(item.file.path, axes)
+        response = read_response(item.file.path, axes, item.file.logged)
         if response.digest != item.file.digest:
             raise DataError(f"{item.file.path.name} changed during the run. Run the study again.")
         paths[start:end] = np.concatenate([_compact_paths(part) for part in _slices(response.states)])
@@ -183,10 +187,10 @@ def _token_columns(response: SavedResponse, prompt: str) -> dict[str, Array]:
     arrays, states = response.arrays, response.states
     prompt_ids = arrays.get("prompt_ids")
     if prompt_ids is None:
-        length, last = len(prompt), _UNKNOWN_TOKEN - zlib.crc32("".join(prompt.split()[-1:]).encode())
+        length, last = len(prompt), UNKNOWN_TOKEN - zlib.crc32("".join(prompt.split()[-1:]).encode())
     else:
         length, last = len(prompt_ids), int(prompt_ids[-1])
-    tokens = arrays.get("token_ids", np.full(len(states), _UNKNOWN_TOKEN)).astype(np.int64)
+    tokens = arrays.get("token_ids", np.full(len(states), UNKNOWN_TOKEN)).astype(np.int64)
     is_sink = (np.arange(len(states)) == 0) & (prompt_ids is not None and length == 1)
     ordinary = states[int(is_sink[0]) :]
     if len(ordinary):
@@ -219,12 +223,12 @@ def _char_offsets(response: SavedResponse, item: SavedItem) -> dict[str, Array]:
 def _baselines(response: SavedResponse) -> dict[str, Array]:
     arrays = response.arrays
     if (logits := arrays.get("logits")) is None:
-        ready = {name: arrays[name].astype(np.float64) for name in BASELINE_NAMES}
-        return ready | {"top1_token_id": np.full(len(response.states), _UNKNOWN_TOKEN)}
+        lacking = np.full(len(response.states), np.nan)
+        ready = {name: arrays.get(name, lacking).astype(np.float64) for name in BASELINE_NAMES}
+        return ready | {"top1_token_id": np.full(len(response.states), UNKNOWN_TOKEN)}
     likeliest, slices = logits.argmax(axis=1), _slices(logits)
     tokens = np.array_split(arrays.get("token_ids", likeliest), len(slices))
-    with warnings.catch_warnings(action="ignore", category=LimenWarning):  # the survey has judged the logits
-        parts = list(map(probability_baselines, slices, tokens))
+    parts = [probability_baselines(*each, top_k=False) for each in zip(slices, tokens, strict=True)]
     computed = {name: np.concatenate([part[name] for part in parts]) for name in BASELINE_NAMES}
     return computed | {"top1_token_id": likeliest}
 

@@ -24,17 +24,26 @@ _SAVE = "Save one array of numbers with numpy.save"
 _SHAPES = "[rows], [rows, width] or [rows, layers, width]"
 
 
-def joined_rows(table: Table, needed: Sequence[Row], other: Table, keys: Sequence[tuple[str, str]]) -> Table:
+def joined_rows(
+    table: Table,
+    needed: Sequence[Row],
+    other: Table,
+    keys: Sequence[tuple[str, str]],
+    option: str = "--on",
+    *,
+    for_all: bool = False,
+) -> Table:
     """`other`, with the one row that belongs to each of `needed`, which are rows of `table`.
 
-    `keys` pairs a column of `table` with its counterpart in `other`.
+    `keys` pairs a column of `table` with its counterpart in `other`, and the user sets them by `option`.
+    `for_all` gives a row for each of `table`'s, an empty one where it is neither needed nor there.
     """
     own = [table.column(name) for name, _ in keys]
     try:
         theirs = [other.column(name) for _, name in keys]
     except DataError as error:
         matched = " ".join(f"{name}=COLUMN" for name, _ in keys)
-        raise DataError(f"{error} Say which columns to match rows by, as in --on {matched}.") from error
+        raise DataError(f"{error} Say which columns to match rows by, as in {option} {matched}.") from error
 
     def named(key: _Key) -> str:
         return " and ".join(f"{column} {value!r:.60}" for column, value in zip(own, key, strict=True))
@@ -44,22 +53,23 @@ def joined_rows(table: Table, needed: Sequence[Row], other: Table, keys: Sequenc
         if (first := by_key.setdefault(key := _key(other, row, theirs), row)) is not row:
             raise DataError(
                 f"{other.where(row)} repeats {named(key)} of {other.unit} {first.number}, so the join would "
-                "multiply rows. Keep one, or match by more columns with --on."
+                f"multiply rows. Keep one, or match by more columns with {option}."
             )
     wanted = [_key(table, row, own) for row in needed]
     if missing := [key for key in wanted if key not in by_key]:
         raise DataError(
             f"{other.name} has no row for {len(missing):,} of the {len(wanted):,} in {table.name}, such as "
             f"{named(missing[0])}, so the join would lose them. Add those rows, with blanks where there is "
-            "no value, or check --on."
+            f"no value, or check {option}."
         )
-    known = {_key(table, row, own) for row in table.rows}
+    every = [_key(table, row, own) for row in table.rows]
+    known = set(every)
     if strays := [key for key in by_key if key not in known]:
         raise DataError(
             f"{len(strays):,} row(s) of {other.name} match none of {table.name}, such as {named(strays[0])}, "
             "so the join would lose them. Remove them, or check that both files are of one run."
         )
-    return other.with_rows([by_key[key] for key in wanted])
+    return other.with_rows([by_key.get(key, Row(0, {})) for key in (every if for_all else wanted)])
 
 
 def as_id(text: str) -> str:

@@ -18,7 +18,13 @@ from limen.prompts.spec import CustomGrader, GraderSpec
 from limen.records import Item
 
 Namer = Callable[[str], str]
+_MOST_CLOSED_ANSWERS = 10
 _MOST_PATTERNS = 200  # of the regex grader, each of which is tried on every response
+
+
+def are_few(answers: Sequence[str], questions: int) -> bool:
+    """Whether these right answers show that only a few are possible."""
+    return 0 < len({text.casefold() for text in answers}) <= min(_MOST_CLOSED_ANSWERS, questions / 2)
 
 
 def make_answer_namer(spec: GraderSpec | CustomGrader | None, items: Sequence[Item], closed: bool) -> Namer:

@@ -1,18 +1,19 @@
-"""Read what counts as right: accepted answers, labels and labelled spans of characters."""
+"""Read what counts as right: accepted answers, labels, and labelled spans with their tokens' values."""
 
 import ast
 import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any
 
 from limen._util.booleans import truth_value
-from limen._util.spans import checked_spans
+from limen._util.spans import checked_spans, checked_tokens
 from limen.errors import DataError, suggest
 from limen.io.tables import Row, Table
 from limen.io.tables.table import column_key
-from limen.io.tables.values import ClassNumber, StoredNumber, as_shown, to_text
+from limen.io.tables.values import ClassNumber, StoredNumber, Trimmed, as_shown, is_missing, to_text
 from limen.prompts.patterns import pattern_problem
 from limen.prompts.reading.cells import (
     Values,
@@ -22,9 +23,10 @@ from limen.prompts.reading.cells import (
     required,
     same_value,
     spelling_in,
+    written_list,
 )
 from limen.prompts.spec import FamilySpec
-from limen.records import CharacterSpan
+from limen.records import CharacterSpan, TokenValues
 
 _SPAN_KEYS = ("start", "end", "text")
 
@@ -167,6 +169,69 @@ def _span_objects(row: Row, parts: dict[str, str]) -> list[dict[str, Any]]:
         }
         for place in range(len(listed["start"]))
     ]
+
+
+def token_columns(table: Table, spec: FamilySpec) -> dict[str, list[TokenValues]]:
+    """Those of a span family's `columns` that hold lists, with each value at its token's characters."""
+    if not spec.spans:
+        return {}
+    columns = {name: table.column(name) for name in spec.columns}
+    cells = {name: [row[column] for row in table.rows] for name, column in columns.items()}
+    listed = [
+        name for name in columns if any(isinstance(each, tuple) or each[:1] == "[" for each in cells[name])
+    ]
+    if not spec.tokens:
+        for name in listed:
+            if any(isinstance(each, tuple) and len(each) > 1 for each in cells[name]):
+                raise DataError(
+                    f"Column {name!r} of {table.name} holds lists. If they have a value for each token, name "
+                    "the column of those tokens as `tokens`."
+                )
+        return {}
+    if not listed:
+        raise DataError(
+            f"None of `columns` holds lists in {table.name}, so `tokens` places nothing. Remove it."
+        )
+    places = [_token_places(table, row, spec) for row in table.rows]
+    return {
+        name: [
+            _token_values(table, row, columns[name], own) for row, own in zip(table.rows, places, strict=True)
+        ]
+        for name in listed
+    }
+
+
+def _token_places(table: Table, row: Row, spec: FamilySpec) -> list[CharacterSpan]:
+    response = as_shown(required(table, row, table.column(str(spec.response))))
+    cell = row[table.column(str(spec.tokens))]
+    given = (
+        _parsed(cell)
+        if isinstance(cell, str)
+        else [each.written if isinstance(each, Trimmed) else each for each in cell]
+    )
+    if isinstance(given, list) and all(isinstance(each, str) for each in given):
+        if "".join(given) == response:
+            return list(pairwise(accumulate(map(len, given), initial=0)))
+        given = list(map(_parsed, given))
+    return checked_tokens(given, response, table.where(row))
+
+
+def _token_values(table: Table, row: Row, column: str, places: list[CharacterSpan]) -> TokenValues:
+    cell = row[column]
+    texts = written_list(cell) if isinstance(cell, str) else cell
+    if texts is None and isinstance(parsed := _parsed(cell), list):  # JSON's NaN and Infinity
+        texts = tuple(map(to_text, parsed))
+    if texts is None or len(texts) != len(places):
+        found = "no list of numbers" if texts is None else f"{len(texts):,} value(s)"
+        raise DataError(
+            f"{table.where(row)}: column {column!r} has {found}, and the response has {len(places):,} "
+            "`tokens`. Give a value for each, and none for the prompt or the end token."
+        )
+    try:
+        values = [math.nan if is_missing(text) else float(text) for text in texts]
+    except ValueError as error:
+        raise DataError(f"{table.where(row)}: column {column!r} must list numbers ({error}).") from error
+    return tuple((start, end, value) for (start, end), value in zip(places, values, strict=True))
 
 
 def _parsed(cell: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from string import ascii_uppercase
+from typing import Any
 
 from limen._util.storage import digest
 from limen.errors import DataError
@@ -13,12 +14,12 @@ from limen.io.tables import Row, Table
 from limen.io.tables.values import ClassNumber, as_name, as_shown
 from limen.prompts.kinds import KINDS
 from limen.prompts.patterns import find, search
-from limen.prompts.reading.answers import accepted_answers, labels, read_spans
+from limen.prompts.reading.answers import accepted_answers, labels, read_spans, token_columns
 from limen.prompts.reading.cells import extracted, required
 from limen.prompts.reading.choices import choices_and_gold
 from limen.prompts.reading.conversations import read_conversations
 from limen.prompts.spec import FamilySpec, PassageSpec
-from limen.records import CharacterSpan, Message, Origin, transcript
+from limen.records import CharacterSpan, Columns, Message, Origin, transcript
 
 _SENTENCE_END = re.compile(r"[.!?][\"'’”)]*(?=\s)|[。！？]")
 
@@ -33,7 +34,7 @@ class Example:
     source: Row
     cluster: str
     values: Mapping[str, str]  # of the templates' fields
-    columns: Mapping[str, str | float]
+    columns: Columns
     shown: str = ""  # what follows the prompt when this is a few-shot example
     answers: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
@@ -89,7 +90,10 @@ def base_examples(table: Table, spec: FamilySpec, fields: Sequence[str]) -> list
     """What rows of every kind have: the values of `fields`, any named cluster, and carried columns."""
     field_columns = {name: _field_column(table, name) for name in fields}
     cluster_columns = [table.column(name) for name in spec.cluster]
-    carried = {name: _carried_column(table, name) for name in spec.columns}
+    per_token = token_columns(table, spec)
+    carried: dict[str, Sequence[Any]] = {
+        name: per_token.get(name) or _carried_column(table, name) for name in spec.columns
+    }
     examples = []
     for index, row in enumerate(table.rows):
         values = {name: as_shown(table.text(row, column)) for name, column in field_columns.items()}

@@ -1,4 +1,4 @@
-"""A family from a harness's log: its prompts and responses as they were, and its scores as the outcome."""
+"""A family from a log: its prompts and responses as they were, and its scores as the outcome."""
 
 import math
 from collections import Counter
@@ -13,6 +13,7 @@ from limen.errors import ConfigError, DataError
 from limen.io.logs import Log, LoggedSample, open_log
 from limen.io.logs.log import LOSSES, too_few_answers
 from limen.prompts.reading.examples import Example, base_examples, with_file_keys
+from limen.prompts.reading.logs import with_joined
 from limen.prompts.reading.rows import filter_rows
 from limen.prompts.reading.sampling import into_clusters, sample
 from limen.prompts.reading.sources import find_local
@@ -28,10 +29,13 @@ _LOSSES = {f"responses_{status}": what for status, what in LOSSES.items()} | {
 def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, needs: ModelNeeds) -> Family:
     """The log's scored responses, filtered and sampled as any family's rows are."""
     path = find_local(str(spec.log), folder, data_dir, folders=True)
+    requests = find_local(spec.requests, folder, data_dir) if spec.requests else None
     log = open_log(
-        path, filter=spec.filter, scorer=spec.scorer, metric=spec.metric, unanswered=spec.unanswered
+        path, **spec.model_dump(include={"filter", "scorer", "metric", "unanswered"}), requests=requests
     )
     _require_usable(log, spec)
+    if spec.join:
+        log = with_joined(log, find_local(spec.join, folder, data_dir), spec)
     counts: Counter[str] = Counter(rows_read=len(log.samples))
     filtered = filter_rows(log.table(), spec, counts)
     counts.update(f"responses_{_status(log.samples[row.number - 1], needs)}" for row in filtered.table.rows)
@@ -68,7 +72,7 @@ def build_logged_family(spec: FamilySpec, folder: Path, data_dir: Path | None, n
             **log.chosen,
             **counts,
         },
-        chat_template_kwargs=spec.chat_template_kwargs,
+        chat_template_kwargs=_template_arguments(log) | spec.chat_template_kwargs,
         respelt=filtered.respelt,
         notes=tuple(f"Family {spec.name!r}: {note}" for note in notes),
         unanswered=spec.unanswered,
@@ -83,7 +87,25 @@ def too_few_logged_answers(counts: Mapping[str, Any], unanswered: Unanswered) ->
     return too_few_answers(by_status | ({"empty": 0} if unanswered == "wrong" else {}))
 
 
+def _template_arguments(log: Log) -> dict[str, Any]:
+    """Those that a batch job's requests give."""
+    first, *others = (each.chat_template_kwargs for each in log.samples)
+    if any(each != first for each in others):
+        raise DataError(
+            f"The requests of {log.name} differ in their `chat_template_kwargs`. Keep each kind in files of "
+            "its own."
+        )
+    return dict(first)
+
+
 def _require_usable(log: Log, spec: FamilySpec) -> None:
+    if log.awaits_scores and not (spec.label or spec.answer):
+        raise ConfigError(
+            f"{log.name} has no scores. Give the family a table as `join`, and name its column of labels as "
+            "`label`, or of right answers as `answer`."
+        )
+    if log.awaits_scores and not spec.requests:
+        raise ConfigError(f"{log.name} has no prompts. Give the job's input file as `requests`.")
     if log.scores_given_text:
         raise DataError(
             f"{log.name} asks how likely a given text is, so its scores follow from the very probabilities "
@@ -126,7 +148,7 @@ def _as_item(example: Example, logged: LoggedSample, spec: FamilySpec, fixed_pre
         prompt, messages = transcript(logged.prompt), logged.prompt
     else:  # as Inspect writes a conversation for a model that has no chat template
         prompt, messages = transcript(logged.prompt) + "\n", None
-    log_probability = logged.probabilities.get("log_probability_sum", math.nan)
+    log_probability = logged.log_probability
     return Item(
         id=example.key[:16],
         cluster=example.cluster,
@@ -145,6 +167,7 @@ def _as_item(example: Example, logged: LoggedSample, spec: FamilySpec, fixed_pre
             option_scores=logged.option_scores,
             log_probability=None if math.isnan(log_probability) else log_probability,
         ),
+        logged_tokens=logged.tokens,
         tools=logged.tools if messages else (),
         reasoning_apart=logged.reasoning_apart and bool(messages),
         cut_at=logged.cut_at,

@@ -109,7 +109,7 @@ def holds_rendered_prompts(table: Table, spec: FamilySpec, templates: Sequence[T
 def verbatim_columns(table: Table, spec: FamilySpec, fields: Sequence[str], is_rendered: bool) -> set[str]:
     names = list(fields) if spec.verbatim or is_rendered else []
     if spec.spans:  # its offsets count every character
-        names.append(str(spec.response))
+        names += filter(None, (spec.response, spec.tokens))
     if spec.verbatim:
         names += filter(None, (spec.response, spec.good, spec.bad))
         names += [f"{spec.messages}.content", f"{spec.messages}.value"] if spec.has_message_column else []

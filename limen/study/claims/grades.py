@@ -12,10 +12,16 @@ from limen.records import BASE_REVISION, UNSTATED, Kind
 from limen.report.wording import listing, pooling_clause, predictor_family, short_percent
 from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
 from limen.results.types import Claim, CompleteCell, ControlRecord, SavedRecord
+from limen.signals.confidence import BASELINE_NAMES
 from limen.study.design.analysis import Analysis
 
 _REMEDIES = {
-    "log_probability": "The baselines need each token's own probability. Save `token_ids`.",
+    "entropy": "The baselines need the entropy, which only the whole distribution gives. Save `logits` or "
+    "`entropy`, or let the model read the responses.",
+    "margin": "The baselines need the margin. Save `logits`, or three `top_logprobs` or more.",
+    "top1_probability": "The baselines need the top probability. Save `logits`, or `top_logprobs`.",
+    "log_probability": "The baselines need each token's own probability. Save `token_ids` beside `logits`, "
+    "or `log_probability`.",
     "input_token": "The input token must be controlled. Save `prompt_ids`, or give the family its `prompt`.",
     "emitted_answer": "The answer must be controlled. Save `token_ids`, or give the family its `response`.",
 }
@@ -116,6 +122,8 @@ def _sentences(run: Evidence, controls: Sequence[Control]) -> Iterator[str]:
             names.append("the probability baselines")
         if names:
             yield f"{opening}: {'; '.join(names)}."
+    if lacking := [name for name in BASELINE_NAMES if _any_lists(run, "lacking", name)]:
+        yield f"The baselines lack {listing(lacking)}."
 
 
 def _any_lists(run: Evidence, key: Literal["lacking", "from_text"], column: str) -> bool:

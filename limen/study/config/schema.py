@@ -94,6 +94,7 @@ class ModelSpec(Spec):
     trust_remote_code: bool = False
     states: str | None = None  # saved arrays, in place of a model that runs
     axes: tuple[Axis, ...] = AXES
+    layout: Literal["limen", "vllm"] = "limen"
     architecture: str | None = Field(default=None, min_length=1)
 
     @model_validator(mode="before")
@@ -106,10 +107,12 @@ class ModelSpec(Spec):
     @model_validator(mode="after")
     def _keys_fit_source(self) -> Self:
         if self.states is None:
-            if self.axes != AXES or self.architecture:
-                raise ValueError("`axes` and `architecture` describe saved `states`. Remove them")
+            if self.axes != AXES or self.architecture or self.layout != "limen":
+                raise ValueError("`axes`, `layout` and `architecture` describe saved `states`. Remove them")
         elif self.tokenizer or self.trust_remote_code:
             raise ValueError("saved `states` load no model, so remove `tokenizer` and `trust_remote_code`")
+        elif self.layout == "vllm" and self.axes != AXES:
+            raise ValueError("vLLM's files have one order of axes. Remove `axes`")
         elif not Template.parse(self.states).fields:
             raise ValueError('`states` needs a column in braces to name each file, as in "states/{id}.npz"')
         elif len(set(self.axes)) < len(self.axes) or not {"layers", "width"} <= set(self.axes):

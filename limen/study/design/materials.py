@@ -172,7 +172,13 @@ def _signals(
     for signal, need in product(signals, lacking):
         if need in signal.needs and is_asked_for(signal, study.features, named):
             raise ConfigError(f"{signal.name} {lacking[need]}")
+    if model.saved:
+        signals = tuple(_without_metrics(each, model.saved.lacking_baselines) for each in signals)
     return tuple(signal for signal in signals if lacking.keys().isdisjoint(signal.needs))
+
+
+def _without_metrics(signal: Signal, names: Collection[str]) -> Signal:
+    return replace(signal, metrics=tuple(each for each in signal.metrics if each.name not in names))
 
 
 def _skipped_signals(

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Self
@@ -19,6 +19,7 @@ from limen.records import BASE_REVISION, UNSTATED, Axis, Family, Item, ModelIden
 from limen.results.migrate.plans import identity_as_locked
 from limen.results.publishing import public_name
 from limen.results.types import SavedRecord
+from limen.signals.confidence import BASELINE_NAMES
 from limen.study.config.files import group_options
 from limen.study.config.schema import EntailmentSpec, ModelSpec, Study
 
@@ -43,6 +44,10 @@ class SavedStates:
             {name: {id: file.digest for id, file in own.items()} for name, own in self.files.items()}
         )
 
+    @property
+    def lacking_baselines(self) -> list[str]:
+        return [] if "logits" in self.arrays else [name for name in BASELINE_NAMES if name not in self.arrays]
+
     def items(self, family: Family) -> tuple[SavedItem, ...]:
         files = self.files[family.name]
         return tuple(
@@ -55,7 +60,7 @@ class SavedStates:
     def record(self, family: Family) -> SavedRecord:
         has_prompts = any(item.prompt for item in family.items)
         of_prompt = [] if "prompt_ids" in self.arrays else ["prompt_length", "input_token"]
-        lacking = [] if has_prompts else [*of_prompt]
+        lacking = self.lacking_baselines + ([] if has_prompts else of_prompt)
         if "token_ids" not in self.arrays:
             lacking += ["log_probability"] if "logits" in self.arrays else []
             lacking += [] if any(item.response for item in family.items) else ["emitted_answer"]
@@ -152,6 +157,11 @@ def require_supported(spec: ModelSpec, families: Sequence[Family], study: Study)
                 f"{name} is saved states, and the family {family.name!r}, of kind {family.kind}, needs a "
                 "model that runs. Give a family with a row and a `label` for each saved response, or a `log`."
             )
+        if spec.layout == "vllm" and not all(item.logged_tokens for item in family.items):
+            raise ConfigError(
+                f"vLLM's files do not say where a response begins, nor how likely it was. Give the family "
+                f"{family.name!r} the output of the job that wrote those of {name}, as its `log`."
+            )
     if study.features.state == "after":
         raise ConfigError(
             f"{name} is saved states, whose rows hold what predicts each token. Leave features.state out."
@@ -189,7 +199,8 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
             f"for {_place(*owners[missing[0]])}. Save them, correct `states`, or leave those rows out with "
             "`exclude`."
         )
-    found = survey(list(owners), spec.axes, name)
+    logged = {path: item.logged_tokens for path, (_, item) in owners.items() if item.logged_tokens}
+    found = survey(list(owners), spec.axes, name, logged if spec.layout == "vllm" else None)
     has_spans = any(family.items[0].spans is not None for family in families)
     if has_spans and not found.arrays >= {"token_ids", "char_offsets"}:
         raise DataError(
@@ -211,8 +222,11 @@ def find_states(spec: ModelSpec, families: Sequence[Family], study: Study, folde
     _require_no_copies(found, owners, name)
     is_coarse = set(found.precisions) - {"float32", "float64"}
     note = f"{name}: the states were saved in low precision. If the logits were too, that flatters geometry."
-    notes = (note,) if is_coarse else ()
-    return SavedStates(identity, spec.axes, found.arrays, dict(files), notes)
+    saved = SavedStates(identity, spec.axes, found.arrays, dict(files), (note,) if is_coarse else ())
+    if lacking := ", ".join(saved.lacking_baselines):
+        note = f"{name}: the baselines lack {lacking}, so a gain may be confidence that they missed."
+        return replace(saved, notes=(*saved.notes, note))
+    return saved
 
 
 def _file_of(pattern: Template, family: Family, item: Item) -> Path:

@@ -122,7 +122,11 @@ def _count_unlike_the_log(family: Family, run: Trajectories) -> int:
     if np.isnan(logged).all():
         return 0
     found = np.add.reduceat(run.baselines["log_probability"], run.offsets[:-1])
-    return int((~np.isnan(logged) & ~np.isclose(found, logged, **_HALF_PRECISION)).sum())
+    # States that were saved while generating have a row for the end token too.
+    listed = (item.logged_tokens.log_probability if item.logged_tokens else None for item in family.items)
+    with_end = [np.nan if each is None else each.sum() for each in listed]
+    is_like = np.isclose(found, logged, **_HALF_PRECISION) | np.isclose(found, with_end, **_HALF_PRECISION)
+    return int((~np.isnan(logged) & ~np.isnan(found) & ~is_like).sum())
 
 
 def diagnostic_warnings(cell: Mapping[str, Any]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from limen._util.spans import in_spans
+from limen._util.spans import in_spans, token_owners
 from limen._util.storage import digest
 from limen.errors import DataError
 from limen.prompts.grading.graders import NO_ANSWER
@@ -16,6 +16,7 @@ from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Item, Message, Request, Trajectories
 
 _LONGEST_NAME = 40
+_MOST_UNPLACED = 0.25
 UNSHARED = "(unshared)"
 _POOLED_COLUMNS = {"input_token": "an input token", "emitted_answer": "an answer"}
 _QUESTION, _CUE = "Is that true or false?", "That is"
@@ -102,7 +103,39 @@ def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:
     by_item = zip(np.split(run.char_offsets, run.offsets[1:-1]), family.items, strict=True)
     labels = [in_spans(offsets, item.response or "", item.spans or ()) for offsets, item in by_item]
     # Names and numbers are labelled more often than other words, and states know which token comes next.
-    return {"label": np.concatenate(labels).astype(float), "emitted_answer": run.token_id.astype(str)}
+    columns = {"label": np.concatenate(labels).astype(float), "emitted_answer": run.token_id.astype(str)}
+    return columns | _token_columns(family, np.split(run.char_offsets, run.offsets[1:-1]))
+
+
+def _token_columns(family: Family, offsets: Sequence[Array]) -> dict[str, Array]:
+    """The user's own values for each token. One that lies in none of theirs, or across two, gets none."""
+    given = [
+        {name: each for name, each in item.columns.items() if isinstance(each, tuple)}
+        for item in family.items
+    ]
+    if not given[0]:
+        return {}
+    owners = [
+        token_owners(
+            np.maximum(own - item.gap, 0), (item.response or "")[item.gap :], next(iter(columns.values()))
+        )
+        for own, item, columns in zip(offsets, family.items, given, strict=True)
+    ]
+    if (unplaced := np.concatenate(owners) < 0).mean() > _MOST_UNPLACED:
+        raise DataError(
+            f"{unplaced.sum():,} of the model's {len(unplaced):,} tokens lie in none of the family's "
+            f"`tokens`, or across two. That is over {_MOST_UNPLACED:.0%}. Score the tokens of this model, or "
+            "whole words."
+        )
+    return {
+        name: np.concatenate(
+            [
+                np.array([*(value for *_, value in columns[name]), np.nan])[own]
+                for columns, own in zip(given, owners, strict=True)
+            ]
+        )
+        for name in given[0]
+    }
 
 
 def _as_logged(family: Family, run: Trajectories) -> Graded:

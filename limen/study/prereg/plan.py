@@ -48,7 +48,7 @@ _ALWAYS_STATED = {
     "evaluation": "alpha min_gain permutations folds repeats seed correction learner",
 }
 # These only say where items come from and how they are read. The items' digests decide.
-_READING_KEYS = (*_FILE_KEYS.split(), "dataset", "answer_format", "list_separator", "label_values")
+_READING_KEYS = (*_FILE_KEYS.split(), "dataset", "answer_format", "list_separator", "label_values", "join_on")
 _DEFAULT_GRADER = GraderSpec().model_dump(mode="json")
 
 
@@ -172,7 +172,7 @@ def _drop_defaults(section: Any, dumped: Any, path: tuple[str, ...]) -> None:
 
 def _without_paths(family: dict[str, Any]) -> dict[str, Any]:
     """Where a file lies is no part of the plan; the digests of its items are."""
-    kept = {key: value for key, value in family.items() if key not in ("path", "log")}
+    kept = {key: value for key, value in family.items() if key not in ("path", "log", "requests", "join")}
     return kept | {"templates": _without_paths(kept["templates"])} if kept.get("templates") else kept
 
 

@@ -126,7 +126,8 @@ def test_a_sequences_first_token_is_left_out(tmp_path):
         (lambda a: a | {"token_ids": [1, 2, -100]}, "no padding"),
         (lambda a: a | {"token_ids": ["a", "b", "c"]}, "has the type"),
         (without("hidden_states"), "no array `hidden_states`. It has: logits"),
-        (lambda a: without("margin")(ready_made(a)), "nor the baseline.* margin"),
+        (without("logits"), "nor any baseline.*layout: vllm"),
+        (lambda a: without("logits")(a) | {"top_logprobs": a["logits"][:, :5]}, "no log-probabilities"),
         (without("token_ids"), "in its arrays"),
     ],
 )
