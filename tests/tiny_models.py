@@ -1,5 +1,6 @@
 """Tiny random models of many architectures, with a byte-level tokenizer. Nothing is downloaded."""
 
+import copy
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,6 +25,17 @@ _BART = {
     **{f"{side}_ffn_dim": 64 for side in ("encoder", "decoder")},
 }
 _WINDOW = 24  # short enough for ordinary test prompts to fall on both sides of it
+_LOCAL = {**_GEMMA, "sliding_window": _WINDOW, "layer_types": ["sliding_attention", "full_attention"] * 2}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_GEMMA4 = {
+    **_LOCAL,
+    "global_head_dim": 16,
+    "num_kv_shared_layers": 2,
+    "hidden_size_per_layer_input": 8,
+    "vocab_size_per_layer_input": 265,
+    "use_bidirectional_attention": "vision",
+}
+_VISION = {**_SIZES, "num_hidden_layers": 1, "intermediate_size": 16, "image_size": 28, "patch_size": 14}
 
 ARCHITECTURES = {
     "gpt2": _GPT2,
@@ -38,10 +50,16 @@ ARCHITECTURES = {
     },
     "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},
     "cohere": _GROUPED,
+    "cohere2": _LOCAL,
+    "exaone4": _LOCAL,
     "falcon": {**_SIZES, "max_position_embeddings": _CONTEXT},
     "gemma": _GEMMA,
     "gemma2": {**_GEMMA, "sliding_window": _WINDOW, "final_logit_softcapping": 2.0},
     "gemma3_text": {**_GEMMA, "sliding_window": _WINDOW},
+    "gemma3": {"text_config": _LOCAL, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "gemma4": {"text_config": _GEMMA4},
+    "gemma4_text": _GEMMA4,
+    "glm4_moe": {**_GEMMA, "n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
     "gpt_bigcode": _GPT2,
     "gpt_neo": {
         "hidden_size": 32,
@@ -50,20 +68,45 @@ ARCHITECTURES = {
         "attention_types": [[["global", "local"], 2]],
         "window_size": _WINDOW,
     },
+    "gpt_oss": {**_LOCAL, "num_local_experts": 4, "num_experts_per_tok": 2},
     "gptj": {**_GPT2, "rotary_dim": 4},
     "granite": {**_GROUPED, "logits_scaling": 4.0},
     "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"] * 2},
+    "llama4_text": {
+        **_GEMMA,
+        "intermediate_size_mlp": 64,
+        "num_local_experts": 4,
+        "attention_chunk_size": _WINDOW,
+        "floor_scale": 8,
+    },
     "mamba": {"hidden_size": 32, "num_hidden_layers": 4, "state_size": 4},
+    "ministral": _LOCAL,
+    "mistral3": {
+        "text_config": {**_GEMMA, "model_type": "mistral", "sliding_window": None},
+        "vision_config": {**_VISION, "model_type": "pixtral", "head_dim": 8},
+    },
     "mistral": {**_GROUPED, "sliding_window": _WINDOW},
     "mixtral": {**_GROUPED, "num_local_experts": 4},
     "mpt": {"d_model": 32, "n_layers": 4, "n_heads": 4},
     "olmo": _GROUPED,
     "olmo2": _GROUPED,
+    "olmo3": _LOCAL,
+    "olmoe": {**_GROUPED, "num_experts": 4, "num_experts_per_tok": 2},
     "opt": {**_SIZES, "ffn_dim": 64, "word_embed_proj_dim": 32},
     "phi": _DENSE,
     "phi3": _GROUPED,
+    "phimoe": {**_GROUPED, "num_local_experts": 4, "sliding_window": _WINDOW},
     "qwen2": _GROUPED,
+    "qwen2_moe": {**_GROUPED, **_EXPERTS, "shared_expert_intermediate_size": 16},
     "qwen3": _GEMMA,
+    "qwen3_moe": {**_GEMMA, **_EXPERTS},
+    "qwen3_next": {
+        **_GEMMA,
+        **_EXPERTS,
+        "shared_expert_intermediate_size": 16,
+        **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+        **{f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+    },
     "rwkv": {"hidden_size": 32, "num_hidden_layers": 4, "rescale_every": 0},
     "smollm3": _GROUPED,
     "stablelm": _GROUPED,
@@ -119,7 +162,12 @@ def byte_fallback_tokenizer():
 def tiny_model(architecture, seed=0, **settings):
     """A model with 4 blocks and its tokenizer. `settings` replace those of its config."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+    from transformers import (
+        AutoConfig,
+        AutoModelForCausalLM,
+        AutoModelForImageTextToText,
+        AutoModelForSeq2SeqLM,
+    )
 
     has_encoder = architecture in (*ENCODER_DECODERS, *_TRANSLATORS)
     template = f"$A {END}" if has_encoder else f"{START} $A" if architecture == "llama" else "$A"
@@ -127,12 +175,14 @@ def tiny_model(architecture, seed=0, **settings):
     tokens = {"vocab_size": len(tokenizer), "eos_token_id": 0, "pad_token_id": 0, "bos_token_id": 1}
     if has_encoder:
         tokens["decoder_start_token_id"] = 1
-    config = AutoConfig.for_model(
-        architecture, **{**(ARCHITECTURES | _TRANSLATORS)[architecture], **tokens, **settings}
-    )
+    sizes, auto = (ARCHITECTURES | _TRANSLATORS)[architecture], AutoModelForCausalLM
+    if "text_config" in sizes:
+        sizes, auto = sizes | {"text_config": sizes["text_config"] | tokens}, AutoModelForImageTextToText
+        tokens = {}
+    config = AutoConfig.for_model(architecture, **{**copy.deepcopy(sizes), **tokens, **settings})
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(seed)
-        model = (AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM).from_config(config)
+        model = (AutoModelForSeq2SeqLM if has_encoder else auto).from_config(config)
         # With the default small weights attention is uniform and logits are flat, which hides mistakes.
         for weight in model.parameters():
             weight.add_(torch.randn_like(weight), alpha=0.15)

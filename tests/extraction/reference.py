@@ -16,6 +16,7 @@ def forward(model, tokens, encoder_tokens=None):
     Independent of LIMEN's block hooks: `hidden_states`, with its last replaced by the final norm's input.
     """
     trunk = model.get_decoder() if hasattr(model.base_model, "decoder") else model.base_model
+    trunk = getattr(trunk, "language_model", getattr(trunk, "model", trunk))
     norms = [getattr(trunk, name) for name in _FINAL_NORMS if hasattr(trunk, name)]
     unnormed = []
     hooks = [norm.register_forward_pre_hook(lambda _, args: unnormed.append(args[0])) for norm in norms]

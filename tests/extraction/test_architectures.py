@@ -1,11 +1,16 @@
 """Every architecture, batched and with shared prefixes, against the plain reference."""
 
+import random
+
+import numpy as np
 import pytest
 from transformers import DynamicCache
 
 from limen.errors import ModelError
 from limen.extraction import Extractor
 from limen.extraction.forward.packed import PACKABLE_TYPES
+from limen.extraction.forward.padded import PaddedBatch
+from limen.extraction.inputs.sequences import random_stream
 from limen.extraction.models.identity import resolve_model
 from limen.records import Decoding, Request
 from tests.extraction import reference
@@ -59,6 +64,28 @@ def test_scoring_and_generation_match_the_reference(architecture, tmp_path, capl
     for index, (prompt, response) in enumerate(pairs, start=len(PROMPTS)):
         tokens = tokenizer.encode(response, add_special_tokens=False)
         reference.assert_matches(result, index, model, tokenizer.encode(prompt), tokens)
+
+
+@pytest.mark.parametrize("architecture", sweep(["gpt_oss", "lfm2"], rest=ARCHITECTURES))
+def test_prompts_of_unequal_length_generate_together_exactly(architecture, monkeypatch):
+    """With a shared opening, samples of one prompt, and sliding windows that fill in a prompt or after it."""
+    model, tokenizer = tiny_model(architecture)
+    model.generation_config.eos_token_id = list(range(0, len(tokenizer), 19))
+    if architecture in PACKABLE_TYPES:
+        monkeypatch.delattr(PaddedBatch, "read")
+    stream, batches = random.Random(0), []
+    prompts = ["Opening " + "".join(stream.choices("abcdef", k=length)) for length in range(1, 28, 2)]
+    requests = [*map(Request, prompts), Request(prompts[9], seed=1), Request("Opine")]
+    extractor = Extractor(model, tokenizer=tokenizer)
+    result = extractor.run(requests, Decoding(32, 1.0), progress=batches.append)
+    assert batches == [len(requests)] and len(set(result.lengths)) > 3
+    for index, request in enumerate(requests):
+        prompt = tokenizer.encode(request.prompt)
+        response = result.token_id[reference.rows_of(result, index)].tolist()
+        reference.assert_matches(result, index, model, prompt, response)
+        logits = reference.score(model, prompt, response)[2]
+        noise = random_stream("sample", request.seed or 0, request.prompt).standard_exponential(logits.shape)
+        assert (logits - np.log(noise)).argmax(axis=-1).tolist() == response
 
 
 @pytest.mark.parametrize("fault", ["wrong", "crashes"])

@@ -10,7 +10,7 @@ import torch
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import budget, engine
+from limen.extraction.forward import budget, engine, tree_attention
 from limen.extraction.forward.network import Network
 from limen.records import Decoding, Request
 from tests.extraction import reference
@@ -159,6 +159,23 @@ def test_responses_that_end_at_many_different_steps_match_the_reference(architec
     for index, prompt in enumerate(prompts):
         response = result.token_id[reference.rows_of(result, index)].tolist()
         reference.assert_matches(result, index, model, tokenizer.encode(prompt), response)
+
+
+def test_a_step_compares_a_sequence_with_little_but_what_it_sees(monkeypatch):
+    pair, stream, compared = tiny_model("mistral", sliding_window=None), random.Random(0), []
+    pair[0].generation_config.eos_token_id = None
+    prompts = ["." * 100 + "".join(stream.choices("abcdfg", k=50 + n % 5)) for n in range(60)]
+    scores = tree_attention._scores
+    monkeypatch.setattr(
+        tree_attention, "_scores", lambda q, k, cap: compared.append(k.shape) or scores(q, k, cap)
+    )
+    run(pair, prompts)
+    slots, tree = compared[:2]
+    assert slots[0] == 60 and slots[2] < 60 and tree[1] < 130  # the tree has over 3,000 nodes
+    pair[0].config.sliding_window = 20
+    compared.clear()
+    run(pair, prompts)
+    assert {shape[-2] for shape in compared} == {20}
 
 
 def test_attention_that_a_caller_replaced_is_used():

@@ -1,16 +1,22 @@
 """Where a generated response ends, and how reasoning that a log kept apart is read again."""
 
+import random
+
 import numpy as np
 import pytest
+from transformers import AutoConfig
 
 import limen
 from limen.errors import ConfigError
 from limen.extraction import Extractor
 from limen.extraction.cache import store
 from limen.extraction.inputs.chat import ChatTemplate
+from limen.extraction.inputs.endings import Endings
+from limen.extraction.inputs.sequences import TokenSequence
+from limen.extraction.inputs.tokens import TextCodec
 from limen.records import Decoding, Request
 from tests.extraction import reference, templates
-from tests.tiny_models import END, chain_model, tiny_model
+from tests.tiny_models import END, byte_fallback_tokenizer, chain_model, tiny_model, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 LONG = "abcdfgjklmnoqrtuvwxyz0123456789"  # each of these is a token
@@ -115,3 +121,44 @@ def test_channels_that_lost_their_marks(prompt, written, gpt2):
     rows = found.to_frame(flags=True)
     assert (tokenizer.decode(rows.token_id.tolist()), found.answers) == (written, ("Rome",))
     assert tokenizer.decode(rows.token_id[~rows.is_reasoning].tolist()) == "Rome"
+
+
+def endings_of(tokenizer, decoding, opened=False):
+    codec = TextCodec(tokenizer, AutoConfig.for_model("llama"), "tiny", False)
+    sequence = TokenSequence(0, "", tuple(tokenizer.encode("a")), (), 1, 0, decoding, in_reasoning=opened)
+    return codec, sequence, Endings(codec, [sequence], frozenset())
+
+
+@pytest.mark.parametrize("make", [tiny_tokenizer, byte_fallback_tokenizer])
+def test_a_response_ends_where_a_check_of_its_whole_text_would(make):
+    tokenizer, stream, lengths = make(), random.Random(0), set()
+    pieces = ["<think>", "</think>", "\n", " ", " is", "a", "東", "京", "。", "thin", "k" * 20, "\n\n"]
+    stops = ["\n", "\n\n", "。", "東京", "a ", " i", "</think>", "k\n"]
+    for _ in range(120):
+        tokens = tokenizer.encode("".join(stream.choices(pieces, [3, *[1] * 11], k=30)))
+        decoding = Decoding(
+            len(tokens), stop=tuple(stream.sample(stops, 2)), stop_after_text=stream.random() < 0.5
+        )
+        codec, sequence, endings = endings_of(tokenizer, decoding, opened=stream.random() < 0.5)
+        for count, token in enumerate(tokens, 1):
+            found = endings.add(0, token)
+            expected = codec.if_finished(sequence, tuple(tokens[:count]), frozenset())
+            assert (found and found.text) == (expected and expected.text)
+            if found:
+                lengths.add(count)
+                break
+    assert len(lengths) > 30
+
+
+@pytest.mark.parametrize("opening", ["", "<think>"])
+def test_the_stop_check_decodes_no_more_for_each_token_of_a_long_response(opening, monkeypatch):
+    tokenizer, decoded = tiny_tokenizer(), []
+    decode = TextCodec.decode
+    monkeypatch.setattr(TextCodec, "decode", lambda self, ids: decoded.append(len(ids)) or decode(self, ids))
+    line = "A line that runs on.\n" + "\n" * bool(opening)  # reasoning may hold the stop string itself
+    for lines in (10, 100):
+        tokens = tokenizer.encode(opening + line * lines)
+        endings = endings_of(tokenizer, Decoding(10_000, stop=("\n\n",)))[2]
+        decoded.clear()
+        assert not any(endings.add(0, token) for token in tokens)
+        assert sum(decoded) < 4 * len(tokens)

@@ -13,8 +13,10 @@ from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQu
 
 from limen.errors import LimenWarning
 from limen.extraction import Extractor
+from limen.extraction.forward import checks, tree_attention
+from limen.extraction.forward.network import Network
 from limen.extraction.models.devices import Precision, describe_precision
-from limen.records import Request
+from limen.records import Decoding, Request
 from tests.extraction import reference
 from tests.tiny_models import tiny_model
 
@@ -129,3 +131,37 @@ def test_mistrals_tokenizer_is_fixed_where_transformers_says_so(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config | {"transformers_version": "4.50.0"}))
     # Mistral's own pattern takes digits one at a time.
     assert Extractor(tmp_path).run([Request("a", " 12")]).token_id.tolist() == [2, 3]
+
+
+def test_the_trials_allow_for_the_drift_of_tf32(gpt2):
+    network, states = Network(gpt2[0], Extractor(gpt2[0], tokenizer=gpt2[1]).identity), torch.ones(9)
+    assert checks.differ(network, states, states * 1.0007)
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert not checks.differ(network, states, states * 1.0007)
+        assert checks.differ(network, states, states * 1.01)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_half_precision_keys_go_uncopied_where_their_product_can_be_float32(monkeypatch):
+    model, tokenizer = tiny_model("gpt_oss")
+    extractor, given = Extractor(model, tokenizer=tokenizer, dtype="bfloat16"), []
+    requests = [Request(f"{letter} and so on") for letter in "abcdefghij"]
+    expected = extractor.run(requests, Decoding(3))
+
+    def bmm(first, second, out_dtype):  # as on CUDA
+        given.append(second)
+        return torch.einsum("bij,bjk->bik", first.to(out_dtype), second.to(out_dtype))
+
+    monkeypatch.setattr(torch, "bmm", bmm)
+    monkeypatch.setattr(tree_attention, "_has_float32_products", lambda *_: True)
+    reference.assert_equivalent(extractor.run(requests, Decoding(3)), expected)
+    assert {keys.dtype for keys in given} == {torch.bfloat16}
+
+
+def test_cudnn_attention_is_off_only_while_the_model_runs(gpt2):
+    seen = []
+    gpt2[0].lm_head.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    Extractor(gpt2[0], tokenizer=gpt2[1]).run(REQUESTS)
+    assert seen == [False] and torch.backends.cuda.cudnn_sdp_enabled()

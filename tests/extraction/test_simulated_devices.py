@@ -19,9 +19,15 @@ from tests.extraction import reference
 from tests.extraction.simulated_devices import gpus, place, spread
 from tests.tiny_models import ARCHITECTURES, save_tiny_classifier, tiny_model
 
-PROMPTS = ["2+2=4; 3+3=", "2+2=4; 3+5=", "Q: a dog", "x"]
+PROMPTS = [
+    "2+2=4; 3+3=",
+    "2+2=4; 3+5=",
+    "Q: a dog",
+    "x",
+    *(f"{n} beyond the sliding window" for n in range(6)),
+]
 # Generated, of which one ends early, and scored.
-REQUESTS = [*map(Request, PROMPTS), *(Request(prompt, " six") for prompt in PROMPTS)]
+REQUESTS = [*map(Request, PROMPTS), *(Request(prompt, " six") for prompt in PROMPTS[:4])]
 SAMPLES = [Request(prompt, seed=seed) for prompt in PROMPTS[:2] for seed in range(3)]
 GREEDY, SAMPLED = Decoding(3), Decoding(3, 1.0, top_k=3, top_p=0.9)
 READINGS = ["lens", "certainty", "last_state", "across_tokens"]
@@ -32,6 +38,7 @@ LAYOUTS = {
 }
 CASES = [
     *(("llama", layout) for layout in LAYOUTS),
+    ("gpt_oss", "two cards"),
     ("bloom", "two cards"),
     ("bart", "two cards"),
 ]
@@ -77,9 +84,10 @@ def test_attention_is_read_as_on_the_cpu(layout):
 
 
 def test_a_card_runs_in_half_precision():
-    expected = extractor("llama", dtype="bfloat16").run(REQUESTS, GREEDY)
+    requests = REQUESTS[:4] + REQUESTS[-4:]  # one block of queries on either device, so they round alike
+    expected = extractor("llama", dtype="bfloat16").run(requests, GREEDY)
     with gpus():
-        found = extractor("llama", "two cards", dtype="bfloat16").run(REQUESTS, GREEDY)
+        found = extractor("llama", "two cards", dtype="bfloat16").run(requests, GREEDY)
     assert (found.devices, found.precisions) == (("cuda",), ("bfloat16",))
     reference.assert_equivalent(found, expected)
 

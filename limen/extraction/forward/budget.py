@@ -18,6 +18,7 @@ _DEVICE_TOKEN_BUDGET = 8192
 _HOST_BYTES = 2**30
 _HOST_SHARE_OF_WEIGHTS = 0.2
 _SHARE_OF_FREE = 0.5
+_MOST_PASSES = 32  # times the budget that a batch's prompts may be, where its responses are as many steps
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,14 @@ class TokenBudget:
     tokens: int
     generated_share: float  # how much of a token each generated one counts for
 
-    def cost(self, sequence: TokenSequence, given: int) -> float:
-        """Of `given` tokens to read, and of all that may be generated after them."""
-        return given + self.generated_share * (sequence.most_tokens - len(sequence.tokens))
+    def cost(self, sequence: TokenSequence, given: int, in_passes: bool = False) -> float:
+        """Of `given` tokens to read, and of all that may follow them a step at a time.
+
+        Prompts that are read `in_passes` take only the memory of their keys, so more of them fit.
+        """
+        steps = sequence.most_tokens - len(sequence.tokens)
+        share = max(self.generated_share, 1 / min(steps + 1, _MOST_PASSES)) if in_passes else 1
+        return share * given + self.generated_share * steps
 
 
 def batch_budget(network: Network, token_budget: int | None, wanted: OutputSpec) -> TokenBudget:
@@ -46,7 +52,7 @@ def batch_budget(network: Network, token_budget: int | None, wanted: OutputSpec)
 
 def _key_bytes(network: Network) -> int:
     """Of one token's keys and values. A config that does not tell counts as the largest usual case."""
-    config, identity = network.model.config.get_text_config(decoder=True), network.identity
+    config, identity = network.text_config, network.identity
     # Where layers differ in their sizes, only the plain dictionary can be asked.
     heads, key_heads, size = map(
         config.to_dict().get, ("num_attention_heads", "num_key_value_heads", "head_dim")

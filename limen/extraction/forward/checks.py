@@ -14,6 +14,7 @@ from limen.extraction.forward.network import HiddenStates, Network
 from limen.extraction.forward.packed import longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.inputs.sequences import Tokens, TokenSequence
+from limen.extraction.models.devices import arithmetic_shortcuts
 from limen.records import Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
@@ -80,5 +81,9 @@ def _sequence(network: Network, tokens: Tokens, decoding: Decoding | None = None
 
 
 def differ(network: Network, first: Tensor, second: Tensor) -> bool:
-    tolerance = max(2e-4, 4 * torch.finfo(network.dtype).eps)
+    """By more than rounding explains."""
+    epsilon = torch.finfo(network.dtype).eps
+    for shortcut in arithmetic_shortcuts(network.device, str(network.dtype).removeprefix("torch.")):
+        epsilon = torch.finfo(torch.float16 if "TF32" in shortcut else torch.bfloat16).eps  # as many digits
+    tolerance = max(2e-4, 4 * epsilon)
     return bool((first - second).norm() > tolerance * first.norm())

@@ -20,6 +20,7 @@ from limen.extraction.forward.recorder import Recorder
 from limen.extraction.forward.reductions import AttentionReader
 from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.forward.tree_attention import AttentionBypassed
+from limen.extraction.inputs.endings import Endings
 from limen.extraction.inputs.sequences import TokenSequence, random_stream
 from limen.extraction.inputs.tokens import TextCodec
 from limen.extraction.models.failures import is_out_of_memory
@@ -168,32 +169,42 @@ def _generate(
     recorder: Recorder,
 ) -> list[TokenSequence]:
     """The sequences with their responses. The token that ends a response is its last row."""
-    end_tokens = codec.end_tokens(network.model)
+    endings = Endings(codec, sequences, codec.end_tokens(network.model))
     sampled = sequences if decoding.temperature else ()
     streams = [random_stream("sample", each.decoding.seed, each.prompt) for each in sampled if each.decoding]
-    lengths = np.array([len(sequence.tokens) for sequence in sequences])
-    active, slots = np.arange(len(sequences)), recorder.offsets[:-1]
     finished: dict[int, TokenSequence] = {}
-    recorder.add_inputs(slots, [sequence.tokens[-1] for sequence in sequences], (lengths - 1).tolist())
-    final, sources = _read(batch, (lengths[:, None] - 1).tolist(), recorder, slots)
-    for count in range(1, max(sequence.most_rows for sequence in sequences) + 1):
-        for rows, logits, places in _logit_chunks(network, final, sources):
-            drawn = None
-            if decoding.temperature:
-                own = [streams[number] for number in active[rows]]
-                drawn = sample_tokens(logits[places.tolist()], decoding, own)
-            recorder.add_logits(slots[rows], logits, places, drawn)
-        for number, slot in zip(active.tolist(), slots.tolist(), strict=True):
-            response = tuple(recorder.rows["token_id"][slot + 1 - count : slot + 1].tolist())
-            if sequence := codec.if_finished(sequences[number], response, end_tokens):
+    # Of each sequence: its latest token, where that is, and its row, which is negative within the prompt.
+    positions = batch.prompt_lengths - 1
+    tokens = np.array([each.tokens[position] for each, position in zip(sequences, positions, strict=True)])
+    rows = positions + 1 - [len(sequence.tokens) for sequence in sequences]
+    active, hidden = np.arange(len(sequences)), None
+    while True:
+        is_writing = rows[active] >= 0
+        if len(writing := active[is_writing]):
+            slots = recorder.offsets[writing] + rows[writing]
+            recorder.add_inputs(slots, tokens[writing].tolist(), positions[writing].tolist())
+            if hidden is None:
+                wanted = [
+                    [position] if row >= 0 else [] for position, row in zip(positions, rows, strict=True)
+                ]
+                final, sources = _read(batch, wanted, recorder, slots)
+            else:
+                chosen = slice(None) if is_writing.all() else network.tensor(np.flatnonzero(is_writing))
+                recorder.add_points(slots, hidden.points[chosen])
+                final, sources = hidden.final[chosen], np.arange(len(writing))
+            for part, logits, places in _logit_chunks(network, final, sources):
+                drawn = None
+                if decoding.temperature:
+                    own = [streams[number] for number in writing[part]]
+                    drawn = sample_tokens(logits[places.tolist()], decoding, own)
+                recorder.add_logits(slots[part], logits, places, drawn)
+            tokens[writing] = recorder.rows["token_id"][slots]
+        for number, row in zip(active.tolist(), rows[active].tolist(), strict=True):
+            if row < 0:
+                tokens[number] = sequences[number].tokens[row]
+            elif sequence := endings.add(number, int(tokens[number])):
                 finished[number] = sequence
-        going = np.array([number not in finished for number in active])
-        if not going.any():
-            break
-        active, slots = active[going], slots[going] + 1
-        tokens = recorder.rows["token_id"][slots - 1].astype(np.int64)
-        recorder.add_inputs(slots, tokens.tolist(), (lengths[active] + count - 1).tolist())
-        hidden = batch.extend(active, tokens)
-        recorder.add_points(slots, hidden.points)
-        final, sources = hidden.final, np.arange(len(active))
-    return [finished[number] for number in range(len(sequences))]
+        if len(finished) == len(sequences):
+            return [finished[number] for number in range(len(sequences))]
+        active = np.array([number for number in active.tolist() if number not in finished])
+        positions, rows, hidden = positions + 1, rows + 1, batch.extend(active, tokens[active])

@@ -34,7 +34,8 @@ class Network:
     def __init__(self, model: Any, identity: ModelIdentity) -> None:
         self.model, self.identity = model, identity
         self.has_encoder = bool(getattr(model.config, "is_encoder_decoder", False))
-        self.vocabulary: int = model.config.get_text_config(decoder=True).vocab_size
+        self.text_config = model.config.get_text_config(decoder=True)
+        self.vocabulary: int = self.text_config.vocab_size
         self.dtype: torch.dtype = model.dtype
         # With device_map, offloaded weights wait on the meta device.
         devices = (parameter.device for parameter in model.parameters() if not parameter.is_meta)
@@ -51,7 +52,10 @@ class Network:
     @contextmanager
     def inference(self) -> Iterator[None]:
         """No gradients, and no caller's autocast, which would overrule `dtype` in the reductions too."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), ExitStack() as undo:
+            # cuDNN's attention makes a plan for each new shape, and here few shapes come twice.
+            undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+            torch.backends.cuda.enable_cudnn_sdp(False)
             yield
 
     def tensor(self, values: Any) -> Tensor:

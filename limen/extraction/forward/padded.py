@@ -1,7 +1,8 @@
 """Run a batch in a way that is right for any architecture: ALiBi, sliding windows, state spaces.
 
-Padding goes on the right, where a causal model cannot see it, and prompts that are to be continued
-are batched with others of exactly their length.
+Padding goes on the right, where a causal model cannot see it. Prompts that are to be continued need none:
+the first pass reads each as far as the shortest goes, and a longer one then takes its own next token at each
+step while the others generate. So every token has the position and the context that it would have alone.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,9 @@ class PaddedBatch:
             for number, sequence in enumerate(sequences)
         ]
         distinct, self.lines = _distinct(inputs)
-        self._tokens, _ = self._pad([tokens for _, tokens, _ in distinct])
+        common = min(len(sequence.tokens) for sequence in sequences) if self._generating else None
+        self._tokens, _ = self._pad([tokens[:common] for _, tokens, _ in distinct])
+        self.prompt_lengths = np.full(len(sequences), self._tokens.shape[1])  # as far as `read` runs them
         self._active = np.arange(len(distinct))
         self._cache: Any = None
         self._encoded: tuple[Tensor, ...] = ()
@@ -53,8 +56,9 @@ class PaddedBatch:
         for count, sequence in enumerate(sequences):
             longest = max(longest, len(sequence.tokens))
             cost = budget.cost(sequence, len(first.encoder_tokens) + longest)
-            too_many = (count + 1) * cost > budget.tokens
-            if count and (too_many or (sequence.decoding and len(sequence.tokens) != len(first.tokens))):
+            # The steps that finish longer prompts may at most double those of the batch.
+            too_short = sequence.decoding and longest - len(sequence.tokens) >= sequence.most_rows
+            if count and (too_short or (count + 1) * cost > budget.tokens):
                 return count
         return len(sequences)
 
@@ -62,7 +66,7 @@ class PaddedBatch:
         """Run the tokens. Yields the wanted rows, counted end to end, and their places in the states."""
         starts = self.lines * self._tokens.shape[1]
         flat = np.concatenate(
-            [start + np.array(wanted) for start, wanted in zip(starts, positions, strict=True)]
+            [start + np.array(wanted, np.int64) for start, wanted in zip(starts, positions, strict=True)]
         )
         chosen, places = np.unique(flat, return_inverse=True)
         yield np.arange(len(flat)), places, self._run(self._tokens, chosen)

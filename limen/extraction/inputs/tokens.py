@@ -153,7 +153,7 @@ class TextCodec:
         # Where nothing forces it to, BART writes its start token by itself, and mBART a language code.
         languages = getattr(self._tokenizer, "lang_code_to_id", {}).values()
         marks = {*self._target_opening, *sequence.tokens[1:], *languages}
-        return self._decode(list(dropwhile(marks.__contains__, tokens)))
+        return self.decode(list(dropwhile(marks.__contains__, tokens)))
 
     def with_reasoning(self, entry: CacheEntry, sequence: TokenSequence) -> CacheEntry:
         """The entry with its answer, and its rows of reasoning marked."""
@@ -162,7 +162,7 @@ class TextCodec:
         def reach(count: int) -> int:
             """The characters that the first `count` tokens write or begin."""
             for end in range(count, count + _LONGEST_CHARACTER):
-                if not (text := self._decode(tokens[:end])).endswith(REPLACEMENT_CHARACTER):
+                if not (text := self.decode(tokens[:end])).endswith(REPLACEMENT_CHARACTER):
                     break
             return len(text)
 
@@ -171,7 +171,7 @@ class TextCodec:
 
         is_reasoning = np.zeros(len(tokens), bool)
         if reasoning_spans(entry.text, opened):
-            for start, end in reasoning_spans(self._decode(tokens), opened):
+            for start, end in reasoning_spans(self.decode(tokens), opened):
                 is_reasoning[tokens_within(start) if start else 0 : tokens_within(end)] = True
         rows = {**entry.rows, "is_reasoning": is_reasoning}
         return replace(entry, rows=rows, answer=answer_of(entry.text, opened))
@@ -180,12 +180,12 @@ class TextCodec:
         """The text that `tokens` add. Decoded alone, they lose a leading space in some tokenizers."""
         for length in range(_TAIL, _TAIL + _LONGEST_CHARACTER):
             tail = context[-length:]
-            before = self._decode(tail)
+            before = self.decode(tail)
             # Begun inside a character, a byte-fallback tokenizer garbles the whole run of bytes.
             if not before.startswith(REPLACEMENT_CHARACTER):
                 break
-        after = self._decode([*tail, *tokens])
-        return after[len(before) :] if after.startswith(before) else self._decode(tokens)
+        after = self.decode([*tail, *tokens])
+        return after[len(before) :] if after.startswith(before) else self.decode(tokens)
 
     def _texts(self, request: Request, chat: bool) -> tuple[str, str | None]:
         """The prompt and any given response, as the model reads them."""
@@ -293,7 +293,7 @@ class TextCodec:
             tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return tuple(map(self._interned.setdefault, tokens, tokens))
 
-    def _decode(self, tokens: Sequence[int]) -> str:
+    def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
 
