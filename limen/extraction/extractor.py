@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from limen._util.storage import digest
-from limen.errors import ConfigError, LimenError, LimenWarning, require_one_of, require_whole
+from limen.errors import ConfigError, LimenError, LimenWarning, ModelError, require_one_of, require_whole
 from limen.extraction.cache.entries import assemble
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.inputs.chat import as_messages, checked_request
@@ -76,6 +76,9 @@ class Extractor:
         The most tokens in a batch. By default it follows from the device and its free memory.
     cache_dir : str or path, optional
         Where results are kept. Without it nothing is cached.
+    computed_under : sequence of mappings, optional
+        The `conditions` of other processes that filled the cache. Only their results are then read, and a
+        request that has none is an error.
 
     Attributes
     ----------
@@ -110,9 +113,11 @@ class Extractor:
         batch_size: int | None = None,
         token_budget: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
+        computed_under: Sequence[dict[str, Any]] = (),
     ) -> None:
         require_one_of("dtype", dtype, DTYPES)
         require_one_of("location", location, LOCATIONS)
+        self._computed_under = list(computed_under)
         self._limits = BatchLimits(batch_size, token_budget)
         self._dtype, self._location, self._truncate = dtype, location, truncate
         self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
@@ -131,6 +136,11 @@ class Extractor:
         self._wanted = output_spec(keep_states, state, readings, reading_depth, self.identity.layers)
         if "attention" in self._wanted.readings:
             require_attention(self.identity.name, self._runner.settings)
+
+    @property
+    def conditions(self) -> list[dict[str, Any]]:
+        """What the process and its device add to the cache's key, such as TF32 arithmetic."""
+        return self._computed_under or self._runner.conditions()
 
     def run(
         self,
@@ -353,8 +363,13 @@ class Extractor:
             yield dict.fromkeys(waiting.pop(keys[first]), entry)
         if not waiting or not compute:
             return
+        if self._computed_under:
+            raise ModelError(
+                f"The cache lacks {len(waiting):,} results that the workers computed. Check that they share "
+                "its folder and the model's files with this machine, and run the same command again."
+            )
 
-        store = EntryStore(cache_dir, self.identity, self._settings(group) | self._runner.conditions()[0])
+        store = EntryStore(cache_dir, self.identity, self._settings(group) | self.conditions[0])
         store.prepare()
         try:
             firsts = [indices[0] for indices in waiting.values()]
@@ -381,7 +396,7 @@ class Extractor:
                     if keys[stored] in waiting:
                         yield waiting[keys[stored]][0], entry
 
-        settings, possible = self._settings(group), self._runner.conditions()
+        settings, possible = self._settings(group), self.conditions
         for conditions in possible:
             yield from read(settings | conditions)
         if waiting:

@@ -70,8 +70,12 @@ def shards(folder):
 
 @pytest.mark.parametrize(
     "launcher",
-    [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
-    ids=["joblib", "submitit"],
+    [
+        ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+        ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "jobs_per_cell=3"],
+        ["hydra/launcher=submitit_local"],
+    ],
+    ids=["joblib", "split", "submitit"],
 )
 def test_parallel_equals_serial(study, undisturbed, tmp_path, launcher):
     finish(start(study, tmp_path, "-m", *launcher))

@@ -6,14 +6,15 @@ A folder's revision is a digest of the files that loading reads, and of no other
 import json
 import os
 import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from limen._util.storage import digest, file_digest
-from limen.errors import ModelError
+from limen._util.storage import default_cache_dir, digest, file_digest, write_atomically
+from limen.errors import ModelError, StorageError
 from limen.extraction.models.failures import first_line, hub_refusal
 from limen.results.migrate.cache import earlier_revisions
 
@@ -30,6 +31,10 @@ CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 MODEL_FILES = (CONFIG, ADAPTER_CONFIG)
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", CONFIG)
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_LARGE_BYTES = 2**26
+_SETTLED_SECONDS = 2
+
+known_digests: dict[str, str] = {}  # by a file's path, size and times. A run hands its own to its workers
 
 
 @dataclass(frozen=True)
@@ -119,13 +124,20 @@ def read_folder(folder: Path) -> FolderContents:
 
 
 def _content_digest(path: Path) -> str:
+    """Hashed once while the file stays as it is. That of a large file is kept for later runs too."""
     status = path.stat()
-    return _remembered_digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=1024)
-def _remembered_digest(path: Path, *_stamp: int) -> str:
-    return file_digest(path)
+    stamp = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    if stamp not in known_digests:
+        kept, text = default_cache_dir() / "digests" / stamp, ""
+        # A file that changes within a tick of its clock keeps its times.
+        is_worth_keeping = status.st_size > _LARGE_BYTES and time.time() - status.st_ctime > _SETTLED_SECONDS
+        with suppress(OSError):
+            text = kept.read_text("ascii", "replace") if is_worth_keeping else ""
+        known_digests[stamp] = text if re.fullmatch("[0-9a-f]{64}", text) else file_digest(path)
+        if is_worth_keeping and known_digests[stamp] != text:
+            with suppress(StorageError):
+                write_atomically(kept, known_digests[stamp])
+    return known_digests[stamp]
 
 
 def _locate_on_hub(name: str, revision: str | None, markers: Sequence[str]) -> Snapshot:

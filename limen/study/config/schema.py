@@ -18,7 +18,16 @@ from limen.signals.signal import Summary
 
 LOCATION_KEYS = ("output_dir", "cache_dir", "data_dir", "ledger")
 # These change where or how fast a study runs, never its results: no deviation, and nothing to sweep.
-RUNTIME_KEYS = ("name", "report", "device", "device_map", "batch_size", "token_budget", *LOCATION_KEYS)
+RUNTIME_KEYS = (
+    "name",
+    "report",
+    "device",
+    "device_map",
+    "batch_size",
+    "token_budget",
+    "jobs_per_cell",
+    *LOCATION_KEYS,
+)
 GRID_KEYS = {"model": "models", "family": "families", "seed": "seeds"}
 MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
 # The evaluation's options that a hypothesis can set for itself.
@@ -185,6 +194,7 @@ class Study(Spec):
     device_map: str | None = None
     batch_size: int | None = Field(default=None, ge=1)
     token_budget: int | None = Field(default=None, ge=1)
+    jobs_per_cell: int | None = Field(default=None, ge=1)
     output_dir: Path | None = None
     cache_dir: Path | None = None
     data_dir: Path | None = None

@@ -45,6 +45,14 @@ class CellJob:
         return Extractor(self.model, **self.options)
 
     @property
+    def conditions(self) -> list[dict[str, Any]]:
+        return self._extractor.conditions
+
+    def computed_under(self, conditions: list[dict[str, Any]]) -> Self:
+        """To read what workers computed, whose arithmetic may not be this process's. It runs no model."""
+        return replace(self, options=self.options | {"computed_under": conditions})
+
+    @property
     def _passes(self) -> list[int | None]:
         return [None, *range(self.scrambles)]
 

@@ -1,7 +1,7 @@
 """A study from its plan to its results."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
@@ -16,10 +16,11 @@ from limen.results.types import Conclusions, ModelRecord, RegistrationStatus, St
 from limen.signals.signal import caveats_of
 from limen.study.claims.conclusions import conclude
 from limen.study.config.compose import command
+from limen.study.design.cells import CellJob
 from limen.study.design.workload import Workload
 from limen.study.features.diagnostics import diagnostic_warnings
 from limen.study.prereg.status import Prepared, open_run, require_sound_records
-from limen.study.run.launch import run_jobs
+from limen.study.run.launch import Failure, run_jobs
 from limen.study.run.pooling import Pooled, pool
 
 
@@ -30,8 +31,10 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     require_sound_records(prepared)
     for note in workload.notes:
         warnings.warn(note, LimenWarning, stacklevel=2)
-    failures = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
-    pooled = pool(workload, failures, settings.report.examples, settings.report.keep_labels)
+    ends = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
+    failures = {job: end for job, end in ends.items() if isinstance(end, Failure)}
+    computed = _with_jobs(workload, {job: end for job, end in ends.items() if isinstance(end, CellJob)})
+    pooled = pool(computed, failures, settings.report.examples, settings.report.keep_labels)
     diagnostics = list(
         dict.fromkeys(warning for cell in pooled.cells for warning in diagnostic_warnings(cell))
     )
@@ -66,6 +69,12 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
             "token_budget": settings.token_budget,
         },
     }
+
+
+def _with_jobs(workload: Workload, jobs: dict[CellJob, CellJob]) -> Workload:
+    cells = {cell: replace(cell, job=jobs.get(cell.job, cell.job)) for cell in workload.cells}
+    tables = (replace(table, cells=tuple(cells[cell] for cell in table.cells)) for table in workload.tables)
+    return replace(workload, cells=tuple(cells.values()), tables=tuple(tables))
 
 
 def _evaluate(

@@ -1,28 +1,36 @@
-"""Running a study's extraction jobs: in this process, in local workers, or as a Slurm array.
+"""Running a study's extraction: in this process, in local workers, or as a Slurm array.
 
-A job only fills the cache. It gets its task from a file in the run's jobs folder, and leaves its outcome
-there, so a worker that died is one that left none.
+A cell's items are split into tasks, which only fill the cache. Each is read from a file in the folder of its
+launch and leaves its outcome there, so a worker that died is one that left none.
 """
 
 import json
+import math
 import os
 import shutil
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid4
 
+import numpy as np
 from joblib import Parallel, delayed
 
-from limen._util.storage import to_json, write_atomically
+from limen._util.storage import digest, to_json, write_atomically
 from limen._util.terminal import printable, progress_bar
 from limen.errors import LimenError, StorageError
 from limen.extraction.models.devices import take_card
+from limen.extraction.models.snapshots import known_digests
 from limen.results.publishing import public_message, without_paths
 from limen.study.config.compose import Sweep
-from limen.study.config.hydra_app import Launcher
 from limen.study.design.cells import CellJob
+from limen.study.run.queues import is_in_use, run_in_queue
+
+# By launcher, the setting that counts its workers, and Hydra's default, which asks for as many as there are.
+_WORKER_COUNTS = {"joblib": ("n_jobs", -1), "submitit_slurm": ("array_parallelism", 256)}
 
 
 @dataclass(frozen=True)
@@ -43,36 +51,72 @@ class Failure:
         )
 
 
-def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, folder: Path) -> dict[CellJob, Failure]:
-    """Fill the cache for every job that needs it. Returns those that failed."""
-    shutil.rmtree(folder, ignore_errors=True)
-    pending = {number: job for number, job in enumerate(jobs) if job.count_cached() < job.size}
-    if not pending:
-        return {}
-    for number, job in pending.items():
-        write_atomically(folder / f"{number}.job.json", to_json(job.to_dict()))
-    crashes, is_settled = _launch(list(pending), sweep.launcher, folder)
-    failures = {}
-    for number, job in pending.items():
-        outcome = folder / f"{number}.outcome.json"
-        # A dead worker takes a local pool down. Running what is left one by one finds the culprit.
-        if not outcome.exists() and not is_settled and len(pending) > 1:
-            crashes |= _launch([number], sweep.launcher, folder)[0]
-        if not outcome.exists():
-            failures[job] = crashes.get(number) or Failure(
-                "The worker ended without a result.", user_can_fix=False
-            )
-        elif recorded := json.loads(outcome.read_bytes()):
-            failures[job] = Failure(**recorded)
-        # A full disk is no fault of the cell. Leaving no results lets the same command resume in place.
-        if job in failures and failures[job].is_storage:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise StorageError(failures[job].message)
-    if failures:
+def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, root: Path) -> dict[CellJob, CellJob | Failure]:
+    """Fill the cache. By job: why it failed, or the job to read in its place, if there is one."""
+    for earlier in list(root.glob("*")):
+        if not is_in_use(earlier):
+            _remove(earlier)
+    launcher, folder = sweep.launcher.name, root / uuid4().hex[:8]
+    outcomes: dict[CellJob, CellJob | Failure] = {}
+    missing = {job: count for job in jobs if (count := job.size - job.count_cached())}
+    for job in list(missing) if launcher != "basic" else ():
+        # A new process has not allowed torch the coarser arithmetic that this one may have.
+        plain = [
+            {key: value for key, value in each.items() if key != "arithmetic"} for each in job.conditions
+        ]
+        if plain != job.conditions and (found := job.computed_under(plain)).count_cached() == job.size:
+            outcomes[job] = found
+            del missing[job]
+    if not missing:
+        return outcomes
+    settings, owners = sweep.launcher.settings(folder), list[CellJob]()
+    try:
+        for job, count in _task_counts(missing, sweep, settings).items():
+            for task in split(job, count, seed=missing[job]):
+                content = {"job": task.to_dict(), "digests": known_digests}
+                write_atomically(folder / f"{len(owners)}.job.json", to_json(content))
+                owners.append(job)
+        ends = _run_tasks(len(owners), launcher, settings, folder)
+        for job in missing:
+            own = [end for end, owner in zip(ends, owners, strict=True) if owner is job]
+            if failures := [end for end in own if isinstance(end, Failure)]:
+                outcomes[job] = failures[0]
+            elif launcher != "basic":
+                used = {digest(each): each for end in own if isinstance(end, list) for each in end}
+                outcomes[job] = job.computed_under(list(used.values()))
+    except LimenError:
+        _remove(folder)
+        raise
+    if any(isinstance(end, Failure) for end in ends):
         _keep_only_logs(folder)
     else:
-        shutil.rmtree(folder, ignore_errors=True)
-    return failures
+        _remove(folder)
+    return outcomes
+
+
+def _task_counts(missing: dict[CellJob, int], sweep: Sweep, settings: dict[str, Any]) -> dict[CellJob, int]:
+    """Each worker holds a model, so cells are split only over as many as the study states."""
+    if sweep.settings.jobs_per_cell:
+        return dict.fromkeys(missing, sweep.settings.jobs_per_cell)
+    key, default = _WORKER_COUNTS.get(sweep.launcher.name, ("", None))
+    workers = 1 if settings.get(key) in (default, None) else max(settings[key], 1)
+    total = sum(missing.values())
+    return {job: math.ceil(workers * count / total) for job, count in missing.items()}
+
+
+def split(job: CellJob, count: int, seed: int) -> Iterator[CellJob]:
+    """Requests with one prompt stay together: they share its pass, and no two workers compute one entry.
+
+    A resumed run has another `seed`, and so spreads what one worker left undone over them all.
+    """
+    places: dict[str, int] = {}
+    prompts = [places.setdefault(str(request.prompt), len(places)) for request in job.requests]
+    count = min(count, len(places))
+    parts = np.random.default_rng(seed).permutation(len(places))[prompts] % count
+    for part in range(count):
+        requests = [job.requests[index] for index in np.flatnonzero(parts == part)]
+        name = job.name if count == 1 else f"{job.name} ({part + 1} of {count})"
+        yield replace(job, name=name, requests=requests)
 
 
 @dataclass(frozen=True)
@@ -81,18 +125,23 @@ class _Worker:
     parent: int  # the process that runs the study
 
     def __call__(self, number: int) -> None:
-        job = CellJob.from_dict(json.loads((self.folder / f"{number}.job.json").read_bytes()))
-        outcome = None
+        content = json.loads((self.folder / f"{number}.job.json").read_bytes())
+        known_digests.update(content["digests"])
+        job = CellJob.from_dict(content.pop("job"))
         try:
             if os.getpid() != self.parent:
                 take_card(self.folder)
             with progress_bar(job.name, job.size, "seq") as bar:
                 job.fill_cache(bar.update)
+            outcome: dict[str, Any] = {"conditions": job.conditions}
         except Exception as error:
             details = printable(f"{job.name}\n{traceback.format_exc()}")
             write_atomically(self.folder / f"{number}.error.txt", details)
-            outcome = vars(Failure.of(error))
-        write_atomically(self.folder / f"{number}.outcome.json", to_json(outcome))
+            outcome = {"failure": vars(Failure.of(error))}
+        write_atomically(self.outcome(number), to_json(outcome))
+
+    def outcome(self, number: int) -> Path:
+        return self.folder / f"{number}.outcome.json"
 
     def checkpoint(self, number: int) -> Any:
         """submitit calls this to queue a preempted or timed-out task again. The cache holds its progress."""
@@ -101,44 +150,61 @@ class _Worker:
         return DelayedSubmission(self, number)
 
 
-def _launch(numbers: list[int], launcher: Launcher, folder: Path) -> tuple[dict[int, Failure], bool]:
-    """Why jobs may have left no outcome, and whether each has had its own try."""
-    worker = _Worker(folder, os.getpid())
-    try:
-        if launcher.name == "basic":
-            for number in numbers:
-                worker(number)
-        elif launcher.name == "joblib":
-            _run_in_pool(worker, numbers, launcher.settings(folder))
+def _run_tasks(
+    count: int, launcher: str, settings: dict[str, Any], folder: Path
+) -> list[list[dict[str, Any]] | Failure]:
+    """For each task, the conditions that it was computed under, or why it failed."""
+    worker, crashes = _Worker(folder, os.getpid()), dict[int, BaseException]()
+    if launcher == "basic":
+        for number in range(count):
+            worker(number)
+    elif launcher == "joblib":
+        crashes = _run_in_pool(worker, range(count), settings)
+    else:
+        crashes = run_in_queue(worker, count, launcher.removeprefix("submitit_"), settings, folder)
+    ends = []
+    for number in range(count):
+        if worker.outcome(number).exists():
+            outcome = json.loads(worker.outcome(number).read_bytes())
+            end = Failure(**outcome["failure"]) if "failure" in outcome else outcome["conditions"]
+        elif number in crashes:
+            end = Failure.of(crashes[number])
         else:
-            cluster = launcher.name.removeprefix("submitit_")
-            return _run_in_queue(worker, numbers, cluster, launcher.settings(folder)), True
-    except Exception as error:
-        return dict.fromkeys(numbers, Failure.of(error)), False
-    return {}, True
+            end = Failure("The worker ended without a result.", user_can_fix=False)
+        # A full disk is no fault of the cell. Leaving no results lets the same command resume in place.
+        if isinstance(end, Failure) and end.is_storage:
+            raise StorageError(end.message)
+        ends.append(end)
+    return ends
 
 
-def _run_in_pool(worker: _Worker, numbers: list[int], settings: dict[str, Any]) -> None:
+def _run_in_pool(
+    worker: _Worker, numbers: Sequence[int], settings: dict[str, Any]
+) -> dict[int, BaseException]:
     # Hydra's schema holds these as text, since each may also be a word or a formula.
     counts = ("pre_dispatch", "batch_size", "max_nbytes")
-    settings |= {key: int(settings[key]) for key in counts if str(settings[key]).isdecimal()}
-    Parallel(**settings | {"backend": "loky"})(map(delayed(worker), numbers))
+    typed = settings | {key: int(settings[key]) for key in counts if str(settings[key]).isdecimal()}
+    try:
+        Parallel(**typed | {"backend": "loky"})(map(delayed(worker), numbers))
+    except Exception as error:
+        if len(numbers) == 1:
+            return {numbers[0]: error}
+        # A dead worker takes the pool down. Running what is left one by one finds the culprit.
+        left = (number for number in numbers if not worker.outcome(number).exists())
+        return {
+            number: crash for each in left for number, crash in _run_in_pool(worker, [each], settings).items()
+        }
+    return {}
 
 
-def _run_in_queue(
-    worker: _Worker, numbers: list[int], cluster: str, settings: dict[str, Any]
-) -> dict[int, Failure]:
-    """Waits for every task. Hydra's own launcher gives up at the first that dies, while the others run on."""
-    from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
-    from submitit import AutoExecutor
-
-    shared = {each.name for each in fields(BaseQueueConf)}
-    named = {key if key in shared else f"{cluster}_{key}": value for key, value in settings.items()}
-    folder, requeues = named.pop("submitit_folder"), named.pop("slurm_max_num_timeout", 0)
-    executor = AutoExecutor(folder, cluster=cluster, slurm_max_num_timeout=requeues)
-    executor.update_parameters(**named)
-    tasks = zip(numbers, executor.map_array(worker, numbers), strict=True)
-    return {number: Failure.of(error) for number, task in tasks if (error := task.exception())}
+def _remove(path: Path) -> None:
+    """With the jobs folder, once that is empty."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+    with suppress(OSError):
+        path.parent.rmdir()
 
 
 def _keep_only_logs(folder: Path) -> None:
