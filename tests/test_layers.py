@@ -30,6 +30,7 @@ PARTS = {
         "inputs",
         "forward",
         "entailment",
+        "server",
         "runner",
         "extractor",
         "api",

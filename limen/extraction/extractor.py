@@ -74,6 +74,9 @@ class Extractor:
         The most sequences in a batch.
     token_budget : int, optional
         The most tokens in a batch. By default it follows from the device and its free memory.
+    server : str, optional
+        The address of an OpenAI-compatible server that runs the same model, such as
+        "http://127.0.0.1:8000/v1". It writes the responses, and the model here reads them.
     cache_dir : str or path, optional
         Where results are kept. Without it nothing is cached.
     computed_under : sequence of mappings, optional
@@ -112,6 +115,7 @@ class Extractor:
         truncate: bool = False,
         batch_size: int | None = None,
         token_budget: int | None = None,
+        server: str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         computed_under: Sequence[dict[str, Any]] = (),
     ) -> None:
@@ -131,6 +135,7 @@ class Extractor:
             device=device,
             device_map=device_map,
             truncate=truncate,
+            server=server,
         )
         self.identity = self._runner.identity
         self._wanted = output_spec(keep_states, state, readings, reading_depth, self.identity.layers)
@@ -324,9 +329,11 @@ class Extractor:
     ) -> Iterator[tuple[int, CacheEntry]]:
         """Each request's entry, from the first attempt that finishes its response."""
         # For these, the responses are generated first, and then read again.
-        is_read_again = bool(group.decoding) and (group.scramble is not None or group.wanted.reads_last)
+        ends_unread = group.wanted.reads_last and not self._runner.server
+        is_read_again = bool(group.decoding) and (group.scramble is not None or ends_unread)
         report = progress and _in_halves(progress) if is_read_again else progress
-        attempts, pending = group.attempts(), group.requests
+        # A server need not repeat a response, and to draw only the long ones anew would favour short ones.
+        attempts, pending = group.attempts()[-1 if self._runner.server else 0 :], group.requests
         begun_on: dict[int, str] = {}
         for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
             first_pass = replace(attempt, requests=pending)
@@ -373,7 +380,7 @@ class Extractor:
         store.prepare()
         try:
             firsts = [indices[0] for indices in waiting.values()]
-            with closing(self._runner.run(group, firsts, self._limits)) as batches:
+            with closing(self._runner.run(group, firsts, self._limits, cache_dir)) as batches:
                 for batch in batches:
                     store.add({keys[first] + _key_suffix(group, each): each for first, each in batch.items()})
                     yield {index: batch[first] for first in batch for index in waiting[keys[first]]}
@@ -419,6 +426,7 @@ class Extractor:
             "scramble": group.scramble,
             **group.wanted.key_fields,
             **({"fits_context": True} if group.fits_context else {}),
+            **({"server": True} if decoding and self._runner.server else {}),
         }
 
 

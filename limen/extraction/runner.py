@@ -1,13 +1,14 @@
 """One interface to a stored or an in-memory model. torch is imported only when the model is needed."""
 
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from limen.errors import ConfigError
-from limen.extraction.inputs.sequences import RequestGroup
+from limen.extraction.inputs.sequences import RequestGroup, TokenSequence
 from limen.extraction.models.devices import Precision, arithmetic_shortcuts, describe_precision, quantisation
 from limen.extraction.models.identity import (
     Checkpoint,
@@ -17,7 +18,8 @@ from limen.extraction.models.identity import (
     resolve_checkpoint,
 )
 from limen.extraction.models.snapshots import FolderContents, read_folder
-from limen.extraction.options import BatchLimits
+from limen.extraction.options import BatchLimits, OutputSpec
+from limen.extraction.server.client import checked_address
 from limen.records import CacheEntry, ModelIdentity
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Runner:
         device: str,
         device_map: Any,
         truncate: bool,
+        server: str | None,
     ) -> None:
         self._dtype, self._device, self._device_map, self._truncate = dtype, device, device_map, truncate
         self._in_memory: InMemoryModel | None = None
@@ -63,22 +66,41 @@ class Runner:
         self.identity: ModelIdentity = source.identity
         self.settings: Mapping[str, Any] = source.settings
         self.runs_own_code: bool = source.runs_own_code
+        self.server = None if server is None else checked_address(server)
+        if server and self.settings.get("is_encoder_decoder"):
+            raise ConfigError(
+                f"{self.identity.name} has an encoder, and `server` is for causal models. Remove it."
+            )
 
     def run(
-        self, group: RequestGroup, indices: list[int], limits: BatchLimits
+        self, group: RequestGroup, indices: list[int], limits: BatchLimits, cache_dir: Path | None
     ) -> Generator[dict[int, CacheEntry], None, None]:
         """Each batch's entries, by request index."""
         from limen.extraction.forward import checks, engine
+        from limen.extraction.server.responses import ServedResponses
 
         codec = self.codec()
         # Before the weights load, so that a bad input fails early.
         sequences = codec.sequences(group, indices)
+        served = None
+        if self.server and sequences[0].decoding:
+            ends = codec.end_tokens(self._model())
+            served = ServedResponses(self.server, self.identity, codec, ends, sequences, cache_dir)
         with self._model().running(
             self._dtype, partial(checks.check_layout, identity=self.identity)
         ) as model:
             precision = self.precision()
-            for batch in engine.run_sequences(model, self.identity, codec, sequences, limits, group.wanted):
-                yield {index: replace(entry, precision=precision) for index, entry in batch.items()}
+
+            def run_here(
+                sequences: Sequence[TokenSequence], wanted: OutputSpec
+            ) -> Iterator[dict[int, CacheEntry]]:
+                for batch in engine.run_sequences(model, self.identity, codec, sequences, limits, wanted):
+                    yield {index: replace(entry, precision=precision) for index, entry in batch.items()}
+
+            if served:
+                yield from served.entries(run_here, group.wanted, limits.batch_size)
+            else:
+                yield from run_here(sequences, group.wanted)
 
     def codec(self) -> "TextCodec":
         from limen.extraction.inputs.tokens import TextCodec

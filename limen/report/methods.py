@@ -116,6 +116,10 @@ def _extraction(results: StudyResults) -> list[str]:
         f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
     sentences = sentences if models else []
+    if served := {
+        name: None for each in variants for name, model in each["models"].items() if model.get("server")
+    }:
+        sentences.append(f"A serving engine generated the responses of {listing(list(served))}.")
     sentences += [
         f"The hidden states of {name} on {listing(list(families))} were read from files that had been saved "
         f"beforehand (digest {digest[:12]}), so the token-input shuffle could not be run."

@@ -48,7 +48,7 @@ class TextCodec:
         self._tokenizer, self._name, self._truncate = tokenizer, name, truncate
         self._has_encoder = bool(getattr(config, "is_encoder_decoder", False))
         decoder = config.get_text_config(decoder=True)
-        self._vocabulary = getattr(decoder, "vocab_size", None) or _NO_LIMIT
+        self.vocabulary = getattr(decoder, "vocab_size", None) or _NO_LIMIT
         # Marian can have one vocabulary for each language.
         self._prompt_vocabulary = getattr(config, "vocab_size", 0) if self._has_encoder else 0
         sizes = (getattr(decoder, key, None) for key in _CONTEXT_KEYS)
@@ -69,8 +69,8 @@ class TextCodec:
         request = group.requests[index]
         text, given = self._texts(request, group.chat)
         prompt, response = self._split(index, text, given, group.chat)
-        self._check_known(index, prompt, self._prompt_vocabulary or self._vocabulary)
-        self._check_known(index, response, self._vocabulary)
+        self._check_known(index, prompt, self._prompt_vocabulary or self.vocabulary)
+        self._check_known(index, response, self.vocabulary)
         fixed = 0 if group.scramble is None else self._fixed_tokens(request, prompt, group.chat)
         opening: Tokens = ()
         if self._has_encoder:
@@ -82,7 +82,7 @@ class TextCodec:
         reads_last, kept = group.wanted.reads_last, len(self._opening)
         if group.chat:  # it matters only to a cut or a shuffle, and costs a rendering
             matters = group.scramble is not None or len(prompt) + rows + reads_last > self._context
-            kept = shared_length(self._encode(self.chat.fixed_text(request, 0)), prompt) if matters else 0
+            kept = shared_length(self.encode(self.chat.fixed_text(request, 0)), prompt) if matters else 0
         prompt_cut, response_cut = self._excess(
             index, len(prompt), kept, len(opening), rows, not group.decoding, reads_last
         )
@@ -129,6 +129,21 @@ class TextCodec:
         if marks := [text for text in added if text.strip() and ending.startswith(text)]:
             return (added[max(marks, key=len)],), ()
         return (), (ending,) if ending else ()
+
+    def usual_end(self, is_chat: bool) -> Tokens:
+        """The end token that a response most likely had, or none if the tokenizer names none."""
+        own = () if self._tokenizer.eos_token_id is None else (self._tokenizer.eos_token_id,)
+        return (self.end_of_turn[0] if is_chat else ()) or own
+
+    @cached_property
+    def special_tokens(self) -> frozenset[int]:
+        added = self._tokenizer.added_tokens_decoder
+        return frozenset(token for token, each in added.items() if each.special)
+
+    def text_of(self, tokens: Tokens) -> str | None:
+        """A text that the tokenizer, adding its own special tokens, turns into exactly these."""
+        text = self.decode(tokens[len(self._opening) :])
+        return text if text and self._opening + self.encode(text) + self._closing == tokens else None
 
     def if_finished(
         self, sequence: TokenSequence, response: Tokens, end_tokens: frozenset[int]
@@ -213,7 +228,7 @@ class TextCodec:
         if self._has_encoder or answer is None:
             prompt, response = (
                 self._prompt_tokens(text, chat),
-                self._encode(answer or "", target=self._has_encoder),
+                self.encode(answer or "", target=self._has_encoder),
             )
         else:
             # Tokenised as one text, as the model met it in training. The response gets the prompt's
@@ -268,7 +283,7 @@ class TextCodec:
         return prompt_cut, response_cut
 
     def _prompt_tokens(self, text: str, chat: bool) -> Tokens:
-        tokens = self._encode(text)
+        tokens = self.encode(text)
         if chat:
             return tokens  # the template writes its own special tokens
         if tokens[: len(self._opening)] != self._opening:
@@ -277,7 +292,7 @@ class TextCodec:
 
     def _added_tokens(self, target: bool = False) -> tuple[Tokens, Tokens]:
         """The special tokens that the tokenizer puts before and after a text, or a decoder's target."""
-        bare = self._encode("a", target)
+        bare = self.encode("a", target)
         full = tuple(self._tokenizer(text_target="a")["input_ids"] if target else self._tokenizer.encode("a"))
         starts = [start for start in range(len(full)) if bare and full[start : start + len(bare)] == bare]
         if not starts:
@@ -286,7 +301,7 @@ class TextCodec:
             )
         return full[: starts[0]], full[starts[0] + len(bare) :]
 
-    def _encode(self, text: str, target: bool = False) -> Tokens:
+    def encode(self, text: str, target: bool = False) -> Tokens:
         if target:  # Marian has other rules for the language that it writes
             tokens = self._tokenizer(text_target=text, add_special_tokens=False, verbose=False)["input_ids"]
         else:

@@ -31,6 +31,7 @@ from limen.study.config.hydra_app import (
 from limen.study.config.schema import GRID_KEYS, LOCATION_KEYS, Study, validate_study
 
 _SECTION_GROUPS = ("decoding", "features", "evaluation")
+_SERVER = re.compile(r"""(\bserver\s*[=:]\s*)(?!null\b)(?:'[^']*'|"[^"]*"|[^,}]+)""")
 
 
 @dataclass(frozen=True)
@@ -102,12 +103,14 @@ def load_sweep(
 
 
 def command(sweep: Sweep, *, allow_deviations: bool = False) -> str:
-    """How to run the same study from its folder. Local paths stay out, since results get published."""
+    """How to run the same study from its folder. Paths and servers stay out, since results get published."""
     built_in = built_in_studies().get(sweep.path.stem) == sweep.path.resolve()
     overrides = [each for each in sweep.overrides if key_of(each) not in (*LOCATION_KEYS, *MULTIRUN_FLAGS)]
     flags = ["-m"] if parse_overrides(overrides).swept else []
     inside = re.compile(rf"(?<=[=,:\['\" ]){re.escape(str(sweep.folder) + os.sep)}")
-    overrides = [without_paths(inside.sub("", each)) for each in overrides]
+    overrides = [
+        without_paths(inside.sub("", _SERVER.sub(r"\1http://SERVER/v1", each))) for each in overrides
+    ]
     if allow_deviations:
         flags.append("--allow-deviations")
     if sweep.trust_code:

@@ -157,7 +157,8 @@ def parse_overrides(texts: Sequence[str]) -> Overrides:
         else:
             parsed.append(_parse(text))
     swept = [each.key_or_group for each in parsed if each.is_sweep_override()]
-    if fixed := [key for key in swept if key.partition(".")[0] in (*RUNTIME_KEYS, "confirmation")]:
+    whole_run = (*RUNTIME_KEYS, "confirmation")
+    if fixed := [key for key in swept if key.partition(".")[0] in whole_run or key.endswith(".server")]:
         raise ConfigError(f"{fixed[0]} holds for a whole run and cannot be swept. Give it one value.")
     last_by_key = {each.key_or_group: each for each in parsed}
     if math.prod(map(_count_values, last_by_key.values())) > MAX_SWEEP:

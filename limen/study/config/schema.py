@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from limen._util.spec import Spec
 from limen.errors import ConfigError, suggest
+from limen.extraction.server.client import checked_address
 from limen.prompts import FamilySpec
 from limen.prompts.writing.templates import Template
 from limen.records import AXES, MAX_NEW_TOKENS, Axis, Location, Span, State
@@ -101,6 +102,7 @@ class ModelSpec(Spec):
     tokenizer: str | None = None
     tokenizer_revision: str | None = None
     trust_remote_code: bool = False
+    server: Annotated[str, BeforeValidator(checked_address)] | None = None  # it writes the responses
     states: str | None = None  # saved arrays, in place of a model that runs
     axes: tuple[Axis, ...] = AXES
     layout: Literal["limen", "vllm"] = "limen"
@@ -118,8 +120,10 @@ class ModelSpec(Spec):
         if self.states is None:
             if self.axes != AXES or self.architecture or self.layout != "limen":
                 raise ValueError("`axes`, `layout` and `architecture` describe saved `states`. Remove them")
-        elif self.tokenizer or self.trust_remote_code:
-            raise ValueError("saved `states` load no model, so remove `tokenizer` and `trust_remote_code`")
+        elif self.tokenizer or self.trust_remote_code or self.server:
+            raise ValueError(
+                "saved `states` load no model, so remove `tokenizer`, `trust_remote_code` and `server`"
+            )
         elif self.layout == "vllm" and self.axes != AXES:
             raise ValueError("vLLM's files have one order of axes. Remove `axes`")
         elif not Template.parse(self.states).fields:

@@ -127,6 +127,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     further = {need: variant.entailment if need == "meanings" else None for need in needs}
     options = {
         **model.options,
+        "server": model.server,
         **study.model_dump(
             include={"dtype", "truncate", "device", "device_map", "batch_size", "token_budget"}
         ),

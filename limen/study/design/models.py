@@ -82,6 +82,7 @@ class Model:
     source: str
     options: Mapping[str, Any]  # how to load exactly this revision
     saved: SavedStates | None = None  # in place of anything to load
+    server: str | None = None  # the address of what writes its responses
 
     @classmethod
     def of_states(cls, saved: SavedStates) -> Self:
@@ -112,7 +113,7 @@ def resolve_models(specs: Sequence[ModelSpec], folder: Path, locked: Mapping[str
         options["tokenizer_revision"] = _commit_or_none(identity.tokenizer_revision)
         own_revision = identity.revision.partition(BASE_REVISION)[0]
         key = f"{FOLDER_KEY}{own_revision[-12:]}" if is_local and not spec.name else name
-        models.append(Model(public_name(name), key, identity, source, options))
+        models.append(Model(public_name(name), key, identity, source, options, server=spec.server))
     return tuple(models)
 
 

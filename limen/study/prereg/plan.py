@@ -130,6 +130,7 @@ def _freeze_variant(variant: Variant) -> Settings:
             "trust_remote_code": model.options["trust_remote_code"],
         }
         | ({"states": model.saved.digest, "axes": model.saved.axes} if model.saved else {})
+        | ({"server": True} if model.server else {})  # its address decides no result
         for model in variant.models
     }
     plan["families"] = {

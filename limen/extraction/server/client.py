@@ -1,0 +1,216 @@
+"""Talk to a server's /completions: which fields it takes, what is sent to it, and what it answers.
+
+Errors end up in results and logs, so they hold neither the address nor the key.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, ValidationError
+
+from limen.errors import ConfigError, ModelError
+from limen.records import Decoding
+
+# Not OPENAI_API_KEY, since a study that someone else wrote can name any address.
+KEY_VARIABLE = "LIMEN_SERVER_KEY"
+# The fields that a server takes, best first: vLLM's with token ids, the same with text, those of
+# `transformers serve`, and OpenAI's alone.
+Dialect = Literal["ids", "text", "transformers", "openai"]
+
+_RETRIES = 8  # the client waits longer each time, for some 40 seconds in all
+_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 3600
+_HEADERS = {"host", "connection", "accept", "accept-encoding", "content-length", "content-type", "user-agent"}
+
+
+class _Choice(BaseModel):
+    text: str
+    finish_reason: str | None = None
+    token_ids: list[int] | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1, max_length=1)
+    usage: _Usage | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    tokens: list[int] | None
+    finish_reason: str | None
+    read: int | None  # how many tokens the server says that it read,
+    written: int | None  # and wrote
+
+
+class _Rejected(ModelError):
+    """The server does not take the request as it is."""
+
+
+def checked_address(address: object) -> str:
+    """The message never quotes it, since it may hold a password."""
+    try:
+        parts = urlsplit(address if isinstance(address, str) else "")
+        is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_address = False
+    text = str(address)
+    if any(mark in text for mark in "@?#"):
+        raise ConfigError(
+            "A server's address may hold no user name, password or query. "
+            f"Put its key in the environment variable {KEY_VARIABLE}."
+        )
+    if not is_address or not text.isprintable() or " " in text:
+        raise ConfigError("`server` is no address. Write it as in http://127.0.0.1:8000/v1.")
+    return text
+
+
+class Client:
+    """Several threads may ask it at once."""
+
+    def __init__(self, address: str, model: str, end_tokens: Collection[int]) -> None:
+        if find_spec("openai") is None:
+            raise ModelError("A model with `server` needs openai. Install LIMEN's `server` extra.")
+        import openai
+
+        self.dialect: Dialect = "ids"
+        self._subject, self._end_tokens = f"The server of {model}", sorted(end_tokens)
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ConfigError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
+        self._api = openai.OpenAI(
+            base_url=address,
+            api_key="unused",
+            max_retries=_RETRIES,
+            timeout=openai.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
+            http_client=openai.DefaultHttpxClient(
+                follow_redirects=False, event_hooks={"request": [self._set_headers]}
+            ),
+        )
+        self._model = model
+
+    def connect(self, tokens: Sequence[int], text: str | None, decoding: Decoding) -> None:
+        """Find the server's name for the model and its best dialect, by asking for one token of a prompt."""
+        self._model = self._served_name()
+        rejections = []
+        for self.dialect in get_args(Dialect):
+            prompt = list(tokens) if self.dialect == "ids" else text
+            if prompt is None or (self.dialect == "openai" and decoding.top_k):
+                continue
+            try:
+                reply = self.complete(
+                    prompt, Decoding(1, decoding.temperature, decoding.top_k, decoding.top_p)
+                )
+            except _Rejected as error:
+                rejections.append(error)
+            else:
+                if self.dialect != "ids" or reply.tokens is not None:
+                    return
+        raise (
+            rejections[0]
+            if rejections
+            else self.error("gives no token ids. Use one that does, such as vLLM.")
+        )
+
+    @property
+    def keeps_stops(self) -> bool:
+        """Whether a reply holds the token that completes a stop string. If not, none is sent."""
+        return self.dialect in ("ids", "transformers")
+
+    def complete(self, prompt: str | list[int], decoding: Decoding) -> Reply:
+        request = {"model": self._model, "prompt": prompt, **self._fields(decoding)}
+        with self._failures():  # not `completions.create`, which the client has deprecated
+            body = self._api.post("/completions", body=request, cast_to=str)
+        try:
+            completion = _Completion.model_validate_json(body)
+        except ValidationError:
+            raise self.error(
+                "sent something other than one completion. Check its address and its log."
+            ) from None
+        (choice,), usage = completion.choices, completion.usage or _Usage()
+        return Reply(
+            choice.text, choice.token_ids, choice.finish_reason, usage.prompt_tokens, usage.completion_tokens
+        )
+
+    def error(self, problem: str, kind: type[ModelError] = ModelError) -> ModelError:
+        return kind(f"{self._subject} {problem}")
+
+    def quoted(self, text: object) -> str:
+        """A server's own words, which may repeat the key."""
+        return (str(text).replace(self._key, "…") if self._key else str(text))[:300]
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _fields(self, decoding: Decoding) -> dict[str, Any]:
+        """Every setting is stated, or the server would take it from the checkpoint."""
+        fields: dict[str, Any] = {
+            "max_tokens": decoding.token_limit,
+            "temperature": decoding.temperature,
+            "top_p": decoding.top_p or 1.0,
+            "seed": decoding.seed,
+            "frequency_penalty": 0.0,
+            "presence_penalty": 0.0,
+            **({"stop": list(decoding.stop)} if decoding.stop else {}),
+        }
+        sampling = {"top_k": decoding.top_k or 0, "min_p": 0.0, "repetition_penalty": 1.0}
+        if self.dialect == "transformers":
+            sampling |= {"do_sample": bool(decoding.temperature), "num_beams": 1, "no_repeat_ngram_size": 0}
+            ending = {"eos_token_id": self._end_tokens} if self._end_tokens else {}
+            return fields | {"generation_config": json.dumps(sampling | ending)}
+        if self.dialect == "openai":
+            return fields
+        fields |= sampling | {"top_k": decoding.top_k or -1, "stop_token_ids": self._end_tokens}
+        fields |= {"skip_special_tokens": False, "watermarking": False}
+        return fields | {"return_token_ids": True} if self.dialect == "ids" else fields
+
+    def _served_name(self) -> str:
+        """A server may know the model by another folder or an alias, so the name proves nothing."""
+        import openai
+
+        listed: list[str] = []
+        with self._failures(), suppress(openai.APIStatusError, KeyError, TypeError, ValueError):
+            body = self._api.with_options(max_retries=2).get("/models", cast_to=str)
+            listed = [str(each["id"]) for each in json.loads(body)["data"]]
+        if self._model in listed:
+            return self._model
+        alike = [name for name in listed if name.rstrip("/").split("/")[-1] == self._model.split("/")[-1]]
+        return (alike or listed)[0] if len(alike or listed) == 1 else self._model
+
+    def _set_headers(self, request: Any) -> None:
+        """The client adds whatever the environment holds for OpenAI, none of which is for this server."""
+        for name in [name for name in request.headers if name.lower() not in _HEADERS]:
+            del request.headers[name]
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        import openai
+
+        try:
+            yield
+        except openai.APIConnectionError:
+            raise self.error(
+                "cannot be reached, or keeps dropping the connection. Start it, check `server`, and run "
+                "again: finished responses are cached."
+            ) from None
+        except openai.APIStatusError as error:
+            status = error.status_code
+            fix = "See its log, and run again: finished responses are cached."
+            if status in (401, 403):
+                fix = f"Put its key in the environment variable {KEY_VARIABLE}."
+            elif status == 404 or status < 400:
+                fix = "Check that it has the model, and that `server` is its address, which ends in /v1."
+            problem = f"answered {status}: {self.quoted(error.response.text).strip()}. {fix}"
+            raise self.error(problem, _Rejected if status in (400, 422) else ModelError) from None
