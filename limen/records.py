@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 __all__ = ["Decoding", "Request", "Trajectories"]
 
 Array = NDArray[Any]
-Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice", "spans"]
+Kind = Literal["generate", "choice", "given", "pairs", "text", "logged", "logged_choice", "spans", "steps"]
 Location = Literal["residual", "normed"]
 State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
 # What a forward pass can reduce besides paths and baselines.
-Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certainty"]
+Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certainty", "top_k"]
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 ReadingPoint = int | Literal["prompt", "end"]  # how much of a response is known: a number is of tokens
 CharacterSpan = tuple[int, int]  # text[start:end]
@@ -44,6 +44,11 @@ MOST_UNANSWERED = 0.25  # the share of them beyond which the rest no longer stan
 def layer_at(depth: float, blocks: int) -> int:
     """The layer nearest to a fraction of the depth. Between two, it is the later."""
     return int(depth * blocks + 0.5)
+
+
+def rows_known(tokens: int, shift: int) -> int:
+    """A response's rows that follow from its first tokens. With `shift` 0, the last predicts the next one."""
+    return tokens + 1 - shift
 
 
 def transcript(messages: Sequence[Message]) -> str:
@@ -107,6 +112,9 @@ class Item:
     logged: Logged | None = None
     logged_tokens: LoggedTokens | None = field(default=None, compare=False, repr=False)
     spans: tuple[CharacterSpan, ...] | None = None  # spans: the labelled stretches of `response`
+    steps: tuple[int, ...] = ()  # steps: the character at which each ends in `response`
+    first_error: int | None = None  # steps: from 0. Later steps have no label
+    sample: int | None = None  # given: its place among the responses that its row lists
     gap: int = 0  # characters that were put before the file's response, to part it from the prompt
     file_keys: Mapping[str, str] = field(default_factory=dict)  # the cells that name its saved states
     # logged: what the replay needs to know
@@ -164,6 +172,8 @@ class Request:
     reasoning_apart : bool, default False
         The response opens with ``<think>…</think>``, which stands for whatever marks the chat template
         writes around reasoning.
+    steps : sequence of int, optional
+        The character at which each of the response's steps ends. The reading "step" gives each token's.
 
     Examples
     --------
@@ -180,6 +190,7 @@ class Request:
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict, hash=False)
     seed: int | None = None
     reasoning_apart: bool = False
+    steps: Sequence[int] = ()
 
     @property
     def prompt_characters(self) -> int:
@@ -244,6 +255,34 @@ class ModelIdentity:
 
 
 @dataclass(frozen=True, eq=False)
+class Stretches:
+    """A value for each of some stretches of rows, in the order of the rows."""
+
+    bounds: Array  # [n, 2] each one's first row, and the row after its last
+    values: Array  # [n, ...]
+
+    @classmethod
+    def of_rows(cls, rows: Array, values: Array) -> "Stretches":
+        return cls(np.stack([rows, rows + 1], axis=1).astype(np.int64), values)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stretches"], offsets: Array) -> "Stretches":
+        """From each response's own, where its rows begin at its offset."""
+        bounds = [part.bounds + offset for part, offset in zip(parts, offsets, strict=False)]
+        return cls(np.concatenate(bounds), np.concatenate([part.values for part in parts]))
+
+    def within(self, start: int, stop: int) -> "Stretches":
+        """Those that lie wholly in these rows, counted from `start`."""
+        first, last = np.searchsorted(self.starts, [start, stop])
+        chosen = first + np.flatnonzero(self.bounds[first:last, 1] <= stop)
+        return Stretches(self.bounds[chosen] - start, self.values[chosen])
+
+    @cached_property
+    def starts(self) -> Array:
+        return self.bounds[:, 0].copy()  # contiguous, or each search would copy it
+
+
+@dataclass(frozen=True, eq=False)
 class CacheEntry:
     """One response's result, as the cache holds it.
 
@@ -260,6 +299,7 @@ class CacheEntry:
     answer: str = ""  # the text without its reasoning
     precision: str = ""
     whole: Mapping[str, Array] = field(default_factory=dict)  # readings of the response as a whole
+    stretches: Mapping[str, Stretches] = field(default_factory=dict)  # what is kept of its full states
 
 
 @dataclass(frozen=True, eq=False)
@@ -308,6 +348,12 @@ class Trajectories:
         Whether a row's states predict its token or have read it.
     readings : mapping of str to ndarray
         What else was asked for, by row or by response.
+    stretches : mapping
+        What a study keeps of the full states: a probe's rows, segments, and mean paths of parts of responses.
+    opening : Trajectories or None
+        With `state` "after" and a reading point at the prompt, a row for each prompt's last token.
+    unmasked : Trajectories or None
+        The same before anything was set to NaN for a huge state, if anything was.
 
     Examples
     --------
@@ -340,6 +386,9 @@ class Trajectories:
     char_offsets: Array | None = None
     state: State = "before"
     readings: Mapping[str, Array] = field(default_factory=dict)
+    stretches: Mapping[str, Stretches] = field(default_factory=dict)
+    opening: "Trajectories | None" = None
+    unmasked: "Trajectories | None" = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -392,4 +441,4 @@ class Trajectories:
             for name, values in self.readings.items()
         }
         means = np.where(has_huge[:, None, None], np.nan, self.mean_paths)
-        return replace(self, mean_paths=means, readings=readings)
+        return replace(self, mean_paths=means, readings=readings, unmasked=self)

@@ -217,6 +217,7 @@ def run_study(
 
 
 def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
+    from limen.study.design.forecast import require_room_for_given
     from limen.study.prereg.status import prepare
     from limen.study.run.execute import execute
 
@@ -224,6 +225,7 @@ def run_sweep(sweep: Sweep, *, allow_deviations: bool) -> Run[StudyResults]:
         prepared = prepare(sweep)
         if not allow_deviations:
             prepared.refuse_deviations()
+        require_room_for_given(prepared.workload.cells, prepared.workload.cache_dir)
         with claim_run_dir(sweep.settings.output_dir or default_run_dir(sweep.settings.name)) as folder:
             results = execute(prepared, folder)
             return replace(_finish(results, folder), problems=problems(results))

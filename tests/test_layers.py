@@ -24,6 +24,7 @@ PARTS = {
     "io": ["tables", "logs", "states"],
     "study": ["config", "features", "design", "prereg", "claims", "run"],
     "extraction": [
+        "keep",
         "options",
         "cache",
         "models",

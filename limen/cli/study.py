@@ -108,13 +108,15 @@ def _print_plan(prepared: "Prepared", arguments: Namespace) -> None:
 
 
 def _print_costs(work: "Workload") -> None:
-    from limen.study.design.forecast import estimate_costs
+    from limen.study.design.forecast import estimate_costs, require_room, size_in_words
 
     costs = estimate_costs(work.cells)
     rows = [[cost.name, cost.items, cost.size, cost.cached, f"{cost.seconds:.0f}"] for cost in costs]
     print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
     minutes = sum(cost.seconds for cost in costs) / 60
-    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.\n")
+    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.")
+    show(f"Estimated disk: about {size_in_words(sum(cost.bytes for cost in costs))} more in the cache.\n")
+    require_room(costs, work.cache_dir)
 
 
 def _print_comparisons(work: "Workload") -> None:
@@ -168,6 +170,8 @@ def _print_prompts(work: "Workload", reserved: frozenset[str]) -> None:
             show(indent(item.prompt or "(empty)", "  | ", lambda _: True))
             texts = item.choices or (item.answers if item.response is None else [item.response])
             show(f"  {KINDS[family.kind].shown_as}: {', '.join(map(repr, texts))}")
+            if item.steps:
+                show(f"  first error, from step 0: {item.first_error}")
             if item.spans is not None:
                 show(f"  spans: {[texts[0][start:end] for start, end in item.spans]}")
 

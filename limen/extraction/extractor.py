@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
@@ -13,11 +13,12 @@ from typing import Any
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError, require_one_of, require_whole
-from limen.extraction.cache.entries import assemble
+from limen.extraction.cache.entries import assemble, from_full_states
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.inputs.chat import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
+from limen.extraction.keep import Keep
 from limen.extraction.models.identity import require_attention
 from limen.extraction.options import (
     DTYPES,
@@ -28,7 +29,7 @@ from limen.extraction.options import (
     output_spec,
 )
 from limen.extraction.runner import Runner
-from limen.records import CacheEntry, Decoding, Location, Reduction, Request, State, Trajectories
+from limen.records import Array, CacheEntry, Decoding, Location, Reduction, Request, State, Trajectories
 from limen.results.migrate.cache import earlier_entries
 
 Progress = Callable[[int], object]
@@ -62,10 +63,13 @@ class Extractor:
         Whether a path ends before or after the final norm.
     keep_states : bool, default False
         Keep the full hidden states, besides the compact paths.
+    keep : mapping, optional
+        What else to keep of them, for ``Trajectories.stretches``. A study sets it from its signals.
     state : {"before", "after"}, default "before"
         Whether a row has the states that predict its token, or those that have read it.
-    readings : sequence of {"lens", "attention", "across_tokens", "last_state", "certainty"}, optional
-        What else to compute during the forward pass, for ``Trajectories.readings``.
+    readings : sequence of str, optional
+        What else to compute during the forward pass, for ``Trajectories.readings``: any of "lens",
+        "attention", "across_tokens", "last_state", "certainty" and "top_k".
     reading_depth : float, default 0.5
         The layer of "across_tokens" and "last_state", as a fraction of the model's depth.
     truncate : bool, default False
@@ -109,6 +113,7 @@ class Extractor:
         device_map: Any = None,
         location: Location = "residual",
         keep_states: bool = False,
+        keep: Mapping[str, Any] | None = None,
         state: State = "before",
         readings: Sequence[Reduction] = (),
         reading_depth: float = 0.5,
@@ -138,7 +143,10 @@ class Extractor:
             server=server,
         )
         self.identity = self._runner.identity
-        self._wanted = output_spec(keep_states, state, readings, reading_depth, self.identity.layers)
+        kept, blocks = Keep.of(keep or {}), self.identity.layers
+        if location == "normed":  # the post-norm state follows the last block's
+            kept = replace(kept, layers=tuple(layer + (layer == blocks) for layer in kept.layers))
+        self._wanted = output_spec(keep_states, state, readings, reading_depth, blocks, kept)
         if "attention" in self._wanted.readings:
             require_attention(self.identity.name, self._runner.settings)
 
@@ -187,7 +195,8 @@ class Extractor:
         """
         entries = dict(self._entries(requests, decoding, chat, scramble, progress))
         ordered = [entries[index] for index in range(len(requests))]
-        return assemble(ordered, self.identity, self._location, self._wanted).without_huge_means()
+        wanted = self._wanted if scramble is None else self._wanted.without_keep
+        return assemble(ordered, self.identity, self._location, wanted).without_huge_means()
 
     def extract_only(
         self,
@@ -276,6 +285,21 @@ class Extractor:
         """
         return partial(locate_tokens, self._runner.tokenizer_loader(), [each.response for each in requests])
 
+    def decode(self, responses: Iterable[Sequence[int] | Array]) -> list[str]:
+        """Turn tokens into text. This loads the tokenizer.
+
+        Parameters
+        ----------
+        responses : iterable of sequences of int
+            Each response's tokens.
+
+        Returns
+        -------
+        list of str
+        """
+        codec = self._runner.codec()
+        return [codec.decode(list(map(int, tokens))) for tokens in responses]
+
     def check_device(self) -> None:
         """Raise now if the model could not be placed as asked."""
         self._runner.check_device()
@@ -362,6 +386,8 @@ class Extractor:
         """Entries by request: the cached ones first, and then a batch at a time."""
         if not group.requests:
             return
+        if group.scramble is not None:  # no signal of kept states is tried on scrambled input
+            group = replace(group, wanted=group.wanted.without_keep)
         keys = {index: _request_key(group, index) for index in group.requests}
         waiting: dict[str, list[int]] = defaultdict(list)  # equal requests share a key, and are run once
         for index, key in keys.items():
@@ -381,7 +407,8 @@ class Extractor:
         try:
             firsts = [indices[0] for indices in waiting.values()]
             with closing(self._runner.run(group, firsts, self._limits, cache_dir)) as batches:
-                for batch in batches:
+                for whole in batches:
+                    batch = {first: group.wanted.keep.narrowed(each) for first, each in whole.items()}
                     store.add({keys[first] + _key_suffix(group, each): each for first, each in batch.items()})
                     yield {index: batch[first] for first in batch for index in waiting[keys[first]]}
         finally:
@@ -403,11 +430,24 @@ class Extractor:
                     if keys[stored] in waiting:
                         yield waiting[keys[stored]][0], entry
 
-        settings, possible = self._settings(group), self.conditions
-        for conditions in possible:
-            yield from read(settings | conditions)
-        if waiting:
-            yield from earlier_entries(read, settings, possible[0], group, self._runner)
+        def holding(wanted: OutputSpec) -> Iterator[tuple[int, CacheEntry]]:
+            settings, possible = self._settings(replace(group, wanted=wanted)), self.conditions
+            for conditions in possible:
+                yield from read(settings | conditions)
+            if waiting:
+                yield from earlier_entries(read, settings, possible[0], group, self._runner)
+
+        wanted, keep = group.wanted, group.wanted.keep
+        yield from holding(wanted)
+        is_more_than_rows = keep.means or keep.has_segments or wanted.keeps_opening
+        has_steps = any(request.steps for request in group.requests.values())
+        if (
+            waiting
+            and self._wanted.keep.layers
+            and not (wanted.keep_states or is_more_than_rows or has_steps)
+        ):
+            for index, entry in holding(replace(wanted.without_keep, keep_states=True)):
+                yield index, from_full_states(entry, wanted)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         """The part of the key that a group shares. Optional settings are in it only when they are on."""
@@ -445,6 +485,8 @@ def _request_key(group: RequestGroup, index: int) -> str:
         parts.append({"seed": decoding.seed})
     if request.reasoning_apart:
         parts.append({"reasoning_apart": True})
+    if request.steps:
+        parts.append({"steps": request.steps})
     return digest(parts)[:32]
 
 

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, get_args
 
 from limen.errors import ConfigError, require_one_of, require_whole
+from limen.extraction.keep import Keep
 from limen.records import MAX_NEW_TOKENS, Decoding, Reduction, State, layer_at
 
 DTYPES = ("float32", "bfloat16", "float16")
 LOCATIONS = ("residual", "normed")
+_OF_ONE_LAYER = {"across_tokens", "last_state"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,18 @@ class OutputSpec:
     keep_states: bool = False
     state: State = "before"
     readings: tuple[Reduction, ...] = ()
-    layer: int | None = None  # of those readings that take one layer
+    layer: int | None = None  # of those readings that take one layer, and of segments
+    keep: Keep = field(default_factory=Keep)
+
+    @property
+    def shift(self) -> int:
+        """How many positions a row's states come after those that predict its token."""
+        return int(self.state == "after")
+
+    @property
+    def keeps_opening(self) -> bool:
+        """Whether the prompt's last token needs a row of its own, since no other holds its states."""
+        return self.state == "after" and 0 in self.keep.points
 
     @property
     def reads_last(self) -> bool:
@@ -35,14 +48,19 @@ class OutputSpec:
     @property
     def key_fields(self) -> dict[str, Any]:
         """What it adds to the cache's key. The defaults add nothing."""
+        kept = {"keep": self.keep.key_fields, "layer": self.layer} if self.keep.key_fields else {}
         if self.state == "before" and not self.readings:
-            return {}
+            return kept
         readings = {"readings": self.readings, "layer": self.layer} if self.readings else {}
-        return {"state": self.state, **readings}
+        return {"state": self.state, **readings, **kept}
+
+    @property
+    def without_keep(self) -> "OutputSpec":
+        return replace(self, keep=Keep(), layer=self.layer if _OF_ONE_LAYER & set(self.readings) else None)
 
 
 def output_spec(
-    keep_states: bool, state: State, readings: Iterable[Reduction], depth: float, blocks: int
+    keep_states: bool, state: State, readings: Iterable[Reduction], depth: float, blocks: int, keep: Keep
 ) -> OutputSpec:
     require_one_of("state", state, get_args(State))
     names = [readings] if isinstance(readings, str) else list(readings)
@@ -50,9 +68,11 @@ def output_spec(
         require_one_of("reading", name, get_args(Reduction))
     if not _is_number(depth) or not 0 <= depth <= 1:
         raise ConfigError(f"reading_depth is {depth!r}. Give a fraction of the model's depth, from 0 to 1.")
-    layer = layer_at(depth, blocks) if {"across_tokens", "last_state"} & set(names) else None
+    layer = layer_at(depth, blocks) if _OF_ONE_LAYER & set(names) or keep.has_segments else None
+    if not (keep.layers or keep.means):  # then any reading point can be cut from the usual rows
+        keep = replace(keep, points=(0,) if state == "after" and 0 in keep.points else ())
     return OutputSpec(
-        bool(keep_states), state, tuple(name for name in get_args(Reduction) if name in names), layer
+        bool(keep_states), state, tuple(name for name in get_args(Reduction) if name in names), layer, keep
     )
 
 

@@ -32,6 +32,7 @@ from limen.prompts.reading.sampling import (
     shuffled_shots,
 )
 from limen.prompts.reading.sources import read_dataset, read_file
+from limen.prompts.reading.traces import with_samples_unpacked
 from limen.prompts.spec import FamilySpec, ModelNeeds
 from limen.prompts.writing.prompts import ItemWriter, pick_templates, read_templates, turn_fields
 from limen.prompts.writing.templates import Template
@@ -111,15 +112,18 @@ def build_family(
     needs = needs or ModelNeeds()
     if spec.log is not None:
         return build_logged_family(spec, folder, data_dir, needs)
-    if spec.lacks_responses and needs.reads_text:
-        raise ConfigError(f"Family {spec.name!r}, of kind given, needs `response`, the name of a column.")
+    if spec.lacks_responses and needs.reads_text and needs.reads_responses:
+        raise ConfigError(
+            f"Family {spec.name!r}, of kind given, needs `response`, the name of a column. To predict the "
+            "labels from the prompts alone, set features.read_at to [prompt]."
+        )
     counts: Counter[str] = Counter()
     templates = read_templates(spec, folder, data_dir, counts)
     fields = sorted({field for template in templates for field in template.fields}.union(turn_fields(spec)))
 
     table = _read(spec, folder, data_dir, [*fields, *spec.named_columns, *needs.file_columns])
     counts["rows_read"] = len(table)
-    filtered = filter_rows(_unpacked(table, spec), spec, counts)
+    filtered = filter_rows(_unpacked(table, spec, needs.file_columns), spec, counts)
     is_rendered = holds_rendered_prompts(filtered.table, spec, templates)
     verbatim = verbatim_columns(filtered.table, spec, fields, is_rendered)
     table = tidy_text(filtered.table, spec, verbatim, counts)
@@ -179,10 +183,12 @@ def _read(spec: FamilySpec, folder: Path, data_dir: Path | None, used: Sequence[
     )
 
 
-def _unpacked(table: Table, spec: FamilySpec) -> Table:
-    """With conversations and choices in one form, however the file holds them."""
+def _unpacked(table: Table, spec: FamilySpec, file_columns: Sequence[str]) -> Table:
+    """With conversations, samples and choices in one form, however the file holds them."""
     if isinstance(spec.messages, str):
         table = with_messages_unpacked(table, spec.messages)
+    if spec.label:
+        table = with_samples_unpacked(table, spec, file_columns)
     return with_choices_unpacked(table, spec.choices[0]) if len(spec.choices) == 1 else table
 
 
@@ -191,7 +197,7 @@ def _with_origins(
 ) -> list[Example]:
     """Record each example's row as the file has it, so that a later study can recognise the row."""
     text = spec.text or ("text" if KINDS[spec.kind].is_prose else None)
-    named = [*fields, *spec.choices, spec.answer, spec.response, spec.good, spec.bad, text]
+    named = [*fields, *spec.choices, spec.answer, spec.response, spec.steps, spec.good, spec.bad, text]
     wanted = {column_key(name) for name in named if name}
     conversation = (f"{column_key(spec.messages)}.",) if isinstance(spec.messages, str) else ()
     used = tuple(

@@ -15,7 +15,7 @@ class FamilyKind:
     implied_by: tuple[str, ...]
     required_keys: tuple[str, ...]
     optional_keys: tuple[str, ...]
-    level: Literal["response", "token"] = "response"  # what one row of its feature table is
+    level: Literal["response", "step", "token"] = "response"  # what one row of its feature table is
     outcome: Literal["correct", "label"] = "correct"  # the column to predict; a label comes from the file
     generates: bool = False  # the model writes the response, under the study's decoding
     chooses: bool = False  # the model's answer is the likeliest of an item's choices
@@ -80,11 +80,18 @@ KINDS: Mapping[Kind, FamilyKind] = {
         outcome="label",
         takes_saved_states=True,
     ),
+    "steps": FamilyKind(
+        task="step_correctness",
+        implied_by=("steps", "first_error"),
+        required_keys=("steps", "first_error"),
+        optional_keys=("list_separator",),
+        level="step",
+    ),
     "given": FamilyKind(
         task="given_labels",
         implied_by=("response", "label"),
         required_keys=("label",),
-        optional_keys=("response", "label_values"),  # only saved states can do without the response
+        optional_keys=("response", "label_values"),  # saved states and a reading at the prompt need none
         takes_saved_states=True,
         outcome="label",
     ),

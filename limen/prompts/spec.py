@@ -168,7 +168,7 @@ class FamilySpec(FileSpec):
     ----------
     name : str, optional
         The family's name in results. By default the built-in's name or the file's stem.
-    kind : {"generate", "choice", "given", "spans", "pairs", "text", "logged"}, optional
+    kind : {"generate", "choice", "given", "spans", "steps", "pairs", "text", "logged"}, optional
         What the model does with a row. By default it follows from the columns that are named.
     builtin : str, optional
         A family that ships with LIMEN, such as "facts". Other keys override its settings.
@@ -234,7 +234,7 @@ class FamilySpec(FileSpec):
     answer_pattern : str, optional
         A regular expression that finds the answer in that cell.
     list_separator : str, optional
-        Splits a cell into accepted answers or choices.
+        Splits a cell into accepted answers, choices or steps.
     grader : str or mapping, default "exact"
         "exact", "prefix", "contains", "numeric", "math" or "regex"; a mapping with one of these as `method`,
         and `pattern`, `tolerance` or `number`; or a function of your own as `_target_`.
@@ -257,7 +257,7 @@ class FamilySpec(FileSpec):
     response : str, optional
         The column of given responses, which the model scores.
     label : str, optional
-        The column of their outcomes.
+        The column of their outcomes. A row may list several responses, and an outcome for each.
     label_values : mapping of str to float, optional
         The number that each word of that column stands for.
     spans : str, optional
@@ -265,6 +265,8 @@ class FamilySpec(FileSpec):
     tokens : str, optional
         Beside `spans`, the column of your own tokens, as their texts or `[start, end]` ranges. Any of
         `columns` that holds lists then has a value for each of them.
+    steps, first_error : str, optional
+        The column that lists a trace's steps, and that of its first wrong step: from 0, and blank for none.
     good, bad : str, optional
         The two columns of minimal pairs.
     text : str, optional
@@ -350,6 +352,8 @@ class FamilySpec(FileSpec):
     )
     spans: Text | None = None
     tokens: Text | None = None
+    steps: Text | None = None
+    first_error: Text | None = None
     good: Text | None = None
     bad: Text | None = None
     text: Text | None = None
@@ -396,16 +400,8 @@ class FamilySpec(FileSpec):
     @property
     def named_columns(self) -> list[str]:
         """The columns that keys name. Templates name more."""
-        single = [
-            self.answer,
-            self.response,
-            self.label,
-            self.spans,
-            self.tokens,
-            self.good,
-            self.bad,
-            self.text,
-        ]
+        single = [self.answer, self.response, self.label, self.spans, self.good, self.bad, self.text]
+        single += [self.steps, self.first_error, self.tokens]
         single += [self.messages] if isinstance(self.messages, str) else []
         return [
             *filter(None, single),
@@ -540,6 +536,7 @@ class ModelNeeds:
 
     file_columns: Sequence[str] = ()  # the columns that name files of saved states
     reads_text: bool = True  # some model runs, and so needs prompts and responses
+    reads_responses: bool = True  # some reading point lies beyond the prompt
 
 
 def default_name(source: Any) -> str:
@@ -561,6 +558,6 @@ def _infer_kind(data: Mapping[str, Any], source: str) -> Kind:
         return "text"
     raise ValueError(
         "name the columns to use: `answer` (generated answers), `choices` and `answer` (multiple choice), "
-        "`response` and `label` (given responses), `response` and `spans` (span labels), `good` and `bad` "
-        "(pairs), or `text` (running text)"
+        "`response` and `label` (given responses), `response` and `spans` (span labels), `steps` and "
+        "`first_error` (step labels), `good` and `bad` (pairs), or `text` (running text)"
     )

@@ -105,6 +105,8 @@ def _metrics(results: StudyResults) -> Fold:
     caveats = [Caveat(**each) for each in results["caveats"]]
     table = TableBlock(["signal", "describes", "is no evidence of"], list(map(astuple, caveats)), (1, 2))
     note = "A trajectory runs through the layers: not through time, nor from token to token."
+    if any(each.label.startswith("time_") for each in caveats):
+        note += " The signals named time_… are of another path, through time at one layer."
     return Fold("What the signals describe", [Text(note, "note"), table])
 
 

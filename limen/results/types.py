@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import StringConstraints
 from typing_extensions import TypedDict
 
+from limen.records import ReadingPoint
+
 # Records that another type defines, by its `to_dict`.
 SavedComparison = dict[str, Any]  # read as a results.comparison.ComparisonRecord
 AnalysisRecord = dict[str, Any]  # design.analysis.Analysis
@@ -27,6 +29,7 @@ class Diagnostics(TypedDict, total=False):
 
 class CellCounts(Diagnostics):
     responses: int
+    ended: NotRequired[int]  # of them, at or before the reading point
     tokens: int
     first_tokens_left_out: int
     truncated_prompts: int
@@ -144,6 +147,7 @@ class CellName(TypedDict):
     model: str
     family: str
     seed: int | None
+    read_at: NotRequired[ReadingPoint]
 
 
 class SavedRecord(TypedDict):

@@ -5,6 +5,7 @@ import numpy as np
 from limen.records import Array
 from limen.signals.signal import SHUFFLES, Metric, Signal, Trace
 
+_SETTLED, _DEEP_PERCENT = 0.5, 85
 _BELIEF = "what the model believes at a layer"
 _EARLY_LAYERS = "The output head was trained on the last layer only, and often reads early layers poorly."
 _TRUE_DIVERGENCE = (
@@ -54,5 +55,33 @@ LENS_PROFILE = Signal(
     shuffles=SHUFFLES,
     source="Chuang et al., arXiv 2309.03883",
     variant=_TRUE_DIVERGENCE,
+    caveat=_EARLY_LAYERS,
+)
+
+
+def _settles_late(trace: Trace) -> dict[str, Array]:
+    # The last layer is at no distance from itself, so every token settles.
+    settled_at = 1 + (trace.by_layer("lens_divergence")[:, 1:] <= _SETTLED).argmax(axis=1)
+    return {"deep_thinking_ratio": (100 * settled_at >= _DEEP_PERCENT * trace.run.model.layers).astype(float)}
+
+
+DEEP_THINKING = Signal(
+    name="deep_thinking",
+    metrics=(
+        Metric(
+            "deep_thinking_ratio",
+            "the share of tokens whose prediction settles only in the last layers",
+            "how hard the model thinks",
+            summaries=("mean",),
+        ),
+    ),
+    compute=_settles_late,
+    level="token",
+    needs={"lens"},
+    shuffles=SHUFFLES,
+    source="arXiv 2602.13517",
+    variant=f"A token settles after the first block whose lens is within {_SETTLED} nats of Jensen–Shannon "
+    f"divergence from the last. It counts as 1 if that is at or after {_DEEP_PERCENT}% of the depth, so the "
+    "ratio is its mean.",
     caveat=_EARLY_LAYERS,
 )

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from limen.signals.signal import Metric, Signal
+import numpy as np
+
+from limen.records import Array
+from limen.signals.signal import Metric, Signal, Trace
 
 _NO_EVIDENCE = "the model's own use of that direction"
 
@@ -38,6 +41,15 @@ PROBES = (PROBE.name, MASS_MEAN_PROBE.name)
 
 
 def at_depths(signal: Signal, depths: Sequence[float], blocks: int) -> Signal:
-    """The probe, offered the states at these fractions of a model's depth."""
+    """The probe, offered the states at these fractions of a model's depth. No others need be kept."""
     layers = sorted({round(depth * blocks) for depth in depths})
-    return replace(signal, layers=tuple(layers), compute=lambda trace: {signal.name: trace.states[:, layers]})
+
+    def read(trace: Trace) -> dict[str, Array]:
+        if trace.run.states is not None:
+            return {signal.name: trace.states[:, layers]}
+        probed, by_token = trace.run.stretches["probed"], np.full(len(trace.run.token_id), None)
+        for row, states in zip(probed.starts, probed.values, strict=True):
+            by_token[row] = states
+        return {signal.name: by_token}
+
+    return replace(signal, compute=read, needs={"probed_states"}, layers=tuple(layers))

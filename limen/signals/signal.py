@@ -1,7 +1,8 @@
 """The declaration of a signal, and the trace that it is computed from."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -17,6 +18,8 @@ Need = Literal[
     "options",  # the likelihoods of an item's options
     "paths",  # in compact coordinates
     "states",  # in full
+    "probed_states",  # those of a built-in probe's layers and tokens
+    "segments",  # one layer's states, pooled over each segment
     "text",  # the words of question and response
     "peers",  # the other models' outcomes
     # Readings that are reduced in the forward pass:
@@ -24,20 +27,23 @@ Need = Literal[
     "attention",
     "across_tokens",
     "certainty",
+    "top_k",
     # Readings that take further passes:
     "samples",
     "sample_states",
     "meanings",
     "self_evaluation",
-    "whole_response",  # it cannot be limited to the reasoning or the answer
+    "whole_response",  # it cannot be limited to the reasoning or the answer, nor cut at a reading point
+    "long_response",  # on a few tokens it tells nothing new
 ]
 Level = Literal["token", "response", "item"]
 Role = Literal["candidate", "baseline", "confidence"]
 Fit = Literal["logistic", "mass_mean", "text"]
 Summary = Literal["mean", "max", "min", "sum", "std", "first", "last"]
-Shuffle = Literal["layers", "token_rows", "token_input"]
-SHUFFLES: tuple[Shuffle, ...] = get_args(Shuffle)
+Shuffle = Literal["layers", "token_rows", "token_input", "segments"]
+SHUFFLES: tuple[Shuffle, ...] = ("layers", "token_rows", "token_input")  # those of a path through the layers
 _INTERNALS: set[Need] = {"paths", "states", "lens", "attention", "across_tokens", "sample_states"}
+_INTERNALS |= {"probed_states", "segments"}
 
 
 @dataclass(frozen=True)
@@ -154,7 +160,7 @@ class Signal:
         What the trace must bring, such as "paths", "states" or "lens". docs/metrics.md lists them all.
     role : {"candidate", "baseline", "confidence"}, default "candidate"
         Where a hypothesis's ``default`` puts it. Confidence is a baseline that every claim must beat.
-    shuffles : collection of {"layers", "token_rows", "token_input"}, optional
+    shuffles : collection of {"layers", "token_rows", "token_input", "segments"}, optional
         The shuffles that can change it. "token_rows" needs the level "token".
     fitted : {"logistic", "mass_mean", "text"}, optional
         If it gives vectors or words and not numbers, what the evaluation fits to them on training rows.
@@ -209,12 +215,17 @@ class Signal:
         for need in self.needs:
             require_one_of("need", need, get_args(Need))
         for shuffle in self.shuffles:
-            require_one_of("shuffle", shuffle, SHUFFLES)
+            require_one_of("shuffle", shuffle, get_args(Shuffle))
         if not isinstance(self.metrics, tuple | list) or {*map(type, self.metrics)} != {Metric}:
             raise ConfigError(f"The `metrics` of {self.name!r} must be a tuple of Metric, and not empty.")
         if self.fitted and self.shuffles:
             raise ConfigError(
                 f"{self.name!r} is fitted, so shuffled labels replace its `shuffles`. Leave those out."
+            )
+        if "segments" in self.needs and "token_input" in self.shuffles:
+            raise ConfigError(
+                f"{self.name!r} reads segments, which scrambled input does not have. In its `shuffles`, "
+                "replace token_input with segments."
             )
         if "token_rows" in self.shuffles and self.level != "token":
             raise ConfigError(
@@ -305,6 +316,10 @@ class Trace:
         Where signals of one layer are read, as a fraction of the model's depth.
     name_answer : callable
         From a response's text and its part outside the reasoning, to a name that equal answers share.
+    window : int or None
+        The study's ``confidence_window``.
+    segment_draw : int or None
+        Which order of segments `time_paths` gives under their shuffle.
 
     Examples
     --------
@@ -325,6 +340,8 @@ class Trace:
     span: Span = "response"
     reading_depth: float = 0.5
     name_answer: Callable[[str, str], str] = _as_written
+    window: int | None = None
+    segment_draw: int | None = None
 
     @property
     def layer(self) -> int:
@@ -407,12 +424,38 @@ class Trace:
         kept = run.is_within(self.span) & ~run.is_sink & ~run.is_huge
         return self._apply(function, response_means(self.states, run.offsets, kept))
 
+    def time_paths(self) -> Iterator[Array]:
+        """Give each response's path through time, for a signal that has "segments" in its ``needs``.
+
+        Yields
+        ------
+        ndarray of shape (segments, width)
+            Without segments that hold a huge state or leave the `span`. It follows the shuffle of segments.
+        """
+        run = self.run
+        faults = np.cumsum(np.concatenate([[0], run.is_huge | ~run.is_within(self.span)]))
+        for start, stop in pairwise(run.offsets):
+            segments = run.stretches["segments"].within(start, stop)
+            path = segments.values[np.equal(*faults[start + segments.bounds.T])].astype(np.float64)
+            if self.segment_draw is not None:
+                path = path[_segment_order(len(path), self.segment_draw)]
+            yield path
+
     def _apply(self, function: PathFunction, paths: Array) -> dict[str, Array]:
         """In chunks, so that memory stays bounded."""
         size = max(1, _VALUES_PER_CHUNK // paths[0].size)
         layers = slice(None) if self.layer_order is None else self.layer_order
         parts = [function(paths[start : start + size, layers]) for start in range(0, len(paths), size)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _segment_order(count: int, draw: int) -> Array:
+    """Neither the real order nor its reverse, which has the same shape, where there is any other."""
+    generator, real = np.random.default_rng([count, draw]), np.arange(count)
+    order = real
+    while count > 2 and (np.array_equal(order, real) or np.array_equal(order, real[::-1])):
+        order = generator.permutation(count)
+    return order
 
 
 def response_means(values: Array, offsets: Array, keep: Array) -> Array:

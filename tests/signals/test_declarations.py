@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import limen
+from limen.records import Stretches
 from limen.signals import BUILT_IN, Metric, Signal, Trace, built_in
 from limen.signals.signal import caveats_of
 from limen.study.features.table import layer_order
@@ -25,9 +26,11 @@ def made_up_run():
     readings = {name: generator.random(shape) for name, shape in shapes.items()}
     readings["lens_top_token"] = generator.integers(2, size=(10, points))
     readings |= {"self_certainty": generator.random(10), "p_true": generator.random(4)}
+    readings["top_k"] = generator.random(10)
     readings["meanings"] = generator.integers(3, size=(4, 10))
     readings["sample_texts"] = readings["sample_answers"] = generator.choice(["x", "y"], (4, 10))
-    return replace(trajectories([3, 2, 4, 1]), readings=readings)
+    segments = Stretches.of_rows(np.arange(10), generator.random((10, 16)))
+    return replace(trajectories([3, 2, 4, 1]), readings=readings, stretches={"segments": segments})
 
 
 @pytest.mark.parametrize(
@@ -41,8 +44,9 @@ def test_a_built_in_signal_gives_what_it_declares(name):
     size = {"token": 10, "response": 4, "item": 2}[signal.level]
     assert {each.shape for each in values.values()} == {(size,)}
     shuffled = signal.compute(Trace(run, shares, layer_order(MODEL.layers + 1, 0)))
-    moved = any(not np.allclose(shuffled[metric], values[metric]) for metric in values)
-    assert moved == ("layers" in signal.shuffles)
+    moved = any(not np.allclose(shuffled[metric], values[metric], equal_nan=True) for metric in values)
+    # In so shallow a model only the last layer is deep, and that one stays in place.
+    assert moved == ("layers" in signal.shuffles and name != "deep_thinking")
 
 
 def test_the_manual_is_written_from_the_declarations():

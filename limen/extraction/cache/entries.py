@@ -1,16 +1,18 @@
 """The columns of a cache entry, and the assembly of entries into Trajectories."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from limen.extraction.options import OutputSpec
-from limen.records import Array, CacheEntry, Location, ModelIdentity, Trajectories
+from limen.records import Array, CacheEntry, Location, ModelIdentity, Stretches, Trajectories
 from limen.signals.confidence import BASELINE_NAMES
 
 READING = "reading."  # opens the name of a column that only some entries have
+OPENING = "opening."  # in `whole`, opens the name of a column of the row for the prompt's last token
 # The columns that tell how a token was predicted. All others are about a state.
-OF_PREDICTION = ("token_id", "top1_token_id", "baselines", f"{READING}self_certainty")
+OF_PREDICTION = ("token_id", "top1_token_id", "baselines", f"{READING}self_certainty", f"{READING}top_k")
 
 
 def empty_rows(count: int, model: ModelIdentity, wanted: OutputSpec) -> dict[str, Array]:
@@ -44,10 +46,20 @@ def assemble(
             [rows["states"][:, points] for rows in (template, *(e.rows for e in entries))]
         )
     mean_paths = np.concatenate([template["path"], *(entry.mean_path[None] for entry in entries)])
+    offsets = np.cumsum([0, *(len(entry.rows["token_id"]) for entry in entries)])
+    stretches = {
+        name: Stretches.joined([entry.stretches[name] for entry in entries], offsets)
+        for name in (entries[0].stretches if entries else ())
+    }
+    if means := stretches.get("mean_paths"):
+        stretches["mean_paths"] = replace(means, values=_expand_paths(means.values, model.layers, location))
+    opening = None
+    if wanted.keeps_opening:
+        opening = assemble(list(map(_opening, entries)), model, location, replace(wanted, state="before"))
     return Trajectories(
         model=model,
         location=location,
-        offsets=np.cumsum([0, *(len(entry.rows["token_id"]) for entry in entries)]),
+        offsets=offsets,
         texts=tuple(entry.text for entry in entries),
         prompt_tokens=np.array([entry.prompt_tokens for entry in entries], np.int64),
         truncated_tokens=np.array([entry.truncated_tokens for entry in entries], np.int64),
@@ -66,7 +78,31 @@ def assemble(
         is_reasoning=column("is_reasoning"),
         state=wanted.state,
         readings=_readings(entries) if entries else {},
+        stretches=stretches,
+        opening=opening,
     )
+
+
+def _opening(entry: CacheEntry) -> CacheEntry:
+    rows = {
+        name.removeprefix(OPENING): each for name, each in entry.whole.items() if name.startswith(OPENING)
+    }
+    first = np.zeros(1, np.int64)
+    stretches = {"mean_paths": Stretches.of_rows(first, rows["path"])}
+    if "probed" in rows:
+        stretches["probed"] = Stretches.of_rows(first, rows.pop("probed"))
+    return replace(entry, rows=rows, whole={}, stretches=stretches)
+
+
+def from_full_states(entry: CacheEntry, wanted: OutputSpec) -> CacheEntry:
+    """What a probe reads, from an entry that holds every state."""
+    columns = dict(entry.rows)
+    states = columns.pop("states")
+    stretches = {}
+    if wanted.keep.layers:
+        rows = wanted.keep.probed(len(states), wanted.shift)
+        stretches["probed"] = Stretches.of_rows(rows, states[rows[:, None], wanted.keep.layers])
+    return wanted.keep.narrowed(replace(entry, rows=columns, stretches=stretches))
 
 
 def _readings(entries: Sequence[CacheEntry]) -> dict[str, Array]:
@@ -75,7 +111,8 @@ def _readings(entries: Sequence[CacheEntry]) -> dict[str, Array]:
         for name in entries[0].rows
         if name.startswith(READING)
     }
-    return by_row | {name: np.stack([entry.whole[name] for entry in entries]) for name in entries[0].whole}
+    whole = (name for name in entries[0].whole if not name.startswith(OPENING))
+    return by_row | {name: np.stack([entry.whole[name] for entry in entries]) for name in whole}
 
 
 def _expand_paths(triangles: Array, layers: int, location: Location) -> Array:

@@ -19,7 +19,7 @@ from safetensors.numpy import load, save
 
 from limen._util.storage import digest, write_atomically
 from limen.errors import LimenWarning, StorageError
-from limen.records import Array, CacheEntry, ModelIdentity
+from limen.records import Array, CacheEntry, ModelIdentity, Stretches
 from limen.results.migrate.cache import complete_shard
 
 FORMAT_VERSION = 3
@@ -28,6 +28,7 @@ FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 # The header has a checksum of its own, so that a look-up can trust it without reading the arrays.
 SHARD_NAME = re.compile(r"(?P<header>[0-9a-f]{16})-(?P<file>[0-9a-f]{32})\.safetensors")
 _WHOLE = "whole."
+_STRETCHES = "stretches."  # then a name, and ".counts" by entry, ".bounds" or ".values"
 _SIZE_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
 _DETAILS = ("text", "prompt_tokens", "truncated_tokens", "hit_token_limit", "device", "answer", "precision")
@@ -113,6 +114,7 @@ class EntryStore(_Store[CacheEntry]):
         columns = _read_arrays(path)
         text, lengths, means = (columns.pop(name) for name in ("details", "lengths", "mean_path"))
         whole = {name: columns.pop(name) for name in list(columns) if name.startswith(_WHOLE)}
+        stretches = _split_stretches(columns)
         details, ends = json.loads(text.tobytes()), np.cumsum(lengths)
         complete_shard(details, columns)
         return [
@@ -121,6 +123,7 @@ class EntryStore(_Store[CacheEntry]):
                 mean_path=means[number],
                 rows={name: column[end - lengths[number] : end] for name, column in columns.items()},
                 whole={name.removeprefix(_WHOLE): column[number] for name, column in whole.items()},
+                stretches={name: by_entry[number] for name, by_entry in stretches.items()},
             )
             for number, end in enumerate(ends)
         ]
@@ -131,11 +134,27 @@ class EntryStore(_Store[CacheEntry]):
         arrays["lengths"] = np.array([len(entry.rows["token_id"]) for entry in entries], np.int32)
         arrays["mean_path"] = np.stack([entry.mean_path for entry in entries])
         arrays |= {_WHOLE + name: np.stack([entry.whole[name] for entry in entries]) for name in first.whole}
+        for name in first.stretches:
+            own = [entry.stretches[name] for entry in entries]
+            arrays[f"{_STRETCHES}{name}.counts"] = np.array([len(each.bounds) for each in own], np.int32)
+            arrays[f"{_STRETCHES}{name}.bounds"] = np.concatenate([each.bounds for each in own])
+            arrays[f"{_STRETCHES}{name}.values"] = np.concatenate([each.values for each in own])
         details = json.dumps([[getattr(entry, name) for name in _DETAILS] for entry in entries])
         return arrays | {"details": np.frombuffer(details.encode(), np.uint8)}
 
     def _bytes(self, entry: CacheEntry) -> int:
-        return sum(rows.nbytes for rows in entry.rows.values())
+        arrays = (*entry.rows.values(), *(each.values for each in entry.stretches.values()))
+        return sum(each.nbytes for each in arrays)
+
+
+def _split_stretches(columns: dict[str, Array]) -> dict[str, list[Stretches]]:
+    """Takes them out of a shard's arrays, and gives each entry's."""
+    found = {}
+    for name in {name.rpartition(".")[0] for name in columns if name.startswith(_STRETCHES)}:
+        cuts = columns.pop(f"{name}.counts").cumsum()[:-1]
+        bounds, values = (np.split(columns.pop(f"{name}.{part}"), cuts) for part in ("bounds", "values"))
+        found[name.removeprefix(_STRETCHES)] = list(map(Stretches, bounds, values))
+    return found
 
 
 class ArrayStore(_Store[Array]):

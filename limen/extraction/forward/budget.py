@@ -67,6 +67,7 @@ def _row_bytes(network: Network, wanted: OutputSpec) -> int:
     """Of one token's results, which are held twice at the end of a batch."""
     points = network.identity.layers + 2
     states = wanted.keep_states * points + (wanted.layer is not None)
+    states += len(wanted.keep.layers) * (wanted.keep.rows != "response")
     return 2 * 4 * (points * (points + 1) // 2 + states * network.identity.width)
 
 

@@ -93,7 +93,7 @@ def _attempt(
 ) -> dict[int, CacheEntry] | None:
     """The batch's entries, or None if memory ran out."""
     try:
-        recorder, batch = Recorder(network, sequences, wanted), layout(network, sequences)
+        recorder, batch = Recorder(network, sequences, wanted, codec.decode), layout(network, sequences)
         if decoding := sequences[0].decoding:
             return recorder.entries(_generate(network, codec, batch, sequences, decoding, recorder))
         if "attention" in wanted.readings and isinstance(batch, PaddedBatch):

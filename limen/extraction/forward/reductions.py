@@ -16,6 +16,7 @@ from limen.extraction.forward.network import Network
 from limen.extraction.inputs.sequences import TokenSequence
 from limen.extraction.models.failures import unreadable_attention
 from limen.records import Array
+from limen.signals.windows import TOP_K
 
 _JITTER = 1e-12  # keeps dependent steps factorable; far below float32's resolution
 _CPU_ELEMENTS = 2**18  # of a slice that stays in the processor's cache through several passes
@@ -88,6 +89,12 @@ def self_certainty(logits: Tensor) -> Tensor:
     """[n] the KL divergence of the distribution from the uniform one, taken under the uniform."""
     parts = [part.logsumexp(dim=-1) - part.mean(dim=-1) for part in _chunks(logits)]
     return torch.cat(parts) - math.log(logits.shape[-1])
+
+
+def top_k_confidence(logits: Tensor) -> Tensor:
+    """[n] minus the mean log-probability of the likeliest tokens."""
+    k = min(TOP_K, logits.shape[-1])
+    return torch.cat([part.logsumexp(dim=-1) - part.topk(k).values.mean(dim=-1) for part in _chunks(logits)])
 
 
 def _argmax(rows: Tensor) -> Tensor:

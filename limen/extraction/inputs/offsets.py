@@ -38,6 +38,19 @@ def locate_tokens(
     return pieces, np.concatenate(offsets)
 
 
+def step_ends(
+    text: str, ends: Sequence[int], tokens: Sequence[int], before: int, decode: _Decode
+) -> list[int]:
+    """From characters of a response to counts of its tokens. A token is in the step where its text begins."""
+    decoded, places = _decoded(list(tokens), before, decode)
+    visible = [
+        (end - len(decoded[start:end].lstrip()) if decoded[start:end].strip() else start, end)
+        for start, end in places
+    ]
+    starts = np.maximum.accumulate(_within(text, decoded, np.array(visible), True)[:, 0])
+    return [*np.searchsorted(starts, ends[:-1]).tolist(), len(tokens)]
+
+
 def _decoded(tokens: list[int], before: int, decode: _Decode) -> tuple[str, list[tuple[int, int]]]:
     """The tokens' text, and each one's place in it. Tokens that share a character each get all of it."""
     text, places, done = "", [], 0

@@ -93,6 +93,7 @@ class TokenSequence:
     needs_logits: bool = True
     in_reasoning: bool = False  # the prompt has opened a block of reasoning
     is_chat: bool = False
+    steps: Sequence[int] = ()  # after how many of the response's tokens each of its steps ends
 
     @property
     def most_rows(self) -> int:

@@ -19,6 +19,7 @@ from limen._util.reasoning import (
 )
 from limen.errors import DataError, ModelError
 from limen.extraction.inputs.chat import MARK, ChatTemplate, as_messages
+from limen.extraction.inputs.offsets import step_ends
 from limen.extraction.inputs.sequences import (
     REPLACEMENT_CHARACTER,
     RequestGroup,
@@ -104,6 +105,9 @@ class TextCodec:
             response = response[: len(response) - response_cut]
             written = self.response_text(sequence, response) if response_cut else given
             sequence = sequence.answered(response, written, reads_last=reads_last)
+            if request.steps:
+                steps = step_ends(str(request.response), request.steps, response, prompt[-1], self.decode)
+                sequence = replace(sequence, steps=steps)
         elif real := group.generated.get(index):
             sequence = sequence.answered(real.tokens, real.text, real.hit_token_limit, reads_last=reads_last)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from limen.extraction.models.identity import decoder_config, first_int, read_config, resolve_checkpoint
 from limen.records import Decoding, ModelIdentity, Request
 
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 _INNER_WIDTH_KEYS = ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "decoder_ffn_dim")
 
 
@@ -41,7 +41,7 @@ def vocabulary_size(identity: ModelIdentity) -> int:
 def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
     """Roughly how many a pass computes, from characters alone. A fixed prefix is shared, so it is free."""
     return sum(
-        (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / _CHARACTERS_PER_TOKEN
+        (each.prompt_characters - each.fixed_prefix + len(each.response or "")) / CHARACTERS_PER_TOKEN
         + (decoding.token_limit if each.response is None else 0)
         for each in requests
     )

@@ -7,7 +7,7 @@ file to compact paths before it opens the next.
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -19,8 +19,11 @@ from limen._util.reasoning import answer_of
 from limen._util.terminal import with_progress
 from limen.errors import DataError
 from limen.io.states.files import UNKNOWN_TOKEN, WITHOUT_PADDING, SavedResponse, read_response
-from limen.records import Array, Axis, LoggedTokens, ModelIdentity, Trajectories
+from limen.records import Array, Axis, LoggedTokens, ModelIdentity, Stretches, Trajectories
 from limen.signals.confidence import BASELINE_NAMES, probability_baselines, sign_of_top_k
+
+# From a response's states, its sinks and `_compact_paths`, to what the study keeps of those states.
+Reduce = Callable[[Array, Array, Callable[[Array], Array]], Mapping[str, Stretches]]
 
 _CHANCE_MATCHES = 10
 _FEWEST_PADDED = 3
@@ -136,13 +139,13 @@ class SavedItem:
 
 
 def read_trajectories(
-    items: Sequence[SavedItem], axes: Sequence[Axis], model: ModelIdentity, keep_states: bool
+    items: Sequence[SavedItem], axes: Sequence[Axis], model: ModelIdentity, keep_states: bool, reduce: Reduce
 ) -> Trajectories:
     offsets = np.cumsum([0, *(item.file.tokens for item in items)])
     points = model.layers + 1
     paths = np.empty((offsets[-1], points, min(points, model.width)), np.float32)
     states = _on_disk((offsets[-1], points, model.width)) if keep_states else None
-    parts, texts, precisions = [], [], set()
+    parts, kept, texts, precisions = [], [], [], set()
     for item, start, end in zip(items, offsets, offsets[1:], strict=False):
         response = read_response(item.file.path, axes, item.file.logged)
         if response.digest != item.file.digest:
@@ -151,6 +154,7 @@ def read_trajectories(
         if states is not None:
             states[start:end] = response.states
         parts.append(_token_columns(response, item.prompt) | _char_offsets(response, item))
+        kept.append(reduce(response.states, parts[-1]["is_sink"], _compact_paths))
         # Where the family has no text, the tokens tell which responses are the same.
         texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
         precisions.add(response.precision)
@@ -167,6 +171,7 @@ def read_trajectories(
         baselines={name: columns.pop(name) for name in BASELINE_NAMES},
         paths=paths,
         states=states,
+        stretches={name: Stretches.joined([each[name] for each in kept], offsets) for name in kept[0]},
         devices=("saved as",),
         precisions=tuple(sorted(precisions)),
         **columns,

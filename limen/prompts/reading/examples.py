@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from string import ascii_uppercase
 from typing import Any
 
@@ -18,6 +19,7 @@ from limen.prompts.reading.answers import accepted_answers, labels, read_spans, 
 from limen.prompts.reading.cells import extracted, required
 from limen.prompts.reading.choices import choices_and_gold
 from limen.prompts.reading.conversations import read_conversations
+from limen.prompts.reading.traces import SAMPLE_COLUMN, read_steps
 from limen.prompts.spec import FamilySpec, PassageSpec
 from limen.records import CharacterSpan, Columns, Message, Origin, transcript
 
@@ -44,6 +46,9 @@ class Example:
     messages: tuple[Message, ...] = ()  # from a column of conversations
     lines: tuple[Row, ...] = ()  # of a paragraph that runs on from `source`
     spans: tuple[CharacterSpan, ...] | None = None
+    steps: tuple[int, ...] = ()  # as in Item, and the next two likewise
+    first_error: int | None = None
+    sample: int | None = None
     origin: Origin | None = None
     file_keys: Mapping[str, str] = field(default_factory=dict)
 
@@ -55,7 +60,16 @@ class Example:
     @cached_property
     def content(self) -> str:
         """Equal for rows that say the same, wherever they stand in whichever file."""
-        said = [self.cluster, self.values, self.answers, self.choices, self.gold, self.responses]
+        said: list[object] = [
+            self.cluster,
+            self.values,
+            self.answers,
+            self.choices,
+            self.gold,
+            self.responses,
+        ]
+        said += [self.steps, self.first_error] if self.steps else []
+        said += [] if self.sample is None else [self.sample]  # samples may agree word for word
         return digest([*said, self.spans] if self.spans else said)
 
     @cached_property
@@ -82,6 +96,7 @@ def read_examples(
         "given": _with_labels,
         "pairs": _with_pairs,
         "spans": _with_spans,
+        "steps": _with_steps,
     }[spec.kind]
     return [_clustered(example) for example in read(table, spec, examples)]
 
@@ -191,7 +206,16 @@ def _with_labels(table: Table, spec: FamilySpec, examples: list[Example]) -> Ite
     column = spec.response and table.column(spec.response)
     for row, example, label in zip(table.rows, examples, labels(table, spec), strict=True):
         response = as_shown(required(table, row, column)) if column else example.shown
-        yield replace(example, responses=((response, label),))
+        sample = int(str(row[SAMPLE_COLUMN])) if row[SAMPLE_COLUMN] else None
+        yield replace(example, responses=((response, label),), sample=sample)
+
+
+def _with_steps(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:
+    for example, (steps, first_error) in zip(examples, read_steps(table, spec), strict=True):
+        # The last step ends as the others do, and none is cut off: no token shows where the labels end.
+        lines = [f"{step}\n" for step in steps]
+        ends = tuple(accumulate(map(len, lines)))
+        yield replace(example, responses=(("".join(lines), None),), steps=ends, first_error=first_error)
 
 
 def _with_spans(table: Table, spec: FamilySpec, examples: list[Example]) -> Iterator[Example]:

@@ -104,6 +104,8 @@ class ItemWriter:
             template=self._index,
             origin=example.origin,
             file_keys=example.file_keys,
+            first_error=example.first_error,
+            sample=example.sample,
         )
         if self._is_conversation:
             item = _as_conversation(item, spec, example, template, self._turn_shots, self._prefix)
@@ -115,8 +117,15 @@ class ItemWriter:
             spans = example.spans and tuple(
                 (start + len(own), end + len(own)) for start, end in example.spans
             )
+            steps = tuple(end + len(own) for end in example.steps)
             yield replace(
-                item, id=item.id + side, response=own + response, label=label, spans=spans, gap=len(own)
+                item,
+                id=item.id + side,
+                response=own + response,
+                label=label,
+                spans=spans,
+                steps=steps,
+                gap=len(own),
             )
 
 

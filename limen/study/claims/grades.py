@@ -13,7 +13,9 @@ from limen.report.wording import listing, pooling_clause, predictor_family, shor
 from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
 from limen.results.types import Claim, CompleteCell, ControlRecord, SavedRecord
 from limen.signals.confidence import BASELINE_NAMES
+from limen.study.config.schema import tokens_at
 from limen.study.design.analysis import Analysis
+from limen.study.features.parts import STEP_CONTROLS
 
 _REMEDIES = {
     "entropy": "The baselines need the entropy, which only the whole distribution gives. Save `logits` or "
@@ -51,8 +53,20 @@ _RULED_OUT = (
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
 _ONE = {"they": "it", "s": "s", "es": "es"}
 _SEVERAL = {"they": "they", "s": "", "es": ""}
-_SHUFFLES = {"layers": "layer", "token_rows": "token-row", "token_input": "token-input", "labels": "label"}
-_SHUFFLED = {"layers": "layers", "token_rows": "tokens", "token_input": "tokens", "labels": "labels"}
+_SHUFFLES = {
+    "layers": "layer",
+    "token_rows": "token-row",
+    "token_input": "token-input",
+    "labels": "label",
+    "segments": "segment",
+}
+_SHUFFLED = {
+    "layers": "layers",
+    "token_rows": "tokens",
+    "token_input": "tokens",
+    "labels": "labels",
+    "segments": "segments",
+}
 _EXACT_REVISION = re.compile(r"[0-9a-f]{40}|sha256:[0-9a-f]{64}")
 
 
@@ -93,7 +107,10 @@ class Control:
 
 
 def gaps_in_files(run: Evidence) -> list[str]:
-    return [remedy for name, remedy in _REMEDIES.items() if _any_lists(run, "lacking", name)]
+    tokens = tokens_at(run.analysis.read_at)
+    unknown = {"emitted_answer": tokens is not None, "log_probability": tokens == 0}
+    needed = (name for name in _REMEDIES if not unknown.get(name))
+    return [_REMEDIES[name] for name in needed if _any_lists(run, "lacking", name)]
 
 
 def as_far_as_files_show(run: Evidence, controls: Sequence[Control]) -> list[Control]:
@@ -212,6 +229,11 @@ def _tries_both_orders(run: Evidence) -> bool:
 def _subject(run: Evidence) -> dict[str, str]:
     names = list(run.analysis.design.metrics)
     name = f"metrics {listing(names)}" if names[1:] else f"signal “{names[0]}”"
+    if "segments" in run.analysis.design.shuffles:
+        is_alone = all(each.startswith("time_") for each in names)
+        name += " of the path through time" if is_alone else ", some of the path through time,"
+    if (tokens := tokens_at(run.analysis.read_at)) is not None:
+        name = f"{name.removesuffix(',')}, read {f'after {tokens:,} tokens' if tokens else 'at the prompt'},"
     return (_SEVERAL if names[1:] else _ONE) | {"signal": name, "model": run.analysis.model}
 
 
@@ -323,11 +345,15 @@ def _shuffles(run: Evidence) -> Control:
 
 
 def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
-    position = "position" if run.analysis.design.level == "token" else "prompt_length"
+    lengths = {"token": ["response_length", "position"], "step": list(STEP_CONTROLS)}.get(
+        run.analysis.design.level, ["response_length", "prompt_length"]
+    )
+    if tokens_at(run.analysis.read_at) is not None:  # there every response is as long as the next
+        lengths = ["prompt_length"]
     controls = [
         _revisions(run),
         _location(run),
-        _controlled(run, "Response length and token position", ["response_length", position]),
+        _controlled(run, "Response length and token position", lengths),
         _controlled(run, "Prompt family", ["family"]),
         _seeds(run),
         _shuffles(run),

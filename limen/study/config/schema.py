@@ -1,5 +1,6 @@
 """The keys of a study file, as typed sections, and the errors for a file that breaks them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from limen.errors import ConfigError, suggest
 from limen.extraction.server.client import checked_address
 from limen.prompts import FamilySpec
 from limen.prompts.writing.templates import Template
-from limen.records import AXES, MAX_NEW_TOKENS, Axis, Location, Span, State
+from limen.records import AXES, MAX_NEW_TOKENS, Axis, Location, ReadingPoint, Span, State
 from limen.signals import BUILT_IN
 from limen.signals.custom import CustomMetric, DeclaredSignal
 from limen.signals.signal import Summary
@@ -34,6 +35,7 @@ MAX_SWEEP = 10_000  # combinations of swept values, and seeds in a list
 # The evaluation's options that a hypothesis can set for itself.
 HYPOTHESIS_OPTIONS = {"alpha", "min_gain", "transform"}
 MAX_SHUFFLES = 1000
+MAX_READING_POINTS = 64
 
 Depth = Annotated[float, Field(ge=0, le=1)]
 
@@ -50,6 +52,41 @@ _ENTAILMENT = EntailmentSpec(
 )
 
 
+class SegmentSettings(Spec):
+    """How a response is cut for its path through time."""
+
+    every: int | None = Field(default=None, ge=1, le=MAX_NEW_TOKENS, strict=True)
+    split: str | None = Field(default=None, min_length=1, max_length=100)
+    pool: Literal["mean", "last"] = "mean"
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if (self.every is None) == (self.split is None):
+            raise ValueError(
+                "give either `every`, a number of tokens, or `split`, the text that ends a segment"
+            )
+        return self
+
+
+def tokens_at(point: ReadingPoint | None) -> int | None:
+    """How many of a response's tokens are known there. None stands for all."""
+    return point if isinstance(point, int) else 0 if point == "prompt" else None
+
+
+def _reading_point(given: Any) -> ReadingPoint:
+    text = str(given).strip().casefold()
+    if text in ("prompt", "end"):
+        return "prompt" if text == "prompt" else "end"
+    if text.isdecimal() and len(text) < 10:
+        return int(text) or "prompt"
+    if re.fullmatch(r"0?[.,]\d+|1\.0|[\d.,]+ ?%|\d+/\d+", text):
+        raise ValueError(
+            f"{given!r} is a share of the final length, which would give that length away. Give a number of "
+            "tokens, such as 64"
+        )
+    raise ValueError(f"{given!r:.40} is no reading point. Give prompt, end, or a whole number of tokens")
+
+
 class FeatureSettings(Spec):
     sets: tuple[str, ...] = ("trajectory",)
     windows: tuple[tuple[Depth, Depth], ...] = ()
@@ -59,6 +96,9 @@ class FeatureSettings(Spec):
     span: Span = "response"
     state: State = "before"
     reading_depth: Depth = 0.5
+    read_at: tuple[ReadingPoint, ...] = Field(default=(), max_length=MAX_READING_POINTS)
+    segments: SegmentSettings | None = None
+    confidence_window: int | None = Field(default=None, ge=1, strict=True)
     strong_baselines: bool = False
     entailment: EntailmentSpec = _ENTAILMENT
     endpoint_norms: bool = False
@@ -69,6 +109,13 @@ class FeatureSettings(Spec):
     layer_shuffles: int = Field(default=5, ge=0, le=MAX_SHUFFLES)
     token_row_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
     token_input_shuffles: int = Field(default=1, ge=0, le=MAX_SHUFFLES)
+    segment_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
+
+    @field_validator("read_at", mode="before")
+    @classmethod
+    def _are_points_in_order(cls, given: Any) -> list[ReadingPoint]:
+        listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        return sorted(set(map(_reading_point, listed)), key=lambda each: (each == "end", tokens_at(each)))
 
     @field_validator("sets")
     @classmethod
@@ -79,9 +126,19 @@ class FeatureSettings(Spec):
 
     @model_validator(mode="after")
     def _has_a_metric(self) -> Self:
-        if not (self.sets or self.windows or self.custom or self.signals):
+        if not (self.sets or self.windows or self.custom or self.signals or self.segments):
             raise ValueError("no metric is left to test; give sets, windows, custom or signals")
         return self
+
+    @property
+    def points(self) -> tuple[ReadingPoint | None, ...]:
+        """Each has a comparison of its own. None stands for a study that names no reading point."""
+        return self.read_at or (None,)
+
+    @property
+    def early_points(self) -> list[int]:
+        """Those before the end, in tokens."""
+        return [tokens for tokens in map(tokens_at, self.read_at) if tokens is not None]
 
     @property
     def shuffle_draws(self) -> dict[str, int]:
@@ -89,6 +146,7 @@ class FeatureSettings(Spec):
             "layers": self.layer_shuffles,
             "token_rows": self.token_row_shuffles,
             "token_input": self.token_input_shuffles,
+            **({"segments": self.segment_shuffles} if self.segments else {}),
         }
 
     def possible_draws(self, *, has_model: bool) -> dict[str, int]:

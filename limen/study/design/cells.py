@@ -1,20 +1,23 @@
 """A cell, the unit of extraction: one model on one family, under one seed if it samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from limen._util.storage import default_cache_dir
+from limen.errors import ModelError
 from limen.extraction import Extractor
+from limen.extraction.keep import Keep
+from limen.extraction.models.identity import longrope_switch, read_config
 from limen.io.states.trajectories import SavedItem, read_trajectories
 from limen.prompts.kinds import KINDS
-from limen.records import Axis, Decoding, Family, ModelIdentity, Request, Trajectories
+from limen.records import Array, Axis, Decoding, Family, ModelIdentity, Request, Trajectories, layer_at
 from limen.study.design.follow_ups import FollowUp, Pass, follow_ups
 from limen.study.design.materials import Variant
 from limen.study.design.models import Model
 from limen.study.features.outcomes import requests_for
-from limen.study.features.selection import further_needs, keeps_states
+from limen.study.features.selection import further_needs, keeps_states, kept_of_states
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +88,25 @@ class CellJob:
             self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each)
             for each in self._passes
         )
+        if self.requests[0].steps or "points" in self.options.get("keep", ()):
+            self._require_causal(real)
         if self.locates_tokens:
             _, offsets = self._extractor.token_locator(self.requests)(real)
             real = replace(real, char_offsets=offsets)
         further = {name: values for each in self.follow_ups for name, values in each.read().items()}
         return [replace(run, readings={**run.readings, **further}) for run in (real, *scrambled)]
+
+    def decode(self, responses: Sequence[Array]) -> list[str]:
+        return self._extractor.decode(responses)
+
+    def _require_causal(self, run: Trajectories) -> None:
+        switch = longrope_switch(read_config(run.model))
+        if beyond := int((run.prompt_tokens + run.lengths > switch).sum()):
+            raise ModelError(
+                f"{beyond:,} sequences are longer than {switch:,} tokens. {run.model.name} then encodes "
+                "every position in another way (LongRoPE), so an early state would show that its response "
+                "is long. Use shorter responses or another model."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +120,14 @@ class _SavedJob(CellJob):
     def count_cached(self) -> int:
         return self.size
 
+    def decode(self, responses: Sequence[Array]) -> list[str]:
+        """With no tokenizer, a token's number stands for its text."""
+        return [" ".join(map(str, tokens)) for tokens in responses]
+
     def read(self) -> list[Trajectories]:
-        return [read_trajectories(self.items, self.axes, self.identity, self.options["keep_states"])]
+        layer = layer_at(self.options["reading_depth"], self.identity.layers)
+        reduce = partial(Keep.of(self.options.get("keep", {})).of_states, layer)
+        return [read_trajectories(self.items, self.axes, self.identity, self.options["keep_states"], reduce)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +161,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "keep_states": keeps_states(study.features, signals),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
+    if keep := kept_of_states(study.features, signals, KINDS[family.kind]):
+        options["keep"] = keep
     requests = requests_for(family, family.items)
     if saved := model.saved:
         name = " / ".join(filter(None, [model.name, family.name, label]))
@@ -156,7 +181,8 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         name = " / ".join(
             filter(None, [model.name, family.name, "" if seed is None else f"seed {seed}", label])
         )
-        decoding = decoding if generates else Decoding()
+        if not generates:  # where only the prompt is given, its state is the one that predicts a first token
+            decoding = Decoding(1) if requests[0].response is None else Decoding()
         job = CellJob(
             name,
             model.source,

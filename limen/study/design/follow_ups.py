@@ -22,7 +22,7 @@ SAMPLES = 10
 _FIRST_SEED = 2**40  # far from any study's, or one sample would be the judged response itself
 _FOR_STATES = {"temperature": 0.5, "top_k": 10, "top_p": 0.99}
 _ASKS = "For p_true, each response is followed by a question."
-_PLAIN = {"keep_states": False, "state": "before", "readings": []}
+_PLAIN: dict[str, Any] = {"keep_states": False, "keep": None, "state": "before", "readings": []}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,10 @@ class FollowUp(Protocol):
     def size(self) -> int:
         """In the units that `count_cached` and `progress` count."""
 
+    @property
+    def rows(self) -> int:
+        """Roughly how many tokens' paths it adds to the cache."""
+
     def operations(self, parameters: int) -> float:
         """A rough count for all of it, where the cell's model has this many parameters."""
 
@@ -107,6 +111,10 @@ class Samples:
     def size(self) -> int:
         return sum(len(each.requests) for each in self.passes)
 
+    @property
+    def rows(self) -> int:
+        return self.size * self.passes[0].decoding.token_limit
+
     def operations(self, parameters: int) -> float:
         first = self.passes[0]
         further = (self.size - len(first.requests)) * first.decoding.token_limit
@@ -135,6 +143,7 @@ class _SampleMeanings:
     questions: list[str]
     judge: Meanings
     name: str = "entailment between samples"
+    rows: int = 0
 
     @property
     def size(self) -> int:
@@ -175,6 +184,10 @@ class _SelfEvaluation:
     @property
     def size(self) -> int:
         return 2 * len(self.own.requests)
+
+    @property
+    def rows(self) -> int:
+        return self.size
 
     def operations(self, parameters: int) -> float:
         """The two verdicts share all but their last token."""
@@ -227,7 +240,7 @@ def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
     if "self_evaluation" in needs:
         yield _SelfEvaluation(own)
     if "sample_states" in needs:
-        reading = own.with_options(keep_states=False, readings=["last_state"])
+        reading = own.with_options(keep_states=False, keep=None, readings=["last_state"])
         passes = _sampling(reading, **_FOR_STATES)
         yield Samples(
             "samples for their states", passes, lambda run: {"sample_states": run.readings["last_state"]}

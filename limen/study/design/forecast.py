@@ -1,5 +1,6 @@
 """Before any model has run: what extraction will cost, and what gain the items can find and rule out."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +10,15 @@ from pathlib import Path
 import numpy as np
 from scipy.special import entr
 
-from limen.errors import ConfigError, DataError
+from limen.errors import ConfigError, DataError, StorageError
 from limen.evaluation.comparison import forecast_from
 from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY
 from limen.evaluation.inference.gain import MAX_EXTRAPOLATION, Forecast, units_needed
+from limen.extraction.cache.entries import empty_rows
+from limen.extraction.keep import LAST_ROWS, Keep
 from limen.extraction.models.estimates import estimate_tokens, parameter_count, vocabulary_size
+from limen.extraction.options import OutputSpec
+from limen.records import ModelIdentity
 from limen.results.run import read_features, read_study_results
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, CellJob
@@ -21,6 +26,8 @@ from limen.study.design.follow_ups import FollowUp
 from limen.study.design.workload import Workload
 
 _SHARE_OF_PEAK = 0.7  # attention, small batches and geometry take the rest
+_USUAL_HEAD_WIDTH = 64
+_USUAL_SEGMENT = 20  # tokens between two delimiters
 # Of the outcome's entropy, what weak and what strong baselines leave for the test (docs/error-rates.md).
 RESIDUAL_SHARES = (0.8, 0.25)
 
@@ -34,6 +41,7 @@ class Cost:
     size: int
     cached: int
     seconds: float
+    bytes: float  # that it adds to the cache
 
 
 def estimate_costs(cells: Sequence[Cell]) -> list[Cost]:
@@ -41,40 +49,93 @@ def estimate_costs(cells: Sequence[Cell]) -> list[Cost]:
     rate = _SHARE_OF_PEAK * _matrix_multiply_rate()
     costs = []
     for cell in cells:
-        for name, part, operations in _parts(cell, cells):
+        for name, part, operations, size in _parts(cell, cells):
             cached = part.count_cached()
-            seconds = 0.0 if cached == part.size else operations() * (1 - cached / part.size) / rate
-            costs.append(Cost(name, len(cell.family.items), part.size, cached, seconds))
+            share = 1 - cached / part.size
+            seconds = operations() * share / rate if share else 0.0
+            costs.append(Cost(name, len(cell.family.items), part.size, cached, seconds, size * share))
     return costs
+
+
+def require_room(costs: Sequence[Cost], cache_dir: Path) -> None:
+    needed, free = sum(cost.bytes for cost in costs), _free_bytes(cache_dir)
+    if needed > free:
+        raise StorageError(
+            f"The cache would grow by about {size_in_words(needed)}, and {cache_dir} has "
+            f"{size_in_words(free)} free. Name another `cache_dir`, free some space with "
+            "`limen cache prune`, or store less: lower `limit` or max_new_tokens, or do without full states."
+        )
+
+
+def require_room_for_given(cells: Sequence[Cell], cache_dir: Path) -> None:
+    """For a run. A generated response may end long before its limit, so only given ones count."""
+    given = [cell for cell in cells if cell.job.requests[0].response is not None]
+    if sum(map(_own_bytes, given)) > _free_bytes(cache_dir):  # only then is the cache worth reading
+        require_room(estimate_costs(given), cache_dir)
+
+
+def size_in_words(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def _free_bytes(folder: Path) -> int:
+    folder = folder.expanduser().absolute()
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
 
 
 def _parts(
     cell: Cell, cells: Sequence[Cell]
-) -> Iterator[tuple[str, CellJob | FollowUp, Callable[[], float]]]:
-    job = cell.job
-    yield job.name, replace(job, further={}), partial(_own_operations, cell)
+) -> Iterator[tuple[str, CellJob | FollowUp, Callable[[], float], float]]:
+    job, identity = cell.job, cell.model.identity
+    yield job.name, replace(job, further={}), partial(_own_operations, cell), _own_bytes(cell)
     first = next(each for each in cells if each.model is cell.model and each.family is cell.family)
     for each in job.follow_ups:
         if each.is_per_seed or cell.seed == first.seed:
-            yield (
-                f"{job.name}: {each.name}",
-                each,
-                partial(each.operations, parameter_count(cell.model.identity)),
-            )
+            size = (each.rows + each.size) * _row_bytes(identity)
+            yield f"{job.name}: {each.name}", each, partial(each.operations, parameter_count(identity)), size
+
+
+def _row_bytes(identity: ModelIdentity, keep_states: bool = False) -> int:
+    return sum(column.nbytes for column in empty_rows(1, identity, OutputSpec(keep_states)).values())
+
+
+def _own_bytes(cell: Cell) -> float:
+    """A response that is still to be written counts at its first token limit."""
+    job, identity, options = cell.job, cell.model.identity, cell.job.options
+    if cell.model.saved:
+        return 0
+    keep, plain, responses = Keep.of(options.get("keep", {})), _row_bytes(identity), len(job.requests)
+    rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in job.requests], job.decoding)
+    per_layer = {"lens": 3, "attention": identity.width // _USUAL_HEAD_WIDTH}
+    readings = 4 * (identity.layers + 1) * sum(per_layer.get(name, 0) for name in options["readings"])
+    each_pass = rows * (_row_bytes(identity, options["keep_states"]) + readings) + responses * plain
+    parts = sum(len(each.steps) or 1 + len(keep.points) for each in job.requests)
+    states = len(keep.layers) * (rows if keep.rows == "every" else min(LAST_ROWS * parts, rows))
+    states += keep.has_segments * (responses + rows / (keep.every or _USUAL_SEGMENT))
+    first_pass = _is_read_again(job) * rows * plain
+    return (
+        each_pass * (1 + job.scrambles)
+        + first_pass
+        + 4 * states * identity.width
+        + keep.means * parts * plain
+    )
+
+
+def _is_read_again(job: CellJob) -> bool:
+    reads_last = "attention" in job.options["readings"] or job.options["state"] == "after"
+    return reads_last and job.requests[0].response is None
 
 
 def _own_operations(cell: Cell) -> float:
     job, identity = cell.job, cell.model.identity
-    readings, generates = job.options["readings"], job.requests[0].response is None
-    is_read_again = generates and ("attention" in readings or job.options["state"] == "after")
-    requests = job.requests
+    readings, requests = job.options["readings"], job.requests
     if "attention" in readings:  # no prefix is shared then
         requests = [replace(each, fixed_prefix=0) for each in requests]
     products = parameter_count(identity) * estimate_tokens(requests, job.decoding)
     if "lens" in readings:
         rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in requests], job.decoding)
         products += rows * identity.layers * identity.width * vocabulary_size(identity)
-    return 2 * products * (1 + job.scrambles + is_read_again)
+    return 2 * products * (1 + job.scrambles + _is_read_again(job))
 
 
 def _matrix_multiply_rate(size: int = 1024) -> float:

@@ -76,10 +76,14 @@ def make_design(
     signals: Sequence[Signal],
     study: Study,
     registered: Mapping[str, Sequence[str]],
+    tokens: int | None,
 ) -> Design:
-    """`registered` has, by role, the names in a lock. There `default` stands for no more than those."""
+    """`registered` has, by role, the names in a lock. There `default` stands for no more than those.
+
+    `tokens` are those of a reading point before the end.
+    """
     where = f"Hypothesis {hypothesis.name!r}"
-    catalogue = Catalogue.of(families, signals, study.features)
+    catalogue = Catalogue.of(families, signals, study.features, tokens)
     outcome = hypothesis.outcome or catalogue.outcome
     _require_outcome(outcome, catalogue, where)
     if study.features.state == "after" and catalogue.level == "token" and outcome != "label":
@@ -141,7 +145,7 @@ def design_of(
             if signal.fitted
         },
         stronger=_stronger(catalogue, baselines),
-        shuffles=[name for name in SHUFFLES if any(name in signal.shuffles for signal in tried)]
+        shuffles=[name for name in catalogue.shuffles if any(name in signal.shuffles for signal in tried)]
         + ([LABELS] if any(signal.fitted for signal in tried) else []),
         probe_layers={
             column: list(signal.layers)
@@ -179,6 +183,11 @@ def _require_outcome(outcome: str, catalogue: Catalogue, where: str) -> None:
         raise ConfigError(
             f"{where} would repeat a passage's {outcome!r} on each of its tokens, which gives false "
             "discoveries. Load the passages as given responses with a label instead."
+        )
+    if catalogue.level == "step" and outcome in catalogue.own_columns:
+        raise ConfigError(
+            f"{where} would repeat a trace's {outcome!r} on its steps, and only up to the first error. Load "
+            "the traces as given responses with a label, and set features.read_at."
         )
 
 

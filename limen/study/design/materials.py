@@ -12,14 +12,15 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from limen._util.plugins import skips
 from limen.errors import ConfigError
+from limen.extraction.models.estimates import CHARACTERS_PER_TOKEN
 from limen.prompts.family import build_family
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import ModelNeeds
-from limen.records import Family, ModelIdentity
+from limen.records import TOKEN_LIMITS, Family, ModelIdentity, ReadingPoint
 from limen.signals import Metric, Signal
 from limen.signals.signal import SHUFFLES, Need, Summary
 from limen.study.config.compose import Sweep
-from limen.study.config.schema import FeatureSettings, Hypothesis, Study
+from limen.study.config.schema import FeatureSettings, Hypothesis, Study, tokens_at
 from limen.study.design.hypotheses import Design, complete_hypotheses, make_design
 from limen.study.design.models import (
     Model,
@@ -30,9 +31,12 @@ from limen.study.design.models import (
     resolve_models,
 )
 from limen.study.features.columns import SPAN_LENGTH, default_controls
+from limen.study.features.parts import require_cuttable
 from limen.study.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
 
 SKIPPED = "skipped_code"  # the signal that stands in for a study's own, where its code may not run
+
+_LONG_RESPONSE = 64  # tokens
 
 ColumnsByRole = Mapping[str, Sequence[str]]
 
@@ -47,7 +51,7 @@ class Variant:
     families: dict[str, Family]
     hypotheses: tuple[Hypothesis, ...]
     signals: dict[str, tuple[Signal, ...]]  # by model
-    designs: dict[tuple[str, str], Design]  # by hypothesis and model
+    designs: dict[tuple[str, str, ReadingPoint | None], Design]  # by hypothesis, model and reading point
     entailment: dict[str, str] | None = None  # the pinned judge of meanings, where a signal needs one
 
     def families_of(self, hypothesis: Hypothesis) -> list[Family]:
@@ -92,7 +96,9 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
     data_dir = sweep.settings.data_dir
     studies = sweep.variants.values()
     needs = ModelNeeds(
-        file_columns(studies), any(not model.states for each in studies for model in each.models)
+        file_columns(studies),
+        any(not model.states for each in studies for model in each.models),
+        any(each.features.read_at != ("prompt",) for each in studies),
     )
     loaded = [
         build_family(spec, folder=sweep.folder, data_dir=data_dir, needs=needs) for spec in specs.values()
@@ -105,6 +111,8 @@ def gather(sweep: Sweep, locked_models: Mapping[str, Any]) -> Materials:
         families = {family.name: family for family in sorted(chosen, key=lambda family: family.name)}
         hypotheses = complete_hypotheses(study, families)
         used = _used(families, hypotheses)
+        for family in used:
+            require_cuttable(study, family)
         saved = [spec for spec in study.models if spec.states]
         for spec in saved:
             require_supported(spec, used, study)
@@ -174,7 +182,26 @@ def _signals(
             raise ConfigError(f"{signal.name} {lacking[need]}")
     if model.saved:
         signals = tuple(_without_metrics(each, model.saved.lacking_baselines) for each in signals)
-    return tuple(signal for signal in signals if lacking.keys().isdisjoint(signal.needs))
+    is_long = any(_has_long_responses(study, model, family) for family in families)
+    return tuple(
+        signal
+        for signal in signals
+        if lacking.keys().isdisjoint(signal.needs)
+        and (is_long or "long_response" not in signal.needs or is_asked_for(signal, study.features, named))
+    )
+
+
+def _has_long_responses(study: Study, model: Model, family: Family) -> bool:
+    """Whether a tenth of them are, or may be, as far as can be told before any model runs."""
+    kind = KINDS[family.kind]
+    if kind.generates:
+        unlimited = TOKEN_LIMITS[0] if "\n" in family.stop else TOKEN_LIMITS[-1]
+        return (study.decoding.max_new_tokens or family.max_new_tokens or unlimited) > _LONG_RESPONSE
+    if model.saved:
+        lengths: list[float] = [file.tokens for file in model.saved.files[family.name].values()]
+    else:
+        lengths = [len(item.response or "") / CHARACTERS_PER_TOKEN for item in family.items]
+    return kind.level == "response" and 10 * sum(each > _LONG_RESPONSE for each in lengths) >= len(lengths)
 
 
 def _without_metrics(signal: Signal, names: Collection[str]) -> Signal:
@@ -222,9 +249,14 @@ def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> 
     designs = {}
     for hypothesis in variant.hypotheses:
         families = variant.families_of(hypothesis)
-        for model, signals in variant.signals.items():
-            designs[hypothesis.name, model] = make_design(
-                hypothesis, families, signals, variant.study, registered.get(hypothesis.name, {})
+        for (model, signals), point in product(variant.signals.items(), variant.study.features.points):
+            designs[hypothesis.name, model, point] = make_design(
+                hypothesis,
+                families,
+                signals,
+                variant.study,
+                registered.get(hypothesis.name, {}),
+                tokens_at(point),
             )
     return replace(variant, designs=designs)
 

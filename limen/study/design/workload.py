@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from itertools import product
+from pathlib import Path, PurePath
 from typing import TypeVar
 
 from limen._util.storage import digest
@@ -11,10 +12,10 @@ from limen.errors import ConfigError, DataError
 from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.extraction.models.estimates import count_tokens, tokenise
 from limen.prompts.kinds import KINDS
-from limen.records import TOKEN_LIMITS, Family, Item
+from limen.records import TOKEN_LIMITS, Family, Item, ReadingPoint
 from limen.signals import Signal
 from limen.signals.signal import declaration_of
-from limen.study.config.schema import HYPOTHESIS_OPTIONS, FeatureSettings, Hypothesis
+from limen.study.config.schema import HYPOTHESIS_OPTIONS, FeatureSettings, Hypothesis, tokens_at
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, make_cells
 from limen.study.design.materials import Materials, Variant
@@ -32,6 +33,7 @@ class CellGroup:
     cells: tuple[Cell, ...]
     signals: tuple[Signal, ...]
     settings: FeatureSettings
+    read_at: ReadingPoint | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Workload:
     @property
     def families(self) -> list[Family]:
         return list({id(cell.family): cell.family for cell in self.cells}.values())
+
+    @property
+    def cache_dir(self) -> Path:
+        return Path(self.cells[0].job.options["cache_dir"])
 
     @property
     def tested_clusters(self) -> frozenset[str]:
@@ -78,13 +84,15 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
         for model in variant.models:
             own = [cell for family in families for cell in make_cells(model, family, variant)]
             shared = [cells.setdefault(_work(cell), cell) for cell in own]
-            for hypothesis in variant.hypotheses:
+            features = variant.study.features
+            for hypothesis, point in product(variant.hypotheses, features.points):
                 task = KINDS[variant.families_of(hypothesis)[0].kind].task
                 pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
                 signals = variant.signals_of(model, variant.families_of(hypothesis)[0])
-                key = (pooled, variant.study.features.model_dump_json(), tuple(each.name for each in signals))
-                tables.setdefault(key, CellGroup(pooled, signals, variant.study.features))
-                analyses.append(_analysis(variant, hypothesis, model, list(tables).index(key), bool(opened)))
+                key = (pooled, features.model_dump_json(), tuple(each.name for each in signals), point)
+                tables.setdefault(key, CellGroup(pooled, signals, features, point))
+                table = list(tables).index(key)
+                analyses.append(_analysis(variant, hypothesis, model, point, table, bool(opened)))
     workload = Workload(
         cells=_grouped(cells.values(), lambda cell: cell.model.name),
         tables=tuple(tables.values()),
@@ -111,7 +119,12 @@ def _work(cell: Cell) -> str:
 
 
 def _analysis(
-    variant: Variant, hypothesis: Hypothesis, model: Model, table: int, confirmation: bool
+    variant: Variant,
+    hypothesis: Hypothesis,
+    model: Model,
+    point: ReadingPoint | None,
+    table: int,
+    confirmation: bool,
 ) -> Analysis:
     study = variant.study
     return Analysis(
@@ -122,7 +135,7 @@ def _analysis(
         model=model.name,
         table=table,
         families=list(hypothesis.families or ()),
-        design=variant.designs[hypothesis.name, model.name],
+        design=variant.designs[hypothesis.name, model.name, point],
         shuffle_draws=study.features.possible_draws(has_model=model.saved is None),
         leave_family_out=hypothesis.split == "leave_family_out",
         confirmation=confirmation,
@@ -130,6 +143,7 @@ def _analysis(
         options=study.evaluation.model_dump(exclude={"correction"})
         | hypothesis.model_dump(include=HYPOTHESIS_OPTIONS),
         own_signals=[declaration_of(signal) for signal in variant.signals[model.name] if signal.target],
+        read_at=point,
         within=hypothesis.within,
     )
 
@@ -152,11 +166,23 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
         for name in sorted(variant.families.keys() - {family.name for family in variant.used_families}):
             yield f"No hypothesis uses the family {name!r}; it is not run."
     yield from filter(None, map(_too_long_answers, workload.cells))
-    yield from filter(None, map(_check_sides_differ, workload.cells))
+    whole = (cell for table in workload.tables if tokens_at(table.read_at) is None for cell in table.cells)
+    yield from filter(None, map(_check_sides_differ, dict.fromkeys(whole)))
+    yield from _notes_on_own_columns(workload)
     yield from filter(None, map(_other_writer, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         yield "Nothing here is sampled, so the seeds give one run, not replications."
     yield from _notes_on_size(workload)
+
+
+def _notes_on_own_columns(workload: Workload) -> Iterator[str]:
+    for analysis in (each for each in workload.analyses if tokens_at(each.read_at) is not None):
+        used = {*analysis.candidates, *analysis.design.baselines, *analysis.design.controls}
+        if own := sorted(used.intersection(workload.cells_of(analysis)[0].family.items[0].columns)):
+            yield (
+                f"Hypothesis {analysis.hypothesis!r} uses {', '.join(own)} at every reading point. "
+                "LIMEN cannot cut a family's own columns: one that depends on the response sees ahead."
+            )
 
 
 def _too_long_answers(cell: Cell) -> str | None:

@@ -1,18 +1,21 @@
 """The columns that a feature table will have, known before any model runs."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from limen.errors import ConfigError, suggest
 from limen.prompts.kinds import KINDS, FamilyKind
 from limen.records import Family
 from limen.signals import Metric, Signal
+from limen.signals.signal import Shuffle
 from limen.study.config.schema import FeatureSettings
-from limen.study.features.selection import applicable, why_inapplicable
+from limen.study.features.parts import STEP_CONTROLS
+from limen.study.features.selection import applicable, known_at, too_early, why_inapplicable, why_unknown
 
-Level = Literal["token", "response"]
+Level = Literal["token", "step", "response"]
 SPAN_LENGTH = "span_length"
 IDENTITY_CONTROLS = ("input_token", "input_token_frequency", "emitted_answer")
+OF_THE_END = ("response_length", "emitted_answer")  # controls that only a finished response has
 _RESERVED = {
     *("model", "table", "seed", "item", "cluster", "confirmation", "correct", "label", "default"),
     *("family", "template", "subtask", "response_length", "prompt_length", "position"),
@@ -40,13 +43,24 @@ class Catalogue:
         controls: Sequence[str],
         signals: Sequence[Signal],
         settings: FeatureSettings,
+        tokens: int | None = None,
     ) -> None:
-        """`own` has the columns that each family carries."""
-        self.level, self.outcome = kind.level, kind.outcome
-        self.controls = list(controls)
+        """`own` has the columns that each family carries. `tokens` are those read at an early point."""
+        self.level, self.outcome, self._tokens = kind.level, kind.outcome, tokens
+        self.controls = [name for name in controls if tokens is None or name not in OF_THE_END]
+        # Scrambling a whole response would put later tokens before those of a part.
+        is_cut = tokens is not None or kind.level == "step"
+        self.shuffles = [name for name in get_args(Shuffle) if not (is_cut and name == "token_input")]
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
-        self._signals = applicable(signals, kind)
+        if settings.read_at and "read_at" in set.union(*own):
+            raise ConfigError("A column of a family is named 'read_at', as the reading point is. Rename it.")
+        self._signals = known_at(applicable(signals, kind), tokens, settings)
+        self._later = dict.fromkeys(OF_THE_END, "it is of the finished response") | {
+            name: why_unknown(signal, tokens, settings) or "no token has been written"
+            for signal in applicable(signals, kind)
+            for name in (signal.name, *(metric.name for metric in signal.metrics))
+        }
         self._unavailable = {
             name: reason
             for signal in signals
@@ -57,7 +71,7 @@ class Catalogue:
         for signal in self._signals:
             for metric in signal.metrics:
                 summarised = [f"{metric.name}_{summary}" for summary in summaries_of(metric, settings)]
-                is_summarised = (signal.level, self.level) == ("token", "response") and not signal.fitted
+                is_summarised = signal.level == "token" != self.level and not signal.fitted
                 self._define(metric.name, summarised if is_summarised else [metric.name], "A metric")
         for name in sorted(set.union(*own)):
             self._define(name, [name], "A column of a family")
@@ -67,14 +81,22 @@ class Catalogue:
         self._columns |= {name: [name] for name in self.controls}
 
     @classmethod
-    def of(cls, families: Sequence[Family], signals: Sequence[Signal], settings: FeatureSettings) -> Self:
+    def of(
+        cls,
+        families: Sequence[Family],
+        signals: Sequence[Signal],
+        settings: FeatureSettings,
+        tokens: int | None,
+    ) -> Self:
         kind = KINDS[families[0].kind]
         controls = default_controls(
             kind,
             has_templates=any(item.template for family in families for item in family.items),
             has_subtasks=any(map(subtask_columns, families)),
         )
-        return cls(kind, [set(family.items[0].columns) for family in families], controls, signals, settings)
+        return cls(
+            kind, [set(family.items[0].columns) for family in families], controls, signals, settings, tokens
+        )
 
     @property
     def known(self) -> dict[str, list[str]]:
@@ -159,6 +181,8 @@ class Catalogue:
                         f"{self._unavailable[member]}. Remove the name, or give the hypothesis other "
                         "`families`."
                     )
+                if member not in known and self._tokens is not None and member in self._later:
+                    raise ConfigError(f"{where}: {too_early(name, self._tokens, self._later[member])}")
                 if member not in known:
                     raise ConfigError(
                         f"{where} names {name!r}, which these families and features do not give at "
@@ -171,12 +195,16 @@ class Catalogue:
 
 def default_controls(kind: FamilyKind, *, has_templates: bool, has_subtasks: bool) -> list[str]:
     controls = ["response_length", "prompt_length", "family", "input_token"]
+    if kind.level == "step":
+        controls[:1] = STEP_CONTROLS
     if has_templates:
         controls.append("template")
     if has_subtasks:
         controls.append("subtask")
     if kind.level == "token":
         controls += ["position", "input_token_frequency"]
-    if not kind.is_prose:  # there, the token that follows is what the outcome is about
+    if (
+        not kind.is_prose and kind.level != "step"
+    ):  # in prose, the token that follows is what the outcome is about
         controls.append("emitted_answer")
     return controls

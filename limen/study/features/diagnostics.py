@@ -19,11 +19,14 @@ _REASONS = {
     "unfinished_reasoning": "ended inside their reasoning",
     "cut_off_answers": "cut off by the token limit before the grader could decide",
 }
+OF_RESPONSES = (*_REASONS, "left_out", "counted_as_wrong", "unlike_the_log")  # the same at any reading point
 _ADVICE = {
     "unfinished_reasoning": "Raise max_new_tokens, or turn reasoning off in `chat_template_kwargs`.",
     "cut_off_answers": "Raise max_new_tokens, or set a `stop` that ends the answer.",
 }
 _WARNINGS = {
+    "ended": "{count:,} of {responses:,} responses had already ended, and are left out. The result is about "
+    "the longer ones.",
     "huge_states": f"{{count:,}} token(s) have a state over {HUGE_STATE_RATIO} times the usual size at its "
     "layer, and count as a first token does. A signal of the mean path is missing for their responses, "
     "unless features.keep_states is set.",
@@ -107,13 +110,13 @@ def _listed(counts: Mapping[str, Any]) -> str:
     return ", ".join(f"{counts[key]:,} {what}" for key, what in _REASONS.items() if counts.get(key))
 
 
-def count_diagnostics(family: Family, run: Trajectories, reasons: Array, huge_states: int) -> Diagnostics:
+def count_diagnostics(family: Family, run: Trajectories, reasons: Array) -> Diagnostics:
     counts = {key: int((reasons == key).sum()) for key in _REASONS}
     counts["left_out" if family.unanswered == "leave_out" else "counted_as_wrong"] = sum(counts.values())
     # Those that a log shows never became items.
     counts["empty_responses"] += family.source.get("responses_empty", 0)
     counts["cut_off_answers"] += family.source.get("responses_cut_off", 0)
-    counts |= {"huge_states": huge_states, "unlike_the_log": _count_unlike_the_log(family, run)}
+    counts["unlike_the_log"] = _count_unlike_the_log(family, run)
     return cast(Diagnostics, counts)
 
 

@@ -29,12 +29,17 @@ def requests_for(family: Family, items: Sequence[Item]) -> list[Request]:
 
     return [
         Request(
-            item.messages, response, item.fixed_content, arguments(item), reasoning_apart=item.reasoning_apart
+            item.messages,
+            response,
+            item.fixed_content,
+            arguments(item),
+            reasoning_apart=item.reasoning_apart,
+            steps=item.steps,
         )
         if item.messages
-        else Request(item.prompt, response, item.fixed_prefix, arguments(item))
+        else Request(item.prompt, response, item.fixed_prefix, arguments(item), steps=item.steps)
         for item in items
-        for response in item.choices or (item.response,)
+        for response in item.choices or (item.response or None,)
     ]
 
 
@@ -79,13 +84,15 @@ def grade(family: Family, run: Trajectories) -> Graded:
     if kind.chooses:
         return _grade_choices(family, run)
     every = np.arange(len(family.items))
-    if kind.level == "token":
+    if kind.level != "response":
         return Graded(every)
     if kind.is_logged:
         return _as_logged(family, run)
     if family.grade is None:
         labels = np.array([item.label for item in family.items], dtype=float)
-        return Graded(every, {"label": labels, "emitted_answer": list(map(normalised_answer, run.answers))})
+        given = {"label": labels, "emitted_answer": list(map(normalised_answer, run.answers))}
+        samples = [item.sample for item in family.items]
+        return Graded(every, given if set(samples) == {None} else given | {"seed": samples})
     texts = run.texts if family.sees_reasoning else run.answers
     scores = [family.grade(text, item) for text, item in zip(texts, family.items, strict=True)]
     columns: dict[str, Any] = {"correct": np.array(scores, dtype=float)}

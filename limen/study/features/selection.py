@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from limen.errors import ConfigError
 from limen.prompts.kinds import FamilyKind
@@ -15,11 +15,14 @@ from limen.signals.custom import custom_signal
 from limen.signals.geometry import ENDPOINT_NORMS, window
 from limen.signals.probes import PROBES, at_depths
 from limen.signals.signal import Summary
+from limen.signals.time_path import FEWEST_SEGMENTS, TIME_PATH
+from limen.signals.windows import SMALLEST_WINDOW
 from limen.study.config.schema import FeatureSettings
 
 _OF_SAMPLES = {"samples", "sample_states", "meanings"}
 _FOLLOW_UPS = {*_OF_SAMPLES, "self_evaluation"}
 _OF_A_RUNNING_MODEL = {*get_args(Reduction), *_FOLLOW_UPS}
+_OF_WHOLE_ANSWERS = {*_FOLLOW_UPS, "options", "whole_response"}
 
 
 def select_signals(
@@ -41,6 +44,8 @@ def select_signals(
         strong = (built_in(name) for name in STRONG_BASELINES if name not in settings.sets)
         signals += [signal for signal in strong if runs or _OF_A_RUNNING_MODEL.isdisjoint(signal.needs)]
     signals += [window(start, end, model.layers) for start, end in settings.windows]
+    if settings.segments and TIME_PATH.name not in settings.sets:
+        signals.append(TIME_PATH)
     if settings.span == "reasoning":
         signals.append(ANSWER_PROBABILITIES)
     if settings.state == "after":
@@ -97,6 +102,16 @@ def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelId
             f"The signal {signal.name!r} needs a model that runs, and {model.name} is saved states. Leave "
             "the signal out, or compute it yourself and give it as a column of the family."
         )
+    if "segments" in signal.needs and not settings.segments:
+        raise ConfigError(
+            f"The signal {signal.name!r} needs features.segments, to say how a response is cut. Set that to "
+            '{every: 10} or {split: "\\n\\n"}.'
+        )
+    if not runs and settings.segments and settings.segments.split:
+        raise ConfigError(
+            f"{model.name} is saved states, with no tokenizer to find a `split` with. Give features.segments "
+            "`every` instead."
+        )
     if settings.span != "response" and "whole_response" in signal.needs:
         raise ConfigError(
             f"The signal {signal.name!r} covers a whole response, so it cannot be limited to the "
@@ -122,6 +137,51 @@ def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
     )
 
 
+def kept_of_states(settings: FeatureSettings, signals: Sequence[Signal], kind: FamilyKind) -> dict[str, Any]:
+    """What these signals read of the states, besides each token's path: the Extractor's `keep`."""
+    keep: dict[str, Any] = {"points": settings.early_points} if settings.early_points else {}
+    is_cut, has_all = bool(keep) or kind.level == "step", keeps_states(settings, signals)
+    for signal in applicable(signals, kind):
+        if "probed_states" in signal.needs and not has_all:
+            keep |= {"layers": signal.layers, "rows": "every" if kind.level == "token" else settings.span}
+        if "paths" in signal.needs and signal.level != "token" and is_cut:
+            keep["means"] = True
+        if "segments" in signal.needs and settings.segments:
+            keep |= settings.segments.model_dump()
+    return keep
+
+
+def known_at(signals: Iterable[Signal], tokens: int | None, settings: FeatureSettings) -> list[Signal]:
+    """With those of their metrics that this many tokens of a response give. None stands for all tokens."""
+    known = []
+    for signal in signals:
+        metrics = tuple(each for each in signal.metrics if tokens != 0 or not each.reveals_token)
+        if metrics and not why_unknown(signal, tokens, settings):
+            known.append(replace(signal, metrics=metrics))
+    return known
+
+
+def why_unknown(signal: Signal, tokens: int | None, settings: FeatureSettings) -> str | None:
+    if tokens is None:
+        return None
+    if not _OF_WHOLE_ANSWERS.isdisjoint(signal.needs):
+        return "it reads finished answers"
+    fewest = {
+        "across_tokens": 3,
+        "long_response": (settings.confidence_window or SMALLEST_WINDOW) + 1,
+        "segments": FEWEST_SEGMENTS * ((settings.segments and settings.segments.every) or 1),
+    }
+    needed = max((fewest.get(need, 0) for need in signal.needs), default=0)
+    return f"it needs {needed:,} tokens" if tokens < needed else None
+
+
+def too_early(name: str, tokens: int, reason: str) -> str:
+    point = f"after {tokens:,} tokens" if tokens else "at the prompt"
+    return (
+        f"{name!r} is not known {point}: {reason}. Leave it out, or take that point out of features.read_at."
+    )
+
+
 def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:
     return [signal for signal in signals if not why_inapplicable(signal, kind)]
 
@@ -136,6 +196,8 @@ def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
     # Repeated on each of a response's tokens, it would count as many observations.
     if kind.level == "token" and signal.level != "token":
         return "it has one value for a whole response"
+    if kind.level == "step" and not {*_OF_WHOLE_ANSWERS, "segments"}.isdisjoint(signal.needs):
+        return "it reads a whole response, and a row is one step"
     return None
 
 
@@ -145,13 +207,16 @@ def is_asked_for(signal: Signal, settings: FeatureSettings, named: Collection[st
 
 
 def check_used(signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]) -> None:
-    """Refuse a signal that is asked for and that no family gives."""
+    """Refuse a signal that is asked for and that no family gives, or not at every reading point."""
     for signal in signals:
         reasons = [why_inapplicable(signal, kind) for kind in kinds]
         if all(reasons) and is_asked_for(signal, settings):
             raise ConfigError(
                 f"No family gives the signal {signal.name!r}: {reasons[0]}. Take it out of `features`."
             )
+        for tokens in settings.early_points if is_asked_for(signal, settings) else ():
+            if reason := why_unknown(signal, tokens, settings):
+                raise ConfigError(f"The signal {too_early(signal.name, tokens, reason)}")
 
 
 def further_needs(signals: Iterable[Signal], kind: FamilyKind) -> tuple[list[str], list[str]]:

@@ -1,13 +1,13 @@
 """One cell's trajectories as table rows: outcome, controls, signals and their shuffled copies.
 
-There is a row for each response, or for each token of running text.
+There is a row for each response or step, or for each token of running text.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,13 @@ from limen.results.types import CellCounts
 from limen.signals import Signal, Trace
 from limen.signals.geometry import PROFILES
 from limen.signals.signal import response_means
+from limen.signals.time_path import FEWEST_SEGMENTS
 from limen.study.config.schema import FeatureSettings
-from limen.study.features.columns import SPAN_LENGTH, Level, subtask_columns, summaries_of
+from limen.study.features.columns import OF_THE_END, SPAN_LENGTH, Level, subtask_columns, summaries_of
 from limen.study.features.diagnostics import count_diagnostics, find_unanswered, require_answers
 from limen.study.features.outcomes import Graded, grade, grade_tokens, name_answer
-from limen.study.features.selection import applicable
+from limen.study.features.parts import UNREAD, Decode, at_point, labelled_steps
+from limen.study.features.selection import applicable, known_at
 
 _ORDERED_SUMMARIES = ("first", "last")
 _ADVICE = {
@@ -38,6 +40,7 @@ class CellTable:
     counts: CellCounts
     items: tuple[Item, ...]  # those that have rows
     responses: tuple[str, ...]  # of each of them
+    outcomes: pd.DataFrame  # of every answer, also of those that had ended at the reading point
 
 
 def cell_table(
@@ -46,27 +49,85 @@ def cell_table(
     scrambled: Sequence[Trajectories],
     signals: Sequence[Signal],
     settings: FeatureSettings,
+    tokens: int | None = None,
+    decode: Decode | None = None,
 ) -> CellTable:
-    """`scrambled` has a run for each draw of the token-input shuffle."""
+    """`scrambled` has a run for each draw of the token-input shuffle. `tokens` mark a reading point."""
     kind, graded = KINDS[family.kind], grade(family, run)
+    signals = known_at(applicable(signals, kind), tokens, settings)
     reasons = find_unanswered(family, run)
     require_answers(family, reasons)
-    layout = _Layout(run, graded.responses, kind.level, settings)
     is_kept = (reasons == "") | (family.unanswered == "wrong")  # by item
-    responses = tuple(run.texts[index] for index in graded.responses)
+    if "correct" in graded.columns:
+        graded.columns["correct"][reasons != ""] = 0.0
+    ids = [item.id for item in family.items]
+    outcomes = pd.DataFrame({"family": family.name, "item": ids, "correct": graded.columns.get("correct")})
+    responses = np.array(run.texts, object)[graded.responses]
+    counts: dict[str, Any] = {
+        "responses": len(graded.responses),
+        "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
+        "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()) * kind.generates,
+        **count_diagnostics(family, run, reasons),
+    }
+    outcomes, parts = outcomes[is_kept], None
+    if tokens is not None:
+        reads_text = any(signal.target or "text" in signal.needs for signal in signals)
+        parts = at_point(run, graded.responses, tokens, decode if reads_text else None)
+        counts["ended"] = int(is_kept.sum() - is_kept[parts.items].sum())
+    elif kind.level == "step":
+        parts = labelled_steps(family, run)
+    elif any("segments" in signal.needs for signal in signals):
+        _require_segments(run)
+    if parts:
+        family = replace(family, items=tuple(family.items[index] for index in parts.items))
+        columns = {name: np.asarray(values)[parts.items] for name, values in graded.columns.items()}
+        graded = Graded(np.arange(len(parts.items)), columns | parts.columns)
+        run, scrambled, is_kept, responses = parts.run, (), is_kept[parts.items], responses[parts.items]
+    rows, of_tokens = _rows(family, run, scrambled, graded, is_kept, signals, settings)
+    return CellTable(
+        rows.drop(columns=list(OF_THE_END), errors="ignore") if parts else rows,
+        cast(CellCounts, counts | of_tokens),
+        tuple(compress(family.items, is_kept)),
+        tuple(responses[is_kept]),
+        outcomes,
+    )
+
+
+def _require_segments(run: Trajectories) -> None:
+    most = np.bincount(run.prompt_index[run.stretches["segments"].starts], minlength=1).max()
+    if most < FEWEST_SEGMENTS:
+        raise DataError(
+            f"No response has more than {most} segment(s), and a path through time needs {FEWEST_SEGMENTS}. "
+            'Lower `every` in features.segments, or check `split`: YAML reads \\n only in "double quotes".'
+        )
+
+
+def _rows(
+    family: Family,
+    run: Trajectories,
+    scrambled: Sequence[Trajectories],
+    graded: Graded,
+    is_kept: Array,
+    signals: Sequence[Signal],
+    settings: FeatureSettings,
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Those of the items that are kept, and the counts of their tokens."""
+    layout = _Layout(run, graded.responses, KINDS[family.kind].level, settings)
     questions = (item.prompt[item.fixed_prefix :] for item in family.items)
-    texts = [f"{question}\n{text}" for question, text in zip(questions, responses, strict=True)]
     trace = Trace(
         run,
         graded.option_shares,
         span=settings.span,
         reading_depth=settings.reading_depth,
         name_answer=partial(name_answer, family),
-        texts=texts,
+        texts=[
+            f"{each}\n{run.texts[index]}" for each, index in zip(questions, graded.responses, strict=True)
+        ],
+        window=settings.confidence_window,
     )
     columns = _descriptive_columns(family, run, graded, layout)
     non_finite: dict[str, int] = {}
-    for signal in applicable(signals, kind):
+    for signal in signals:
         if "peers" in signal.needs:  # it is added once the other models' cells are there
             continue
         values = _computed(signal, trace, len(family.items))
@@ -77,23 +138,14 @@ def cell_table(
             columns |= _shuffled_columns(signal, values, trace, scrambled, layout)
             non_finite |= _count_non_finite(signal, values, layout, is_kept)
     columns |= _layer_profiles(trace, layout)
-    counts: CellCounts = {
-        "responses": len(graded.responses),
+    counts = {
         "tokens": int(is_kept[layout.token_item].sum()),
         "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
         * (not settings.include_first_token),
-        "truncated_prompts": int((run.truncated_tokens[graded.responses] > 0).sum()),
-        "hit_token_limit": int(run.hit_token_limit[graded.responses].sum()),
-        **count_diagnostics(family, run, reasons, int((layout.is_covered & run.is_huge).sum())),
+        "huge_states": int((layout.is_covered & run.is_huge).sum()),
         "non_finite": non_finite,
     }
-    rows = pd.DataFrame(columns)
-    if (reasons != "").any():
-        rows["correct"] = rows["correct"].mask(reasons != "", 0.0)
-        rows = rows[is_kept].reset_index(drop=True)
-    return CellTable(
-        rows, counts, tuple(compress(family.items, is_kept)), tuple(compress(responses, is_kept))
-    )
+    return pd.DataFrame(columns)[is_kept[layout.row_item]].reset_index(drop=True), counts
 
 
 class _Layout:
@@ -114,6 +166,7 @@ class _Layout:
                 + _ADVICE[settings.span]
             )
         self.tokens = np.flatnonzero(self._is_kept)
+        self.is_read = run.token_id[self.tokens] != UNREAD
         self.token_item = np.searchsorted(responses, run.prompt_index[self.tokens])
         self.row_item = self.token_item if self.by_token else np.arange(len(responses))
 
@@ -191,8 +244,11 @@ def _count_non_finite(
 ) -> dict[str, int]:
     """By metric that has any, among the items that are kept."""
     counted = is_kept[layout.token_item] if signal.level == "token" else is_kept
-    is_finite = {name: np.isfinite(layout.analysed(signal, each)[counted]) for name, each in values.items()}
-    return {name: int((~each).sum()) for name, each in is_finite.items() if not each.all()}
+    counts = {}
+    for metric in signal.metrics:
+        is_due = counted & layout.is_read if metric.reveals_token and signal.level == "token" else counted
+        counts[metric.name] = int((~np.isfinite(layout.analysed(signal, values[metric.name])[is_due])).sum())
+    return {name: count for name, count in counts.items() if count}
 
 
 def _descriptive_columns(
@@ -253,13 +309,15 @@ def _shuffled_columns(
 ) -> dict[str, Array]:
     """The signal's columns under each shuffle and draw. A shuffle that cannot move a column leaves it out."""
     settings = layout.settings
-    draws = {shuffle: range(settings.shuffle_draws[shuffle]) for shuffle in signal.shuffles}
+    draws = {shuffle: range(settings.shuffle_draws.get(shuffle, 0)) for shuffle in signal.shuffles}
     by_draw = {}
     for draw in draws.get("layers", ()):
         if (order := layer_order(trace.run.model.layers + 1, draw)) is not None:
             by_draw["layers", draw] = layout.columns(
                 signal, signal.compute(replace(trace, layer_order=order))
             )
+    for draw in draws.get("segments", ()):
+        by_draw["segments", draw] = layout.columns(signal, signal.compute(replace(trace, segment_draw=draw)))
     for draw in draws.get("token_rows", ()):
         by_draw["token_rows", draw] = _with_rows_shuffled(signal, values, layout, draw)
     for draw, run in zip(draws.get("token_input", ()), scrambled, strict=False):

@@ -140,7 +140,7 @@ def _freeze_variant(variant: Variant) -> Settings:
     plan["data"] = {name: _data(family) for name, family in variant.families.items()}
     plan["hypotheses"] = {hypothesis.pop("name"): hypothesis for hypothesis in plan["hypotheses"]}
     for title, hypothesis in plan["hypotheses"].items():
-        designs = [variant.designs[title, model.name] for model in variant.models]
+        designs = [design for key, design in variant.designs.items() if key[0] == title]
         hypothesis |= {
             "level": designs[0].level,
             "outcome": designs[0].outcome,
@@ -190,6 +190,7 @@ def _data(family: Family) -> dict[str, Any]:
             [(item.cluster, item.answers, item.gold, item.label, item.columns) for item in items]
             + [asdict(item.logged) for item in items if item.logged]
             + [item.spans for item in items if item.spans is not None]
+            + [(item.steps, item.first_error) for item in items if item.steps]
         ),
     }
 

@@ -137,7 +137,7 @@ def _check_sides(analysis: Analysis, workload: Workload) -> None:
 
 def _check_enough(items: Sequence[Item], analysis: Analysis, where: str) -> None:
     clusters = [item.cluster for item in items]
-    too_few_rows = analysis.design.level != "token" and len(items) < MIN_ROWS
+    too_few_rows = analysis.design.level == "response" and len(items) < MIN_ROWS
     if too_few_rows or len(set(clusters)) < MIN_CLUSTERS:
         raise DataError(
             f"{where} has {len(items)} items in {len(set(clusters))} clusters, and a comparison needs at "

@@ -1,9 +1,9 @@
 """Pooling cached cells into the run's one feature table."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,22 @@ from limen.errors import StorageError
 from limen.prompts.grading.graders import NO_ANSWER
 from limen.prompts.kinds import KINDS
 from limen.records import Trajectories
+from limen.results.comparison import point_name
 from limen.results.publishing import LEVEL
 from limen.results.types import CellName, CellRecord, CompleteCell, FailedCell, GradedExample
 from limen.signals.outside import ITEM_DIFFICULTY, error_rate_of
+from limen.study.config.schema import tokens_at
 from limen.study.design.cells import Cell, CellJob
 from limen.study.design.materials import cluster_hash
 from limen.study.design.workload import CellGroup, Workload
 from limen.study.features.columns import IDENTITY_CONTROLS
+from limen.study.features.diagnostics import OF_RESPONSES
 from limen.study.features.outcomes import UNSHARED, with_identity_controls
 from limen.study.features.selection import applicable
 from limen.study.features.table import CellTable, cell_table
 from limen.study.run.launch import Failure
 
+T = TypeVar("T")
 _LEADING = ["table", "model", "family", "seed", "item", "cluster", "confirmation"]
 _EXAMPLE_CHARACTERS = 400
 _NO_LABELS = {"", NO_ANSWER, UNSHARED}  # LIMEN's own words for a value that is absent or pooled
@@ -54,21 +58,32 @@ def pool(
     """Read each cell that did not fail from the cache, and compute its rows."""
     records = []
     parts: dict[int, list[pd.DataFrame]] = {}
+    outcomes: dict[int, list[pd.DataFrame]] = {}
     examples: dict[tuple[str, str], list[GradedExample]] = {}
-    cells = [(number, cell) for number, table in enumerate(workload.tables) for cell in table.cells]
-    for number, cell in with_progress(cells, "features", len(cells), "cell"):
-        built, record = _build(cell, number, workload.tables[number], failures.get(cell.job))
+    finished = {
+        (number, cell): each
+        for cell in with_progress(workload.cells, "features", len(workload.cells), "cell")
+        for number, each in _build(cell, workload.tables, failures.get(cell.job))
+    }
+    for number, cell in (
+        (number, cell) for number, table in enumerate(workload.tables) for cell in table.cells
+    ):
+        built, record = finished.pop((number, cell))
         records.append(record)
         if built is not None:
             seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
-            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed))
+            point = {"read_at": str(record["read_at"])} if "read_at" in record else {}
+            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed, **point))
+            outcomes.setdefault(number, []).append(built.outcomes)
             examples.setdefault(
                 (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
             )
     frames, notes = [], []
     tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
     for number in tables:
-        rows, pooling_notes = with_identity_controls(_with_difficulty(tables, number, workload))
+        rows, pooling_notes = with_identity_controls(
+            _with_difficulty(tables[number], outcomes, number, workload)
+        )
         used = {name for each in workload.analyses if each.table == number for name in each.design.identity}
         model = workload.tables[number].cells[0].model.name
         notes += [f"{model}: {note}" for name, own in pooling_notes.items() if name in used for note in own]
@@ -80,40 +95,70 @@ def pool(
     return Pooled(_tidy(features), records, shown, list(dict.fromkeys(notes)))
 
 
-def _with_difficulty(tables: dict[int, pd.DataFrame], number: int, workload: Workload) -> pd.DataFrame:
-    rows, group = tables[number], workload.tables[number]
+def _with_difficulty(
+    rows: pd.DataFrame, outcomes: dict[int, list[pd.DataFrame]], number: int, workload: Workload
+) -> pd.DataFrame:
+    group = workload.tables[number]
     if not any(
         "peers" in each.needs for each in applicable(group.signals, KINDS[group.cells[0].family.kind])
     ):
         return rows
     # A peer that failed leaves it missing: the others alone would be another baseline than the planned one.
-    peers = [tables.get(peer, rows.iloc[:0]) for peer in workload.peers(number)]
+    peers = [pd.concat(outcomes.get(peer, [rows.iloc[:0]])) for peer in workload.peers(number)]
     return rows.assign(**{ITEM_DIFFICULTY.name: error_rate_of(peers, rows, ["family", "item"], "correct")})
 
 
 def _build(
-    cell: Cell, number: int, table: CellGroup, failure: Failure | None
+    cell: Cell, tables: Sequence[CellGroup], failure: Failure | None
+) -> Iterator[tuple[int, tuple[CellTable | None, CellRecord]]]:
+    """The cell's rows and record for each table that has it. The cache is read once for them all."""
+    runs = _attempt(cell.job.read) if failure is None else failure
+    for number, table in enumerate(tables):
+        if cell in table.cells:
+            yield number, _build_one(cell, number, table, runs)
+
+
+def _attempt(work: Callable[[], T]) -> T | Failure:
+    try:
+        return work()
+    except StorageError:
+        raise
+    except Exception as error:
+        return Failure.of(error)
+
+
+def _build_one(
+    cell: Cell, number: int, table: CellGroup, runs: list[Trajectories] | Failure
 ) -> tuple[CellTable | None, CellRecord]:
     name: CellName = {
         "table": number,
-        "name": cell.job.name,
+        "name": " / ".join(filter(None, [cell.job.name, point_name(table.read_at)])),
         "model": cell.model.name,
         "family": cell.family.name,
         "seed": cell.seed,
     }
-    if failure is None:
-        try:
-            run, *scrambled = cell.job.read()
-            built = cell_table(cell.family, run, scrambled, table.signals, table.settings)
-        except StorageError:
-            raise
-        except Exception as error:
-            failure = Failure.of(error)
-        else:
-            return built, _complete(name, cell, run, built)
+    if table.read_at is not None:
+        name["read_at"] = table.read_at
+    if isinstance(runs, Failure):
+        return None, _failed(name, cell, runs)
+    (run, *scrambled), tokens = runs, tokens_at(table.read_at)
+    built = _attempt(
+        lambda: cell_table(
+            cell.family, run, scrambled, table.signals, table.settings, tokens, cell.job.decode
+        )
+    )
+    if isinstance(built, Failure):
+        return None, _failed(name, cell, built)
+    record = _complete(name, cell, run, built)
+    if table.read_at != table.settings.points[-1]:  # what is wrong with whole responses is said once
+        record = cast(CompleteCell, {key: value for key, value in record.items() if key not in OF_RESPONSES})
+    return built, record
+
+
+def _failed(name: CellName, cell: Cell, failure: Failure) -> FailedCell:
     # Results get published, so a local model goes by its name and not by its path.
     message = failure.message.replace(cell.model.source, cell.model.name)
-    return None, FailedCell(**name, status="failed", error=message, user_can_fix=failure.user_can_fix)
+    return FailedCell(**name, status="failed", error=message, user_can_fix=failure.user_can_fix)
 
 
 def _complete(name: CellName, cell: Cell, run: Trajectories, built: CellTable) -> CompleteCell:

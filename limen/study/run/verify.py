@@ -23,12 +23,12 @@ from limen.results.sealing import MalformedRecordError
 from limen.results.types import CompleteCell, Plan, Results, Settings, StudyResults
 from limen.signals.signal import as_declared
 from limen.study.claims.conclusions import cells_of, conclude
-from limen.study.config.schema import EvaluationSettings, FeatureSettings
+from limen.study.config.schema import EvaluationSettings, FeatureSettings, tokens_at
 from limen.study.design.analysis import Analysis, analysis_key
 from limen.study.design.hypotheses import design_of
 from limen.study.design.materials import cluster_hash, is_reserved_hash
 from limen.study.design.models import FOLDER_KEY
-from limen.study.features.columns import Catalogue, default_controls
+from limen.study.features.columns import OF_THE_END, Catalogue, default_controls
 from limen.study.features.selection import select_signals
 from limen.study.prereg.plan import reserved_fraction
 from limen.version import METHOD_VERSION
@@ -82,7 +82,7 @@ def planned_catalogue(
     )
     # A study leaves out those of the preset that it cannot give, and a column may then have the name.
     signals = tuple(each for each in signals if each.target or not any(each.name in n for n in own_columns))
-    return Catalogue(kind, own_columns, controls, signals, settings)
+    return Catalogue(kind, own_columns, controls, signals, settings, tokens_at(analysis.read_at))
 
 
 def unplanned_columns(
@@ -168,16 +168,17 @@ def _model_problems(results: StudyResults) -> Iterator[str]:
 
 def _count_problems(plan: Plan, analyses: Sequence[Analysis]) -> Iterator[str]:
     planned = Counter(
-        (label, hypothesis)
+        (label, hypothesis, point)
         for label, variant in plan["variants"].items()
         for hypothesis in variant["hypotheses"]
+        for point in variant["features"].get("read_at", [None])
         for _ in variant["models"]
     )
-    distinct = {(each.variant, each.hypothesis, each.model) for each in analyses}
+    distinct = {(each.variant, each.hypothesis, each.read_at, each.model) for each in analyses}
     if planned.total() != len(analyses):
         yield f"The config plans {planned.total()} comparisons, not {len(analyses)}."
-    elif planned != Counter((label, hypothesis) for label, hypothesis, _ in distinct):
-        yield "The comparisons are not the planned ones: one for each hypothesis and model."
+    elif planned != Counter(each[:-1] for each in distinct):
+        yield "The comparisons are not the planned ones: one for each hypothesis, model and reading point."
 
 
 def _unplanned_choices(
@@ -188,6 +189,8 @@ def _unplanned_choices(
     planned = EvaluationSettings().model_dump() | variant["evaluation"] | {"within": None} | hypothesis
     has_model = "states" not in variant["models"].get(analysis.model, {})
     planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
+    if tokens_at(analysis.read_at) is not None:
+        planned["controls"] = [name for name in planned["controls"] if name not in OF_THE_END]
     used = analysis.options | {
         "correction": analysis.correction,
         "role": analysis.role,
@@ -200,6 +203,12 @@ def _unplanned_choices(
         "shuffles": analysis.shuffle_draws,
     }
     unplanned = [choice for choice in used if used[choice] != planned[choice]]
+    if (
+        analysis.read_at is not None
+        and "read_at" in rows
+        and (rows["read_at"] != str(analysis.read_at)).any()
+    ):
+        unplanned.append("reading point")
     return [*unplanned, "model"] if (rows["model"] != analysis.model).any() else unplanned
 
 

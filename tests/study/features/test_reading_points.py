@@ -1,0 +1,423 @@
+"""Reading points and steps: what a row reads, against the slow reference, and that nothing sees ahead."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import limen
+from limen.errors import ConfigError, DataError, LimenError
+from limen.signals import BUILT_IN, built_in
+from limen.signals.geometry import chain_of_embedding
+from limen.study.config.compose import load_sweep
+from limen.study.config.schema import FeatureSettings
+from limen.study.features.parts import at_point
+from limen.study.features.selection import why_unknown
+from limen.study.prereg.status import prepare
+from limen.study.run.pooling import pool
+from limen.study.run.verify import verify_run
+from tests.extraction.reference import forward
+from tests.helpers import NO_SHUFFLES, QUESTIONS, write_study
+from tests.io.logs.inspect_logs import sample, write_log
+from tests.io.states.test_saved_states import arrays
+from tests.study.features.test_table import trajectories
+from tests.tiny_models import save_tiny_model, tiny_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+LETTERS = list("abcdfg.")  # each is one token, whatever stands beside it
+GIVEN = {"path": "rows.jsonl", "prompt": "{question}", "response": "text", "label": "label", "columns": "n"}
+STEPS = {
+    "path": "rows.jsonl",
+    "prompt": "{question}",
+    "steps": "steps",
+    "first_error": "wrong",
+    "columns": "n",
+}
+ALL_LAYERS = {"probe_depths": [0, 0.25, 0.5, 0.75, 1]}
+
+
+def letters(count, *seed):
+    return "".join(np.random.default_rng(seed).choice(LETTERS, count))
+
+
+def responses(lengths):
+    """The space that parts a response from its prompt is its first token."""
+    return [
+        {"n": n, "question": f"Q{n}:", "text": letters(length - 1, n), "label": n % 2}
+        for n, length in enumerate(lengths)
+    ]
+
+
+def study(folder, model, rows, family=GIVEN, **keys):
+    path = write_study(folder, [model], families=[family], **keys)
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def pooled(path):
+    with (sweep := load_sweep(path, trust_code=True)).running():
+        found = pool(prepare(sweep).workload, {}, 0, keep_labels=True)
+    assert [cell.get("error") for cell in found.cells] == [None] * len(found.cells)
+    return found
+
+
+def rows_at(features, point):
+    rows = features[features.read_at == str(point)].dropna(axis=1, how="all")
+    return rows.drop(columns=["item", "table", "read_at"]).reset_index(drop=True)
+
+
+def assert_same(first, second):
+    assert list(first) == list(second)
+    for name in first:
+        if isinstance(first[name][0], float | list | np.ndarray):
+            one, other = (np.array(each[name].tolist()) for each in (first, second))
+            np.testing.assert_allclose(one, other, rtol=2e-3, atol=2e-4, err_msg=name)
+        else:
+            assert first[name].tolist() == second[name].tolist(), name
+
+
+def known_signals(tokens, **settings):
+    features = FeatureSettings(**settings)
+    known = (name for name in BUILT_IN if not why_unknown(built_in(name), tokens, features))
+    return [name for name in known if "peers" not in built_in(name).needs]
+
+
+def all_of_the_trace(trace):
+    """A user's signal that sums whatever its trace holds."""
+    run = trace.run
+    held = [run.token_id, run.top1_token_id, run.is_within("answer"), *run.readings.values()]
+    sums = (np.nansum(each.reshape(len(each), -1), axis=1) for each in held)
+    total = sum(each if len(each) == len(run) else np.add.reduceat(each, run.offsets[:-1]) for each in sums)
+    words = [sum(map(ord, "".join(each))) for each in zip(run.texts, run.answers, trace.texts, strict=True)]
+    return {"greedy": total + words + run.hit_token_limit}
+
+
+def greedy_signal():
+    metrics = (limen.signals.Metric("greedy", "", ""),)
+    return limen.signals.Signal(
+        name="greedy", metrics=metrics, compute=all_of_the_trace, level="response", needs={"paths"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("state", "point", "segments"),
+    [
+        ("before", "prompt", None),
+        ("after", "prompt", None),
+        ("before", 11, {"every": 3}),  # a segment ends with the next token
+        ("after", 12, {"every": 3, "pool": "last"}),
+        ("before", 20, {"split": "."}),
+    ],
+)
+def test_changing_every_later_token_changes_no_feature(tmp_path, model_folders, state, point, segments):
+    tokens, tables = 0 if point == "prompt" else point, []
+    settings = {"segments": segments, "confidence_window": 4}
+    features = settings | {
+        "sets": known_signals(tokens, **settings),
+        "state": state,
+        "read_at": [point, "end"],
+    }
+    features |= {"summaries": ["mean", "last", "max"], "strong_baselines": True, "layer_shuffles": 1}
+    features["signals"] = [{"_target_": f"{__name__}.greedy_signal"}]
+    assert {"probe", "coe", "lens", "lookback", "text_alone", "deep_thinking"} <= set(features["sets"])
+    for world, endings in enumerate((["a", ".b"], [".", "c</think>d"])):
+        rows = responses([30] * 6)
+        for n, row in enumerate(rows):
+            tail = endings[n % 2] + letters(12 + 9 * world + n, n, world) + ".a.b.c"
+            row["text"] = (f" {row['text']}"[:tokens] or "xy"[world]) + tail
+        path = study(
+            tmp_path / str(world), model_folders["llama"], rows, GIVEN | {"verbatim": True}, features=features
+        )
+        tables.append(pooled(path).features)
+    early, other = (rows_at(each, point) for each in tables)
+    assert len(early) == 6 and {"greedy", "coe_r", "probe", "tortuosity_mean@layers0"} <= set(early)
+    assert not {"response_length", "emitted_answer", "p_true"} & set(early)
+    assert_same(early, other)
+    assert not np.allclose(*(rows_at(each, "end").entropy_mean for each in tables))
+
+
+def test_a_sampled_response_reads_alike_however_long_it_goes_on(tmp_path, model_folders):
+    tables = []
+    for limit in (7, 12):
+        features = {
+            "sets": ["trajectory", "coe", "probe"],
+            "read_at": ["prompt", 6],
+            "segments": {"every": 2},
+        }
+        family = QUESTIONS | {"max_new_tokens": limit, "stop": [], "unanswered": "wrong"}
+        keys = {"families": [family], "features": features, "decoding": {"temperature": 1}, "count": 8}
+        tables.append(pooled(write_study(tmp_path / str(limit), model_folders["gpt2"], **keys)).features)
+    for point in ("prompt", 6):
+        assert_same(*(rows_at(each, point).drop(columns="correct") for each in tables))
+
+
+def test_later_states_do_not_decide_which_earlier_ones_are_huge():
+    run = replace(trajectories([9, 9]), readings={"token_curvature": np.ones(18)})
+    run.paths[run.position >= 4] /= 100  # by the whole run's median, every early state is huge
+    masked = run.without_huge_means()
+    assert np.isnan(masked.readings["token_curvature"][:4]).all()
+    part = at_point(masked, np.arange(2), 3, None).run
+    assert not part.is_huge.any() and (part.readings["token_curvature"] == 1).all()
+
+
+@pytest.mark.parametrize("state", ["before", "after"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_each_point_has_the_features_of_its_prefix(tmp_path, architecture, state):
+    folder, rows = save_tiny_model(architecture, tmp_path / "model"), responses([4, 5, 6, 9])
+    features = {"sets": ["trajectory", "coe", "probe"], "read_at": ["end", 5, "prompt"], "state": state}
+    found = pooled(study(tmp_path, str(folder), rows, features=features | ALL_LAYERS | NO_SHUFFLES))
+    model, tokenizer = tiny_model(architecture)
+    assert [(cell["read_at"], cell.get("ended")) for cell in found.cells] == [
+        ("prompt", 0),
+        (5, 2),
+        ("end", None),
+    ]
+    assert sorted(rows_at(found.features, 5).n) == [2, 3]
+    for row in found.features.itertuples():
+        given = rows[int(row.n)]
+        prompt, whole = (tokenizer.encode(given["question"] + each) for each in ("", f" {given['text']}"))
+        known = {"prompt": len(prompt), "5": len(prompt) + 5, "end": len(whole)}[row.read_at]
+        states, _, logits = forward(model, whole[:known])
+        first = len(prompt) - 1
+        written = limen.probability_baselines(logits[first:-1], np.array(whole[first + 1 : known], int))
+        if state == "after":
+            states = states[first + (row.read_at != "prompt") :]
+        else:
+            states = states[first : len(whole) - 1]
+        np.testing.assert_allclose(row.probe, states[-1], atol=1e-4)
+        assert row.coe_r == pytest.approx(chain_of_embedding(states.mean(axis=0))["coe_r"], abs=1e-4)
+        assert row.tortuosity_mean == pytest.approx(
+            limen.trajectory_metrics(states)["tortuosity"].mean(), 1e-4
+        )
+        entropy = limen.probability_baselines(logits[first : first + len(states)])["entropy"]
+        assert row.entropy_mean == pytest.approx(entropy.mean(), 1e-4)
+        if row.read_at != "prompt":
+            assert row.log_probability_sum == pytest.approx(written["log_probability"].sum(), 1e-4)
+    assert not any(cell["non_finite"] for cell in found.cells)
+
+
+def test_the_end_is_read_as_without_points_and_one_extraction_serves_all(tmp_path, model_folders):
+    rows, cache = responses([4, 5, 6, 9]), str(tmp_path / "cache")
+    plain = pooled(
+        study(tmp_path / "plain", model_folders["gpt2"], rows, features={}, cache_dir=cache)
+    ).features
+    path = study(
+        tmp_path, model_folders["gpt2"], rows, features={"read_at": ["prompt", 2, "end"]}, cache_dir=cache
+    )
+    (cell,) = prepare(load_sweep(path)).workload.cells
+    assert cell.job.count_cached() == cell.job.size
+    at_end = rows_at(pooled(path).features, "end")
+    assert_same(at_end, rows_at(plain.assign(read_at="end"), "end")[list(at_end)])
+    assert set(plain) - set(at_end) == {"item", "table", "seed"}
+
+
+def test_saved_states_are_read_at_each_point(tmp_path):
+    (tmp_path / "states").mkdir()
+    for n in range(4):
+        np.savez(tmp_path / f"states/{n}.npz", **arrays(n, tokens=5 + n))
+    features = {"sets": ["coe", "probe"], "read_at": ["prompt", 6], "segments": {"every": 2}} | ALL_LAYERS
+    model, family = (
+        {"name": "far", "states": "states/{n}.npz"},
+        {"path": "rows.jsonl", "label": "label", "columns": "n"},
+    )
+    found = pooled(study(tmp_path, model, responses([9] * 4), family, features=features)).features
+    assert sorted(rows_at(found, 6).n) == [2, 3] and len(rows_at(found, "prompt")) == 4
+    for row in found.itertuples():
+        states = arrays(int(row.n), tokens=5 + int(row.n))["hidden_states"][: 7 if row.read_at == "6" else 1]
+        np.testing.assert_array_equal(row.probe, states[-1])
+        assert row.coe_c == pytest.approx(chain_of_embedding(states.mean(axis=0))["coe_c"], 1e-4)
+        if row.read_at == "6":
+            path = states[:6, 2].reshape(3, 2, -1).mean(axis=1)
+            assert row.time_tortuosity == pytest.approx(limen.trajectory_metrics(path)["tortuosity"], 1e-4)
+
+
+def test_a_log_is_read_at_each_point(tmp_path, model_folders):
+    path = write_study(
+        tmp_path, model_folders["gpt2"], families=[{"log": "log.json"}], features={"read_at": [0, 3]}
+    )
+    write_log(tmp_path / "log.json", [sample(n, letters(1 + n, n)) for n in range(6)])
+    found = pooled(path)
+    assert [cell["ended"] for cell in found.cells] == [0, 2]
+    assert found.features.groupby("read_at").correct.sum().to_dict() == {"prompt": 3, "3": 2}
+
+
+def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_folders, limen_cli):
+    rows = responses([3] * 10 + [12] * 70)
+    features = {
+        "read_at": ["prompt", 6, "end"],
+        "sets": ["coe"],
+        "segments": {"every": 2},
+        "segment_shuffles": 1,
+    }
+    features |= NO_SHUFFLES
+    rows = [row | {"text": row["text"] + "aaaa" * (row["n"] % 3)} if row["n"] > 9 else row for row in rows]
+    path = study(tmp_path, model_folders["gpt2"], rows, features=features)
+    assert "at token 6" in limen_cli("plan", path).out and limen_cli("register", path).code == 0
+    run = limen.run_study(path)
+    assert [(each["read_at"], each["n_rows"]) for each in run.comparisons] == [
+        ("prompt", 80),
+        (6, 70),
+        ("end", 80),
+    ]
+    assert any("10 of 80 responses had already ended" in note for note in run.results["notes"])
+    assert [each["shuffles"]["segments"]["draws"] for each in run.comparisons] == [0, 1, 1]
+    assert "path through time, read after 6 tokens" in run.comparisons[1]["claim"]["wording"]
+    assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
+    assert "read_at" in limen_cli("plan", path, "features.read_at=[6,end]").out
+
+
+def test_labels_without_responses_are_read_at_the_prompt(tmp_path, model_folders):
+    family, features = (
+        {key: GIVEN[key] for key in GIVEN if key != "response"},
+        {"sets": ["probe"], "read_at": "prompt"},
+    )
+    bare = pooled(
+        study(tmp_path / "bare", model_folders["gpt2"], responses([4] * 5), family, features=features)
+    )
+    whole = pooled(study(tmp_path / "whole", model_folders["gpt2"], responses([4] * 5), features=features))
+    assert_same(*(rows_at(each.features, "prompt") for each in (bare, whole)))
+    assert bare.cells[0]["hit_token_limit"] == 0
+    with pytest.raises(ConfigError, match=r"needs `response`.*read_at"):
+        pooled(
+            study(tmp_path, model_folders["gpt2"], responses([4] * 5), family, features={"read_at": [0, 2]})
+        )
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"features": {"read_at": [0.2]}}, "share of the final length"),
+        ({"features": {"read_at": ["20%"]}}, "share of the final length"),
+        ({"features": {"read_at": [-1]}}, "no reading point"),
+        ({"features": {"read_at": [2], "sets": ["effective_rank"]}}, "'effective_rank' is not known after 2"),
+        ({"features": {"read_at": [8], "sets": ["time_path"], "segments": {"every": 4}}}, "needs 12 tokens"),
+        ({"features": {"sets": ["time_path"]}}, "needs features.segments"),
+        ({"features": {"segments": {"every": 2, "split": "."}}}, "either `every`"),
+        ({"features": {"read_at": [2], "span": "answer"}}, "Remove `span`"),
+        ({"features": {"read_at": [2]}, "truncate": True}, "Remove `truncate`"),
+        *(
+            (
+                {"features": {"read_at": ["prompt"]}, "hypotheses": [{"name": "h", role: [name]}]},
+                f"'{name}' is not known",
+            )
+            for role, name in [
+                ("baselines", "p_true"),
+                ("baselines", "log_probability"),
+                ("controls", "response_length"),
+            ]
+        ),
+    ],
+)
+def test_what_would_see_ahead_is_refused(tmp_path, model_folders, keys, message):
+    with pytest.raises(LimenError, match=message):
+        prepare(load_sweep(study(tmp_path, model_folders["gpt2"], responses([4] * 5), **keys)))
+
+
+def test_a_model_whose_early_states_depend_on_the_final_length_is_refused(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    folder = save_tiny_model(
+        "phi3", tmp_path / "model", rope_parameters=rope, original_max_position_embeddings=16
+    )
+    path = study(tmp_path, str(folder), responses([5, 30]), features={"read_at": [2]})
+    (cell,) = pool(prepare(load_sweep(path)).workload, {}, 0).cells
+    assert "LongRoPE" in cell["error"]
+
+
+TRACES = [
+    {"n": 0, "question": "Q0:", "steps": ["ab.", "cdé", "f"], "wrong": 1},
+    {"n": 1, "question": "Q1:", "steps": ["g", "a b\nc"], "wrong": None},
+    {"n": 2, "question": "Q2:", "steps": ["dd", "ff"], "wrong": 0},
+]
+
+
+@pytest.mark.parametrize("state", ["before", "after"])
+def test_each_labelled_step_is_a_row_of_its_own_tokens(tmp_path, model_folders, state):
+    features = {"sets": ["trajectory", "coe", "probe"], "state": state} | ALL_LAYERS
+    path = study(tmp_path, model_folders["gpt2"], TRACES, STEPS, features=features)
+    rows = pooled(path).features.sort_values(["n", "step_position"])
+    expected = [(0, 0, 0, 5, 1), (0, 1, 5, 5, 0), (1, 0, 0, 3, 1), (1, 1, 3, 6, 1), (2, 0, 0, 4, 0)]
+    assert (
+        list(rows[["n", "step_position", "position", "step_length", "correct"]].itertuples(False)) == expected
+    )
+    assert rows.groupby("n").cluster.nunique().eq(1).all() and "response_length" not in rows
+    design = prepare(load_sweep(path)).workload.analyses[0].design
+    assert {"step_position", "step_length"} <= set(design.controls) and "token_input" not in design.shuffles
+    model, tokenizer = tiny_model("gpt2")
+    for row in rows.itertuples():
+        trace = TRACES[int(row.n)]
+        text = f"{trace['question']} " + "".join(
+            f"{step}\n" for step in trace["steps"][: int(row.step_position) + 1]
+        )
+        states = forward(model, tokenizer.encode(text))[0]
+        states = (states if state == "after" else states[:-1])[-int(row.step_length) :]
+        np.testing.assert_allclose(row.probe, states[-1], atol=1e-4)
+        assert row.coe_r == pytest.approx(chain_of_embedding(states.mean(axis=0))["coe_r"], abs=1e-4)
+        assert row.mean_speed_mean == pytest.approx(
+            limen.trajectory_metrics(states)["mean_speed"].mean(), 1e-4
+        )
+
+
+def test_a_study_of_steps_runs_and_verifies(tmp_path, model_folders):
+    traces = [
+        {
+            "n": n,
+            "question": f"Q{n}:",
+            "steps": [letters(2 + n % 3, n, k) for k in range(3)],
+            "wrong": n % 4 - 1,
+        }
+        for n in range(48)
+    ]
+    keys = {"features": NO_SHUFFLES, "hypotheses": [{"name": "h", "candidates": ["tortuosity"]}]}
+    run = limen.run_study(study(tmp_path, model_folders["gpt2"], traces, STEPS, **keys))
+    (result,) = run.comparisons
+    assert (result["level"], result["n_rows"], result["n_clusters"]) == ("step", 12 * (3 + 1 + 2 + 3), 48)
+    assert result["claim"]["controls"][2]["met"] and not verify_run(run.directory).problems
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"wrong": 3}, "Count steps from 0"),
+        ({"wrong": 0.5}, "Count steps"),
+        ({"steps": ["a", " "]}, "empty step"),
+    ],
+)
+def test_a_faulty_trace_is_refused(tmp_path, model_folders, change, message):
+    with pytest.raises(DataError, match=f"line 1.*{message}"):
+        pooled(study(tmp_path, model_folders["gpt2"], [TRACES[0] | change, *TRACES[1:]], STEPS))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_lists_are_read_from_any_format(tmp_path, suffix):
+    frame = pd.DataFrame(TRACES).assign(
+        text=[["x", "x", "y"], ["z"], ["u", "v"]], said=[["1", "1", "2"], ["3"], ["4", "5"]]
+    )
+    frame["label"] = [[True, True, False], [False], [True, False]]
+    write = {
+        "csv": frame.to_csv,
+        "parquet": frame.to_parquet,
+        "jsonl": lambda to: frame.to_json(to, orient="records", lines=True),
+    }
+    write[suffix](tmp_path / f"rows.{suffix}")
+
+    def items(family):
+        spec = limen.prompts.FamilySpec(**family | {"path": f"rows.{suffix}"})
+        return sorted(
+            limen.prompts.load_family(spec, folder=tmp_path).items,
+            key=lambda each: (each.prompt, each.sample),
+        )
+
+    samples = items(GIVEN | {"columns": ["n", "said"]})
+    assert [(each.response, each.label, each.sample, each.columns["said"]) for each in samples] == [
+        (" x", 1, 0, 1), (" x", 1, 1, 1), (" y", 0, 2, 2), (" z", 0, 0, 3), (" u", 1, 0, 4), (" v", 0, 1, 5),
+    ]  # fmt: skip
+    assert len({each.id for each in samples}) == 6 and len({each.cluster for each in samples}) == 3
+    assert [(each.steps, each.first_error) for each in items(STEPS)] == [
+        ((5, 9, 11), 1),
+        ((3, 9), None),
+        ((4, 7), 0),
+    ]
+    with pytest.raises(DataError, match=r"2 response\(s\).*1 label"):
+        items(GIVEN | {"response": "steps"})
