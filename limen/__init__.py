@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
     from limen.errors import LimenError, LimenWarning
     from limen.evaluation import compare
+    from limen.evaluation.detector import load_detector
     from limen.evaluation.groups import compare_groups
+    from limen.evaluation.sets import compare_signals
     from limen.extraction import extract
     from limen.io.tables.joins import attach_arrays
     from limen.prompts.reading.logs import read_log
@@ -27,7 +29,9 @@ __all__ = [
     "attach_arrays",
     "compare",
     "compare_groups",
+    "compare_signals",
     "extract",
+    "load_detector",
     "probability_baselines",
     "read_log",
     "read_run",
@@ -43,7 +47,9 @@ _HOMES = {
     "attach_arrays": "limen.io.tables.joins",
     "compare": "limen.evaluation",
     "compare_groups": "limen.evaluation.groups",
+    "compare_signals": "limen.evaluation.sets",
     "extract": "limen.extraction",
+    "load_detector": "limen.evaluation.detector",
     "probability_baselines": "limen.signals.confidence",
     "read_log": "limen.prompts.reading.logs",
     "read_run": "limen.workflow",

@@ -69,7 +69,8 @@ class Truth:
         linear = self.linear[:2000, None] + np.quantile(shift, (np.arange(50) + 0.5) / 50)
         p = expit(linear)
         blind = p.mean(axis=1)
-        return float(1 - (entr(p) + entr(1 - p)).mean() / (entr(blind) + entr(1 - blind)).mean())
+        gain = 1 - (entr(p) + entr(1 - p)).mean() / (entr(blind) + entr(1 - blind)).mean()
+        return float(gain / self.data.row_share**2)  # a question's number of successes takes part of the loss
 
     def size_for(self, direction: Array, gain: float) -> float:
         high = 1.0 if self.data.binary else self.noise.std()
@@ -78,6 +79,13 @@ class Truth:
         return brentq(lambda size: self.gain(size * direction) - gain, 0, high, rtol=1e-3)
 
     def outcome(self, shift: Array | float, rng: np.random.Generator) -> Array:
+        """A question that comes out with one outcome is drawn again, since the table has none such."""
+        outcome, questions = self._drawn(shift, rng), self.data.questions
+        while questions and not (varies := questions.varies(outcome)).all():
+            outcome = np.where(varies[questions.codes], outcome, self._drawn(shift, rng))
+        return outcome
+
+    def _drawn(self, shift: Array | float, rng: np.random.Generator) -> Array:
         """A Gaussian copula ties a cluster's rows together and leaves each row's own distribution alone."""
         cluster = self.data.cluster
         latent = np.sqrt(self.correlation) * rng.standard_normal(cluster[-1] + 1)[cluster]
@@ -107,8 +115,8 @@ def cluster_correlation(outcome: Array, held_out: Array, cluster: Array, binary:
 
 
 def fitted_truth(analysis: Analysis) -> Truth:
-    data, terms = analysis.data, analysis.terms
-    fit, held_out = fit_outcome(data, terms), analysis.held_out.baseline.mean(axis=0)
+    data, terms = analysis.scored, analysis.terms
+    fit, held_out = fit_outcome(data, terms), analysis.held_out.mean(analysis.held_out.baseline)
     lines = np.array([*terms.lines.T, *(probe.cross_fitted(fit.residual) for probe in terms.probes.values())])
     lines = lines[lines.var(axis=1) > 1e-2]
     if not len(lines) or analysis.finding.forecast is None:
@@ -117,6 +125,12 @@ def fitted_truth(analysis: Analysis) -> Truth:
             "Name a candidate that varies apart from them."
         )
     noise = data.outcome - held_out
+    if data.questions:  # whose fixed effects overstate the slopes, and leave the residuals too small
+        linear = data.questions.with_effects(data.outcome, data.row_share * held_out, data.binary)
+        directions = lines / lines.std(axis=1, keepdims=True)
+        return Truth(
+            data, linear if data.binary else held_out, noise / np.sqrt(data.row_share), 0, directions
+        )
     return Truth(
         data,
         fit.linear if data.binary else data.outcome.mean() + data.outcome.std() * fit.linear,
@@ -194,6 +208,7 @@ def calibrate_table(
     cluster: str | Iterable[str] | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
+    within: str | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
     runs: int = 200,
     jobs: int = 1,
@@ -206,7 +221,7 @@ def calibrate_table(
 
     Parameters
     ----------
-    frame, outcome, baselines, candidates, controls, cluster, text, mass_mean
+    frame, outcome, baselines, candidates, controls, cluster, text, mass_mean, within
         As in `limen.compare`.
     options : limen.evaluation.Options, optional
         The settings of each simulated comparison.
@@ -244,7 +259,9 @@ def calibrate_table(
     require_whole("runs", runs, 1)
     notes, roles = (
         Notes(),
-        Roles.named(outcome, baselines, candidates, controls, cluster, text=text, mass_mean=mass_mean),
+        Roles.named(
+            outcome, baselines, candidates, controls, cluster, text=text, mass_mean=mass_mean, within=within
+        ),
     )
     with threadpool_limits(1):
         data = prepare(frame, roles, options, notes)

@@ -10,12 +10,19 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from limen._util.storage import is_unedited, jsonable
 from limen._util.terminal import one_line
-from limen.errors import LimenError, LimenWarning, StorageError
+from limen.errors import ConfigError, LimenError, LimenWarning, StorageError
 from limen.records import Array
-from limen.report.table import NOT_EVALUATED
 from limen.report.views import Views, in_brief
 from limen.report.wording import problems
-from limen.results.comparison import ComparisonRecord, NotEvaluated, comparisons_of, not_evaluated_of
+from limen.results.comparison import (
+    NOT_EVALUATED,
+    ComparisonRecord,
+    ComparisonSet,
+    NotEvaluated,
+    comparisons_of,
+    not_evaluated_of,
+    sets_of,
+)
 from limen.results.folder import EXAMPLES_FILE, claim_run_dir, default_run_dir
 from limen.results.run import read_results, table_results, write_results
 from limen.results.types import SavedComparison, StudyResults, TableResults
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from limen.evaluation import Comparison, Examination
+    from limen.evaluation.detector import Detector
     from limen.report.document import Block
 
 SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
@@ -98,11 +106,44 @@ class Run(Views, Generic[SavedResults]):
             )
         return pd.DataFrame(self._predictions)
 
+    def detector(
+        self,
+        hypothesis: str | None = None,
+        *,
+        model: str | None = None,
+        variant: str | None = None,
+        read_at: int | str | None = None,
+    ) -> "Detector":
+        """Fit one comparison's full predictor on all its rows. It predicts rows of a features.parquet.
+
+        Parameters
+        ----------
+        hypothesis, model, variant, read_at : str, optional
+            Each is needed only where the run has several.
+
+        Returns
+        -------
+        Detector
+            Without the controls of identity, and those whose labels the run has numbered.
+        """
+        from limen.study.run.predictions import detector_of
+
+        if self.results["kind"] != "study":
+            raise StorageError(
+                f"{self.directory} holds a comparison of a table, but not its rows. Take the detector from "
+                "the result of limen.compare, or add --detector to `limen compare`."
+            )
+        choices = {"hypothesis": hypothesis, "model": model, "variant": variant, "read_at": read_at}
+        return detector_of(self.results, self.directory, choices)
+
     def _records(self) -> list[ComparisonRecord]:
         return comparisons_of(self.results)
 
     def _not_evaluated(self) -> list[NotEvaluated]:
         return not_evaluated_of(self.results)
+
+    def _sets(self) -> list[ComparisonSet]:
+        return sets_of(self.results)
 
     def _screen(self) -> "list[Block]":
         from limen.report.document import Text, printable_throughout
@@ -262,6 +303,8 @@ def write_report(
     >>> run.report.is_file()
     True
     """
+    if hasattr(result, "comparisons"):
+        raise ConfigError("A report is of one comparison. Pass one of this result's `results`.")
     with claim_run_dir(Path(output_dir)) as folder:
         run = _finish(table_results(result.to_dict(), name), folder)
     comparison = getattr(result, "comparison", result)

@@ -20,6 +20,8 @@ PACKAGES = ["calibration", "evaluation", "extraction", "prompts", "signals"]
 RESULTS = [
     "limen.workflow.Run",
     "limen.evaluation.groups.GroupedComparison",
+    "limen.evaluation.sets.SignalComparison",
+    "limen.evaluation.detector.Detector",
     "limen.records.Request",
     "limen.records.Decoding",
 ]

@@ -12,6 +12,8 @@ from typing import Any
 
 from limen.errors import StorageError
 
+COMPARISONS_FOLDER = "comparisons"  # in the cache
+
 
 def default_cache_dir() -> Path:
     if chosen := os.environ.get("LIMEN_CACHE_DIR"):

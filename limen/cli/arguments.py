@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from limen._util.terminal import printable
 from limen.version import __version__
@@ -53,6 +54,7 @@ def _parser() -> ArgumentParser:
     _with_trust(report, "changes nothing: a report needs none of a study's code")
     _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
     _calibrate(command("calibrate", "calibrate:calibrate", "simulate a run's error rate and power"))
+    _detector(command("detector", "study:detector", "save a run's full predictor, for use on new rows"))
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
     listing = command("list", "catalogue:list_built_ins", "show what is built in")
     kinds = ["studies", "models", "families", "decoding", "features", "evaluation", "signals"]
@@ -94,7 +96,7 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
         ("baselines", True, "columns of ordinary confidence"),
-        ("candidates", True, "the columns on trial"),
+        ("candidates", False, "the columns on trial; a name in any role can be a pattern, as 'score_*'"),
         ("controls", False, "length, position, family and the like"),
         ("text", False, "columns of free text, from each of which a baseline is fitted"),
         ("mass-mean", False, "columns of vectors to read along the difference of the classes' means"),
@@ -114,8 +116,34 @@ def _compare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--leave-out", metavar="C", help="hold out each of its values in turn")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument("--detector", type=Path, metavar="FILE", help="also save the full predictor")
     parser.add_argument("--output-dir", type=Path, metavar="DIR", help="also write results.json and a report")
+    listed: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument(
+        "--where", **listed, metavar="C=VALUE", help="keep only such rows; also !=, <, <=, >, >="
+    )
+    parser.add_argument(
+        "--label-values", **listed, metavar="WORD=N", help="the outcome's words, as pass=1 fail=0"
+    )
+    samples = parser.add_argument_group("several responses to each question")
+    samples.add_argument(
+        "--within", metavar="C", help="compare only the responses that share this column's value"
+    )
+    samples.add_argument("--answer", metavar="C", help="each response's answer, for a majority vote")
+    rivals = parser.add_argument_group("several signals, head to head")
+    rivals.add_argument(
+        "--signal",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "C"),
+        help="a signal and its columns",
+    )
+    rivals.add_argument("--each", action="store_true", help="each of --candidates is a signal of its own")
     many = parser.add_argument_group("many models or tasks")
+    many.add_argument(
+        "--along", metavar="C", help="a curve, with one comparison at each number, such as a step"
+    )
     many.add_argument(
         "--by", nargs="+", action="extend", default=[], metavar="C", help="one comparison for each group"
     )
@@ -176,6 +204,13 @@ def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--json", action="store_true")
     _with_trust(parser, "import the learner that the run names; read it first")
+
+
+def _detector(parser: ArgumentParser) -> None:
+    parser.add_argument("directory", type=Path, metavar="RUN_DIR", help="the folder of a finished run")
+    parser.add_argument("file", type=Path, metavar="FILE", help="the JSON file to write")
+    for name in ("hypothesis", "model", "variant", "read-at"):
+        parser.add_argument(f"--{name}", metavar="NAME", help="needed where the run has several")
 
 
 def _cache(parser: ArgumentParser) -> None:

@@ -44,6 +44,7 @@ def _calibrate_run(arguments: Namespace) -> None:
             jobs=arguments.jobs,
             progress=True,
         )
+        record |= {} if analysis.read_at is None else {"read_at": analysis.read_at}
         records.append(
             {"hypothesis": analysis.hypothesis, "model": analysis.model, "variant": analysis.variant} | record
         )

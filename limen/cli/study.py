@@ -69,6 +69,15 @@ def run(arguments: Namespace) -> int:
     return 2 if all(cell["user_can_fix"] for cell in results["cells"] if cell["status"] == "failed") else 1
 
 
+def detector(arguments: Namespace) -> None:
+    from limen.workflow import read_run
+
+    choices = {name: getattr(arguments, name) for name in ("hypothesis", "model", "variant", "read_at")}
+    found = read_run(arguments.directory).detector(**choices)
+    found.save(arguments.file)
+    show(f"{found!r} is in {arguments.file}. It reads: {', '.join(found.columns)}.")
+
+
 def report(arguments: Namespace) -> None:
     from limen.report.files import render_examples, render_report
     from limen.workflow import places, read_run

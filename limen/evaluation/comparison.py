@@ -13,15 +13,17 @@ import pandas as pd
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from limen.errors import LimenWarning
+from limen.errors import DataError, LimenWarning
+from limen.evaluation.crossfit.decisions import abstention, risk_coverage, selection
 from limen.evaluation.crossfit.learners import require_suitable
 from limen.evaluation.crossfit.metrics import Bootstrap, paired_scores, swap_test
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.crossfit.splits import Splits, plan_splits
-from limen.evaluation.data.columns import Vectors
+from limen.evaluation.data.columns import Numeric, Vectors
 from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY, MIN_MINORITY, Notes, listed
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.preparation import prepare
+from limen.evaluation.data.questions import concordance, pairs_of
 from limen.evaluation.data.rows import count_groups
 from limen.evaluation.inference.conditional import Finding, Safeguard, find
 from limen.evaluation.inference.gain import Forecast
@@ -30,6 +32,7 @@ from limen.evaluation.options import Options, Roles
 from limen.evaluation.regression.terms import Terms
 from limen.evaluation.result import Comparison, decide
 from limen.records import Array
+from limen.results.comparison import SIDES, Transfer
 
 FEW_ERRORS = 0.05  # of the rows with the rarer outcome
 LITTLE_KEPT = 0.25  # of the candidates' information
@@ -46,6 +49,7 @@ class Analysis:
         self.scored = data.only(self.splits.scored)
         self.terms = Terms(self.scored)
         self._held_out: CrossFit | None = None
+        self.companion: Analysis | None = None
         self.finding = find(self.scored, self.terms, options)
         if data.binary and data.covariates.fitted:
             self.finding = self._unless_nothing_is_left(self.finding)
@@ -97,6 +101,13 @@ class Analysis:
             helps_held_out=lambda: self.held_out.gain > 0,
         )
 
+    def accompany(self, other: Observations | None) -> None:
+        """Add the pooled analysis of the same table, or the one within questions, if there can be one."""
+        try:
+            self.companion = Analysis(other, self.options, Notes()) if other else None
+        except DataError as error:
+            self.notes.add(_no_companion(bool(self.data.questions), error), warn=False)
+
     def comparison(self) -> Comparison:
         data, options, held_out, finding = self.data, self.options, self.held_out, self.finding
         bootstrap, gains = held_out.bootstrap, held_out.before - held_out.after
@@ -105,6 +116,16 @@ class Analysis:
         )
         self._note_limits()
         (scores, curves), interval = self._scores(), self.interval
+        companion = self.companion.comparison() if self.companion else None
+        abstaining = companion.abstention if companion and data.questions else None
+        if data.binary and not data.questions:
+            means = held_out.baseline.mean(axis=0), held_out.full.mean(axis=0)
+            abstaining = abstention(held_out.outcome, *means, bootstrap)
+            curves["risk_coverage"] = {
+                side: risk_coverage(held_out.outcome, each) for side, each in zip(SIDES, means, strict=True)
+            }
+        elif companion and abstaining:  # whether to answer at all is a choice between questions
+            curves["risk_coverage"] = companion.curves["risk_coverage"]
         return Comparison(
             outcome=data.outcome_name,
             outcome_type="binary" if data.binary else "continuous",
@@ -117,8 +138,8 @@ class Analysis:
             split=self.splits.kind,
             n_rows=len(gains),
             n_clusters=count_groups(self.scored.cluster),
-            outcome_mean=float(self.scored.outcome.mean()),
-            excluded=data.excluded,
+            outcome_mean=float(data.outcome[self._tested].mean()),
+            **self._of_questions(),
             predictor_family=finding.family,
             population_gain=finding.gain,
             population_interval=interval,
@@ -142,9 +163,80 @@ class Analysis:
             held_out_null_distribution=held_out_null,
             predictions=self._predictions(),
             forecast=self.forecast,
+            abstention=abstaining,
+            transfer=self._transfer(),
+            candidate_auroc=self._candidate_auroc(),
+            influence=pd.Series(
+                np.bincount(self.scored.cluster, finding.influence, len(data.cluster_names)),
+                data.cluster_names,
+            ),
+            companion=companion,
+            data=data,
             notes=tuple(self.notes.sentences),  # last, as the steps above add to them
             leak_warnings=tuple(dict.fromkeys(self.notes.leaks)),
         )
+
+    @property
+    def _tested(self) -> Array:
+        """The scored rows, with those of the questions beside them that have one outcome."""
+        reserved = self.data.confirmation
+        return np.arange(len(self.data.outcome)) if reserved is None else np.flatnonzero(reserved)
+
+    def _of_questions(self) -> dict[str, Any]:
+        data, rows, compared = self.data, self._tested, self.scored.questions
+        if not (data.questions and compared):
+            return {"excluded": data.excluded}
+        questions, (baseline, full) = data.questions.only(rows), self.held_out.of_all_rows
+        settled, excluded = len(questions.sizes) - len(compared.sizes), dict(data.excluded)
+        if settled:
+            excluded["question has one outcome"] = len(rows) - len(compared.codes)
+            self.notes.add(
+                f"{settled:,} of {len(questions.sizes):,} questions have only one outcome, and tell nothing "
+                "within a question. They do count in the accuracy of picking a response.",
+                warn=False,
+            )
+        return {
+            "excluded": excluded,
+            "within": questions.name,
+            "questions": {"compared": len(compared.sizes), "one_outcome": settled},
+            "selection": selection(
+                questions,
+                data.outcome[rows],
+                baseline[rows],
+                full[rows],
+                data.cluster[rows],
+                self.options.seed,
+            ),
+        }
+
+    def _candidate_auroc(self) -> dict[str, float]:
+        data = self.scored
+        return {
+            each.name: float(concordance(pairs_of(each, data.outcome, data.questions).sum(axis=1)))
+            for each in data.candidates
+            if data.binary and isinstance(each, Numeric) and not np.isnan(each.values).all()
+        }
+
+    def _transfer(self) -> list[Transfer]:
+        held_out, levels = self.held_out, self.scored.leave_out
+        found: list[Transfer] = []
+        if levels is None:
+            return found
+        for code, label in enumerate(levels.labels):
+            rows = np.flatnonzero(levels.codes == code)
+            before, after = held_out.before[rows], held_out.after[rows]
+            bootstrap = Bootstrap(self.scored.cluster[rows], self.options.seed)
+            found.append(
+                {
+                    "level": label,
+                    "n_rows": len(rows),
+                    "relative_gain": float(1 - after.sum() / max(before.sum(), 1e-300)),
+                    "relative_interval": bootstrap.relative_interval(before, after),
+                    "baseline": held_out.quality(held_out.baseline, rows),
+                    "full": held_out.quality(held_out.full, rows),
+                }
+            )
+        return found
 
     @property
     def forecast(self) -> Forecast | None:
@@ -162,12 +254,14 @@ class Analysis:
                 f"No p-value can reach alpha = {options.alpha:g}: {units} clusters and "
                 f"{options.permutations} permutations allow {lowest:.2g} at the lowest."
             )
-        if not self.finding.family and self.finding.interval[1] == 0:
+        if self.scored.questions and self.terms.columns and not (self.terms.probes or self.terms.lines.any()):
+            self.notes.add(f"All responses to a question have the same {listed(self.data.candidate_names)}.")
+        elif not self.finding.family and self.finding.interval[1] == 0:
             self.notes.add(
                 f"The baselines and controls all but determine {listed(self.data.candidate_names)}. If a "
                 "small difference from them is the signal, name that difference as the candidate."
             )
-        if self.finding.kept < LITTLE_KEPT:
+        if self.finding.kept < LITTLE_KEPT * self.scored.row_share:
             finest = [each.name for each in sorted(covariates.categories, key=lambda each: -len(each.counts))]
             cure = f"Add items, or control fewer levels of {listed(finest)}." if finest else "Add items."
             self.notes.add(
@@ -178,7 +272,13 @@ class Analysis:
     def _scores(self) -> tuple[dict[str, Any], dict[str, Any]]:
         held_out, binary = self.held_out, self.data.binary
         scores, curves = paired_scores(
-            held_out.outcome, held_out.baseline, held_out.full, self.splits.places, binary, held_out.bootstrap
+            held_out.outcome,
+            held_out.baseline,
+            held_out.full,
+            self.splits.places,
+            binary,
+            held_out.bootstrap,
+            held_out.questions,
         )
         if scores["auroc" if binary else "r2"]["full"] > 0.99:
             self.notes.add_leak("The held-out predictions are all but perfect. Check the columns for a leak.")
@@ -187,16 +287,34 @@ class Analysis:
     def _predictions(self) -> dict[str, Array]:
         """For each row of the frame. Rows that were averaged share their values."""
         data, held_out, rows = self.data, self.held_out, self.data.rows
-        scored = {"observed": self.scored.outcome}
-        for name, repeats in (("baseline_prediction", held_out.baseline), ("full_prediction", held_out.full)):
-            scored[name] = expit(repeats.mean(axis=0)) if data.binary else repeats.mean(axis=0)
-        scored["row_gain"] = held_out.before - held_out.after
+        baseline, full = (data.questions.centred(e) if data.questions else e for e in held_out.of_all_rows)
+        predicted = [expit(each) if data.binary else each for each in (baseline, full)]
         sizes = 1 if rows.starts is None else np.diff(rows.starts, append=len(rows.source))
-        in_table = np.full((len(scored), len(data.outcome)), np.nan)
-        in_table[:, self.splits.scored] = list(scored.values())
-        in_frame = np.full((len(scored), len(rows.source) + sum(data.excluded.values())), np.nan)
+        names = "observed", "baseline_prediction", "full_prediction", "row_gain"
+        in_table = np.full((len(names), len(data.outcome)), np.nan)
+        in_table[:3, self._tested] = np.array([data.outcome, *predicted])[:, self._tested]
+        in_table[3, self.splits.scored] = held_out.before - held_out.after
+        in_frame = np.full((len(names), len(rows.source) + sum(data.excluded.values())), np.nan)
         in_frame[:, rows.source] = in_table.repeat(sizes, axis=1)
-        return dict(zip(scored, in_frame, strict=True))
+        return dict(zip(names, in_frame, strict=True))
+
+
+def companion_data(
+    frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes, within: Roles | None = None
+) -> Observations | None:
+    """Beside a comparison within questions, the pooled table. Beside a pooled one, that for `within`."""
+    other = within if roles.within is None else replace(roles, within=None, answer=None)
+    try:
+        return prepare(frame, other, options, Notes()) if other else None
+    except DataError as error:
+        notes.add(_no_companion(roles.within is not None, error), warn=False)
+        return None
+
+
+def _no_companion(is_within: bool, error: DataError) -> str:
+    return (
+        f"There is no {'pooled answer' if is_within else 'answer within questions'} beside this one. {error}"
+    )
 
 
 def compare(
@@ -219,6 +337,8 @@ def compare(
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
     fitted: Iterable[str] | None = None,
+    within: str | None = None,
+    answer: str | None = None,
 ) -> Comparison:
     """Test whether some columns tell anything of an outcome beyond baselines and controls.
 
@@ -267,6 +387,11 @@ def compare(
     fitted : list of str, optional
         Candidates that were fitted to these rows' outcomes by cross-validation. By default, the scores that
         `attach_arrays` added.
+    within : str, optional
+        The column of questions. Only the responses to one question are then compared with each other, so
+        knowing how hard a question is gains nothing. It is a cluster too.
+    answer : str, optional
+        With `within`, the answer that each response gives, for the majority vote in ``result.selection``.
 
     Returns
     -------
@@ -308,11 +433,24 @@ def compare(
     """
     options = Options(alpha, min_gain, permutations, seed, folds, repeats, transform)
     roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+        outcome,
+        baselines,
+        candidates,
+        controls,
+        cluster,
+        leave_out,
+        confirmation,
+        text,
+        mass_mean,
+        fitted,
+        within,
+        answer,
     )
     notes = Notes()
     with threadpool_limits(1):  # faster on matrices this narrow, and the same digits on any number of cores
-        result = Analysis(prepare(frame, roles, options, notes), options, notes).comparison()
+        analysis = Analysis(prepare(frame, roles, options, notes), options, notes)
+        analysis.accompany(companion_data(frame, roles, options, notes))
+        result = analysis.comparison()
     for sentence in notes.warnings:
         warnings.warn(sentence, LimenWarning, stacklevel=2)
     return result

@@ -1,7 +1,7 @@
 """A comparison with the analyses that explain it: its steps, its metrics, its groups and its shuffles."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,16 +10,18 @@ from threadpoolctl import threadpool_limits
 
 from limen._util.storage import jsonable
 from limen.errors import ConfigError, suggest
-from limen.evaluation.comparison import Analysis
+from limen.evaluation.comparison import Analysis, companion_data
 from limen.evaluation.crossfit.learners import robustness
-from limen.evaluation.crossfit.metrics import Bootstrap, auroc, r2
+from limen.evaluation.crossfit.metrics import Bootstrap
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric, Vectors, finite, read_labels, read_numbers
 from limen.evaluation.data.guards import Notes, require_columns
 from limen.evaluation.data.observations import Candidate, Observations
 from limen.evaluation.data.preparation import prepare
+from limen.evaluation.detector import Detector
 from limen.evaluation.options import Options, Roles, names_of
-from limen.evaluation.result import Comparison
+from limen.evaluation.result import Comparison, adjust
+from limen.evaluation.simultaneous import comparison_set
 from limen.records import Array
 from limen.report.views import Views, in_brief
 from limen.results.comparison import (
@@ -27,7 +29,9 @@ from limen.results.comparison import (
     CONFIDENCE,
     CONTROLS,
     IDENTITY,
+    LAYER,
     ComparisonRecord,
+    ComparisonSet,
     GroupGain,
     MetricGain,
     Robustness,
@@ -37,7 +41,8 @@ from limen.results.comparison import (
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]  # columns, under a name
-STEPS = 5  # how often `examine` calls `on_step`
+STEPS = 6  # how often `examine` calls `on_step`
+MAX_LAYER_DRAWS = 100_000
 LABELS = "labels"  # the shuffle that every probe gets
 
 
@@ -62,6 +67,10 @@ class Examination(Views):
         By column, the held-out gain in each `level`.
     shuffles : dict of dict
         By shuffle, the candidates' lead over their shuffled copies, and its `status`.
+    layers : dict or None
+        For a probe or a signal with a value at each layer, the gain layer by layer, corrected over layers.
+    companion_steps : list of dict
+        The steps of the comparison's `companion`.
 
     Examples
     --------
@@ -80,11 +89,20 @@ class Examination(Views):
     robustness: Robustness
     groups: dict[str, list[GroupGain]]
     shuffles: dict[str, Shuffle]
+    layers: ComparisonSet | None
+    companion_steps: list[Step]
+
+    def detector(self) -> Detector:
+        """That of `comparison`."""
+        return self.comparison.detector()
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison's `to_dict`, with the other parts beside its keys."""
         parts = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "comparison"}
-        return self.comparison.to_dict() | jsonable(parts)
+        record = self.comparison.to_dict() | jsonable(parts)
+        if steps := record.pop("companion_steps"):
+            record["companion"]["steps"] = steps
+        return record
 
     def _records(self) -> list[ComparisonRecord]:
         return [ComparisonRecord.from_dict(self.to_dict())]
@@ -110,7 +128,11 @@ def examine(
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
     fitted: Iterable[str] | None = None,
+    within: str | None = None,
+    answer: str | None = None,
+    also_within: str | None = None,
     stronger: Groups | None = None,
+    layers: Mapping[int, Sequence[str]] | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
     on_step: Callable[[], object] = lambda: None,
 ) -> Examination:
@@ -120,6 +142,13 @@ def examine(
     ----------
     frame, outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
         As in `limen.compare`.
+    within, answer
+        As in `limen.compare`.
+    also_within : str, optional
+        In place of `within`: the verdict stays pooled, and the answer within questions is its `companion`.
+    layers : mapping of int to list of str, optional
+        The candidates that belong to each layer. A probe is listed under each of its layers, in their order.
+        By default only probes have layers, which are numbered from 0.
     identity : list of str, optional
         Controls for which token or answer a row is. They get a step of their own.
     groups : list of str, optional
@@ -134,7 +163,7 @@ def examine(
     options : Options, optional
         The settings that `limen.compare` takes as keywords.
     on_step : callable, optional
-        Called after each of the five parts of the work.
+        Called after each of the six parts of the work.
 
     Returns
     -------
@@ -152,31 +181,65 @@ def examine(
     """
     identity, groups = names_of(identity), names_of(groups)
     controls = (*names_of(controls), *identity)
-    roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+    columns = (
+        outcome,
+        baselines,
+        candidates,
+        controls,
+        cluster,
+        leave_out,
+        confirmation,
+        text,
+        mass_mean,
+        fitted,
     )
+    roles = Roles.named(*columns, within, None if also_within else answer)
+    beside = Roles.named(*columns, also_within, answer) if also_within else None
     require_columns(frame, groups)
     notes = Notes()
+    with threadpool_limits(1):
+        analysis = Analysis(prepare(frame, roles, options, notes), options, notes)
+        analysis.accompany(companion_data(frame, roles, options, notes, beside))
+        _require_candidates(metrics or {}, roles.candidates)
+        return examined(
+            analysis, frame, identity, groups, metrics, shuffles, roles.text, stronger, layers, on_step
+        )
+
+
+def examined(
+    analysis: Analysis,
+    frame: pd.DataFrame,
+    identity: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    metrics: Groups | None = None,
+    shuffles: Mapping[str, Sequence[Sequence[str]] | None] | None = None,
+    text: Sequence[str] = (),
+    stronger: Groups | None = None,
+    layers: Mapping[int, Sequence[str]] | None = None,
+    on_step: Callable[[], object] = lambda: None,
+) -> Examination:
+    """As `examine`, of an analysis of `frame` that has been made."""
 
     def step(result: T) -> T:
         on_step()
         return result
 
-    with threadpool_limits(1):
-        data = prepare(frame, roles, options, notes)
-        joining = _joining(data, identity, stronger or {}, roles.text)
-        by_metric = _columns_by_metric(data, roles.candidates, metrics)
-        draws = {name: _read_draws(frame, data, each or ()) for name, each in (shuffles or {}).items()}
-        analysis = Analysis(data, options, notes)
-        comparison, held_out = step(analysis.comparison()), analysis.held_out
-        return Examination(
-            comparison=comparison,
-            steps=step(_steps(analysis, joining)),
-            per_metric=step([_of_metric(held_out, name, columns) for name, columns in by_metric.items()]),
-            robustness=step(robustness(held_out, options)),
-            groups={name: _by_group(analysis, frame[name]) for name in groups},
-            shuffles=step(_shuffles(held_out, draws)),
-        )
+    def steps(of: Analysis | None) -> list[Step]:
+        return _steps(of, _joining(of.data, identity, stronger or {}, text)) if of else []
+
+    data, by_metric = analysis.data, _columns_by_metric(analysis.data, metrics)
+    draws = {name: _read_draws(frame, data, each or ()) for name, each in (shuffles or {}).items()}
+    comparison, held_out = step(analysis.comparison()), analysis.held_out
+    return Examination(
+        comparison=comparison,
+        companion_steps=steps(analysis.companion),
+        steps=step(steps(analysis)),
+        per_metric=step([_of_metric(held_out, name, columns) for name, columns in by_metric.items()]),
+        robustness=step(robustness(held_out, analysis.options)),
+        groups={name: _by_group(analysis, frame[name]) for name in groups},
+        shuffles=step(_shuffles(held_out, draws)),
+        layers=step(_by_layer(analysis, layers)),
+    )
 
 
 def _joining(data: Observations, identity: Sequence[str], stronger: Groups, text: Sequence[str]) -> Groups:
@@ -214,32 +277,54 @@ def _steps(whole: Analysis, joining: Groups) -> list[Step]:
                 **held_out.bootstrap.gain(held_out.before, held_out.after),
                 "relative_gain": held_out.relative_gain,
                 "relative_interval": held_out.bootstrap.relative_interval(held_out.before, held_out.after),
-                "baseline": _quality(held_out, held_out.baseline),
-                "full": _quality(held_out, held_out.full),
+                "baseline": held_out.quality(held_out.baseline),
+                "full": held_out.quality(held_out.full),
             }
         )
     return steps
 
 
-def _quality(held_out: CrossFit, predictions: Array) -> dict[str, float]:
-    if held_out.data.binary:
-        return {"auroc": auroc(held_out.outcome, predictions, held_out.splits.places)}
-    return {"r2": r2(held_out.outcome, predictions.mean(axis=0))}
-
-
-def _columns_by_metric(
-    data: Observations, candidates: Sequence[str], metrics: Groups | None
-) -> dict[str, list[Candidate]]:
-    """A metric with no usable column is in the notes already, and is left out."""
-    columns = {}
-    for name, given in (metrics or {name: [name] for name in candidates}).items():
-        members = names_of(given)
-        for unknown in set(members) - set(candidates):
+def _require_candidates(metrics: Groups, candidates: Sequence[str]) -> None:
+    for name, members in metrics.items():
+        for unknown in set(names_of(members)) - set(candidates):
             raise ConfigError(
                 f"{unknown!r} of metric {name!r} is no candidate. {suggest(unknown, candidates)}"
             )
-        columns[name] = [column for column in data.candidates if column.name in members]
+
+
+def _columns_by_metric(data: Observations, metrics: Groups | None) -> dict[str, list[Candidate]]:
+    """A metric with no usable column is in the notes already, and is left out."""
+    columns = {
+        name: [column for column in data.candidates if column.name in names_of(members)]
+        for name, members in (metrics or {name: [name] for name in data.candidate_names}).items()
+    }
     return {name: each for name, each in columns.items() if each}
+
+
+def _by_layer(whole: Analysis, layers: Mapping[int, Sequence[str]] | None) -> ComparisonSet | None:
+    """A comparison of each layer's candidates alone."""
+    probes = {each.name: each.layers for each in whole.data.candidates if isinstance(each, Vectors)}
+    if layers is None:
+        depth = max(map(len, probes.values()), default=0)
+        layers = {layer: [name for name in probes if layer < len(probes[name])] for layer in range(depth)}
+    unread, tables = {name: iter(each) for name, each in probes.items()}, {}
+    for layer, names in sorted(layers.items()):
+        data = whole.data.with_candidates(names)
+        candidates = tuple(
+            replace(each, layers=[next(unread[each.name])]) if isinstance(each, Vectors) else each
+            for each in data.candidates
+        )
+        if candidates:
+            tables[str(layer)] = replace(data, candidates=candidates)
+    if len(tables) < 2:
+        return None
+    # Each of Holm's thresholds must lie well above the lowest p-value.
+    needed = int(10 * len(tables) / whole.options.alpha)
+    options = replace(
+        whole.options, permutations=max(whole.options.permutations, min(needed, MAX_LAYER_DRAWS))
+    )
+    made = adjust(Analysis(data, options, Notes(), whole.splits).comparison() for data in tables.values())
+    return comparison_set(dict(zip(tables, made, strict=True)), LAYER, paired=False)
 
 
 def _of_metric(held_out: CrossFit, name: str, columns: Sequence[Candidate]) -> MetricGain:

@@ -1,9 +1,9 @@
 """`compare_groups`: one comparison for each group of a table's rows, and one corrected answer over all."""
 
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +11,16 @@ import pandas as pd
 
 from limen import evaluation
 from limen._util.terminal import with_progress
-from limen.errors import ConfigError, DataError, LimenWarning, require_one_of
-from limen.evaluation import Comparison, Examination, Options, adjust
+from limen.errors import ConfigError, DataError
+from limen.evaluation import Comparison, Options
 from limen.evaluation.data.columns import read_flags, read_labels
 from limen.evaluation.data.guards import MIN_ROWS, listed, require_columns
 from limen.evaluation.options import Names, Roles, names_of
-from limen.evaluation.result import METHODS
+from limen.evaluation.sets import Comparisons, Judged, require_reach
+from limen.evaluation.simultaneous import comparison_set
 from limen.io.tables.joins import as_id
 from limen.records import Array
-from limen.report.wording import CORRECTIONS
+from limen.results.comparison import ComparisonSet
 from limen.signals.outside import error_rate_of
 
 TABLE = "table"  # the grouping by which of several tables a row came from
@@ -27,8 +28,6 @@ Tables: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
 Group = tuple[str, ...]  # its value of each grouping column, as text
 
 DIFFICULTY = "item_difficulty"
-
-Judged = Comparison | Examination
 
 
 def split(tables: Tables, by: Sequence[str], columns: Sequence[str]) -> dict[Group, pd.DataFrame]:
@@ -141,8 +140,8 @@ def _refuse_copies(models: Mapping[str, pd.DataFrame]) -> None:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class GroupedComparison:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupedComparison(Comparisons[Group]):
     """The result of `limen.compare_groups`.
 
     Every verdict is corrected over all groups, those that could not be evaluated included. A group goes by a
@@ -152,6 +151,8 @@ class GroupedComparison:
     ----------
     by : tuple of str
         The columns that tell the groups apart.
+    along : str or None
+        The last of them, if its groups make a curve.
     correction : {"holm", "bh"}
         How the p-values were adjusted.
     results : dict
@@ -173,111 +174,47 @@ class GroupedComparison:
     """
 
     by: tuple[str, ...]
-    correction: str
-    results: Mapping[Group, Judged] = field(repr=False)
-    not_evaluated: Mapping[Group, str]
+    along: str | None = None
 
     @property
-    def comparisons(self) -> dict[Group, Comparison]:
-        """Each evaluated group's result."""
-        return {
-            group: each.comparison if isinstance(each, Examination) else each
-            for group, each in self.results.items()
-        }
+    def heading(self) -> str:
+        """What tells the members apart."""
+        return ", ".join(map(str, self.by))
 
     @property
     def n_groups(self) -> int:
         """How many groups there are, evaluated or not."""
-        return len(self.results) + len(self.not_evaluated)
-
-    @property
-    def n_useful(self) -> int:
-        """How many have the verdict `useful`."""
-        return sum(each.verdict == "useful" for each in self.comparisons.values())
-
-    @property
-    def answer(self) -> str:
-        """The corrected answer, in words."""
-        verdicts = Counter(each.verdict for each in self.comparisons.values() if each.verdict != "useful")
-        others = [f"{verdict} in {count}" for verdict, count in verdicts.most_common()]
-        others += [f"not evaluated in {len(self.not_evaluated)}"] if self.not_evaluated else []
-        return (
-            f"After correction over all groups by {CORRECTIONS[self.correction]}, the candidates add a real "
-            f"gain, large enough to matter, in {self.n_useful} of {self.n_groups}."
-            + (f" The gain is {', '.join(others)}." if others else "")
-        )
-
-    @property
-    def notes(self) -> list[str]:
-        """Each once, with the groups that it is about unless that is all of them."""
-        about = defaultdict(list)
-        for group, comparison in self.comparisons.items():
-            for note in comparison.notes:
-                about[note].append(name_of(group, self.by))
-        return [
-            note if len(names) == len(self.results) else f"{'; '.join(names)}: {note}"
-            for note, names in about.items()
-        ]
-
-    @property
-    def problems(self) -> list[str]:
-        """A sentence for each group that could not be evaluated."""
-        return [
-            f"{name_of(group, self.by)} was not evaluated: {error}"
-            for group, error in self.not_evaluated.items()
-        ]
-
-    def _corrected(self) -> "GroupedComparison":
-        """Each comparison says so in a note, since it may be saved and read alone."""
-        adjusted = adjust(self.comparisons.values(), method=self.correction, total=self.n_groups)
-        method = CORRECTIONS[self.correction]
-        note = (
-            f"p and the verdict are adjusted over {self.n_groups:,} group(s) by {method}; intervals are not."
-        )
-        return self._with(adjusted)._noting([note])
-
-    def _noting(self, notes: Sequence[str]) -> "GroupedComparison":
-        return self._with(replace(each, notes=(*each.notes, *notes)) for each in self.comparisons.values())
-
-    def _with(self, comparisons: Iterable[Comparison]) -> "GroupedComparison":
-        results = {
-            group: replace(old, comparison=new) if isinstance(old, Examination) else new
-            for (group, old), new in zip(self.results.items(), comparisons, strict=True)
-        }
-        return replace(self, results=results)
+        return len(self._keys)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each group."""
-        rows = {group: _row(each) for group, each in self.comparisons.items()}
-        rows |= {group: {"verdict": "not evaluated"} for group in self.not_evaluated}
+        rows = self._rows()
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=self.by))
 
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data, as `limen compare --json` prints it."""
+        return super().to_dict() | {"by": list(self.by), "n_groups": self.n_groups}
 
-        def heading(group: Group) -> dict[str, Any]:
-            return {"model": name_of(group, self.by), "group": dict(zip(self.by, group, strict=True))}
+    def _name(self, key: Group) -> str:
+        return name_of(key, self.by)
 
-        return {
-            "answer": self.answer,
-            "by": list(self.by),
-            "correction": self.correction,
-            "n_groups": self.n_groups,
-            "n_useful": self.n_useful,
-            "comparisons": [heading(group) | each.to_dict() for group, each in self.results.items()],
-            "not_evaluated": [heading(group) | {"error": why} for group, why in self.not_evaluated.items()],
-        }
+    def _about(self, key: Group) -> dict[str, Any]:
+        return super()._about(key) | {"group": dict(zip(self.by, key, strict=True))}
 
-
-def _row(comparison: Comparison) -> dict[str, Any]:
-    def cells(*names: str) -> dict[str, Any]:
-        return {name: getattr(comparison, name) for name in names}
-
-    return (
-        cells("n_rows", "gain", "relative_gain", "population_gain")
-        | dict(zip(("population_low", "population_high"), comparison.population_interval, strict=True))
-        | cells("p_value", "adjusted_p_value", "verdict")
-    )
+    def _sets(self) -> list[ComparisonSet]:
+        made = self.comparisons
+        if self.along is None:
+            return [
+                comparison_set({self._name(key): made.get(key) for key in self._keys}, None, paired=False)
+            ]
+        curves: dict[str, dict[str, Comparison | None]] = defaultdict(dict)
+        for key in sorted(self._keys, key=lambda key: float(key[-1])):
+            curves[name_of(key[:-1], self.by[:-1])][key[-1]] = made.get(key)
+        return [
+            {**comparison_set(points, str(self.along), paired=False), "model": name}
+            for name, points in curves.items()
+            if any(points.values())
+        ]
 
 
 def compare_groups(
@@ -287,12 +224,15 @@ def compare_groups(
     baselines: Iterable[str],
     candidates: Iterable[str],
     by: Names = None,
+    along: str | None = None,
     model: str | None = None,
     difficulty: str | None = None,
     correction: str = "holm",
     examine: bool = False,
     controls: Iterable[str] = (),
     cluster: Names = None,
+    within: str | None = None,
+    answer: str | None = None,
     leave_out: str | None = None,
     confirmation: str | None = None,
     text: Iterable[str] = (),
@@ -308,6 +248,10 @@ def compare_groups(
         Named tables are never pooled.
     outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
         As in `limen.compare`.
+    within, answer
+        As in `limen.compare`.
+    along : str, optional
+        A column of numbers, such as the step of a trace. It groups rows too, and its groups make a curve.
     by : str or list of str, optional
         Rows that share these columns' values are a group.
     model : str, optional
@@ -344,17 +288,31 @@ def compare_groups(
     (2, 2)
     """
     roles = Roles.named(
-        outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+        outcome,
+        baselines,
+        candidates,
+        controls,
+        cluster,
+        leave_out,
+        confirmation,
+        text,
+        mass_mean,
+        fitted,
+        within,
+        answer,
     )
-    require_one_of("correction", correction, tuple(METHODS))
-    columns = names_of([*names_of(model), *names_of(by)])
+    others = (name for name in (*names_of(model), *names_of(by)) if name != along)
+    columns = names_of([*others, *names_of(along)])
     by = (TABLE, *columns) if isinstance(tables, Mapping) else columns
     _check_grouping(by, roles)
     groups = split(tables, columns, [*roles.columns, *names_of(difficulty)])
-    _check_reach(len(groups), Options(**options), correction)
+    groups = groups if along is None else _in_order(groups, along)
+    require_reach(len(groups), "group", Options(**options), correction)
     notes = []
     if difficulty is not None:
         model = _column_of_models(tables, by, model)
+        if model == along:
+            raise ConfigError(f"Difficulty comes from other models, and not from other values of {along!r}.")
         groups, roles = _with_difficulty(groups, roles, difficulty, by.index(model))
         notes.append(
             f"{DIFFICULTY!r} is the error rate on the same {difficulty!r} for the other values of {model!r}."
@@ -366,12 +324,12 @@ def compare_groups(
             results[group] = _judge(rows, name_of(group, by), roles, options, examine)
         except DataError as error:
             errors[group] = str(error)
-    result = GroupedComparison(by=by, correction=correction, results=results, not_evaluated=errors)
+    result = GroupedComparison(
+        by=by, along=along, correction=correction, results=results, not_evaluated=errors
+    )
     if not results:
         raise DataError(f"None of the {len(groups):,} group(s) could be compared. {result.problems[0]}")
-    for problem in result.problems:
-        warnings.warn(f"{problem} It counts as p = 1.", LimenWarning, stacklevel=2)
-    return result._corrected()._noting(notes)
+    return result._corrected("group", notes)
 
 
 def _check_grouping(by: tuple[str, ...], roles: Roles) -> None:
@@ -383,14 +341,11 @@ def _check_grouping(by: tuple[str, ...], roles: Roles) -> None:
         raise ConfigError(f"{fixed[0]!r} would be the same in all rows of a group. Group by another column.")
 
 
-def _check_reach(groups: int, options: Options, correction: str) -> None:
-    """Holm's method rejects nothing until one p-value passes α over the number of groups."""
-    if correction == "holm" and groups / (options.permutations + 1) > options.alpha:
-        raise ConfigError(
-            f"With {options.permutations:,} permutations, none of {groups:,} groups can reach α = "
-            f"{options.alpha:g} after correction. Use fewer groups, or over {groups / options.alpha:,.0f} "
-            "permutations."
-        )
+def _in_order(groups: dict[Group, pd.DataFrame], along: str) -> dict[Group, pd.DataFrame]:
+    try:
+        return dict(sorted(groups.items(), key=lambda pair: (pair[0][:-1], float(pair[0][-1]))))
+    except ValueError as error:
+        raise DataError(f"A curve runs along numbers, and {along!r} holds text. Name it as `by`.") from error
 
 
 def _column_of_models(tables: Tables, by: tuple[str, ...], model: str | None) -> str:
@@ -415,12 +370,11 @@ def _with_difficulty(
 
 
 def _judge(rows: pd.DataFrame, name: str, roles: Roles, options: dict[str, Any], examine: bool) -> Judged:
-    keywords = {("cluster" if role == "clusters" else role): each for role, each in vars(roles).items()}
     if examine:
         stronger = {DIFFICULTY: [DIFFICULTY]} if DIFFICULTY in roles.baselines else None
-        return evaluation.examine(rows, **keywords, stronger=stronger, options=Options(**options))
+        return evaluation.examine(rows, **roles.keywords, stronger=stronger, options=Options(**options))
     with warnings.catch_warnings(record=True) as caught:
-        comparison = evaluation.compare(rows, **keywords, **options)
+        comparison = evaluation.compare(rows, **roles.keywords, **options)
     for warning in caught:
         warnings.warn(f"{name}: {warning.message}", warning.category, stacklevel=3)
     return comparison

@@ -85,6 +85,8 @@ class Roles:
     text: tuple[str, ...] = ()  # baselines that are read from words
     mass_mean: tuple[str, ...] = ()  # columns of vectors that are read by their class means
     fitted: tuple[str, ...] | None = None  # cross-validated on these rows; None stands for attached scores
+    within: str | None = None
+    answer: str | None = None
 
     @classmethod
     def named(
@@ -99,19 +101,24 @@ class Roles:
         text: Names = (),
         mass_mean: Names = (),
         fitted: Names = None,
+        within: str | None = None,
+        answer: str | None = None,
     ) -> "Roles":
         """From the keywords of `compare`, where a single name may stand for a list."""
+        require_names([within])
         return cls(
             outcome,
             names_of(baselines),
             names_of(candidates),
             names_of(controls),
-            names_of(cluster),
+            names_of([*names_of(cluster), *([] if within is None else [within])]),
             leave_out,
             confirmation,
             names_of(text),
             names_of(mass_mean),
             None if fitted is None else names_of(fitted),
+            within,
+            answer,
         )
 
     def __post_init__(self) -> None:
@@ -120,6 +127,8 @@ class Roles:
             raise ConfigError("There are no candidates to test. Name at least one column.")
         if others := [name for name in self.fitted or () if name not in self.candidates]:
             raise ConfigError(f"fitted names {others[0]!r}, which is no candidate. Name it in both places.")
+        if self.answer is not None and self.within is None:
+            raise ConfigError("`answer` is for a vote among one question's responses. Name `within` too.")
         taken = {self.outcome: "the outcome"}
         predictors = {
             "a baseline": self.baselines,
@@ -138,7 +147,7 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        splits = [name for name in (self.leave_out, self.confirmation) if name is not None]
+        single = [name for name in (self.leave_out, self.confirmation, self.answer) if name is not None]
         return [
             self.outcome,
             *self.baselines,
@@ -146,5 +155,10 @@ class Roles:
             *self.candidates,
             *self.controls,
             *self.clusters,
-            *splits,
+            *single,
         ]
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As `compare` takes them."""
+        return {("cluster" if role == "clusters" else role): each for role, each in vars(self).items()}

@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from limen._util.storage import jsonable
 from limen.errors import ConfigError, require_one_of, require_whole
+from limen.evaluation.data.observations import Observations
+from limen.evaluation.detector import Detector, fit_detector
 from limen.evaluation.inference.gain import Forecast, units_needed
 from limen.records import Array
 from limen.report.views import Views, in_brief
@@ -69,10 +72,26 @@ class Comparison(ComparisonFields, Views):
         By name, such as "auroc": the held-out score of the "baseline" and the "full" predictor, their
         "difference" and its "interval".
     curves : dict
-        For a binary outcome, both predictors' "roc" and "calibration" curves.
+        For a binary outcome, both predictors' "roc", "calibration" and "risk_coverage" curves.
     predictions : dict of numpy.ndarray
         "observed", "baseline_prediction", "full_prediction" and "row_gain", held out and in the order of the
         frame's rows. They are NaN where a row was not scored.
+    candidate_auroc : dict of float
+        For a binary outcome, each candidate column's own AUROC, with nothing fitted.
+    abstention : dict or None
+        For a binary outcome, the share of rows that the "baseline" and the "full" predictor can keep at some
+        "accuracy", their "difference" and its "interval".
+    within : str or None
+        The column of questions, if only one question's responses were compared with each other.
+    questions : dict of int or None
+        How many of them were "compared", and how many have "one_outcome" and so tell nothing.
+    selection : dict or None
+        Within questions, the accuracy of picking one response to each: at "random", by "majority" vote, by
+        the "baseline" or the "full" predictor, and by an "oracle". "interval" is that of full minus baseline.
+    companion : Comparison or None
+        Beside a comparison within questions, the pooled one. In a study it can be the other way round.
+    transfer : list of dict
+        With `leave_out`, each level's held-out gain and scores.
     outcome, outcome_type : str
         The outcome's column, and "binary" or "continuous".
     positive_label : float or None
@@ -95,6 +114,10 @@ class Comparison(ComparisonFields, Views):
         As they were given.
     forecast : Forecast or None
         The source of `findable_gain` and `excludable_gain`. None where the sample is too small for one.
+    influence : pandas.Series
+        Each cluster's part in the error of `population_gain`, by which comparisons are paired.
+    data : Observations or None
+        The checked columns, from which `detector` is fitted.
     method_version : int
         Of the statistical method.
 
@@ -117,6 +140,9 @@ class Comparison(ComparisonFields, Views):
     held_out_null_distribution: Array
     predictions: dict[str, Array]
     forecast: Forecast | None
+    influence: pd.Series  # by cluster, its part in the error of `population_gain`
+    companion: "Comparison | None" = None
+    data: Observations | None = None
     n_hypotheses: int = 1
     verdict: str = field(init=False)
 
@@ -152,6 +178,11 @@ class Comparison(ComparisonFields, Views):
         needed = units_needed(self.n_clusters, max(self.findable_gain, self.excludable_gain), self.min_gain)
         return needed if needed and needed > 1.1 * self.n_clusters else None
 
+    def detector(self) -> Detector:
+        """The full predictor, fitted on all rows, to predict new ones and to be saved."""
+        assert self.data is not None
+        return fit_detector(self.data)
+
     def to_dict(self) -> dict[str, Any]:
         """Strict-JSON data without the predictions, and with the null distributions as histograms."""
         record = {item.name: getattr(self, item.name) for item in fields(ComparisonFields)}
@@ -164,6 +195,7 @@ class Comparison(ComparisonFields, Views):
             "conditional": _histogram(self.null_distribution, self.statistic),
             "held_out": _histogram(self.held_out_null_distribution, self.gain),
         }
+        record["companion"] = self.companion and self.companion.to_dict()
         return jsonable(record)
 
     def _records(self) -> list[ComparisonRecord]:
@@ -233,9 +265,18 @@ def adjust(
 
     conditional = corrected([comparison.p_value for comparison in comparisons])
     held_out = corrected([comparison.held_out_p_value for comparison in comparisons])
+    companions = iter(
+        adjust(filter(None, (each.companion for each in comparisons)), method=method, total=total)
+    )
     return [
-        replace(comparison, adjusted_p_value=p, adjusted_held_out_p_value=held_out_p, n_hypotheses=total)
-        for comparison, p, held_out_p in zip(comparisons, conditional, held_out, strict=False)
+        replace(
+            each,
+            adjusted_p_value=p,
+            adjusted_held_out_p_value=held_out_p,
+            n_hypotheses=total,
+            companion=each.companion and next(companions),
+        )
+        for each, p, held_out_p in zip(comparisons, conditional, held_out, strict=False)
     ]
 
 

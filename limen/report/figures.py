@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from limen.report.wording import percent, short_percent
-from limen.results.comparison import Interval
+from limen.results.comparison import Interval, Member
 
 Draw = Callable[[Axes], None]
 Gain = tuple[float | None, Interval]
@@ -173,8 +173,11 @@ def nulls(axes: Axes, histograms: Sequence[Mapping[str, Any]], models: Sequence[
     _legend(axes, models)
 
 
-def curves(axes: Axes, pairs: Sequence[Mapping[Any, Any]], models: Sequence[str], x: str, y: str) -> None:
-    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8, linestyle=":")
+def curves(
+    axes: Axes, pairs: Sequence[Mapping[Any, Any]], models: Sequence[str], x: str, y: str, diagonal: bool
+) -> None:
+    if diagonal:
+        axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8, linestyle=":")
     for model, pair in enumerate(pairs):
         for side, line in (("baseline", "--"), ("full", "-")):
             points = pair[side]["x"], pair[side]["y"]
@@ -182,6 +185,44 @@ def curves(axes: Axes, pairs: Sequence[Mapping[Any, Any]], models: Sequence[str]
             axes.plot(*points, linestyle=line, linewidth=1.2, markersize=3, markevery=every, **_look(model))
     axes.set(xlabel=x, ylabel=y)
     _legend(axes, models, **_lines(["without the signal", "with it"]))
+
+
+def selection(axes: Axes, samples: Sequence[int], ways: Mapping[str, Sequence[float]], y: str) -> None:
+    styles: dict[str, Any] = {}
+    for name, values in ways.items():
+        is_bound = name in ("oracle", "at random")
+        styles[name] = {"color": _GREY, "linestyle": "--" if name == "oracle" else ":"}
+        styles[name] = styles[name] if is_bound else _look(len(styles) - 2)
+        axes.plot(samples, values, linewidth=1.2, markersize=3.5, **styles[name])
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(samples, list(map(str, samples)))
+    axes.minorticks_off()
+    axes.set(xlabel="responses to pick from", ylabel=y)
+    _legend(axes, [], **styles)
+
+
+def gain_curves(
+    axes: Axes, by_model: Sequence[Sequence[Member]], models: Sequence[str], x: str, is_numeric: bool
+) -> None:
+    """A filled marker is a useful gain. Points that are not all numbers stand at even distances."""
+    names = list(dict.fromkeys(each["name"] for members in by_model for each in members))
+    for model, members in enumerate(by_model):
+        look, made = _look(model), [each for each in members if each["gain"] is not None]
+        places = [float(each["name"]) if is_numeric else names.index(each["name"]) for each in made]
+        gains = np.array([each["gain"] for each in made])
+        low, high = np.array([each["band"] for each in made], dtype=float).T
+        useful = np.array([each["verdict"] == "useful" for each in made])
+        axes.fill_between(places, low, high, color=look["color"], alpha=0.15, linewidth=0)
+        axes.plot(places, gains, linewidth=1.2, markersize=4.5, markerfacecolor="white", **look)
+        axes.plot(np.array(places)[useful], gains[useful], linestyle="", markersize=4.5, **look)
+    if is_numeric:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=all(name.isdecimal() for name in names)))
+    else:
+        axes.set_xticks(range(len(names)), names)
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.set(xlabel=x, ylabel="gain: share of the error removed")
+    axes.yaxis.set_major_formatter(_plain(100, "%"))
+    _legend(axes, models, useful={"color": _GREY, "marker": "o", "linestyle": ""})
 
 
 def _lines(names: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -10,7 +10,8 @@ from pathlib import Path
 from limen.report.document import Figures, flattened, printable_throughout, to_html, to_markdown
 from limen.report.methods import methods_paragraph
 from limen.report.page import examples, report_blocks
-from limen.report.table import NOT_EVALUATED, main_table_csv, main_table_latex
+from limen.report.table import main_table_csv, main_table_latex
+from limen.results.comparison import NOT_EVALUATED
 from limen.results.folder import (
     EXAMPLES_FILE,
     FIGURES_FOLDER,
@@ -100,7 +101,9 @@ def check_group_table(folder: Path, groups: Mapping[Path, Results]) -> list[str]
     )
     is_edited = TABLE_FILE in read_manifest(folder) and not is_own(folder, TABLE_FILE)
     is_sound = not is_edited and _tables_agree(evaluated, expected)
-    return [] if is_sound else [f"{TABLE_FILE} is not what LIMEN wrote from the groups' results."]
+    others = (name for name in read_manifest(folder) if name != TABLE_FILE and (folder / name).exists())
+    edited = [*([] if is_sound else [TABLE_FILE]), *(name for name in others if not is_own(folder, name))]
+    return [f"{name} is not what LIMEN wrote from the groups' results." for name in edited]
 
 
 def _rows(text: str) -> list[Row]:

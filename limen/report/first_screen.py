@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from limen.report import plots, table, verdicts
+from limen.report import decisions, plots, table, verdicts
 from limen.report.document import (
     Beside,
     Block,
@@ -18,6 +18,7 @@ from limen.report.document import (
     printable_throughout,
     to_text,
 )
+from limen.report.sets import blocks_of_sets
 from limen.report.steps import shared_steps, steps
 from limen.report.wording import (
     Group,
@@ -39,9 +40,11 @@ from limen.results.comparison import (
     IDENTITY,
     SIDES,
     ComparisonRecord,
+    ComparisonSet,
     NotEvaluated,
     comparisons_of,
     not_evaluated_of,
+    sets_of,
 )
 from limen.results.types import Results
 
@@ -127,6 +130,9 @@ def _data(group: Group) -> str:
     items = extent((each.n_clusters for each in group), "{:,}".format)
     size = f"{rows} {first.level}s"
     size += f" from {items} independent items" if rows != items else ", each taken as an independent item"
+    if first.questions:
+        settled = extent((each.questions["one_outcome"] for each in group if each.questions), "{:,}".format)
+        size += f", beside {settled} questions with only one outcome" * (settled != "0")
     size += ", reserved for confirmation" if first.split == "confirmation" else ""
     if first.is_of_study:
         size = f"{listing(model_names(group), most=5)} on {listing(first.families, most=5)}: {size}"
@@ -150,6 +156,7 @@ def _signal(group: Group) -> Fact:
             if is_accuracy(group[0])
             else "a 1 is ranked above a 0"
         )
+        pair += " from the same question" if group[0].within else ""
         definition = f"how often {pair}; 0.5 is guessing"
     text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
     note = f"{score} is {definition}, 1 is perfect."
@@ -209,16 +216,21 @@ def _main_cause(comparison: ComparisonRecord) -> str | None:
 def answer(group: Group, prefix: str = "", more: Sequence[Fact] = ()) -> list[Block]:
     """Of one hypothesis."""
     figure = Figures([plots.stepping(group)], prefix)
-    return [Beside(Facts(evidence(group)), figure), Facts([*conclusion(group), *more])]
+    facts = [*conclusion(group), *decisions.what_it_buys(group), *more]
+    return [*decisions.pooled_and_within(group), Beside(Facts(evidence(group)), figure), Facts(facts)]
 
 
 def first_screen(
-    comparisons: Group, not_evaluated: Sequence[NotEvaluated] = (), more: Sequence[Fact] = ()
+    comparisons: Group,
+    not_evaluated: Sequence[NotEvaluated] = (),
+    more: Sequence[Fact] = (),
+    sets: Sequence[ComparisonSet] = (),
 ) -> list[Block]:
     """The headline, the first hypothesis in full, and a table of all. `more` follows the verdict."""
     blocks: list[Block] = [Text(verdicts.headline(comparisons, not_evaluated), "lead")]
     if not comparisons:
         return [*blocks, Facts(more)]
+    blocks += blocks_of_sets([each for each in sets if each["along"]])
     first, *others = by_question(comparisons)
     if len(by_question([*comparisons, *not_evaluated])) > 1:
         blocks.append(Heading(3, f"Hypothesis: {first[0].label}"))
@@ -234,7 +246,8 @@ def first_screen(
         )
         blocks.append(TableBlock(header, rows, range(table.n_label_columns(header))))
         blocks.append(Text(table.legend(comparisons, n_tests), "note"))
-    return blocks
+    blocks += decisions.pooled_and_within([each for group in others for each in group])
+    return [*blocks, *blocks_of_sets([each for each in sets if not each["along"]])]
 
 
 def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Block]:
@@ -249,7 +262,7 @@ def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Bloc
     if warnings := results["notes"]:
         note += f" The report lists {count(len(warnings), 'warning')} about the data."
     evidence = fact("Evidence", describe_status(results), note)
-    return [*blocks, *first_screen(comparisons_of(results), missing, [evidence])]
+    return [*blocks, *first_screen(comparisons_of(results), missing, [evidence], sets_of(results))]
 
 
 def terminal_summary(results: Results) -> str:

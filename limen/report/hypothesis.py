@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 
-from limen.report import plots, verdicts
+from limen.report import decisions, plots, verdicts
 from limen.report.document import Block, Bullets, Figures, Fold, Heading, TableBlock, Text
 from limen.report.first_screen import answer
+from limen.report.sets import curve_blocks
 from limen.report.steps import steps
 from limen.report.wording import (
     MISSING,
@@ -44,9 +45,15 @@ def hypothesis_blocks(group: Group, place: int) -> list[Block]:
     blocks += [Text(group[0].statement)] if group[0].statement else []
     blocks += answer(group, prefix) if place > 1 else []
     blocks += _claims(group)
+    if layers := plots.layer_sets(group):
+        blocks += [Heading(3, "Layer by layer"), *curve_blocks(layers, prefix)]
+    if transfer := _transfer(group):
+        blocks += [Heading(3, "Transfer"), *transfer]
     folds = {
         "What each control rests on": _control_evidence(group),
         "The gain, step by step": _steps(group),
+        "The same steps, " + ("pooled" if group[0].within else "within questions"): _companion_steps(group),
+        "Picking one response": _selection(group, prefix),
         "Against shuffled copies": _shuffles(group),
         "By signal, family and seed": _breakdowns(group, prefix),
         "Scores and curves": _quality(group, prefix),
@@ -141,6 +148,44 @@ def _steps(group: Group) -> list[Block]:
     several = zip(model_names(group), group, strict=True) if group[1:] else ()
     lines = [f"{name}. {verdicts.verdict(each)}" for name, each in several]
     return [Text(note, "note"), *_table(group, header, rows, 0), *([Bullets(lines)] if lines else [])]
+
+
+def _companion_steps(group: Group) -> list[Block]:
+    others = [each.companion for each in group if each.companion and each.companion.steps]
+    return _steps(others) if others else []
+
+
+def _selection(group: Group, prefix: str) -> list[Block]:
+    header = [
+        "picked",
+        "accuracy" if group[0].is_binary else "mean outcome",
+        "the signal's lead [95% interval]",
+    ]
+    note = "Picks come from predictors that never saw the question. The oracle picks a best response."
+    table = _table(group, header, decisions.selection_rows, 0)
+    return [Text(note, "note"), *table, Figures(plots.selection(group), prefix)] if table else []
+
+
+def _transfer(group: Group) -> list[Block]:
+    def rows(each: ComparisonRecord) -> Iterable[list[object]]:
+        for one in each.transfer:
+            scores = (number(one[side][each.score_key]) for side in SIDES)
+            yield [
+                one["level"],
+                f"{one['n_rows']:,}",
+                *scores,
+                percent(one["relative_gain"], one["relative_interval"]),
+            ]
+
+    header = [
+        "held out",
+        "rows",
+        f"baseline {score_name(group[0])}",
+        "with the signal",
+        "gain [95% interval]",
+    ]
+    note = "Each is scored by predictors that were fitted on the others. The intervals are not corrected."
+    return [*table, Text(note, "note")] if (table := _table(group, header, rows, 0)) else []
 
 
 def _shuffles(group: Group) -> list[Block]:

@@ -20,6 +20,10 @@ _LOCATIONS = {
     "residual": "the residual stream before the final norm",
     "normed": "the residual stream, with the last state taken after the final norm",
 }
+_WITHIN = (
+    " Each question had a fixed effect, so responses were compared only with others to the same question, "
+    "and questions with one outcome were left out."
+)
 
 
 def methods_paragraph(results: Results) -> str:
@@ -143,7 +147,7 @@ def _predictors(opening: str, comparison: ComparisonRecord) -> str:
     return (
         f"{opening} predicted {comparison.outcome} by penalised {model} regression with splines and "
         f"interactions on {listing(comparison.baselines)}{controls}, and measured the gain from "
-        f"adding {listing(comparison.candidates)}."
+        f"adding {listing(comparison.candidates)}.{_WITHIN if comparison.within else ''}"
     )
 
 

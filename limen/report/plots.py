@@ -7,8 +7,8 @@ from limen._util.terminal import format_table
 from limen.report import figures
 from limen.report.document import Figure
 from limen.report.steps import shared_steps
-from limen.report.wording import Group, model_names, percent
-from limen.results.comparison import ALONE, ComparisonRecord, Gain, Histogram
+from limen.report.wording import PICKS, Group, is_accuracy, model_names, percent
+from limen.results.comparison import ALONE, LAYER, READ_AT, ComparisonRecord, ComparisonSet, Gain, Histogram
 
 _HEIGHT = 2.5
 _BAR_CHARACTERS = 40
@@ -81,23 +81,68 @@ def breakdowns(group: Group) -> list[Figure]:
     return found
 
 
+_CURVES = {
+    "roc": ("ROC curves: higher is better.", "false-positive rate", "true-positive rate"),
+    "calibration": ("Calibration: the diagonal is ideal.", "predicted probability", "observed rate"),
+    "risk_coverage": (
+        "Risk and coverage: lower is better.",
+        "share of rows kept",
+        "share of those that are 0",
+    ),
+}
+
+
 def curves(group: Group) -> list[Figure]:
-    if not all(each.curves for each in group):
-        return []
-    return [
-        Figure(
-            name,
-            caption,
-            partial(
-                figures.curves, pairs=[e.curves[name] for e in group], models=model_names(group), x=x, y=y
-            ),
-            _HEIGHT + figures.legend_height(model_names(group), 2),
-        )
-        for name, caption, x, y in (
-            ("roc", "ROC curves: higher is better.", "false-positive rate", "true-positive rate"),
-            ("calibration", "Calibration: the diagonal is ideal.", "predicted probability", "observed rate"),
-        )
-    ]
+    models, found = model_names(group), []
+    for name, (caption, x, y) in _CURVES.items():
+        if all(name in each.curves for each in group):
+            is_risk = name == "risk_coverage"
+            x, y = ("share answered", "error rate") if is_risk and is_accuracy(group[0]) else (x, y)
+            pairs = [each.curves[name] for each in group]
+            draw = partial(figures.curves, pairs=pairs, models=models, x=x, y=y, diagonal=not is_risk)
+            found.append(Figure(name, caption, draw, _HEIGHT + figures.legend_height(models, 2)))
+    return found
+
+
+def selection(group: Group) -> list[Figure]:
+    """One for each model."""
+    found: list[Figure] = []
+    for name, each in zip(model_names(group), group, strict=True):
+        if picks := each.picks:
+            ways = {
+                label: picks["by_samples"][way] for way, label in PICKS.items() if way in picks["by_samples"]
+            }
+            y = "accuracy" if is_accuracy(each) else f"mean {each.outcome}"
+            draw = partial(figures.selection, samples=picks["samples"], ways=ways, y=y)
+            caption = f"Picking one response to each question{f', on {name}' if group[1:] else ''}."
+            number = f"-{len(found) + 1}" if found else ""
+            found.append(
+                Figure(f"selection{number}", caption, draw, _HEIGHT + figures.legend_height([], len(ways)))
+            )
+    return found
+
+
+def of_sets(sets: Sequence[ComparisonSet]) -> Figure:
+    """Of sets that differ only in their model: curves, or else a ranking."""
+    models, along = [each.get("model", "").rpartition("/")[2] for each in sets], sets[0]["along"]
+    if along is None:
+        cells = [{one["name"]: (one["gain"], one["band"]) for one in each["members"]} for each in sets]
+        rows = {name: [each.get(name) for each in cells] for own in cells for name in own}
+        caption = "The gains. All lines hold at once, with 95% confidence."
+        draw = partial(figures.gains, rows=rows, models=models)
+        return Figure("ranking", caption, draw, figures.gains_height(rows, models))
+    x = "read at, in tokens" if along == READ_AT else along
+    by_model = [each["members"] for each in sets]
+    draw = partial(figures.gain_curves, by_model=by_model, models=models, x=x, is_numeric=along != READ_AT)
+    caption = "The gain at each point. A band holds at all its points at once, with 95% confidence."
+    return Figure(
+        "layers" if along == LAYER else "curve", caption, draw, _HEIGHT + figures.legend_height(models, 1)
+    )
+
+
+def layer_sets(group: Group) -> list[ComparisonSet]:
+    named = zip(model_names(group), group, strict=True)
+    return [{**each.layers, "model": name} for name, each in named if each.layers]
 
 
 def nulls(group: Group) -> list[Figure]:

@@ -16,6 +16,7 @@ from limen.report.wording import (
     score_name,
 )
 from limen.results.comparison import (
+    NOT_EVALUATED,
     SIDES,
     ComparisonRecord,
     NotEvaluated,
@@ -25,7 +26,6 @@ from limen.results.comparison import (
 )
 from limen.results.types import Results
 
-NOT_EVALUATED = "not evaluated"
 P_MEANS = "p is the chance of evidence this strong if the signal added nothing"
 _HEADING = ("hypothesis", "variant", "role", "model")
 _NUMBERS = (
@@ -38,13 +38,15 @@ _LATEX |= {"–": "--", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]
 
 
 def readable_table(
-    comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()
+    comparisons: Group, not_evaluated: Sequence[NotEvaluated] = (), heading: str | None = None
 ) -> tuple[list[str], list[list[str]]]:
+    """`heading` is that of the column that names models or tables."""
+    heading = heading or ("model" if all(each.is_of_study for each in comparisons) else "table")
     planned: list[Planned] = [*comparisons, *not_evaluated]
     score = " or ".join(sorted(set(map(score_name, comparisons)))) or "AUROC"
     columns = {
         "hypothesis": [each.label for each in planned],
-        "model" if all(each.is_of_study for each in comparisons) else "table": model_names(planned),
+        "": model_names(planned),
         f"{score} alone": [number(each.score_alone) for each in comparisons],
         **{f"{side} {score}": [number(each.score[side]) for each in comparisons] for side in SIDES},
         "gain [95% interval]": [
@@ -60,7 +62,9 @@ def readable_table(
         del columns[f"{score} alone"]
     if not all(each.has_population_gain for each in comparisons):
         del columns["held out"]
-    return list(columns), [list(row) for row in zip_longest(*columns.values(), fillvalue=MISSING)]
+    return [name or heading for name in columns], [
+        list(row) for row in zip_longest(*columns.values(), fillvalue=MISSING)
+    ]
 
 
 def n_label_columns(header: Sequence[str]) -> int:
@@ -86,6 +90,7 @@ def numeric_rows(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ())
 
 def _heading(planned: Planned) -> dict[str, Any]:
     names = _HEADING if planned.is_of_study else ["model"] if planned.model else []
+    names = [*names, *(["read_at"] if planned.read_at is not None else [])]
     return {name: getattr(planned, name) for name in names}
 
 
@@ -101,6 +106,15 @@ def _numbers(comparison: ComparisonRecord) -> dict[str, Any]:
     if comparison.score_alone is not None:
         row[f"alone_{comparison.score_key}"] = comparison.score_alone
     row["relative_low"], row["relative_high"] = comparison.relative_interval
+    if comparison.column_auroc is not None:
+        row["column_auroc"] = comparison.column_auroc
+    if other := comparison.companion:
+        view = "within" if other.within else "pooled"
+        row |= {
+            f"{view}_{name}": getattr(other, name)
+            for name in ("population_gain", "adjusted_p_value", "verdict")
+        }
+        row |= {f"{view}_{side}_{other.score_key}": other.score[side] for side in SIDES}
     return row
 
 
@@ -109,6 +123,15 @@ def main_table_csv(results: Results) -> str:
 
 
 def main_table_latex(results: Results) -> str:
+    return to_latex(comparisons_of(results), status=results["status"])
+
+
+def to_latex(
+    comparisons: Group,
+    not_evaluated: Sequence[NotEvaluated] = (),
+    heading: str | None = None,
+    status: str = "",
+) -> str:
     def line(cells: list[str]) -> str:
         escaped = (
             re.sub(r"[\\~^²–<>|\[\]*\n&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), cell)
@@ -116,9 +139,9 @@ def main_table_latex(results: Results) -> str:
         )
         return " & ".join(escaped) + r" \\"
 
-    header, rows = readable_table(comparisons_of(results))
+    header, rows = readable_table(comparisons, not_evaluated, heading)
     lines = [
-        f"% Needs \\usepackage{{booktabs}}. The run is {results['status']}; p is adjusted, "
+        f"% Needs \\usepackage{{booktabs}}. {f'The run is {status}; ' if status else ''}p is adjusted, "
         "intervals are not.",
         f"\\begin{{tabular}}{{{('l' * n_label_columns(header)).ljust(len(header) - 1, 'r')}l}}",
         r"\toprule",

@@ -1,9 +1,12 @@
 """What comparisons found, in plain sentences."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 from limen.report.steps import steps
 from limen.report.wording import (
+    CORRECTIONS,
     Group,
     baselines_name,
     by_question,
@@ -18,7 +21,19 @@ from limen.report.wording import (
     predictor_family,
     short_percent,
 )
-from limen.results.comparison import CONFIDENCE, CONTROLS, IDENTITY, ComparisonRecord, NotEvaluated, Planned
+from limen.results.comparison import (
+    CONFIDENCE,
+    CONTROLS,
+    IDENTITY,
+    LAYER,
+    NOT_EVALUATED,
+    READ_AT,
+    ComparisonRecord,
+    ComparisonSet,
+    Member,
+    NotEvaluated,
+    Planned,
+)
 
 _UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
 _UNSEEN = "unseen"  # detectable, with an estimate that would matter if held-out items bore it out
@@ -38,6 +53,11 @@ _SAFEGUARDS = {
     "score is meant to go with a lower outcome, negate it",
     "transfer": "the effect is not seen to point the same way in all levels of {columns}",
     "nothing left": "{columns} alone gets nearly every row right",
+}
+_BETWEEN_QUESTIONS = {
+    "negligible": "it tells hard questions from easy ones, and not a good attempt from a bad one.",
+    "detectable": "within questions the gain is real, but not clearly large enough to matter.",
+    "inconclusive": "it may only tell hard questions from easy ones, as no gain is shown within questions.",
 }
 # From the strongest finding down: a sentence for it, and a clause for when another comes first.
 _FINDINGS = {
@@ -100,8 +120,10 @@ def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> 
     )
     if not first[0].earlier_method:
         sentence += f", for a predictor that adds {_common(first, predictor_family, 'the stated terms')}"
+    holds = {which_holds(each) for each in first if each.companion}
+    ending = f" {holds.pop()}" if len(holds) == 1 and all(each.companion for each in first) else ""
     if len(planned) == 1:
-        return f"{sentence[0].upper()}{sentence[1:]}."
+        return f"{sentence[0].upper()}{sentence[1:]}.{ending}"
     noun = "model" if len(by_question(planned)) == 1 and first[0].is_of_study else "primary comparison"
     word = "On" if noun == "model" else "In"
     share = f"{len(first)} of {len(planned)}"
@@ -109,7 +131,7 @@ def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> 
         share = "both" if len(first) == 2 else f"all {len(first)}"
     rest = [(len(group), _FINDINGS[name][1]) for name, group in others]
     rest += [(missing, "there is no result")] if (missing := len(planned) - len(judged)) else []
-    sentences = [f"{word} {share} {noun}s, {sentence}."]
+    sentences = [f"{word} {share} {noun}s, {sentence}.{ending}"]
     for size, clause in rest:
         which = size if rest[1:] else "the other" if size == 1 else f"the other {size}"
         sentences.append(f"{word} {which}, {clause}.")
@@ -127,7 +149,25 @@ def _signal(comparison: ComparisonRecord) -> str:
 
 
 def _outcome(comparison: ComparisonRecord) -> str:
-    return "which answers are right" if is_accuracy(comparison) else f"“{comparison.outcome}”"
+    outcome = "which answers are right" if is_accuracy(comparison) else f"“{comparison.outcome}”"
+    return f"{outcome} among one question's responses" if comparison.within else outcome
+
+
+def which_holds(comparison: ComparisonRecord) -> str:
+    """Of the pooled answer and the one within questions."""
+    assert comparison.companion
+    pooled, within = sorted((comparison, comparison.companion), key=lambda each: bool(each.within))
+    if within.verdict == "useful":
+        if pooled.verdict == "useful":
+            return "The gain holds within questions: it tells a good attempt from a bad one."
+        if within is comparison:
+            return f"It tells a good attempt from a bad one, though the pooled gain is {pooled.verdict}."
+        return "Within questions the gain is useful, which only a hypothesis with `within` can claim."
+    if pooled.verdict == within.verdict:
+        return f"Both pooled and within questions, the gain is {within.verdict}."
+    if pooled.verdict != "useful":
+        return f"Within questions the gain is {within.verdict}, and pooled it is {pooled.verdict}."
+    return "Only the pooled gain holds: " + _BETWEEN_QUESTIONS[within.verdict]
 
 
 def known(comparison: ComparisonRecord) -> str:
@@ -233,3 +273,64 @@ def shared_grounds(group: Group) -> str:
         has = extent((each.n_clusters for each in unsettled), "{:,}".format)
         sentences.append(f"About {needed} independent items would settle it; this has {has}.")
     return " ".join(sentences)
+
+
+def set_answers(sets: Sequence[ComparisonSet], correction: str | None = None) -> list[str]:
+    """The corrected answer of each."""
+    method = f" by {CORRECTIONS[correction]}" if correction else ""
+    sentences = []
+    for each in sets:
+        sentence = _curve_answer(each, method) if each["along"] else _ranking_answer(each, method)
+        sentences.append(f"{each.get('model')}: {sentence}" if sets[1:] else sentence)
+    return sentences
+
+
+def _other_verdicts(found: ComparisonSet, word: str) -> str:
+    verdicts = Counter(each["verdict"] for each in found["members"] if each["verdict"] != "useful")
+    others = [f"{verdict} {word} {count}" for verdict, count in verdicts.most_common()]
+    return f" The gain is {', '.join(others)}." if others else ""
+
+
+def _ranking_answer(found: ComparisonSet, method: str) -> str:
+    members = found["members"]
+    share = f"{sum(each['verdict'] == 'useful' for each in members)} of {len(members)}"
+    if not found["differences"]:
+        return (
+            f"After correction over all groups{method}, the candidates add a real gain, large enough to "
+            f"matter, in {share}.{_other_verdicts(found, 'in')}"
+        )
+    best = members[0]["name"]
+    rivals = [each for each in found["differences"] if each["first"] == best]
+    beaten = [f"“{each['second']}”" for each in rivals if (each["interval"][0] or 0) > 0]
+    lead = f"“{best}” gains clearly more than {listing(beaten, most=4)}"
+    if not beaten:
+        lead = f"The data cannot tell the highest gain, that of “{best}”, from any other"
+    elif tied := len(rivals) - len(beaten):
+        lead += f"; the data cannot tell it from the other {tied}" if tied > 1 else ", but not than the other"
+    return (
+        f"After correction{method}, {share} signals add a real gain, large enough to matter."
+        f"{_other_verdicts(found, 'for')} {lead}."
+    )
+
+
+def _curve_answer(found: ComparisonSet, method: str) -> str:
+    along = found["along"]
+    unit = {READ_AT: "token", LAYER: "layer"}.get(along or "", along)
+    members = [each for each in found["members"] if each["verdict"] != NOT_EVALUATED]
+
+    def place(name: str) -> str:
+        return f"the {name}" if along == READ_AT and not name.isdecimal() else f"{unit} {name}"
+
+    def stretch(first: Member, last: Member) -> str:
+        if first is last:
+            return f"at {place(first['name'])}"
+        return f"from {place(first['name'])} " + (
+            "on" if last is found["members"][-1] else f"to {place(last['name'])}"
+        )
+
+    runs = [list(run) for useful, run in groupby(members, lambda each: each["verdict"] == "useful") if useful]
+    stretches = [stretch(run[0], run[-1]) for run in runs]
+    points = f"{len(found['members'])} {'layers' if along == LAYER else 'points'}"
+    where = listing(stretches) if stretches else "at none"
+    others = _other_verdicts(found, "at")
+    return f"After correction over {points}{method}, the signal is useful {where}.{others}"

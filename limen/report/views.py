@@ -1,5 +1,6 @@
 """How a result shows itself at a prompt and in a notebook."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from limen._util.terminal import one_line
@@ -8,10 +9,11 @@ from limen.report.table import numeric_rows
 from limen.report.wording import (
     Group,
     by_question,
+    by_subject,
     p_statement,
     percent,
 )
-from limen.results.comparison import ComparisonRecord, NotEvaluated
+from limen.results.comparison import ComparisonRecord, ComparisonSet, NotEvaluated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +22,15 @@ if TYPE_CHECKING:
 
     from limen.report.document import Block
 
-PLOTS = ("gains", "roc", "calibration")
+_NEEDS = {
+    "gains": "",
+    **dict.fromkeys(("roc", "calibration"), "a binary outcome, in a pooled comparison"),
+    "risk_coverage": "a binary outcome",
+    "selection": "several responses to each question, and `within`",
+    "layers": "a probe of several layers or a signal of each, in a study or from `examine`",
+    "curve": "reading points, or `along`",
+    "ranking": "several signals on the same rows, or several groups",
+}
 
 
 def in_brief(comparison: ComparisonRecord) -> str:
@@ -36,6 +46,9 @@ class Views:
         raise NotImplementedError
 
     def _not_evaluated(self) -> list[NotEvaluated]:
+        return []
+
+    def _sets(self) -> list[ComparisonSet]:
         return []
 
     def _screen(self) -> "list[Block]":
@@ -63,12 +76,13 @@ class Views:
     def plot(
         self, kind: str = "gains", *, hypothesis: str | None = None, ax: "Axes | None" = None
     ) -> "Figure":
-        """Draw the gains, or the held-out curves, with every model.
+        """Draw one of the report's figures, with every model.
 
         Parameters
         ----------
-        kind : {"gains", "roc", "calibration"}, default "gains"
-            The curves need a binary outcome.
+        kind : str, default "gains"
+            "gains"; "roc", "calibration" or "risk_coverage" of a binary outcome; "selection" on the first
+            model; the gain by "layers", as a "curve" over reading points, or as a "ranking".
         hypothesis : str, optional
             Of a run. By default it is the first primary one.
         ax : matplotlib.axes.Axes, optional
@@ -82,16 +96,27 @@ class Views:
         from limen.report import figures, plots
         from limen.report.document import printable_throughout
 
-        require_one_of("kind", kind, PLOTS)
-        group = printable_throughout(_chosen(self._records(), hypothesis))
-        found = {each.name: each for each in (plots.stepping(group), *plots.curves(group))}
+        require_one_of("kind", kind, list(_NEEDS))
+        records, sets = printable_throughout((self._records(), self._sets()))
+        group, shown = (
+            _chosen(records, hypothesis),
+            [plots.of_sets(each) for each in by_subject(sets, hypothesis)],
+        )
+        layers = [plots.of_sets(each)] if (each := plots.layer_sets(group)) else []
+        # Groups and signals have no hypothesis to choose, and the figure of them all is that of their gains.
+        gains = (
+            replace(shown[0], name="gains") if shown and not group[0].is_of_study else plots.stepping(group)
+        )
+        every = [gains, *plots.curves(group), *plots.selection(group), *layers, *shown]
+        found = {each.name: each for each in reversed(every)}
         if kind not in found:
-            raise DataError(f"A continuous outcome has no {kind} curve. Plot its gains.")
+            raise DataError(f"There is no {kind} figure, which needs {_NEEDS[kind]}. Plot the gains.")
         return figures.drawn(found[kind].draw, found[kind].height, ax)
 
 
 def _chosen(comparisons: Group, hypothesis: str | None) -> Group:
     groups = {group[0].question: group for group in by_question(comparisons)}
+    groups |= {each[0].hypothesis or "": each for each in groups.values() if each[0].read_at is not None}
     if not groups:
         raise DataError("No comparison could be evaluated, so there is nothing to plot.")
     if hypothesis is not None and hypothesis not in groups:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from limen.results.comparison import (
     ComparisonRecord,
+    ComparisonSet,
     Interval,
     Planned,
     not_evaluated_of,
@@ -21,6 +22,13 @@ _LOWEST_P = 0.001
 _ALWAYS = ("lines", "squares", "fitted scores")
 _LENGTHS = ("response_length", "prompt_length", "span_length", "length")
 
+PICKS = {
+    "oracle": "oracle",
+    "full": "with the signal",
+    "baseline": "by the baseline",
+    "majority": "by majority vote",
+    "random": "at random",
+}
 CORRECTIONS = {"holm": "Holm's method", "bh": "the Benjamini–Hochberg method"}
 LIMITS = (
     "No result here makes a metric a universal invariant, a locator of function or a causal control signal. "
@@ -95,6 +103,17 @@ def by_question(comparisons: Sequence[AnyPlanned]) -> list[list[AnyPlanned]]:
     groups: dict[str, list[AnyPlanned]] = {}
     for each in sorted(comparisons, key=lambda each: not each.is_primary):
         groups.setdefault(each.label, []).append(each)
+    return list(groups.values())
+
+
+def by_subject(sets: Sequence[ComparisonSet], hypothesis: str | None = None) -> list[list[ComparisonSet]]:
+    """Each curve or ranking with all its models. If a hypothesis is named, the curves are its own."""
+    groups: dict[object, list[ComparisonSet]] = {}
+    for each in sets:
+        names = None if each["along"] else frozenset(member["name"] for member in each["members"])
+        subject = Planned.from_dict(each)
+        if names or hypothesis in (None, subject.hypothesis, subject.question):
+            groups.setdefault((subject.question, names), []).append(each)
     return list(groups.values())
 
 

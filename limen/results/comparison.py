@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 
 from limen.records import ReadingPoint
 from limen.results.migrate.results import EarlierMethod, upgraded_comparison
@@ -15,6 +15,8 @@ SIDES: tuple[Side, ...] = ("baseline", "full")
 
 # The names of the steps, in the order in which their columns join the baseline.
 ALONE, CONTROLS, CONFIDENCE, IDENTITY = "alone", "controls", "confidence", "identity"
+LAYER, READ_AT = "layer", "read_at"  # what the comparisons of a curve can run along, besides a column
+NOT_EVALUATED = "not evaluated"
 OWN_COLUMNS = "own columns"  # baselines that come from the user's data file
 
 
@@ -46,6 +48,42 @@ class Score(TypedDict):
     full: float
     difference: float
     interval: Interval
+
+
+class Lead(TypedDict):
+    difference: float
+    interval: Interval
+
+
+class Selection(Lead):
+    """The mean outcome when each question keeps one response. `difference` is full minus baseline."""
+
+    questions: int
+    random: float
+    majority: float | None
+    baseline: float
+    full: float
+    oracle: float
+    leads: dict[str, Lead]  # of the full predictor over each other way to pick
+    samples: list[int]
+    by_samples: dict[str, list[float]]  # for each way, when it picks among so many responses
+
+
+class Abstention(Score):
+    """The largest share of rows that each predictor can keep at this accuracy."""
+
+    accuracy: float
+
+
+class Transfer(TypedDict):
+    """How predictors that never saw a level do on it."""
+
+    level: str | None
+    n_rows: int
+    relative_gain: float
+    relative_interval: Interval
+    baseline: dict[str, float]  # AUROC or R²
+    full: dict[str, float]
 
 
 class Gain(TypedDict):
@@ -93,6 +131,33 @@ class Shuffle(TypedDict):
     interval: Interval | None
 
 
+class Member(TypedDict):
+    name: str
+    n_rows: int
+    gain: float | None
+    band: Interval  # all the members' bands hold at once
+    p_value: float | None  # adjusted
+    verdict: str
+
+
+class Difference(Lead):
+    first: str
+    second: str
+
+
+class ComparisonSet(TypedDict):
+    """Comparisons that are read together: a curve, or else a ranking."""
+
+    along: str | None
+    members: list[Member]
+    differences: list[Difference]  # all their intervals hold at once
+    # What the members share.
+    model: NotRequired[str]
+    hypothesis: NotRequired[str]
+    variant: NotRequired[str]
+    read_at: NotRequired[ReadingPoint]
+
+
 class Histogram(TypedDict):
     edges: Sequence[float]
     counts: Sequence[int]
@@ -137,6 +202,12 @@ class ComparisonFields:
     scores: dict[str, Score]
     curves: dict[str, dict[Side, dict[str, Sequence[float]]]]
     method_version: int = METHOD_VERSION
+    within: str | None = None
+    questions: dict[str, int] | None = None
+    selection: Selection | None = None
+    abstention: Abstention | None = None
+    transfer: Sequence[Transfer] = ()
+    candidate_auroc: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -185,12 +256,14 @@ class ComparisonRecord(Planned, ComparisonFields):
     verdict: str
     clusters_needed: int | None
     nulls: Mapping[str, Histogram]
+    companion: "ComparisonRecord | None" = None  # pooled if this is within questions, and the reverse
     # From `examine`.
     steps: Sequence[Step] = ()
     per_metric: Sequence[MetricGain] = ()
     robustness: Robustness | None = None
     groups: Mapping[str, Sequence[GroupGain]] = field(default_factory=dict)
     shuffles: Mapping[str, Shuffle] = field(default_factory=dict)
+    layers: ComparisonSet | None = None
     # From a study.
     pooled_identity: Sequence[str] = ()
     layer_profiles: Mapping[str, Mapping[str, Mapping[str, Sequence[float]]]] = field(default_factory=dict)
@@ -200,6 +273,9 @@ class ComparisonRecord(Planned, ComparisonFields):
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         current = upgraded_comparison(saved)
+        if other := current.get("companion"):
+            heading = {each.name: current[each.name] for each in fields(Planned) if each.name in current}
+            current["companion"] = cls.from_dict(heading | other)
         return super().from_dict(current | {"safeguards": [Safeguard(**e) for e in current["safeguards"]]})
 
     @property
@@ -229,6 +305,17 @@ class ComparisonRecord(Planned, ComparisonFields):
         return next((step["full"][self.score_key] for step in self.steps if step["name"] == ALONE), None)
 
     @property
+    def column_auroc(self) -> float | None:
+        """Of a signal that is one column, as papers give it: with nothing fitted, in its better direction."""
+        own = next(iter(self.candidate_auroc.values()), None) if len(self.candidates) == 1 else None
+        return own if own is None else max(own, 1 - own)
+
+    @property
+    def picks(self) -> Selection | None:
+        """Its own `selection`, or else its companion's."""
+        return self.selection or (self.companion.selection if self.companion else None)
+
+    @property
     def signal_names(self) -> list[str]:
         return list(map(str, [each["name"] for each in self.per_metric] or self.candidates))
 
@@ -241,6 +328,10 @@ class ComparisonRecord(Planned, ComparisonFields):
 
 def comparisons_of(results: Results) -> list[ComparisonRecord]:
     return list(map(ComparisonRecord.from_dict, results["comparisons"]))
+
+
+def sets_of(results: Results) -> list[ComparisonSet]:
+    return cast(list[ComparisonSet], results.get("comparison_sets", []))
 
 
 def not_evaluated_of(results: Results) -> list[NotEvaluated]:

@@ -233,6 +233,7 @@ class Conclusions(TypedDict):
     comparisons: list[SavedComparison]
     not_evaluated: list[SavedComparison]  # what each is about, and its `error`
     replications: list[Replication]
+    comparison_sets: NotRequired[list[dict[str, Any]]]  # each a results.comparison.ComparisonSet
 
 
 class GitState(TypedDict):

@@ -44,3 +44,29 @@ def quick(roles):
 @pytest.fixture
 def make_table(roles):
     return lambda frame, **more: prepare(frame, Roles.named(**roles | more), Options(), Notes())
+
+
+@pytest.fixture
+def make_attempts():
+    """`level` knows only how easy the question is, and `attempt` only which response is the better."""
+
+    def make(questions=120, samples=6, effect=1.0, seed=0):
+        rng = np.random.default_rng(seed)
+        question = np.repeat(np.arange(questions), samples)
+        level, (sure, attempt, noise) = (
+            2 * rng.standard_normal(questions)[question],
+            rng.standard_normal((3, len(question))),
+        )
+        correct = rng.random(len(question)) < expit(level + 0.5 * sure + effect * attempt)
+        return pd.DataFrame(
+            {
+                "question": [f"q{each}" for each in question],
+                "confidence": sure,
+                "level": level + 0.2 * noise,
+                "attempt": attempt,
+                "correct": correct,
+                "given": np.where(correct, "right", rng.choice(["x", "y"], len(question))),
+            }
+        )
+
+    return make

@@ -12,8 +12,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from limen.evaluation import Options
 from limen.evaluation.comparison import Analysis
 from limen.evaluation.crossfit.splits import Splits
-from limen.evaluation.data.columns import Category, Numeric
+from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.guards import Notes
+from limen.evaluation.data.rows import renumbered
 from limen.evaluation.inference.conditional import Regression
 from limen.evaluation.regression.basis import Design
 from limen.evaluation.regression.penalised import fit
@@ -117,7 +118,7 @@ def test_a_held_out_prediction_uses_no_held_out_outcome(make_frame, make_table, 
 def test_fixed_effects_equal_least_squares_on_indicators():
     rng = np.random.default_rng(0)
     codes, values, exact = rng.integers(0, [[40], [5]], (2, 150)), *rng.normal(size=(2, 150, 2))
-    residualiser = Residualiser(Design((np.ones((150, 1)),)), [Category.ranked("c", c) for c in codes], exact)
+    residualiser = Residualiser(Design((np.ones((150, 1)),)), [renumbered(each) for each in codes], exact)
     columns = np.hstack([*(np.eye(40)[each] for each in codes), exact])
     expected = values - columns @ np.linalg.lstsq(columns, values)[0]
     np.testing.assert_allclose(residualiser(values), expected, atol=1e-5)

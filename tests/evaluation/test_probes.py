@@ -67,7 +67,12 @@ def test_a_probe_beside_a_numeric_candidate_is_found(with_states, probing):
 def test_no_score_has_seen_its_own_clusters_outcomes_or_a_held_out_one():
     rng, cluster, rows = np.random.default_rng(0), np.arange(200) // 2, np.arange(200)
     reader = FittedBaseline(
-        "state", [rng.standard_normal((200, 50), np.float32)], rng.integers(0, 2, 200) * 1.0, True, cluster
+        "state",
+        [rng.standard_normal((200, 50), np.float32)],
+        [],
+        rng.integers(0, 2, 200) * 1.0,
+        True,
+        cluster,
     )
     flipped = replace(reader, outcome=np.where(rows >= 150, 1 - reader.outcome, reader.outcome))
     assert np.array_equal(reader.scores(rows, 150), flipped.scores(rows, 150))
@@ -83,7 +88,7 @@ def test_fitted_baselines_are_logistic_regression_and_the_difference_of_means():
     train, labels, reader = (
         states[:2500],
         outcome[:2500],
-        FittedBaseline("state", [states], outcome, True, rows),
+        FittedBaseline("state", [states], [], outcome, True, rows),
     )
     expected = {
         False: LogisticRegression().fit(train, labels).coef_[0],

@@ -56,7 +56,7 @@ def test_only_confirmation_rows_are_predicted_and_averaged_rows_share_theirs():
     assert ((each.y - each.full_prediction) ** 2).mean() == pytest.approx(
         found.scores["squared_error"]["full"]
     )
-    with pytest.raises(limen.LimenError, match="continuous outcome has no roc"):
+    with pytest.raises(limen.LimenError, match="no roc figure, which needs a binary"):
         found.plot("roc")
 
 

@@ -57,7 +57,7 @@ def test_html_is_self_contained_and_shows_text_as_text(run):
     examples = Page(run.examples.read_text())
     assert "script" not in examples.tags and any(text.startswith(MARKUP + " ") for text in examples.texts)
     assert len(page.links) >= 3 and page.links == [f"#{name}" for name in page.ids]
-    assert len(page.sources) == 10 and all(source.startswith("data:image/svg+xml") for source in page.sources)
+    assert len(page.sources) == 11 and all(source.startswith("data:image/svg+xml") for source in page.sources)
     for source in page.sources:
         svg = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
         assert not [element for element in svg.iter() if element.tag.endswith("script")]

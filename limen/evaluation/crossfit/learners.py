@@ -11,7 +11,6 @@ from limen.evaluation.crossfit.metrics import swap_test
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric
 from limen.evaluation.options import Options
-from limen.evaluation.regression.penalised import losses
 from limen.records import Array
 from limen.results.comparison import Robustness
 
@@ -92,8 +91,9 @@ def robustness(held_out: CrossFit, options: Options) -> Robustness:
             for row, features in zip(predictions, (known, known + added), strict=True):
                 learner = _estimator(options, data.binary, len(data.outcome))
                 inputs = np.column_stack(features).astype(float)
+                inputs = data.questions.only(rows).centred(inputs) if data.questions else inputs
                 row[fold.held_out] = _predict(learner, inputs, data.outcome[fold.train], data.binary)
-    before, after = (losses(data.outcome, row, data.binary)[splits.scored] for row in predictions)
+    before, after = (held_out.losses(row[None, splits.scored]) for row in predictions)
     p_value, _ = swap_test(before - after, bootstrap.starts, options.permutations, options.seed)
     return {
         "learner": type(learner).__name__,

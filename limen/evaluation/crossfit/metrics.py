@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import digamma, expit, ndtr, stdtrit
 
+from limen.evaluation.data.questions import Questions, concordance
 from limen.evaluation.data.rows import renumbered
 from limen.evaluation.inference.sign_flips import flipped_sums, p_value
 from limen.evaluation.regression.penalised import losses
@@ -96,7 +97,7 @@ def ranking_scores(ones: Array, zeros: Array) -> dict[str, Array]:
     return dict(zip(RANKINGS, (auroc, precision, rejection), strict=True))
 
 
-def _class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
+def class_counts(outcome: Array, linear: Array) -> tuple[Array, Array, Array]:
     place = renumbered(-linear)
     return np.bincount(place, outcome), np.bincount(place, 1 - outcome), place
 
@@ -121,7 +122,7 @@ def _mean_over_folds(values: Sequence[Any], sizes: Sequence[int]) -> Array:
 
 def _rankings(outcome: Array, linear: Array, places: Places) -> dict[str, float]:
     folds = list(_folds(outcome, linear, places))
-    scores = [ranking_scores(*_class_counts(outcome[rows], values)[:2]) for rows, values in folds]
+    scores = [ranking_scores(*class_counts(outcome[rows], values)[:2]) for rows, values in folds]
     sizes = [len(rows) for rows, _ in folds]
     return {name: float(_mean_over_folds([each[name] for each in scores], sizes)) for name in RANKINGS}
 
@@ -130,12 +131,12 @@ def auroc(outcome: Array, linear: Array, places: Places) -> float:
     return _rankings(outcome, linear, places)["auroc"]
 
 
-def _equal_bins(counts: Array, bins: int) -> Array:
+def equal_bins(counts: Array, bins: int) -> Array:
     """A bin for each threshold, such that bins hold about equally many rows and split no tie."""
     return ((counts.cumsum() - counts) * bins // counts.sum()).astype(int)
 
 
-def _binned_draws(values: Array, bins: Array, units: Array, bootstrap: Bootstrap) -> Array:
+def binned_draws(values: Array, bins: Array, units: Array, bootstrap: Bootstrap) -> Array:
     present, units = np.unique(units, return_inverse=True)
     return bootstrap.counts[:, present] @ csr_array((values, (units, bins)))
 
@@ -144,12 +145,12 @@ def _ranking_errors(outcome: Array, linear: Array, places: Places, bootstrap: Bo
     """How far each score moves in the bootstrap's draws, on the first repeat's folds."""
     errors, sizes = [], []
     for rows, values in _folds(outcome, linear[:1], places):
-        ones, zeros, place = _class_counts(outcome[rows], values)
-        bins = _equal_bins(ones + zeros, THRESHOLDS)[place]
+        ones, zeros, place = class_counts(outcome[rows], values)
+        bins = equal_bins(ones + zeros, THRESHOLDS)[place]
         classes = outcome[rows], 1 - outcome[rows]
         coarse = ranking_scores(*(np.bincount(bins, each) for each in classes))
         draws = ranking_scores(
-            *(_binned_draws(each, bins, bootstrap.unit[rows], bootstrap) for each in classes)
+            *(binned_draws(each, bins, bootstrap.unit[rows], bootstrap) for each in classes)
         )
         errors.append({name: draws[name] - coarse[name] for name in RANKINGS})
         sizes.append(len(rows))
@@ -162,67 +163,88 @@ def _roc(outcome: Array, linear: Array, places: Places) -> dict[str, Array]:
     """The folds' curves, averaged at each false-positive rate."""
     x, heights, sizes = np.linspace(0, 1, CURVE_POINTS - 1), [], []
     for rows, values in _folds(outcome, linear, places):
-        found, raised = (np.append(0, c.cumsum() / c.sum()) for c in _class_counts(outcome[rows], values)[:2])
+        found, raised = (np.append(0, c.cumsum() / c.sum()) for c in class_counts(outcome[rows], values)[:2])
         heights.append(np.interp(x, raised, found))
         sizes.append(len(rows))
     y = _mean_over_folds(heights, sizes) if heights else x
     return {"x": np.append(0, x).round(5), "y": np.append(0, y).round(5)}
 
 
+def _mean_losses(outcome: Array, linear: Array, bootstrap: Bootstrap) -> dict[str, Estimate]:
+    rows = {"log_loss": losses(outcome, linear, True), "brier": (outcome - expit(linear)) ** 2}
+    return {name: (float(values.mean()), bootstrap.means(values)) for name, values in rows.items()}
+
+
 def _binary(
     outcome: Array, repeats: Array, places: Places, bootstrap: Bootstrap
 ) -> tuple[dict[str, Estimate], dict[str, Any]]:
     linear = repeats.mean(axis=0)
-    p = expit(linear)
-    rows = {"log_loss": losses(outcome, linear, True), "brier": (outcome - p) ** 2}
-    scores = {name: (float(values.mean()), bootstrap.means(values)) for name, values in rows.items()}
+    p, scores = expit(linear), _mean_losses(outcome, linear, bootstrap)
 
     errors = _ranking_errors(outcome, repeats, places, bootstrap)
     scores |= {
         name: (each, each + errors[name]) for name, each in _rankings(outcome, repeats, places).items()
     }
 
-    ones, zeros, place = _class_counts(outcome, linear)
-    bins = renumbered(_equal_bins(ones + zeros, CALIBRATION_BINS))[place]
+    ones, zeros, place = class_counts(outcome, linear)
+    bins = renumbered(equal_bins(ones + zeros, CALIBRATION_BINS))[place]
     scores["calibration_error"] = (
         float(np.abs(np.bincount(bins, outcome - p)).sum() / len(p)),
-        np.abs(_binned_draws(outcome - p, bins, bootstrap.unit, bootstrap)).sum(axis=1) / bootstrap.rows,
+        np.abs(binned_draws(outcome - p, bins, bootstrap.unit, bootstrap)).sum(axis=1) / bootstrap.rows,
     )
     sizes = np.bincount(bins)
     reliability = {"x": (np.bincount(bins, p) / sizes)[::-1], "y": (np.bincount(bins, outcome) / sizes)[::-1]}
     return scores, {"roc": _roc(outcome, repeats, places), "calibration": reliability}
 
 
-def r2(outcome: Array, mean: Array) -> float:
-    return float(1 - ((outcome - mean) ** 2).mean() / outcome.var())
-
-
-def _continuous(
-    outcome: Array, mean: Array, bootstrap: Bootstrap
-) -> tuple[dict[str, Estimate], dict[str, Any]]:
+def _continuous(outcome: Array, mean: Array, bootstrap: Bootstrap) -> dict[str, Estimate]:
     error, centred = outcome - mean, outcome - outcome.mean()
     squared = bootstrap.means(error**2)
     variance = bootstrap.means(centred**2) - bootstrap.means(centred) ** 2
     return {
         "squared_error": (float((error**2).mean()), squared),
-        "r2": (r2(outcome, mean), 1 - squared / np.where(variance > 0, variance, np.nan)),
+        "r2": (
+            float(1 - (error**2).mean() / outcome.var()),
+            1 - squared / np.where(variance > 0, variance, np.nan),
+        ),
         "mae": (float(np.abs(error).mean()), bootstrap.means(np.abs(error))),
-    }, {}
+    }
+
+
+def _within(
+    outcome: Array, linear: Array, binary: bool, questions: Questions, bootstrap: Bootstrap
+) -> dict[str, Estimate]:
+    """AUROC is over all pairs of a 1 and a 0 that share a question."""
+    if not binary:
+        return _continuous(questions.centred(outcome), questions.centred(linear), bootstrap)
+    pairs = questions.pairs(outcome, linear)
+    draws = np.array([bootstrap.means(each[questions.codes]) for each in pairs / questions.sizes])
+    scores = _mean_losses(outcome, questions.with_effects(outcome, linear, True), bootstrap)
+    return scores | {"auroc": (float(concordance(pairs.sum(axis=1))), concordance(draws))}
 
 
 def paired_scores(
-    outcome: Array, baseline: Array, full: Array, places: Places, binary: bool, bootstrap: Bootstrap
+    outcome: Array,
+    baseline: Array,
+    full: Array,
+    places: Places,
+    binary: bool,
+    bootstrap: Bootstrap,
+    questions: Questions | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Scores and curves, of predictions [repeats, rows].
 
     `difference` is always full minus baseline, so a better loss is negative.
     """
-    (before, curves_before), (after, curves_after) = (
-        _binary(outcome, each, places, bootstrap)
-        if binary
-        else _continuous(outcome, each.mean(axis=0), bootstrap)
-        for each in (baseline, full)
-    )
+
+    def scored(repeats: Array) -> tuple[dict[str, Estimate], dict[str, Any]]:
+        if questions:
+            return _within(outcome, repeats.mean(axis=0), binary, questions, bootstrap), {}
+        if binary:
+            return _binary(outcome, repeats, places, bootstrap)
+        return _continuous(outcome, repeats.mean(axis=0), bootstrap), {}
+
+    (before, curves_before), (after, curves_after) = scored(baseline), scored(full)
     scores = {
         name: {
             "baseline": before[name][0],

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 
-from limen.evaluation.crossfit.metrics import Bootstrap
+from limen.evaluation.crossfit.metrics import Bootstrap, auroc
 from limen.evaluation.crossfit.splits import Splits
 from limen.evaluation.data.observations import Candidate, Observations
+from limen.evaluation.data.questions import concordance
 from limen.evaluation.data.rows import sums_by
 from limen.evaluation.regression.outcome import outcome_design
 from limen.evaluation.regression.penalised import Fit, deviance_of, fit, losses
@@ -39,34 +40,63 @@ class Fold:
 
 
 class CrossFit:
-    """Predictions are [repeats, scored rows], in log-odds or in the outcome's units."""
+    """Predictions are [repeats, scored rows], in log-odds or in the outcome's units.
+
+    Within questions, they are known only up to each question's own effect.
+    """
 
     def __init__(self, data: Observations, terms: Terms, splits: Splits, bootstrap: Bootstrap) -> None:
         self.data, self.terms, self.splits, self.bootstrap = data, terms, splits, bootstrap
         self.outcome = data.outcome[splits.scored]
+        self.questions = data.questions and data.questions.only(splits.scored)
         self._whole: Fit | None = None
         if splits.kind == "grouped_folds" and len(splits.repeats) > 1:
-            self._whole = self._fit(np.arange(len(data.outcome)))[0]
+            self._whole = self._fit(splits.scored)[0]
         self.folds = [[self._fit_baseline(*split) for split in repeat] for repeat in splits.repeats]
-        self.baseline = self._collect(fold.linear[fold.held_out] for each in self.folds for fold in each)
-        self.full = self._with_terms(terms)
+        of_all_rows = (
+            self._collect(fold.linear for each in self.folds for fold in each),
+            self._with_terms(terms),
+        )
+        self.baseline, self.full = (each[:, splits.scored] for each in of_all_rows)
+        self.of_all_rows = [each.mean(axis=0) for each in of_all_rows]
         self.before, self.after = self.losses(self.baseline), self.losses(self.full)
         self.gain = float((self.before - self.after).mean())
         self.relative_gain = self.gain / max(float(self.before.mean()), 1e-300)
 
+    def mean(self, predictions: Array) -> Array:
+        """Over the repeats. Within questions, a predictor is told each one's mean outcome."""
+        mean = predictions.mean(axis=0)
+        return self.questions.with_effects(self.outcome, mean, self.data.binary) if self.questions else mean
+
     def losses(self, predictions: Array) -> Array:
         """Of each scored row."""
-        return losses(self.outcome, predictions.mean(axis=0), self.data.binary)
+        return losses(self.outcome, self.mean(predictions), self.data.binary)
+
+    def quality(self, predictions: Array, rows: Array | None = None) -> dict[str, float]:
+        """AUROC or R², of all scored rows or of one fold's."""
+        places = self.splits.places if rows is None else [[rows]]
+        rows = np.arange(len(self.outcome)) if rows is None else rows
+        outcome, questions = self.outcome[rows], self.questions and self.questions.only(rows)
+        if not self.data.binary:
+            spread = (questions.centred(outcome) if questions else outcome).var()
+            return {"r2": float(1 - self.losses(predictions)[rows].mean() / spread) if spread else np.nan}
+        if questions:
+            return {
+                "auroc": float(
+                    concordance(questions.pairs(outcome, predictions.mean(axis=0)[rows]).sum(axis=1))
+                )
+            }
+        return {"auroc": auroc(self.outcome, predictions, places)}
 
     def losses_with(self, candidates: Sequence[Candidate]) -> Array:
         """Of a predictor that adds these candidates in place of the table's own."""
         if not candidates:
             return self.before
-        return self.losses(self._with_terms(self.terms.of(candidates)))
+        return self.losses(self._with_terms(self.terms.of(candidates))[:, self.splits.scored])
 
     def losses_on_shuffled_labels(self) -> Array:
         """Of the full predictor, if its probes are trained on residuals that were dealt to other rows."""
-        return self.losses(self._with_terms(self.terms, shuffle=True))
+        return self.losses(self._with_terms(self.terms, shuffle=True)[:, self.splits.scored])
 
     def _fit(self, train: Array) -> tuple[Fit, Array, float, float]:
         """The fit, its predictions for all rows, and the centre and spread of the outcome."""
@@ -74,18 +104,20 @@ class CrossFit:
         design, levels = outcome_design(data, self.terms.residualiser.basis, train)
         centre, spread = (0.0, 1.0) if data.binary else (outcome.mean(), outcome.std() or 1.0)
         seen = design.only(train), levels[train], (outcome - centre) / spread
-        fitted = fit(*seen, data.binary) if self._whole is None else self._whole.refitted(*seen)
+        fitted = self._whole.refitted(*seen) if self._whole else fit(*seen, data.binary, bool(data.questions))
         return fitted, fitted.predict(design, levels), centre, spread
 
     def _fit_baseline(self, train: Array, held_out: Array) -> Fold:
         fitted, linear, centre, spread = self._fit(train)
         return Fold(train, held_out, linear, fitted.residual, fitted.dispersion, centre, spread)
 
-    def _collect(self, held_out: Iterable[Array]) -> Array:
-        predictions, values = np.zeros((len(self.folds), len(self.outcome))), iter(held_out)
-        for row, folds, places in zip(predictions, self.folds, self.splits.places, strict=True):
-            for fold, place in zip(folds, places, strict=True):
-                row[place] = fold.centre + fold.spread * next(values)
+    def _collect(self, of_folds: Iterable[Array]) -> Array:
+        """[repeats, all rows]. A row that no fold holds out gets the first fold's prediction."""
+        predictions, values = np.zeros((len(self.folds), len(self.data.outcome))), iter(of_folds)
+        for row, folds in zip(predictions, self.folds, strict=True):
+            for fold in folds:
+                rows = slice(None) if fold is folds[0] else fold.held_out
+                row[rows] = fold.centre + fold.spread * next(values)[rows]
         return predictions
 
     def _with_terms(self, terms: Terms, shuffle: bool = False) -> Array:
@@ -98,37 +130,38 @@ class CrossFit:
         target = np.random.default_rng(0).permutation(fold.residual) if shuffle else fold.residual
         probes = [probe.trained(target, train) for probe in terms.probes.values()]
         first = [(LINES, terms.lines), (SCORES, np.transpose(probes)), (SQUARES, terms.squares)]
-        added = np.zeros(len(fold.linear))
+        added, questions = np.zeros(len(fold.linear)), self.data.questions and self.data.questions.only(train)
+        row_share = questions.row_share if questions else 1.0
         for blocks in (first, terms.further(fold.linear)):
             for name, columns in (block for block in blocks if block[1].size):
                 seen, residual = columns[train], fold.residual - weights * added[train]
-                noise = fold.dispersion * _design_effect(seen * residual[:, None], self.data.cluster[train])
-                noise *= 2 if name == SCORES else 1
+                effect = _design_effect(seen * residual[:, None], self.data.cluster[train])
+                noise = fold.dispersion * max(1.0, float(effect * row_share)) * (2 if name == SCORES else 1)
                 information = (seen.T * weights) @ seen
                 odds = PRIOR_ODDS.get(name, FURTHER_ODDS)
                 added += columns @ _posterior_mean(residual @ seen / noise, information / noise, odds)
         if not binary:
-            return (fold.linear + added)[fold.held_out]
+            return fold.linear + added
 
         # That was one Newton step, which falls short of a large effect: go on along it, as strongly shrunk.
         step, outcome = added[train], self.data.outcome[train]
-        penalty, variance = max(step @ (fold.residual - weights * step), 0), step.var()
+        penalty, variance = max(float(step @ (fold.residual - weights * step)), 0), step.var()
 
-        def linear(size: float, rows: Array) -> Array:
+        def linear(size: float, rows: Array | slice) -> Array:
             return fold.linear[rows] * np.sqrt(1 + ATTENUATION * size**2 * variance) + size * added[rows]
 
-        best = minimize_scalar(
-            lambda size: deviance_of(outcome, linear(size, train), True) + penalty * size**2,
-            bounds=(0, 4),
-            options={"xatol": 0.01},
-        )
-        return linear(best.x, fold.held_out)
+        def cost(size: float) -> float:
+            seen = linear(size, train)
+            seen = questions.with_effects(outcome, seen, True) if questions else seen
+            return deviance_of(outcome, seen, True) + penalty * size**2
+
+        return linear(minimize_scalar(cost, bounds=(0, 4), options={"xatol": 0.01}).x, slice(None))
 
 
 def _design_effect(scores: Array, cluster: Array) -> float:
-    """How much clustering raises the variance of these scores [rows, terms]."""
+    """How much clustering changes the variance of these scores [rows, terms]."""
     centred = scores - scores.mean(axis=0)
-    return max(float((sums_by(cluster, centred) ** 2).sum() / ((centred**2).sum() + 1e-300)), 1.0)
+    return float((sums_by(cluster, centred) ** 2).sum() / ((centred**2).sum() + 1e-300))
 
 
 def _posterior_mean(scores: Array, information: Array, odds: float) -> Array:

@@ -67,7 +67,11 @@ def plan_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     )
 
     def spread(rows: Array) -> Array:
-        return rows if len(rows) <= ample else rows[np.arange(ample) * len(rows) // ample]
+        if len(rows) <= ample:
+            return rows
+        if data.questions is None:
+            return rows[np.arange(ample) * len(rows) // ample]
+        return rows[data.questions.only(rows).codes * ample % len(rows) < ample]  # whole questions
 
     return replace(
         splits, repeats=[[(spread(train), rest) for train, rest in each] for each in splits.repeats]
@@ -75,11 +79,14 @@ def plan_splits(data: Observations, options: Options, notes: Notes) -> Splits:
 
 
 def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
-    everything = np.arange(len(data.outcome))
+    everything = data.comparable
     scored, pool = everything, everything
+    if data.questions:
+        where = f"Among the questions ({data.questions.name!r}) with more than one outcome, the table"
+        require_enough(data.outcome[scored], data.cluster[scored], data.binary, notes, where)
     if data.confirmation is not None:
-        scored = everything[data.confirmation]
-        pool = everything[~np.isin(data.cluster, data.cluster[scored])]
+        scored = everything[data.confirmation[everything]]
+        pool = everything[~np.isin(data.cluster[everything], data.cluster[scored])]
         if shared := len(everything) - len(scored) - len(pool):
             notes.add(
                 f"{shared} exploration rows share a cluster with confirmation rows and were not fitted."
@@ -100,13 +107,14 @@ def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
     if data.confirmation is not None:
         return Splits(kind, scored, [[(pool, scored)]])
     n, ample, count, repeats = len(scored), _ample_rows(data), options.folds, options.repeats
-    if n * (count - 1) > ample * count and count_groups(data.cluster) >= STEADY_CLUSTERS:
+    if n * (count - 1) > ample * count and count_groups(data.cluster[scored]) >= STEADY_CLUSTERS:
         count, repeats = -(-n // (n - ample)), 1  # the fewest folds that leave ample training rows
         notes.add(f"The table is large enough for one round of {count} folds.", warn=False)
     if repeats > 1 and data.covariates.fitted:
         repeats = 1
         notes.add("Baselines from text or vectors are fitted in one round of folds.", warn=False)
-    folds = grouped_folds(data, count, repeats, options.seed)
+    folds = grouped_folds(data.only(scored), count, repeats, options.seed)
+    folds = [[(scored[train], scored[rest]) for train, rest in each] for each in folds]
     if len(folds[0]) < count:
         notes.add(f"The clusters fill only {len(folds[0])} folds, not {count}.", warn=False)
     return Splits("grouped_folds", scored, folds)

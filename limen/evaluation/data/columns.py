@@ -47,15 +47,18 @@ class Category:
     name: str
     codes: Array  # 0 is the commonest level
     counts: Array  # the rows of each level
+    labels: tuple[str | None, ...] = ()  # of each level. None stands for several that count as one
 
     @classmethod
-    def ranked(cls, name: str, codes: Array) -> "Category":
+    def ranked(cls, name: str, codes: Array, labels: Sequence[str | None] = ()) -> "Category":
         counts = np.bincount(codes)
         order = np.argsort(-counts, kind="stable")
-        return cls(name, np.argsort(order)[codes], counts[order][: np.count_nonzero(counts)])
+        present = order[: np.count_nonzero(counts)]
+        named = tuple(labels[code] for code in present) if labels else ()
+        return cls(name, np.argsort(order)[codes], counts[present], named)
 
     def only(self, rows: Array) -> "Category":
-        return Category.ranked(self.name, self.codes[rows])
+        return Category.ranked(self.name, self.codes[rows], self.labels)
 
     @property
     def n_recurring(self) -> int:

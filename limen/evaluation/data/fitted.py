@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -11,26 +11,39 @@ from scipy.sparse import issparse
 from limen.errors import DataError
 from limen.evaluation.data.rows import renumbered
 from limen.records import Array
+from limen.results.detector import Readout
 
 INNER_FOLDS = 4
 RIDGES = (0.03, 0.3, 3.0, 30.0, 300.0)  # for rows whose mean squared length is 1
 MAX_CHOOSING_ROWS = 1200
 MAX_TEXT_FEATURES = 100_000
 STANDARDISED, CENTRED = "standardised", "centred"
+COUNTERS: dict[Literal["words", "characters"], dict[str, Any]] = {
+    "words": {"token_pattern": r"\w+|\S", "ngram_range": (1, 2)},
+    "characters": {"analyzer": "char_wb", "ngram_range": (2, 4)},  # which also suit unspaced scripts
+}
 Matrix = Any  # [rows, features]: an array, or sparse counts
 
 
-def text_views(texts: Sequence[str], name: str) -> list[Matrix]:
-    """Counts of words and word pairs, and of runs of characters, which also suit unspaced scripts."""
+def text_views(texts: Sequence[str], name: str) -> tuple[list[Matrix], list[Array]]:
+    """The counts of each of COUNTERS, and what it counted."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     if not any(text.strip() for text in texts):
         raise DataError(f"The text column {name!r} is empty in every row. Name one that holds words.")
-    counters = (
-        CountVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), max_features=MAX_TEXT_FEATURES),
-        CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), max_features=MAX_TEXT_FEATURES),
-    )
-    return [counter.fit_transform(texts) for counter in counters]
+    counters = [CountVectorizer(**settings, max_features=MAX_TEXT_FEATURES) for settings in COUNTERS.values()]
+    return [each.fit_transform(texts) for each in counters], [
+        each.get_feature_names_out() for each in counters
+    ]
+
+
+def read_text(texts: Sequence[str], readout: Readout) -> Array:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    settings = COUNTERS[readout["counter"]]
+    counter = TfidfVectorizer(**settings, vocabulary=readout["vocabulary"], sublinear_tf=True)
+    counter.idf_ = np.array(readout["idf"])
+    return counter.transform(texts) @ np.array(readout["weights"]) + readout["offset"]
 
 
 def scaled(features: Matrix, n_train: int, scaling: str) -> Matrix:
@@ -53,6 +66,7 @@ class FittedBaseline:
 
     name: str
     views: Sequence[Matrix]  # alternatives, such as layers, of which the training rows choose one
+    vocabularies: Sequence[Array]  # of each view of a text
     outcome: Array
     binary: bool
     cluster: Array
@@ -88,6 +102,42 @@ class FittedBaseline:
         place = renumbered(self.scores(np.arange(len(self.outcome)), len(self.outcome)))
         ones, zeros = np.bincount(place, self.outcome), np.bincount(place, 1 - self.outcome)
         return int(zeros.sum() + min(np.cumsum(ones - zeros).min(), 0))
+
+    def readout(self) -> tuple[Readout, Array]:
+        """The mean of the inner folds' models, on raw cells; and each row's score from the one without it."""
+        from sklearn.feature_extraction.text import TfidfTransformer
+
+        rows, fold = np.arange(len(self.outcome)), renumbered(self.cluster) % INNER_FOLDS
+        view, scaling, ridge = self._choice(rows, fold)
+        raw = self.views[view]
+        features, others = (
+            scaled(raw[rows], len(rows), scaling),
+            [rows[fold != each] for each in np.unique(fold)],
+        )
+        weights = np.mean(
+            [self._direction(features[each], self.outcome[each], ridge) for each in others], axis=0
+        )
+        found: Readout
+        if self.vocabularies:
+            found = {
+                "weights": weights.tolist(),
+                "offset": -float((features @ weights).mean()),
+                "counter": list(COUNTERS)[view],
+                "vocabulary": self.vocabularies[view].tolist(),
+                "idf": TfidfTransformer().fit(raw).idf_.tolist(),
+            }
+        else:
+            spread = raw.std(axis=0, dtype=float)
+            weights = weights * features.std(axis=0, dtype=float) / np.where(spread > 0, spread, np.inf)
+            offset, shape = -float((raw @ weights).mean()), [len(self.views), raw.shape[1]]
+            found = {
+                "weights": weights.tolist(),
+                "offset": offset,
+                "shape": shape,
+                "index": view,
+                "layer": view,
+            }
+        return found, self.scores(rows, len(rows))
 
     def _components(self, count: int) -> Array:
         from sklearn.utils.extmath import randomized_svd

@@ -25,6 +25,9 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
     leaks: list[str] = field(default_factory=list)
 
+    def copy(self) -> "Notes":
+        return Notes(list(self.sentences), list(self.warnings), list(self.leaks))
+
     def add_leak(self, sentence: str) -> None:
         """A warning that the first screen repeats."""
         self.add(sentence)

@@ -8,6 +8,7 @@ import numpy as np
 from limen.evaluation.data.columns import Category, Numeric, Vectors
 from limen.evaluation.data.fitted import FittedBaseline
 from limen.evaluation.data.guards import can_be_compared_within
+from limen.evaluation.data.questions import Questions
 from limen.evaluation.data.rows import Rows, cells, count_groups, renumbered
 from limen.records import Array
 
@@ -47,6 +48,7 @@ class Observations:
     binary: bool
     positive_label: float | None  # the value of a binary outcome that counts as 1
     cluster: Array  # ascending codes, so that each cluster's rows lie together
+    cluster_names: Array  # by code, what pairs a cluster with itself in another comparison
     crossed: tuple[Array, ...]  # codes of further groupings, which cut across the clusters
     covariates: Covariates
     baselines: tuple[str, ...]
@@ -56,6 +58,7 @@ class Observations:
     cross_validated: tuple[str, ...]  # candidates that the user fitted to these rows' outcomes
     leave_out: Category | None
     confirmation: Array | None
+    questions: Questions | None  # set where only the responses to one question are compared
     rows: Rows
     excluded: dict[str, int]
 
@@ -67,6 +70,17 @@ class Observations:
     def n_units(self) -> int:
         """The independent units: the groups of the coarsest grouping."""
         return min(map(count_groups, self.groupings))
+
+    @property
+    def row_share(self) -> float:
+        return self.questions.row_share if self.questions else 1.0
+
+    @property
+    def comparable(self) -> Array:
+        """The rows that can tell something: all, or those of questions with more than one outcome."""
+        if self.questions is None:
+            return np.arange(len(self.outcome))
+        return np.flatnonzero(self.questions.varies(self.outcome)[self.questions.codes])
 
     def possible_labels(self) -> Iterator[Category]:
         """As categories, the numeric controls whose values recur in other clusters."""
@@ -82,6 +96,15 @@ class Observations:
         """As if these baselines and controls had not been named."""
         return replace(self, covariates=self.covariates.without(names))
 
+    def with_candidates(self, names: Collection[str]) -> "Observations":
+        """As if only these had been named. The rows and the baseline stay as they are."""
+        return replace(
+            self,
+            candidates=tuple(column for column in self.candidates if column.name in names),
+            candidate_names=tuple(name for name in self.candidate_names if name in names),
+            cross_validated=tuple(name for name in self.cross_validated if name in names),
+        )
+
     def only(self, rows: Array) -> "Observations":
         """As if the table held no other rows."""
         if len(rows) == len(self.outcome):
@@ -95,5 +118,6 @@ class Observations:
             candidates=tuple(column.only(rows) for column in self.candidates),
             leave_out=None if self.leave_out is None else self.leave_out.only(rows),
             confirmation=None,
+            questions=self.questions and self.questions.only(rows),
             rows=Rows(self.rows.first[rows]),
         )

@@ -27,12 +27,15 @@ from limen.evaluation.data.columns import (
 from limen.evaluation.data.fitted import FittedBaseline, text_views
 from limen.evaluation.data.guards import Notes, can_be_compared_within
 from limen.evaluation.data.observations import Candidate, Covariates, Observations
+from limen.evaluation.data.questions import Questions, refuse_leak_within, with_common_levels
 from limen.evaluation.data.rows import (
     Rows,
     at_outcome_level,
     cells,
     group_sizes,
+    lies_inside,
     outermost,
+    renumbered,
     sort_into_clusters,
     sums_by,
 )
@@ -141,6 +144,9 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     read = _read(frame, roles, notes)
     complete, excluded = _complete_rows(read, roles.outcome, notes)
     groupings = outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)
+    if roles.within is not None:  # a fold holds whole questions
+        question = read.codes[roles.within][complete]
+        groupings.sort(key=lambda name: not lies_inside(question, read.codes[name][complete]))
     labelled = [read.codes[name] for name in (*read.categories, *_by_name(roles.text))]
     predictors = [*read.numbers.values(), *read.candidates.values(), *labelled]
     named = read.codes[groupings[0]] if groupings else None
@@ -150,18 +156,22 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
     sides = [side for side in (left_out, read.confirmation, *crossed.values()) if side is not None]
     measures = [*(read.numbers[name] for name in roles.baselines), *read.candidates.values()]
-    rows = at_outcome_level(source, ids, read.outcome, measures, sides, notes)
+    responses = ids if roles.within is None else _responses(read, roles, ids, source)
+    rows = at_outcome_level(source, responses, read.outcome, measures, sides, notes)
     outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
     guards.require_enough(outcome, ids[rows.first], binary, notes)
 
-    numeric, candidates = _numeric_columns(read, rows, roles, Numeric(roles.outcome, outcome), binary, notes)
+    questions = _questions(frame, read, rows, roles)
+    numeric, candidates = _numeric_columns(read, rows, roles, outcome, binary, questions, notes)
     categories, shares = _categories(read, rows, notes)
     for category in categories if binary else ():
         guards.note_settled_levels(category, outcome, notes)
+    if questions:
+        categories = [with_common_levels(category, questions, notes) for category in categories]
     leave_out = None if roles.leave_out is None else _category(read, roles.leave_out, rows)
     level = None if leave_out is None else leave_out.codes
     fitted = [
-        FittedBaseline(name, views, outcome, binary, ids[rows.first], level, name in roles.mass_mean)
+        FittedBaseline(name, *views, outcome, binary, ids[rows.first], level, name in roles.mass_mean)
         for name, views in _views_of_baselines(read, rows, roles, numeric).items()
     ]
     numeric = [column for column in numeric if column.name not in read.vectors]
@@ -174,12 +184,15 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
         categories.append(leave_out)  # a held-out level may lie anywhere on a candidate's scale
         controls += [] if leave_out.name in used else [leave_out.name]
     scores = frame.attrs.get(ATTACHED, ()) if roles.fitted is None else roles.fitted
+    names = np.zeros(ids.max() + 1, dtype=int)
+    names[ids[source]] = source if named is None else named[source]
     return Observations(
         outcome_name=roles.outcome,
         outcome=outcome,
         binary=binary,
         positive_label=float(read.outcome[rows.first].max()) if binary else None,
         cluster=ids[rows.first],
+        cluster_names=np.array(read.labels[groupings[0]], dtype=object)[names] if groupings else names,
         crossed=tuple(codes[rows.first] for codes in crossed.values()),
         covariates=Covariates(tuple(numeric), tuple(categories), tuple(shares), tuple(fitted)),
         baselines=tuple(name for name in (*roles.baselines, *roles.text) if name in used),
@@ -191,9 +204,44 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
         ),
         leave_out=leave_out,
         confirmation=None if read.confirmation is None else read.confirmation[rows.first],
+        questions=questions,
         rows=rows,
         excluded=excluded,
     )
+
+
+def _responses(read: FrameColumns, roles: Roles, ids: Array, source: Array) -> Array:
+    """By frame row, in the order of the clusters. A row is one, unless a finer cluster column joins it."""
+    assert roles.within is not None
+    question, responses = read.codes[roles.within][source], np.full(len(ids), -1)
+    finer = [read.codes[name][source] for name in roles.clusters]
+    finer = [codes for codes in finer if lies_inside(codes, question) and not lies_inside(question, codes)]
+    responses[source] = cells(ids[source], max(finer, key=np.max)) if finer else np.arange(len(source))
+    return responses
+
+
+def _questions(frame: pd.DataFrame, read: FrameColumns, rows: Rows, roles: Roles) -> Questions | None:
+    if roles.within is None:
+        return None
+    answers = None
+    if roles.answer is not None:
+        answers, labels = read_labels(frame[roles.answer])
+        is_blank = np.array([*(not label.strip() for label in labels), True])
+        answers = np.where(is_blank[answers], -1, answers)[rows.first]
+    questions = Questions(roles.within, renumbered(read.codes[roles.within][rows.first]), answers)
+    if questions.sizes.max() == 1:
+        raise DataError(
+            f"Each {roles.within!r} has one row, so there is nothing to compare within one. Sample several "
+            "responses to each question, or name the column that they share."
+        )
+    for name in (roles.leave_out, roles.confirmation):
+        side = None if name is None else read_labels(frame[name])[0][rows.first]
+        if side is not None and not lies_inside(questions.codes, side):
+            raise DataError(
+                f"Some rows of one {roles.within!r} differ in {name!r}, which would split the question. Give "
+                "all its rows one value."
+            )
+    return questions
 
 
 def _by_name(names: Iterable[str]) -> list[str]:
@@ -307,7 +355,13 @@ def _outcome(values: Array, name: str, transform: str, notes: Notes) -> tuple[Ar
 
 
 def _numeric_columns(
-    read: FrameColumns, rows: Rows, roles: Roles, outcome: Numeric, binary: bool, notes: Notes
+    read: FrameColumns,
+    rows: Rows,
+    roles: Roles,
+    outcome: Array,
+    binary: bool,
+    questions: Questions | None,
+    notes: Notes,
 ) -> tuple[list[Numeric], list[Numeric]]:
     """The usable numeric baselines and controls, and the usable candidates."""
 
@@ -323,9 +377,12 @@ def _numeric_columns(
         raise DataError(
             f"Every baseline ({guards.listed(roles.baselines)}) is constant. Name one that varies."
         )
+    target = Numeric(roles.outcome, outcome)
     for role, members in by_role.items():
         for column in (each for each in members if each.name not in read.vectors):
-            guards.refuse_leak(column, role, outcome, binary, notes)
+            guards.refuse_leak(column, role, target, binary, notes)
+            if questions:
+                refuse_leak_within(column, role, outcome, binary, questions, notes)
     # Only for the note. Duplicates stay in the baseline, since a step may remove either.
     guards.without_duplicates([column for members in by_role.values() for column in members], notes)
     return [*by_role["baseline"], *by_role["control"]], by_role["candidate"]
@@ -337,10 +394,12 @@ def _layers(read: FrameColumns, name: str, rows: Rows) -> list[Array]:
 
 def _views_of_baselines(
     read: FrameColumns, rows: Rows, roles: Roles, numeric: Iterable[Numeric]
-) -> dict[str, list[Array]]:
-    """What each fitted baseline reads: the layers of its vectors, or the counts of its text."""
-    views = {
-        column.name: _layers(read, column.name, rows) for column in numeric if column.name in read.vectors
+) -> dict[str, tuple[list[Array], list[Array]]]:
+    """What each fitted baseline reads: the layers of its vectors, or its text's counts and words."""
+    views: dict[str, tuple[list[Array], list[Array]]] = {
+        column.name: (_layers(read, column.name, rows), [])
+        for column in numeric
+        if column.name in read.vectors
     }
     for name in _by_name(roles.text):
         views[name] = text_views([read.labels[name][code] for code in read.codes[name][rows.first]], name)
@@ -355,7 +414,7 @@ def _candidate(column: Numeric, read: FrameColumns, rows: Rows, roles: Roles) ->
 
 
 def _category(read: FrameColumns, name: str, rows: Rows) -> Category:
-    return Category.ranked(name, rows.codes(read.codes[name]))
+    return Category.ranked(name, rows.codes(read.codes[name]), read.labels[name])
 
 
 def _categories(read: FrameColumns, rows: Rows, notes: Notes) -> tuple[list[Category], list[Numeric]]:

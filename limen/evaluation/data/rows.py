@@ -41,12 +41,17 @@ def signed_groupings(groupings: Sequence[Array]) -> Iterator[tuple[int, Array]]:
     yield from ((-1, cells(first, second)) for first, second in combinations(groupings, 2))
 
 
+def lies_inside(inner: Array, outer: Array) -> bool:
+    """Whether rows that share the first code share the second."""
+    return bool(cells(inner, outer).max() + 1 == count_groups(inner))
+
+
 def outermost(groupings: Mapping[str, Array], rows: Array, notes: Notes) -> list[str]:
     """The groupings that lie inside no other, the one with most groups first."""
     codes = {name: renumbered(values[rows]) for name, values in groupings.items()}
     kept: list[str] = []
     for name in sorted(codes, key=lambda name: (codes[name].max(), str(name))):
-        around = [other for other in kept if cells(codes[name], codes[other]).max() == codes[name].max()]
+        around = [other for other in kept if lies_inside(codes[name], codes[other])]
         if around:
             notes.add(f"Each {name!r} lies within one {around[0]!r}, which is the cluster.", warn=False)
         else:
@@ -159,13 +164,14 @@ def at_outcome_level(
     Otherwise a token's metric would be credited for what the response's other baselines already tell, and
     its noise would hide what its mean tells. `measures` are the baselines and candidates.
     """
-    ids_in_order = ids[source]
-    if not _belongs_to_clusters(ids_in_order, outcome[source]):
+    ordered = source[np.argsort(ids[source], kind="stable")]
+    ids_in_order = ids[ordered]
+    if not _belongs_to_clusters(ids_in_order, outcome[ordered]):
         return Rows(source)
     within = np.diff(ids_in_order) == 0
     varies = np.zeros(len(within), dtype=bool)
     for values in measures:
-        varies |= within & (np.diff(values[source]) != 0)
+        varies |= within & (np.diff(values[ordered]) != 0)
     if len(np.unique(ids_in_order[1:][varies])) < 0.1 * (ids_in_order[-1] + 1):
         return Rows(source)
     keys = np.array([ids, *sides, outcome])

@@ -13,6 +13,7 @@ from limen.evaluation.inference.sign_flips import Test, all_of, sign_flip_test, 
 from limen.evaluation.options import Options
 from limen.evaluation.regression.nuisance import nuisance_fit
 from limen.evaluation.regression.outcome import fit_outcome
+from limen.evaluation.regression.penalised import losses
 from limen.evaluation.regression.terms import BY_LEVEL, SCORES, Terms, residualiser_for
 from limen.records import Array
 from limen.results.comparison import Safeguard
@@ -34,6 +35,7 @@ class Finding:
     family: tuple[str, ...]  # the blocks of terms that `gain` counts
     forecast: Forecast | None
     kept: float  # the share of the candidates' information that residualising leaves
+    influence: Array  # each row's part in the error of `gain`
     strongest: tuple[str, ...] = ()  # the candidates that the test rests on most
     safeguards: tuple[Safeguard, ...] = ()
 
@@ -73,7 +75,15 @@ class Regression:
         family = [block for block in self.blocks if block.name in FAMILY]
         if not family:  # the covariates determine the candidates, or leave no rows to compare
             varies = self.terms.probes or any(column.n_distinct > 1 for column in self.terms.columns)
-            return Finding(test, 0.0, (0.0, float(self.kept < LEAST_KEPT or not varies)), (), None, self.kept)
+            return Finding(
+                test,
+                0.0,
+                (0.0, float(self.kept < LEAST_KEPT or not varies)),
+                (),
+                None,
+                self.kept,
+                np.zeros(len(fit.outcome)),
+            )
         further = [block for block in self.blocks if block not in family]
         found, suspected = ([b for b in further if b.reduction.tail(units) < p] for p in (FOUND, SUSPECTED))
         loss = self.kept * fit.loss / (1 if fit.binary else fit.dispersion)
@@ -87,7 +97,16 @@ class Regression:
         forecast = Forecast(units, loss, family[0].reduction, always)
         behind = _behind(strongest(self.blocks), self.terms)
         names = tuple(block.name for block in family + found)
-        return Finding(test, gain, (float(low), float(min(high, 1))), names, forecast, self.kept, behind)
+        influence = self._influence(family + found, stated.deviance / loss)
+        interval = float(low), float(min(high, 1))
+        return Finding(test, gain, interval, names, forecast, self.kept, influence, behind)
+
+    def _influence(self, blocks: list[Block], share: float) -> Array:
+        """By the delta method, for a fall in loss that is this share of the loss."""
+        fit, added = self.fit, sum(block.strongest for block in blocks)
+        fall = 2 * added * fit.residual / np.sqrt(fit.dispersion) - fit.weights * added**2
+        loss = losses(fit.outcome, fit.linear, fit.binary)
+        return share * (fall / (fall.sum() or 1) - loss / loss.sum())
 
     def _refitted(self, reduction: Reduction) -> Reduction:
         """A score statistic understates a large logistic effect, so the likelihood ratio takes its place."""

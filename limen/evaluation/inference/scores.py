@@ -85,7 +85,8 @@ class Scorer:
         efficient *= residual[:, None] / np.sqrt(
             1 - self._absorbed(efficient)
         )  # each row's part of each score
-        own = efficient.T @ efficient
+        # A question's effect takes noise from its rows' parts, and none from their sum.
+        own = efficient.T @ efficient / fit.row_share
         between = np.zeros_like(own)
         for sign, codes in signed_groupings(self._groupings):
             of_groups = sums_by(codes, efficient)

@@ -1,6 +1,6 @@
 """The basis expansion of the covariates: the terms from which every regression here is built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations
@@ -9,6 +9,7 @@ import numpy as np
 
 from limen.evaluation.data.columns import Category, standardised
 from limen.evaluation.data.observations import Covariates
+from limen.evaluation.data.questions import Questions
 from limen.records import Array
 
 CHUNK = 16_384  # rows that are in double precision at a time
@@ -109,22 +110,31 @@ def expansion(covariates: Covariates, candidates: Array) -> Design:
     )
 
 
+def most_relevant(pairs: Sequence[tuple[Array, Array]], candidates: Array) -> Iterable[int]:
+    """The places of the pairs whose products one block can hold."""
+    if len(pairs) <= MAX_PRODUCTS:
+        return range(len(pairs))
+    rows = slice(None, None, -(-len(candidates) // CHUNK))
+    relevance = [np.abs(standardised(a[rows] * b[rows]) @ candidates[rows]).max() for a, b in pairs]
+    return np.sort(np.argsort(relevance, kind="stable")[-MAX_PRODUCTS:])
+
+
 def _products(pairs: Sequence[tuple[Array, Array]], candidates: Array) -> Array:
-    if len(pairs) > MAX_PRODUCTS:
-        rows = slice(None, None, -(-len(candidates) // CHUNK))
-        relevance = [np.abs(standardised(a[rows] * b[rows]) @ candidates[rows]).max() for a, b in pairs]
-        pairs = [pairs[place] for place in np.sort(np.argsort(relevance, kind="stable")[-MAX_PRODUCTS:])]
-    return stacked((first * second for first, second in pairs), len(candidates))
+    kept = (pairs[place] for place in most_relevant(pairs, candidates))
+    return stacked((first * second for first, second in kept), len(candidates))
 
 
-def level_terms(categories: Sequence[Category], rows: int) -> tuple[Array, list[Array]]:
-    """For the outcome: the codes of the category with most levels, and a block of indicators for each other.
+def level_terms(
+    categories: Sequence[Category], rows: int, questions: Questions | None = None
+) -> tuple[Array, list[Array]]:
+    """For the outcome: the codes of the questions, or else of the largest category, and other indicators.
 
     A level of one row has nothing to learn from, so those share a code, and have no indicator.
     """
-    if not categories:
-        return np.zeros(rows, dtype=int), []
-    largest, *others = sorted(categories, key=lambda category: -category.n_recurring)
+    others = sorted(categories, key=lambda category: -category.n_recurring)
+    codes = questions.codes if questions else np.zeros(rows, dtype=int)
+    if others and not questions:
+        largest, *others = others
+        codes = np.minimum(largest.codes, largest.n_recurring)
     most = MAX_INDICATORS // max(len(others), 1)
-    indicators = [each.codes[:, None] == np.arange(min(each.n_recurring, most)) for each in others]
-    return np.minimum(largest.codes, largest.n_recurring), indicators
+    return codes, [each.codes[:, None] == np.arange(min(each.n_recurring, most)) for each in others]

@@ -13,7 +13,7 @@ from limen.records import Array
 def outcome_design(data: Observations, basis: Design, train: Array) -> tuple[Design, Array]:
     """The terms and level codes of all rows. Fitted baselines see only the outcomes of the rows `train`."""
     n, covariates = len(data.outcome), data.covariates
-    levels, indicators = level_terms(covariates.categories, n)
+    levels, indicators = level_terms(covariates.categories, n, data.questions)
     design = basis.with_blocks(*indicators)
     if not covariates.fitted:
         return design, levels
@@ -38,4 +38,5 @@ def fit_outcome(data: Observations, terms: Terms, extra: Array | None = None) ->
     is_used = ~terms.is_cross_validated & (terms.explained.std(axis=0) > 1e-4)
     design = design.with_blocks(standardised(terms.explained[:, is_used]))
     outcome = data.outcome if data.binary else standardised(data.outcome)
-    return fit(design if extra is None else design.with_free(extra), levels, outcome, data.binary)
+    design = design if extra is None else design.with_free(extra)
+    return fit(design, levels, outcome, data.binary, fixed=bool(data.questions))

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
-from limen.evaluation.data.rows import sums_by
+from limen.evaluation.data.rows import count_groups, sums_by
 from limen.evaluation.regression.basis import Design
 from limen.records import Array
 
@@ -111,7 +111,8 @@ class Fit:
     linear: Array  # log-odds, or the mean
     cost: float  # the penalised deviance
     curvature: Curvature
-    freedom: float  # the effective number of coefficients
+    freedom: float  # the effective number of coefficients, fixed effects apart
+    row_share: float  # of a row's noise, what fixed effects leave: 1 if the levels are penalised instead
 
     @property
     def residual(self) -> Array:
@@ -124,18 +125,22 @@ class Fit:
     @property
     def leverage(self) -> float:
         """The share of the noise's variance that the fit has absorbed."""
-        return min(self.freedom * float(self.weights @ self.weights) / self.weights.sum() ** 2, 0.9)
+        share = self.freedom * float(self.weights @ self.weights) / self.weights.sum() ** 2
+        return min(share / self.row_share, 0.9)
 
     @property
     def dispersion(self) -> float:
         """Pearson's estimate of the noise's variance over the model's."""
-        return max(float(self.residual @ self.residual) / self.weights.sum() / (1 - self.leverage), 1e-12)
+        seen = float(self.residual @ self.residual) / self.weights.sum()
+        return max(seen / (1 - self.leverage) / self.row_share, 1e-12)
 
     @property
     def loss(self) -> float:
         """The deviance, or the squared error, that the true coefficients would leave."""
         deviance = deviance_of(self.outcome, self.linear, self.binary)
-        return deviance + self.freedom if self.binary else self.dispersion * len(self.outcome)
+        return (
+            deviance + self.freedom / self.row_share if self.binary else self.dispersion * len(self.outcome)
+        )
 
     def predict(self, design: Design, levels: Array) -> Array:
         """A level that the fit never saw has no effect."""
@@ -153,6 +158,7 @@ class Fit:
             (self.coefficients, effects),
             self.penalties,
             0,
+            self.row_share,
             self.freedom,
         )
 
@@ -161,17 +167,23 @@ class Fit:
         design, start = self.curvature.design.with_blocks(terms), np.zeros(terms.shape[1])
         penalties = np.insert(self.penalties, -1, np.full(terms.shape[1], FREE))
         start_at = np.append(self.coefficients, start), self.effects
-        wider = _newton(design, self.curvature.levels, self.outcome, self.binary, start_at, penalties, 0)
+        wider = _newton(
+            design, self.curvature.levels, self.outcome, self.binary, start_at, penalties, 0, self.row_share
+        )
         return max(self.cost - wider.cost, 0.0)
 
 
-def fit(design: Design, levels: Array, outcome: Array, binary: bool) -> Fit:
-    """The design's first term must be a constant. A continuous outcome should have a variance near 1."""
+def fit(design: Design, levels: Array, outcome: Array, binary: bool, fixed: bool = False) -> Fit:
+    """The design's first term must be a constant. A continuous outcome should have a variance near 1.
+
+    `fixed` levels have no penalty, and each needs rows with different outcomes.
+    """
     coefficients = np.zeros(len(design.block_of_term))
     coefficients[0] = logit(outcome.mean()) if binary else outcome.mean()
-    penalties = np.append(first_penalties(design.block_of_term), 3.0)
+    penalties = np.append(first_penalties(design.block_of_term), FREE if fixed else 3.0)
     start = coefficients, np.zeros(levels.max() + 1)
-    return _newton(design, levels, outcome, binary, start, penalties, TUNING_STEPS)
+    row_share = 1 - count_groups(levels) / len(levels) if fixed else 1.0
+    return _newton(design, levels, outcome, binary, start, penalties, TUNING_STEPS, row_share)
 
 
 def _newton(
@@ -182,10 +194,12 @@ def _newton(
     start: tuple[Array, Array],
     penalties: Array,
     tuning_steps: int,
+    row_share: float,
     freedom: float = 0.0,
 ) -> Fit:
     """Newton's method with step halving. The penalties are updated after each of the first steps."""
-    (coefficients, effects), block = start, np.append(design.block_of_term, len(design.blocks))
+    (coefficients, effects), is_fixed = start, row_share < 1
+    block = np.append(design.block_of_term, 0 if is_fixed else len(design.blocks))
     linear = design @ coefficients + effects[levels]
     weighted_at, curvature = linear, None
 
@@ -217,13 +231,16 @@ def _newton(
         )
         if step < tuning_steps:
             of_terms, of_levels = curvature.effective_terms()
-            used = np.append(of_terms, of_levels)
+            used = np.append(of_terms, 0 if is_fixed else of_levels)
             squares, freedom = np.append(coefficients**2, effects @ effects)[:, None], used.sum()
-            noise = 1.0 if binary else deviance_of(outcome, linear, False) / max(len(outcome) - freedom, 1)
+            left = max(row_share * len(outcome) - freedom, 1)
+            noise = 1 / row_share if binary else deviance_of(outcome, linear, False) / left
             penalties, has_settled = tuned_penalties(penalties, block, used, squares / max(noise, 1e-8))
             tuning_steps = 0 if has_settled and step else tuning_steps
         elif not binary or slopes[0] @ moves[0] + slopes[1] @ moves[1] < 0.05:
             break
     assert curvature is not None
     final = cost(linear, coefficients, effects)
-    return Fit(outcome, binary, coefficients, effects, penalties, linear, final, curvature, float(freedom))
+    return Fit(
+        outcome, binary, coefficients, effects, penalties, linear, final, curvature, float(freedom), row_share
+    )

@@ -14,6 +14,7 @@ from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import cells, renumbered, signed_groupings, sums_by
 from limen.evaluation.regression.residualise import Residualiser
 from limen.records import Array
+from limen.results.detector import Readout
 
 RIDGES = (0.1, 1.0, 10.0)  # in units of the mean eigenvalue
 FOLDS = 5  # each of which has its layer and ridge chosen by the others
@@ -22,7 +23,7 @@ TUNING_COLUMNS, COLUMNS_AT_ONCE = 32, 256
 
 class LinearProbe:
     def __init__(self, vectors: Vectors, data: Observations, residualiser: Residualiser) -> None:
-        self._mass_mean, self._cluster = vectors.mass_mean, data.cluster
+        self._vectors, self._mass_mean, self._cluster = vectors, vectors.mass_mean, data.cluster
         # Where levels are held out, a row is scored without its whole level.
         self._groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
         layers = vectors.layers
@@ -57,14 +58,16 @@ class LinearProbe:
         sizes, vectors = np.maximum(sizes, 0), vectors.astype(np.float32)
         return vectors * np.sqrt(sizes, dtype=np.float32) if is_wide else residual @ vectors, sizes
 
+    def _ridges(self, sizes: Array) -> Array:
+        return np.array(RIDGES[:1] if self._mass_mean else RIDGES) * (sizes.mean() or 1)
+
     def _all_scores(self, residuals: Array) -> Iterator[Array]:
         """For each layer and ridge, the scores [rows, m] that each of m columns of residuals gives."""
         own = residuals + sums_by(self._cell, residuals)[self._cell] * self._over_others[:, None]
         own *= self._inflation[:, None]
         groupings = list(signed_groupings([renumbered(codes) for codes in self._groupings]))
         for components, sizes in self._layers:
-            ridges = np.array(RIDGES[:1] if self._mass_mean else RIDGES) * (sizes.mean() or 1)
-            shrinkage = (1 / (sizes[:, None] + ridges)).astype(np.float32)
+            shrinkage = (1 / (sizes[:, None] + self._ridges(sizes))).astype(np.float32)
             slopes = components.T @ residuals.astype(np.float32)
             scores = np.array([components @ (slopes * each[:, None]) for each in shrinkage.T], dtype=float)
             for sign, codes in groupings:
@@ -93,6 +96,30 @@ class LinearProbe:
         residual = self._smoother(residual[:, None])[:, 0]
         scores = self._chosen(residual, fold[:, None] != np.arange(FOLDS), is_whole=True)
         return self._smoother(scores[np.arange(len(fold)), fold, None])[:, 0]
+
+    def readout(self, residual: Array) -> tuple[Readout, Array]:
+        """The probe that all rows choose, on raw vectors; and what it would give each row as a new one."""
+        residual = self._smoother(residual[:, None])[:, 0]
+        scores = np.hstack(list(self._all_scores(residual[:, None])))
+        best = int((residual @ scores / (np.linalg.norm(scores, axis=0) + 1e-300)).argmax())
+        index, ridge = divmod(best, scores.shape[1] // len(self._layers))
+        (components, sizes), layer = self._layers[index], self._vectors.layers[index]
+        penalty = self._ridges(sizes)[ridge]
+        fitted = components @ (residual @ components / (sizes + penalty))
+        # A ridge regression's coefficients are its inputs times its errors, over its penalty.
+        errors = self._smoother((residual - (not self._mass_mean) * fitted)[:, None])[:, 0]
+        spread = layer.std(axis=0, dtype=float)
+        spread = np.full_like(spread, spread.mean()) if self._mass_mean else spread
+        weights = errors @ (layer - layer.mean(axis=0)) / np.where(spread > 0, spread, np.inf) ** 2 / penalty
+        shape = [len(self._layers), layer.shape[1]]
+        found: Readout = {
+            "weights": weights.tolist(),
+            "offset": 0.0,
+            "shape": shape,
+            "index": index,
+            "layer": index,
+        }
+        return found, layer @ weights - fitted + scores[:, best]
 
     def trained(self, residual: Array, train: Array) -> Array:
         """Each row's score, from a probe that saw the residuals of the rows `train` alone."""

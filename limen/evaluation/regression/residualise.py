@@ -8,7 +8,6 @@ from scipy.linalg import eigh
 from scipy.sparse import csc_array, csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
-from limen.evaluation.data.columns import Category
 from limen.evaluation.data.rows import count_groups, renumbered
 from limen.evaluation.regression.basis import Design
 from limen.evaluation.regression.penalised import first_penalties, inverse_root, tuned_penalties
@@ -36,13 +35,13 @@ class SparseSolver:
 class Residualiser:
     """Fixed effects are removed exactly, and the basis by ridge regression.
 
-    The fixed effects are a mean for each level of each category, and the columns of `exact`.
+    The fixed effects are a mean for each code of each category, and the columns of `exact`.
     """
 
-    def __init__(self, basis: Design, categories: Sequence[Category], exact: Array) -> None:
+    def __init__(self, basis: Design, categories: Sequence[Array], exact: Array) -> None:
         n = len(basis)
         self.basis = basis
-        codes = [category.codes for category in categories] or [np.zeros(n, dtype=int)]
+        codes = list(categories) or [np.zeros(n, dtype=int)]
         self.finest_levels = max(codes, key=np.max)
         self._levels = csr_array(hstack([csr_array((np.ones(n), each, np.arange(n + 1))) for each in codes]))
         normal = self._levels.T @ self._levels

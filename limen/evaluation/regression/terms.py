@@ -24,8 +24,10 @@ COMPONENT_SHARE, MAX_COMPONENTS = 0.4, 1000  # of the clusters, for all fitted b
 Probes = dict[str, LinearProbe]
 
 
-def normal_scores(candidates: Sequence[Candidate], rows: int) -> Array:
-    return stacked([each.scores for each in candidates if isinstance(each, Numeric)], rows).astype(float)
+def normal_scores(candidates: Sequence[Candidate], data: Observations) -> Array:
+    columns = (each for each in candidates if isinstance(each, Numeric))
+    scores = [data.questions.scores(each) if data.questions else each.scores for each in columns]
+    return stacked(scores, len(data.outcome)).astype(float)
 
 
 def residualiser_for(data: Observations, extra: Array | None = None) -> Residualiser:
@@ -38,8 +40,11 @@ def residualiser_for(data: Observations, extra: Array | None = None) -> Residual
     count = min(COMPONENT_SHARE * count_groups(data.cluster), MAX_COMPONENTS, MAX_CELLS / n)
     exact = [each.components(int(count / len(covariates.fitted))) for each in covariates.fitted]
     exact.append(np.zeros((n, 0)) if extra is None else extra)
-    basis = expansion(covariates, normal_scores(data.candidates, n))
-    return Residualiser(basis, covariates.categories, np.hstack(exact))
+    basis = expansion(covariates, normal_scores(data.candidates, data))
+    codes = [each.codes for each in covariates.categories] + (
+        [data.questions.codes] if data.questions else []
+    )
+    return Residualiser(basis, codes, np.hstack(exact))
 
 
 class Terms:
@@ -60,7 +65,7 @@ class Terms:
         self.lines = self.squares = self.explained = np.zeros((n, 0))
         kept = [probe.kept for probe in self.probes.values()]
         if self.columns:
-            scores = normal_scores(self.columns, n)
+            scores = normal_scores(self.columns, data)
             smoother = residualiser.tuned_to(scores)
             self.lines = smoother(scores)
             self.explained = scores - self.lines
@@ -90,6 +95,8 @@ class Terms:
         """The blocks beyond lines and squares, residualised. `linear` is the baseline's prediction."""
         if not self.columns:
             return
+        if self._data.questions:  # a question's own effect is not known before its outcomes are
+            linear = self._data.questions.centred(linear)
         most = min(MAX_TERMS, MAX_CELLS / len(linear))
         lines, spread = self._leading(most)
         # The prediction is itself made of the basis, so the product has no part that the basis explains.

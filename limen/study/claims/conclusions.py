@@ -1,29 +1,33 @@
 """From the feature table to corrected comparisons and graded claims. It needs no model."""
 
 import re
-from collections.abc import Sequence
-from importlib import import_module
-from threading import Lock
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 from joblib import Parallel, cpu_count, delayed
-from threadpoolctl import threadpool_limits
 
+from limen._util.storage import digest
 from limen._util.terminal import progress_bar
 from limen.errors import LimenError
 from limen.evaluation import Comparison, Examination, adjust, replication
 from limen.evaluation.examination import STEPS
+from limen.evaluation.simultaneous import comparison_set
 from limen.records import UNSTATED
-from limen.results.comparison import ComparisonRecord
+from limen.results.comparison import READ_AT, ComparisonRecord
 from limen.results.types import CellRecord, Conclusions, Replication, SavedComparison
+from limen.study.claims.cache import ComparisonCache
 from limen.study.claims.grades import Evidence, grade_claims
 from limen.study.design.analysis import Analysis, Question
 from limen.study.features.outcomes import UNSHARED
 
-MAX_AT_ONCE = 4
+ROWS_FOR_WORKERS = 500  # besides those of the largest comparison
+BYTES_PER_WORKER = 400_000_000
 BYTES_PER_ROW = 10_000  # each comparison holds its own matrices
 
 
@@ -32,53 +36,72 @@ def cells_of(analysis: Analysis, cells: Sequence[CellRecord]) -> list[CellRecord
 
 
 def examine_all(
-    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[CellRecord]
+    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[CellRecord], cache: ComparisonCache
 ) -> list[Examination | LimenError]:
-    """Each comparison, or why it could not be made. Each runs on one thread, so no digit depends on cores."""
-    lock = Lock()
-
-    def examine(analysis: Analysis) -> Examination | LimenError:
-        steps_left = STEPS
-
-        def advance(steps: int = 1) -> None:
-            nonlocal steps_left
-            steps_left -= steps
-            with lock:
-                bar.update(steps)
-
-        try:
-            # Evaluating what is left would answer another question than the one that was asked.
-            if failed := [cell["name"] for cell in cells_of(analysis, cells) if cell["status"] == "failed"]:
-                raise LimenError(f"It needs the failed cell {failed[0]}.")
-            if features.empty:
-                raise LimenError("Its rows were withheld.")
-            with lock:  # a frame is not safe to share between threads
-                rows = analysis.rows(features)
-            return analysis.examine(rows, advance)
-        except LimenError as error:
-            advance(steps_left)
-            return error
-
-    at_once = _at_once(features, len(analyses))
-    if at_once > 1:  # two threads that import it first can each find it half made
-        import_module("sklearn.ensemble")
-        import_module("sklearn.feature_extraction.text")
-    # The outer limit keeps a comparison that ends from lifting the limit of one that still runs.
-    with progress_bar("evaluation", STEPS * len(analyses), "step") as bar, threadpool_limits(1):
-        return Parallel(at_once, backend="threading")(map(delayed(examine), analyses))
+    """Each comparison, or why it could not be made."""
+    found: dict[int, Examination | LimenError] = {}
+    places = {}
+    for index, analysis in enumerate(analyses):
+        # Evaluating what is left would answer another question than the one that was asked.
+        if failed := [cell["name"] for cell in cells_of(analysis, cells) if cell["status"] == "failed"]:
+            found[index] = LimenError(f"It needs the failed cell {failed[0]}.")
+        elif features.empty:
+            found[index] = LimenError("Its rows were withheld.")
+        elif known := cache.read(place := cache.place(analysis, analysis.rows(features))):
+            found[index] = known
+        else:
+            places[index] = place
+    made = _side_by_side(features, [analyses[index] for index in places]) if places else []
+    for (index, place), outcome in zip(places.items(), made, strict=True):
+        found[index] = outcome
+        if isinstance(outcome, Examination):
+            cache.add(place, outcome)
+    return [found[index] for index in range(len(analyses))]
 
 
-def _at_once(features: pd.DataFrame, comparisons: int) -> int:
-    rows = 1 if features.empty else int(features["table"].value_counts().max())
-    room = psutil.virtual_memory().available // (BYTES_PER_ROW * rows)
-    return max(min(cpu_count(), MAX_AT_ONCE, comparisons, room), 1)
+def _examine(
+    analysis: Analysis, rows: pd.DataFrame, on_step: Callable[[], object]
+) -> Examination | LimenError:
+    try:
+        examination = analysis.examine(rows, on_step)
+    except LimenError as error:
+        return error
+    whole = examination.comparison  # it holds a copy of its table, which nothing here needs
+    companion = whole.companion and replace(whole.companion, data=None)
+    return replace(examination, comparison=replace(whole, data=None, companion=companion))
+
+
+def _workers(rows: Sequence[int]) -> int:
+    """For comparisons of so many rows. A worker takes seconds to start."""
+    room = psutil.virtual_memory().available // (BYTES_PER_ROW * max(rows) + BYTES_PER_WORKER)
+    return 1 if sum(rows) - max(rows) < ROWS_FOR_WORKERS else max(min(cpu_count(), len(rows), room), 1)
+
+
+def _side_by_side(features: pd.DataFrame, analyses: Sequence[Analysis]) -> list[Examination | LimenError]:
+    """Each runs on one thread, so no digit depends on the cores."""
+    sizes, found = features["table"].value_counts(), []
+    # A worker cannot import the code that lies beside a study.
+    is_portable = not any(each.runs_own_code for each in analyses)
+    workers = _workers([int(sizes.get(each.table, 1)) for each in analyses]) if is_portable else 1
+    with progress_bar("evaluation", STEPS * len(analyses), "step") as bar:
+        on_step = partial(bar.update, 1) if workers == 1 else int
+        tasks = (delayed(_examine)(each, each.rows(features), on_step) for each in analyses)
+        for outcome in Parallel(workers, return_as="generator", pre_dispatch="n_jobs", max_nbytes=None)(
+            tasks
+        ):
+            found.append(outcome)
+            bar.update(STEPS * len(found) - bar.n)
+    return found
 
 
 def conclude(
-    features: pd.DataFrame, analyses: Sequence[Analysis], cells: Sequence[CellRecord]
+    features: pd.DataFrame,
+    analyses: Sequence[Analysis],
+    cells: Sequence[CellRecord],
+    cache: ComparisonCache | None = None,
 ) -> Conclusions:
     examined, not_evaluated = {}, []
-    for index, outcome in enumerate(examine_all(features, analyses, cells)):
+    for index, outcome in enumerate(examine_all(features, analyses, cells, cache or ComparisonCache())):
         if isinstance(outcome, LimenError):
             not_evaluated.append(_heading(analyses[index]) | {"error": str(outcome)})
         else:
@@ -87,7 +110,7 @@ def conclude(
     saved, evidence, cells = {}, [], _with_one_spelling(cells)
     for index, examination in examined.items():
         analysis, rows = analyses[index], analyses[index].rows(features)
-        result = _heading(analysis) | examination.to_dict() | adjusted[index].to_dict()
+        result = _heading(analysis) | replace(examination, comparison=adjusted[index]).to_dict()
         result["layer_profiles"] = _layer_profiles(rows, analysis.design.outcome)
         result["pooled_identity"] = [
             name for name in analysis.design.identity if rows[name].eq(UNSHARED).any()
@@ -106,7 +129,44 @@ def conclude(
         "comparisons": list(saved.values()),
         "not_evaluated": not_evaluated,
         "replications": replications,
+        "comparison_sets": _sets(analyses, adjusted),
     }
+
+
+def _sets(analyses: Sequence[Analysis], made: dict[int, Comparison]) -> list[dict[str, Any]]:
+    """The curve of each hypothesis over its reading points, and a ranking of those that share a baseline."""
+    curves: dict[tuple[str, ...], dict[str, Comparison | None]] = defaultdict(dict)
+    rankings: dict[str, list[int]] = defaultdict(list)
+    for index, each in enumerate(analyses):
+        if each.read_at is not None:
+            curves[each.hypothesis, each.model, each.variant][str(each.read_at)] = made.get(index)
+        design, options = each.design, each.options | {"alpha": None, "min_gain": None}
+        known = design.outcome, sorted(design.baselines), sorted([*design.controls, *design.identity])
+        rows = each.table, each.variant, each.families, each.within, each.leave_family_out
+        rankings[digest([known, rows, options])].append(index)
+    sets = [
+        {
+            **comparison_set(points, READ_AT, paired=False),
+            "hypothesis": hypothesis,
+            "model": model,
+            "variant": variant,
+        }
+        for (hypothesis, model, variant), points in curves.items()
+        if len(points) > 1 and any(points.values())
+    ]
+    for indices in rankings.values():
+        if sum(index in made for index in indices) > 1:
+            rivals, first = (
+                {analyses[index].hypothesis: made.get(index) for index in indices},
+                analyses[indices[0]],
+            )
+            shared = {
+                name: value
+                for name, value in _heading(first).items()
+                if name in ("model", "variant", READ_AT)
+            }
+            sets.append({**comparison_set(rivals, None, paired=True), **shared})
+    return sets
 
 
 def _with_one_spelling(cells: Sequence[CellRecord]) -> list[CellRecord]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from limen.prompts.kinds import KINDS
 from limen.records import BASE_REVISION, UNSTATED, Kind
+from limen.report.verdicts import which_holds
 from limen.report.wording import listing, pooling_clause, predictor_family, short_percent
 from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
 from limen.results.types import Claim, CompleteCell, ControlRecord, SavedRecord
@@ -37,17 +38,17 @@ GRADES = (
 _REPLICATED = len(GRADES) - 1
 _BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where either order goes untried
 _WORDINGS = (
-    "The {signal} describe{s} {model}. The run supports no claim that {they} predict{s} “{outcome}” beyond "
+    "The {signal} describe{s} {model}. The run supports no claim that {they} predict{s} {outcome} beyond "
     "the baselines.",
-    "In {model}, the {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}.",
-    "In {model}, the {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more "
+    "In {model}, the {signal} improve{s} held-out prediction of {outcome} beyond {baselines}.",
+    "In {model}, the {signal} improve{s} held-out prediction of {outcome} beyond {baselines}, and by more "
     "than {they} do{es} with {shuffled} shuffled.",
-    "The {signal} improve{s} held-out prediction of “{outcome}” beyond {baselines}, and by more than {they} "
+    "The {signal} improve{s} held-out prediction of {outcome} beyond {baselines}, and by more than {they} "
     "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
 )
 _RULED_OUT = (
     "The {signal} describe{s} {model}. On these data, a predictor that adds {family} removes less than "
-    "{min_gain} of the error that the baselines and controls leave in predicting “{outcome}”, with 95% "
+    "{min_gain} of the error that the baselines and controls leave in predicting {outcome}, with 95% "
     "confidence."
 )
 _FURTHER = "In {model} {they} also go{es} beyond {baselines}."
@@ -210,6 +211,7 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
         if not _tries_both_orders(each):
             grades[2] = _BEYOND_SHUFFLES
         wording = _replicated_wording(each, others) if level == _REPLICATED else _wording(level, each)
+        wording += f" {which_holds(each.result)}" if each.result.companion else ""
         claims.append(
             {
                 "grade": grades[level],
@@ -246,7 +248,7 @@ def _wording(level: int, *runs: Evidence) -> str:
         **_subject(runs[0]),
         family=predictor_family(result, "their" if len(runs[0].analysis.design.metrics) > 1 else "its"),
         min_gain=short_percent(result.min_gain),
-        outcome=runs[0].analysis.design.outcome,
+        outcome=f"“{result.outcome}”" + (" among one question's responses" if result.within else ""),
         baselines=f"{baselines} and the controls{pooled}",
         shuffled=" or ".join(shuffles),
     )

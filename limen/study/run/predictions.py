@@ -1,12 +1,14 @@
-"""Each row's held-out predictions, fitted again from a run's saved features."""
+"""What is fitted again from a run's saved features: each row's held-out predictions, and detectors."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from limen.errors import StorageError
+from limen.errors import ConfigError, StorageError
+from limen.evaluation.detector import Detector
 from limen.results.migrate.results import method_of
 from limen.results.run import read_features
 from limen.results.types import SavedComparison, StudyResults
@@ -41,6 +43,23 @@ def _predict(analysis: Analysis, features: pd.DataFrame, saved: SavedComparison)
             f"The features of {analysis.name} no longer give its saved gain. Check it with `limen verify`."
         )
     columns = {name: getattr(analysis, name) for name in _HEADING}
+    columns |= {} if analysis.read_at is None else {"read_at": str(analysis.read_at)}
     columns |= {name: rows[name] for name in _ORIGIN if name in rows}
     frame = pd.DataFrame(columns | comparison.predictions).set_axis(rows["row@features"].to_numpy())
-    return frame[frame["row_gain"].notna()]
+    return frame[frame["observed"].notna()]
+
+
+def detector_of(results: StudyResults, folder: Path, choices: Mapping[str, object]) -> Detector:
+    """Of the one comparison that has these values of hypothesis, model, variant and read_at."""
+    analyses = {each.key: each for each in map(Analysis.from_dict, results["analyses"])}
+    found = [analyses[analysis_key(saved)] for saved in results["comparisons"]]
+    if not found:
+        raise ConfigError(f"The run in {folder} has no evaluated comparison, so there is no detector.")
+    for name, wanted in choices.items():
+        offered = list(dict.fromkeys(str(getattr(each, name)) for each in found))
+        if wanted is not None:  # a model may go without its publisher
+            found = [each for each in found if f"/{getattr(each, name)}".endswith(f"/{wanted}")]
+        if not found or (wanted is None and offered[1:]):
+            raise ConfigError(f"A detector is of one comparison. Set {name} to one of: {', '.join(offered)}.")
+    analysis = replace(found[0], options=found[0].options | {"learner": None})  # which would run code
+    return analysis.detector(analysis.rows(read_features(folder)))

@@ -1,0 +1,150 @@
+"""Several responses to one question, and what changes when they are compared only with each other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from limen.errors import DataError
+from limen.evaluation.data.columns import Category, Numeric
+from limen.evaluation.data.guards import FEW_CLUSTERS, Notes
+from limen.evaluation.data.rows import cells, renumbered, sums_by
+from limen.records import Array
+
+ROUNDING = 1e-5  # of a value: a prompt's own measures differ so much from batch to batch
+LEAST_QUESTIONS = 10  # in which a level must occur, to have an effect of its own
+REVERSED = 0.1  # how far AUROCs lie on opposite sides of 0.5, pooled and within, in a suspected leak
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    name: str
+    codes: Array  # of each row, from 0 up
+    answers: Array | None = None  # codes, and −1 where a response gave none
+
+    def only(self, rows: Array) -> "Questions":
+        answers = None if self.answers is None else self.answers[rows]
+        return Questions(self.name, renumbered(self.codes[rows]), answers)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.bincount(self.codes)
+
+    @property
+    def row_share(self) -> float:
+        """The share of a row's noise that outlives taking out its question's mean."""
+        return 1 - len(self.sizes) / len(self.codes)
+
+    def means(self, values: Array) -> Array:
+        """[questions, ...], of values [rows, ...]."""
+        return (sums_by(self.codes, values).T / self.sizes).T
+
+    def centred(self, values: Array) -> Array:
+        return values - self.means(values)[self.codes]
+
+    def highest(self, values: Array) -> Array:
+        """Of each question, skipping what is missing."""
+        highest = np.full(len(self.sizes), -np.inf)
+        np.fmax.at(highest, self.codes, values)
+        return highest
+
+    def varies(self, values: Array, tolerance: float = 0) -> Array:
+        """By question, whether its rows differ."""
+        spread = self.highest(values) + self.highest(-values)
+        return spread > tolerance * np.maximum(self.highest(np.abs(values)), 0)
+
+    def scores(self, column: Numeric) -> Array:
+        """Normal scores less their question's mean, at variance 1 however little the rows of one differ."""
+        centred = self.centred(column.scores) * self.varies(column.values, ROUNDING)[self.codes]
+        return centred / (centred.std() or 1)
+
+    def with_effects(self, outcome: Array, linear: Array, binary: bool) -> Array:
+        """Predictions, moved question by question until their sum is that of the outcome."""
+        target, linear = self.means(outcome), self.centred(linear)
+        if not binary:
+            return linear + target[self.codes]
+        effects = logit(target)
+        for _ in range(MAX_STEPS):
+            mean = expit(linear + effects[self.codes])
+            miss = target - self.means(mean)
+            if np.abs(miss).max() < 1e-9:
+                break
+            effects += np.clip(miss / (self.means(mean * (1 - mean)) + 1e-12), -1.5, 1.5)
+        return linear + effects[self.codes]
+
+    def pairs(self, outcome: Array, values: Array) -> Array:
+        """[3, questions]: the pairs of a 1 and a 0 in which the 1 has a higher, equal and lower value."""
+        tie = cells(self.codes, renumbered(values))  # in order of question, and then of value
+        ones, zeros = np.bincount(tie, outcome), np.bincount(tie, 1 - outcome)
+        question = np.empty(len(ones), dtype=int)
+        question[tie] = self.codes
+        total = np.bincount(question, zeros)
+        below = zeros.cumsum() - zeros - (total.cumsum() - total)[question]
+        others = below, zeros, total[question] - below - zeros
+        return np.array([np.bincount(question, ones * each) for each in others])
+
+
+def concordance(pairs: Array) -> Array:
+    """AUROC, from counts of pairs [3, ...] as `Questions.pairs` gives them."""
+    with np.errstate(invalid="ignore"):
+        return (pairs[0] + pairs[1] / 2) / pairs.sum(axis=0)
+
+
+def pairs_of(column: Numeric, outcome: Array, questions: Questions | None) -> Array:
+    """Of the rows that have the column. Without questions, any two rows are a pair."""
+    seen = ~np.isnan(column.values)
+    questions = questions or Questions("", np.zeros(len(outcome), dtype=int))
+    return questions.only(seen).pairs(outcome[seen], column.values[seen])
+
+
+def refuse_leak_within(
+    column: Numeric, role: str, outcome: Array, binary: bool, questions: Questions, notes: Notes
+) -> None:
+    """The other responses' pass rate is lower for each right response than for each wrong one."""
+    if binary:
+        pairs = pairs_of(column, outcome, questions)
+        (higher, tied, lower), seen_in = pairs.sum(axis=1), np.count_nonzero(pairs[0] + pairs[2])
+        within = concordance(pairs.sum(axis=1)) - 0.5
+        pooled = concordance(pairs_of(column, outcome, None))[0] - 0.5
+        is_reversed = within * pooled < 0 and min(abs(within), abs(pooled)) > REVERSED
+        # A flag that only wrong responses have, such as being cut off, also never points the other way.
+        gives_away = not (higher and lower) and (not tied or is_reversed)
+        gives_away |= is_reversed and abs(within) > 0.5 - REVERSED / 2
+    else:
+        seen = ~np.isnan(column.values)
+        own = questions.only(seen)
+        x, y = own.centred(column.values[seen]), own.centred(outcome[seen])
+        xy, xx, yy = (own.means(each) for each in (x * y, x * x, y * y))
+        counted = own.varies(outcome[seen])
+        is_exact = (xy**2 > (1 - 1e-9) * xx * yy)[counted].all() and abs(np.sign(xy[counted]).mean()) == 1
+        gives_away, seen_in, is_reversed = is_exact, counted.sum(), False
+    if gives_away and seen_in >= FEW_CLUSTERS:
+        raise DataError(
+            f"Within each {questions.name!r}, the {role} {column.name!r} gives the outcome away, so it "
+            "leaks it. A column that is computed from the other responses' outcomes does, such as their "
+            "pass rate. Leave it out."
+        )
+    if (gives_away or is_reversed) and seen_in > 1:
+        how = "never errs within a question" if gives_away else "points the other way within a question"
+        notes.add_leak(
+            f"The {role} {column.name!r} {how}. If it was computed from the other responses' "
+            "outcomes, that is a leak."
+        )
+
+
+def with_common_levels(control: Category, questions: Questions, notes: Notes) -> Category:
+    """A level of few questions, such as an answer, would take the difference between their responses."""
+    once = np.unique(cells(control.codes, questions.codes), return_index=True)[1]
+    is_rare = (np.bincount(control.codes[once]) < min(LEAST_QUESTIONS, len(questions.sizes) / 2))[
+        control.codes
+    ]
+    if is_rare.any() and questions.varies(control.codes.astype(float)).any():
+        notes.add(
+            f"Of the control {control.name!r}, levels in under {LEAST_QUESTIONS} questions count as "
+            f"one. They hold {is_rare.sum():,} rows.",
+            warn=False,
+        )
+    codes = np.where(is_rare, len(control.counts), control.codes)
+    return Category.ranked(control.name, codes, (*control.labels, None))

@@ -1,0 +1,42 @@
+"""Which rows of a feature table answer the same question, and which of them give the same answer."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from limen._util.storage import digest
+from limen.prompts.grading.graders import NO_ANSWER
+from limen.prompts.kinds import KINDS
+from limen.records import Family, Item
+
+# No column of a user's can have these names. Both hold numbers that mean nothing else.
+QUESTION, ANSWER = "question@id", "answer@id"
+
+
+def questions_of(family: Family, items: Sequence[Item]) -> list[str]:
+    """Items are one question if they share a prompt that is no mere lead-in, or are the sides of one row."""
+    kind = KINDS[family.kind]
+    wordings = Counter(template for template, _ in {(item.template, item.prompt) for item in family.items})
+
+    def question(item: Item) -> object:
+        if kind.level == "response" and len(kind.sides) == 1 and wordings[item.template] > 1:
+            return item.cluster, item.prompt, item.choices
+        return next(item.id.removesuffix(side) for side in kind.sides if item.id.endswith(side))
+
+    return [digest([family.name, question(item)]) for item in items]
+
+
+def with_questions(rows: pd.DataFrame, family: Family) -> pd.DataFrame:
+    """Of one cell, before rare answers are pooled."""
+    of_item = dict(zip((item.id for item in family.items), questions_of(family, family.items), strict=True))
+    columns, kind = {QUESTION: rows["item"].map(of_item)}, KINDS[family.kind]
+    if (kind.has_model_answer or kind.is_logged) and "emitted_answer" in rows:
+        columns[ANSWER] = rows["emitted_answer"].mask(rows["emitted_answer"] == NO_ANSWER)
+    return rows.assign(**columns)
+
+
+def numbered(features: pd.DataFrame) -> pd.DataFrame:
+    """So that neither column quotes the data."""
+    present = features.columns.intersection([QUESTION, ANSWER])
+    return features.assign(**{name: features[name].rank(method="dense") for name in present})
