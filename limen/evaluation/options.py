@@ -24,6 +24,9 @@ class Options:
         As in `limen.compare`.
     learner : scikit-learn estimator, optional
         Unfitted, for the robustness check of `examine`. By default it is gradient boosting.
+    control_sizes : bool, default True
+        Control each cluster's number of rows. Turn it off where that follows from the outcome, as when a
+        trace's steps end at its first error.
 
     Examples
     --------
@@ -40,6 +43,7 @@ class Options:
     repeats: int = 3
     transform: str = "none"
     learner: Any = None
+    control_sizes: bool = True
 
     def __post_init__(self) -> None:
         for name in ("alpha", "min_gain"):

@@ -13,7 +13,7 @@ from limen.report.wording import (
     predictor_family,
     short_percent,
 )
-from limen.results.comparison import ComparisonRecord, comparisons_of
+from limen.results.comparison import ComparisonRecord, comparisons_of, point_name
 from limen.results.types import Results, Settings, StudyResults
 
 _LOCATIONS = {
@@ -136,8 +136,25 @@ def _extraction(results: StudyResults) -> list[str]:
         sentences.append("A token's states were those after reading it, not those that predicted it.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:
         sentences.append(f"Signals were summarised over the tokens of the {_either(spans)}.")
+    sentences += dict.fromkeys(each for variant in variants for each in describe_parts(variant))
     if results["config"]["split"]["confirmation_clusters"] and not results["registration"]["lock_digest"]:
         sentences.append("Only the exploration share of these items was run.")
+    return sentences
+
+
+def describe_parts(variant: Settings) -> list[str]:
+    """How responses are cut: at reading points, into segments and into steps."""
+    features, sentences = variant["features"], []
+    if points := [point_name(each) for each in features.get("read_at", ())]:
+        sentences.append(f"Responses were read {listing(points)}, without those that had already ended.")
+    if segments := features.get("segments"):
+        cut = f"of {segments['every']} tokens" if "every" in segments else f"ending in {segments['split']!r}"
+        sentences.append(
+            f"Paths through time were made of the {segments.get('pool', 'mean')} state of each segment "
+            f"{cut}, at {features.get('reading_depth', 0.5):.0%} of the depth."
+        )
+    if any(each["kind"] == "steps" for each in variant["data"].values()):
+        sentences.append("Steps after a trace's first error were left out.")
     return sentences
 
 

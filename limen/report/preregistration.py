@@ -18,7 +18,7 @@ from limen.report.document import (
     printable_throughout,
     to_markdown,
 )
-from limen.report.methods import describe_decoding, saved_models
+from limen.report.methods import describe_decoding, describe_parts, saved_models
 from limen.report.wording import CORRECTIONS, LIMITS, count, listing, short_percent
 from limen.results.migrate.plans import has_sealed_page, unsealed
 from limen.results.publishing import map_texts, public_name, published
@@ -145,6 +145,7 @@ def _design(variant: Settings) -> list[Block]:
         f"States: {features['location']}. Response summaries: {listing(features['summaries'])}, "
         f"over the tokens of the {features.get('span', 'response')}. "
         f"A sequence's first token is {'included' if features['include_first_token'] else 'left out'}.",
+        *(each.replace(" were ", " are ") for each in describe_parts(variant)),
         f"Shuffled baselines: {count(features['layer_shuffles'], 'draw')} of layers, "
         f"{features['token_row_shuffles']} of token rows and "
         f"{features['token_input_shuffles']} of token input.",

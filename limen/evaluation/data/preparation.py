@@ -178,7 +178,8 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     used = {column.name for column in (*numeric, *candidates, *shares)}
     used |= {column.name for column in categories} | {column.name for column in fitted}
     numeric += guards.missingness_indicators(candidates, notes)
-    numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
+    if options.control_sizes:
+        numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
     controls = [name for name in roles.controls if name in used]
     if leave_out is not None and leave_out.name not in {category.name for category in categories}:
         categories.append(leave_out)  # a held-out level may lie anywhere on a candidate's scale

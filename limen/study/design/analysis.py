@@ -95,7 +95,10 @@ class Analysis:
             "controls": [*self.design.controls, *self.design.identity],
             "cluster": "cluster",
             "within": QUESTION if self.within == "item" else self.within,
-            "options": Options(**self.options | {"learner": build_learner(self.options["learner"])}),
+            "options": Options(
+                **self.options | {"learner": build_learner(self.options["learner"])},
+                control_sizes=self.design.level != "step",  # a trace's rows end at its first error
+            ),
         }
 
     def arguments(self, rows: pd.DataFrame) -> dict[str, Any]:

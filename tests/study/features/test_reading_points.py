@@ -264,6 +264,8 @@ def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_
     assert any("10 of 80 responses had already ended" in note for note in run.results["notes"])
     assert [each["shuffles"]["segments"]["draws"] for each in run.comparisons] == [0, 1, 1]
     assert "path through time, read after 6 tokens" in run.comparisons[1]["claim"]["wording"]
+    for page in (tmp_path / "study.preregistration.md", run.directory / "methods.txt"):
+        assert "read at the prompt, at token 6 and at the end" in page.read_text("utf-8")
     assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
     assert "read_at" in limen_cli("plan", path, "features.read_at=[6,end]").out
 
@@ -373,6 +375,7 @@ def test_a_study_of_steps_runs_and_verifies(tmp_path, model_folders):
     run = limen.run_study(study(tmp_path, model_folders["gpt2"], traces, STEPS, **keys))
     (result,) = run.comparisons
     assert (result["level"], result["n_rows"], result["n_clusters"]) == ("step", 12 * (3 + 1 + 2 + 3), 48)
+    assert result["scores"]["auroc"]["baseline"] < 0.8  # a trace's number of rows would give its error away
     assert result["claim"]["controls"][2]["met"] and not verify_run(run.directory).problems
 
 
