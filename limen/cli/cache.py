@@ -6,6 +6,7 @@ from limen._util.storage import default_cache_dir
 from limen._util.terminal import print_table, show
 from limen.errors import ConfigError
 from limen.extraction import cache_summary, check_cache, prune_cache
+from limen.extraction.cache.maintenance import comparison_files
 
 
 def cache(arguments: Namespace) -> int:
@@ -24,12 +25,14 @@ def cache(arguments: Namespace) -> int:
         if damaged:
             show("The next run recomputes what they held; `limen cache prune` removes them now.")
         return 1 if damaged else 0
-    models = cache_summary(folder)
-    show(f"{folder}: {sum(each['bytes'] for each in models) / 1e6:.1f} MB")
+    models, comparisons = cache_summary(folder), [path.stat().st_size for path in comparison_files(folder)]
+    show(f"{folder}: {(sum(each['bytes'] for each in models) + sum(comparisons)) / 1e6:.1f} MB")
     if models:
         rows = [
             [each["model"], each["revision"][:19], each["entries"], f"{each['bytes'] / 1e6:.1f}"]
             for each in models
         ]
         print_table(["model", "revision", "entries", "MB"], rows)
+    if comparisons:
+        show(f"{len(comparisons):,} comparison(s) take {sum(comparisons) / 1e6:.1f} MB.")
     return 0

@@ -23,8 +23,9 @@ def best_of(samples: int, questions: Questions, outcome: Array, score: Array) ->
     drawn = np.minimum(samples, size)
     # A response wins the C(below, drawn − 1) subsets that hold no higher one. gammaln(0) is infinite.
     wins = gammaln(below + 1) - gammaln(np.maximum(below - drawn + 2, 0))
-    chance = drawn * np.exp(wins + gammaln(size - drawn + 1) - gammaln(size + 1))
-    return np.bincount(question, chance * (np.bincount(tie, outcome) / np.bincount(tie))[tie[order]])
+    chance = np.exp(wins - gammaln(size) + gammaln(size - drawn + 1))  # over that of the highest
+    of_ties = (np.bincount(tie, outcome) / np.bincount(tie))[tie[order]]
+    return np.bincount(question, chance * of_ties) / np.bincount(question, chance)
 
 
 def majority_of(samples: int, questions: Questions, outcome: Array, seed: int) -> Array:

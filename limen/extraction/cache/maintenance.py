@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from limen._util.storage import COMPARISONS_FOLDER
 from limen.errors import ConfigError, StorageError
 from limen.extraction.cache import store
 
@@ -127,9 +128,12 @@ def prune_cache(
     least_age = -math.inf if older_than_days is None else older_than_days * _DAY_SECONDS
     whole = _files(cache_dir, store.SHARD_NAME) if everything or is_filtered else check_cache(cache_dir)
     least_ages = dict.fromkeys(whole, least_age)
-    if model is None:  # a partial file does not say whose it is
+    if model is None:  # neither a partial file nor a comparison says whose it is
         partial_age = least_age if everything and not is_filtered else max(least_age, _STALE_SECONDS)
         least_ages |= dict.fromkeys(_files(cache_dir, _PARTIAL_NAME), partial_age)
+        least_ages |= dict.fromkeys(
+            comparison_files(cache_dir) if everything or is_filtered else (), least_age
+        )
     matching = []
     for path, age in least_ages.items():
         with _visiting(path), suppress(store.DamagedShard):
@@ -145,6 +149,10 @@ def prune_cache(
         with suppress(OSError):
             path.parent.rmdir()  # succeeds only once it is empty
     return freed
+
+
+def comparison_files(cache_dir: str | os.PathLike[str]) -> list[Path]:
+    return sorted((Path(cache_dir).expanduser() / COMPARISONS_FOLDER).glob(f"{'[0-9a-f]' * 64}.json.gz"))
 
 
 def _files(cache_dir: str | os.PathLike[str], name: re.Pattern[str]) -> list[Path]:

@@ -223,6 +223,7 @@ class Hypothesis(Spec):
     controls: tuple[str, ...] = ("default",)
     split: Literal["folds", "leave_family_out"] = "folds"
     within: str | None = Field(default=None, min_length=1)
+    answer: str | None = Field(default=None, min_length=1)
     alpha: float | None = None
     min_gain: float | None = None
 

@@ -207,10 +207,13 @@ def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
 
     def forecasts(analysis: Analysis, clusters: int) -> list[Forecast]:
         earlier = by_key.get(analysis.key)
-        if earlier is None or _columns(earlier) != _columns(analysis):
+        if earlier is None or (_columns(earlier), earlier.within) != (_columns(analysis), analysis.within):
             raise DataError("The pilot has no comparison of this name with the same columns.")
         earlier = replace(earlier, options=earlier.options | {"learner": None})  # which would run code
-        forecast = forecast_from(earlier.rows(features), **earlier.predictors())
+        rows = earlier.rows(features)
+        forecast = forecast_from(rows, **earlier.predictors())
+        if forecast and earlier.within:  # only questions with both outcomes count
+            clusters = round(clusters * forecast.units / rows["cluster"].nunique())
         if forecast is None or clusters > MAX_EXTRAPOLATION * forecast.units:
             raise DataError(
                 f"The pilot needs at least {FEW_MINORITY} rows of each outcome, and a tenth of the items."

@@ -1,14 +1,14 @@
 """The work that a study comes to: cells to extract, tables to pool them into, analyses to run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path, PurePath
 from typing import TypeVar
 
 from limen._util.storage import digest
-from limen.errors import ConfigError, DataError
+from limen.errors import ConfigError, DataError, suggest
 from limen.evaluation.inference.sign_flips import smallest_p_value
 from limen.extraction.models.estimates import count_tokens, tokenise
 from limen.prompts.kinds import KINDS
@@ -20,6 +20,7 @@ from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, make_cells
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.models import Model
+from limen.study.features.questions import questions_of
 
 _WRITTEN_OUT = ("exact", "prefix", "contains", "numeric", "math")  # graders whose answers are no patterns
 _FEW_CLUSTERS = 20
@@ -145,6 +146,7 @@ def _analysis(
         own_signals=[declaration_of(signal) for signal in variant.signals[model.name] if signal.target],
         read_at=point,
         within=hypothesis.within,
+        answer=hypothesis.answer,
     )
 
 
@@ -172,7 +174,31 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
     yield from filter(None, map(_other_writer, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         yield "Nothing here is sampled, so the seeds give one run, not replications."
+    for analysis in workload.analyses:
+        _require_questions(analysis, workload.cells_of(analysis))
     yield from _notes_on_size(workload)
+
+
+def _require_questions(analysis: Analysis, cells: Sequence[Cell]) -> None:
+    where = f"Hypothesis {analysis.hypothesis!r}"
+    own = sorted(set.intersection(*(set(cell.family.items[0].columns) for cell in cells)))
+    for key, name, known in (
+        ("within", analysis.within, ["item", "cluster", *own]),
+        ("answer", analysis.answer, own),
+    ):
+        if name is not None and name not in known:
+            raise ConfigError(
+                f"{where} has `{key}: {name}`, which its families lack. {suggest(name, known)} A family "
+                "carries those of its file's columns that `columns` lists."
+            )
+    if analysis.within == "item" and analysis.design.level != "token":
+        questions = [each for cell in cells for each in questions_of(cell.family).values()]
+        if len(set(questions)) == len(questions):
+            raise ConfigError(
+                f"{where} compares the responses to one item, and each item has one. Sample several, with "
+                "`decoding: sampled` and several `seeds`; or give rows that share a prompt; or name the "
+                "column of questions as `within`."
+            )
 
 
 def _notes_on_own_columns(workload: Workload) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Which rows of a feature table answer the same question, and which of them give the same answer."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import pandas as pd
 
@@ -14,8 +13,8 @@ from limen.records import Family, Item
 QUESTION, ANSWER = "question@id", "answer@id"
 
 
-def questions_of(family: Family, items: Sequence[Item]) -> list[str]:
-    """Items are one question if they share a prompt that is no mere lead-in, or are the sides of one row."""
+def questions_of(family: Family) -> dict[str, str]:
+    """By item. Those are one that share a prompt which is no mere lead-in, or are the sides of one row."""
     kind = KINDS[family.kind]
     wordings = Counter(template for template, _ in {(item.template, item.prompt) for item in family.items})
 
@@ -24,13 +23,12 @@ def questions_of(family: Family, items: Sequence[Item]) -> list[str]:
             return item.cluster, item.prompt, item.choices
         return next(item.id.removesuffix(side) for side in kind.sides if item.id.endswith(side))
 
-    return [digest([family.name, question(item)]) for item in items]
+    return {item.id: digest([family.name, question(item)]) for item in family.items}
 
 
 def with_questions(rows: pd.DataFrame, family: Family) -> pd.DataFrame:
     """Of one cell, before rare answers are pooled."""
-    of_item = dict(zip((item.id for item in family.items), questions_of(family, family.items), strict=True))
-    columns, kind = {QUESTION: rows["item"].map(of_item)}, KINDS[family.kind]
+    columns, kind = {QUESTION: rows["item"].map(questions_of(family))}, KINDS[family.kind]
     if (kind.has_model_answer or kind.is_logged) and "emitted_answer" in rows:
         columns[ANSWER] = rows["emitted_answer"].mask(rows["emitted_answer"] == NO_ANSWER)
     return rows.assign(**columns)

@@ -14,6 +14,7 @@ from limen.results.run import write_features
 from limen.results.sealing import now, software
 from limen.results.types import Conclusions, ModelRecord, RegistrationStatus, StudyResults
 from limen.signals.signal import caveats_of
+from limen.study.claims.cache import ComparisonCache
 from limen.study.claims.conclusions import conclude
 from limen.study.config.compose import command
 from limen.study.design.cells import CellJob
@@ -84,11 +85,14 @@ def _evaluate(
     with own_file(folder, FEATURES_FILE) as scratch:
         write_features(scratch, pooled.features)
         # Read back from the file, so that `limen verify` starts from exactly the same table.
-        conclusions = conclude(pd.read_parquet(scratch), prepared.workload.analyses, pooled.cells)
+        cache = ComparisonCache(prepared.workload.cache_dir)
+        conclusions = conclude(pd.read_parquet(scratch), prepared.workload.analyses, pooled.cells, cache)
         if prepared.lock and not conclusions["comparisons"]:
             pooled = pooled.withheld()
             write_features(scratch, pooled.features)
-        return pooled, conclusions, open_run(prepared, set(pooled.features["family"]))
+        registration = open_run(prepared, set(pooled.features["family"]))
+    cache.flush()
+    return pooled, conclusions, registration
 
 
 def _models(workload: Workload) -> list[ModelRecord]:

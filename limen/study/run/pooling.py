@@ -25,6 +25,7 @@ from limen.study.design.workload import CellGroup, Workload
 from limen.study.features.columns import IDENTITY_CONTROLS
 from limen.study.features.diagnostics import OF_RESPONSES
 from limen.study.features.outcomes import UNSHARED, with_identity_controls
+from limen.study.features.questions import numbered, with_questions
 from limen.study.features.selection import applicable
 from limen.study.features.table import CellTable, cell_table
 from limen.study.run.launch import Failure
@@ -73,7 +74,8 @@ def pool(
         if built is not None:
             seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
             point = {"read_at": str(record["read_at"])} if "read_at" in record else {}
-            parts.setdefault(number, []).append(built.rows.assign(model=cell.model.name, seed=seed, **point))
+            rows = with_questions(built.rows, cell.family)
+            parts.setdefault(number, []).append(rows.assign(model=cell.model.name, seed=seed, **point))
             outcomes.setdefault(number, []).append(built.outcomes)
             examples.setdefault(
                 (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
@@ -87,7 +89,9 @@ def pool(
         used = {name for each in workload.analyses if each.table == number for name in each.design.identity}
         model = workload.tables[number].cells[0].model.name
         notes += [f"{model}: {note}" for name, own in pooling_notes.items() if name in used for note in own]
-        frames.append(rows.assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation)))
+        frames.append(
+            numbered(rows).assign(table=number, confirmation=rows["cluster"].isin(workload.confirmation))
+        )
     features = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_LEADING)
     shown = [each for chosen in examples.values() for each in chosen]
     own = {name for family in workload.families for name in family.items[0].columns}

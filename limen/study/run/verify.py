@@ -186,7 +186,12 @@ def _unplanned_choices(
 ) -> list[str]:
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
     features = FeatureSettings.model_validate(without_retired(variant["features"], "features"))
-    planned = EvaluationSettings().model_dump() | variant["evaluation"] | {"within": None} | hypothesis
+    planned = (
+        EvaluationSettings().model_dump()
+        | variant["evaluation"]
+        | {"within": None, "answer": None}
+        | hypothesis
+    )
     has_model = "states" not in variant["models"].get(analysis.model, {})
     planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
     if tokens_at(analysis.read_at) is not None:
@@ -199,6 +204,7 @@ def _unplanned_choices(
         "controls": sorted([*design.controls, *design.identity]),
         "split": "leave_family_out" if analysis.leave_family_out else "folds",
         "within": analysis.within,
+        "answer": analysis.answer,
         "confirmation split": analysis.confirmation,
         "shuffles": analysis.shuffle_draws,
     }
