@@ -89,6 +89,16 @@ def test_a_table_of_many_models(follow, limen_cli):
 
 
 @pytest.mark.validate
+def test_several_responses(follow):
+    page, names = ROOT / "docs/several-samples.md", {}
+    follow(blocks(page, "sh"))
+    exec(blocks(page, "python")[0], names)
+    assert read_results(Path("within"))["comparisons"][0]["verdict"] == "useful"
+    assert names["board"].to_frame().verdict.to_dict() == {"quality": "useful", "hardness": "negligible"}
+    assert np.corrcoef(names["scores"], names["rows"].score_quality)[0, 1] > 0.8
+
+
+@pytest.mark.validate
 def test_the_tutorial(tmp_path, follow):
     follow(blocks(ROOT / "docs/tutorial.md", "sh"))
     explored, confirmed = (read_results(tmp_path / "my-study" / name) for name in ("explore", "confirm"))
