@@ -1,9 +1,10 @@
 """What a gain means in practice: whether it holds within questions, and what it buys."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from limen.report.document import Block, Fact, TableBlock, Text
-from limen.report.table import readable_table
+from limen.report.table import readable_table, view_name
 from limen.report.verdicts import which_holds
 from limen.report.wording import (
     MISSING,
@@ -25,32 +26,25 @@ _VIEWS = (
 )
 
 
-def pooled_and_within(comparisons: Group) -> list[Block]:
+def pooled_and_within(group: Group) -> list[Block]:
     """Side by side."""
-    both = [each for each in comparisons if each.companion]
+    both = {name: each for name, each in zip(model_names(group), group, strict=True) if each.companion}
     views = [
-        view
-        for each in both
+        replace(view, companion=None)
+        for each in both.values()
         for view in sorted((each, each.companion or each), key=lambda view: bool(view.within))
     ]
     if not views:
         return []
-    header, rows = readable_table(views)
-    place = len(header) - len(readable_table(views[:1])[0]) + 1  # after the hypothesis, if any, and the model
-    for row, view in zip([header, *rows], [None, *views], strict=True):
-        label = "compared" if view is None else "within questions" if view.within else "pooled"
-        own = "the column's AUROC" if view is None else number(view.column_auroc)
-        row[place - (len(both) == 1) : place] = [label, *[own] * any(each.column_auroc for each in views)]
-    holds = [
-        f"{name}: {which_holds(each)}" for name, each in zip(_names(both), both, strict=True) if both[1:]
-    ]
-    return [TableBlock(header, rows, range(place)), *map(Text, holds), Text(_VIEWS, "note")]
-
-
-def _names(comparisons: Group) -> list[str]:
-    if len({each.label for each in comparisons}) == 1:
-        return model_names(comparisons)
-    return [f"{each.label}, {name}" for name, each in zip(model_names(comparisons), comparisons, strict=True)]
+    columns = {"compared": list(map(view_name, views))}
+    if any(view.column_auroc for view in views):
+        columns["the column's AUROC"] = [number(view.column_auroc) for view in views]
+    (header, rows), first = readable_table(views), 1 if group[1:] else 0  # one model needs no name
+    header[first:1] = columns
+    for row, *cells in zip(rows, *columns.values(), strict=True):
+        row[first:1] = cells
+    holds = [Text(f"On {name}: {which_holds(each)}") for name, each in both.items() if group[1:]]
+    return [TableBlock(header, rows, range(first + 1)), *holds, Text(_VIEWS, "note")]
 
 
 def what_it_buys(group: Group) -> list[Fact]:
@@ -76,6 +70,8 @@ def _picking(comparison: ComparisonRecord) -> Iterator[str]:
     if not (picks := comparison.picks):
         return
     what = "accuracy" if is_accuracy(comparison) else f"mean “{comparison.outcome}”"
+    if comparison.is_binary and not is_accuracy(comparison):
+        what = f"share with “{comparison.outcome}” = {comparison.positive_label:g}"
     levels = {way: _level(comparison, values[-1]) for way, values in picks["by_samples"].items()}
     others = [f"{levels[way]} {PICKS[way]}" for way in ("majority", "random") if way in levels]
     yield (
@@ -94,6 +90,9 @@ def _abstaining(comparison: ComparisonRecord) -> Iterator[str]:
     )
     if is_accuracy(comparison):
         aim, rows = "answers given must be right", "questions can be answered"
+    if max(kept["baseline"], kept["full"]) < 0.005:
+        yield f"if {short_percent(kept['accuracy'])} of the {aim}, next to no {rows}, even with the signal."
+        return
     more, low, high = (f"{100 * (each or 0):+z.0f}" for each in (kept["difference"], *kept["interval"]))
     yield (
         f"if {short_percent(kept['accuracy'])} of the {aim}, {kept['full']:.0%} of the {rows} with the "

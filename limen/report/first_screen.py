@@ -220,6 +220,13 @@ def answer(group: Group, prefix: str = "", more: Sequence[Fact] = ()) -> list[Bl
     return [*decisions.pooled_and_within(group), Beside(Facts(evidence(group)), figure), Facts(facts)]
 
 
+def leading(groups: Sequence[Group]) -> Group:
+    """The first hypothesis. Of its reading points, the earliest with a useful gain, or else the last."""
+    name = groups[0][0].hypothesis, groups[0][0].variant
+    points = [group for group in groups if (group[0].hypothesis, group[0].variant) == name]
+    return next((group for group in points if any(each.verdict == "useful" for each in group)), points[-1])
+
+
 def first_screen(
     comparisons: Group,
     not_evaluated: Sequence[NotEvaluated] = (),
@@ -231,7 +238,9 @@ def first_screen(
     if not comparisons:
         return [*blocks, Facts(more)]
     blocks += blocks_of_sets([each for each in sets if each["along"]])
-    first, *others = by_question(comparisons)
+    groups = by_question(comparisons)
+    first = leading(groups)
+    others = [group for group in groups if group is not first]
     if len(by_question([*comparisons, *not_evaluated])) > 1:
         blocks.append(Heading(3, f"Hypothesis: {first[0].label}"))
     earned = [
@@ -241,13 +250,13 @@ def first_screen(
     ]
     blocks += answer(first, more=[*earned, *more])
     if (n_tests := len(comparisons) + len(not_evaluated)) > 1:
-        header, rows = table.readable_table(
-            [each for group in (first, *others) for each in group], not_evaluated
-        )
+        header, rows = table.readable_table([each for group in groups for each in group], not_evaluated)
         blocks.append(TableBlock(header, rows, range(table.n_label_columns(header))))
         blocks.append(Text(table.legend(comparisons, n_tests), "note"))
-    blocks += decisions.pooled_and_within([each for group in others for each in group])
-    return [*blocks, *blocks_of_sets([each for each in sets if not each["along"]])]
+    return [
+        *blocks,
+        *blocks_of_sets([e for e in sets if not e["along"] and e.get("read_at") == first[0].read_at]),
+    ]
 
 
 def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Block]:

@@ -38,12 +38,12 @@ _SCORES = {
 }
 
 
-def hypothesis_blocks(group: Group, place: int) -> list[Block]:
-    """The first hypothesis has its answer on the first screen."""
+def hypothesis_blocks(group: Group, place: int, is_leading: bool) -> list[Block]:
+    """The leading one has its answer on the first screen."""
     label, prefix = group[0].label, f"{place}-"
     blocks: list[Block] = [Heading(2, f"Hypothesis: {label}" if label else "Details")]
     blocks += [Text(group[0].statement)] if group[0].statement else []
-    blocks += answer(group, prefix) if place > 1 else []
+    blocks += [] if is_leading else answer(group, prefix)
     blocks += _claims(group)
     if layers := plots.layer_sets(group):
         blocks += [Heading(3, "Layer by layer"), *curve_blocks(layers, prefix)]

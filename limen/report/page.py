@@ -3,9 +3,10 @@
 from dataclasses import astuple
 
 from limen.report.document import Block, Bullets, Code, Contents, Fold, Heading, TableBlock, Text
-from limen.report.first_screen import summary_blocks
+from limen.report.first_screen import leading, summary_blocks
 from limen.report.hypothesis import hypothesis_blocks
 from limen.report.methods import methods_paragraph
+from limen.report.sets import blocks_of_sets
 from limen.report.wording import (
     LIMITS,
     MISSING,
@@ -16,6 +17,7 @@ from limen.report.wording import (
 from limen.results.comparison import (
     Planned,
     comparisons_of,
+    sets_of,
 )
 from limen.results.lock import brief
 from limen.results.types import GradedExample, Results, StudyResults
@@ -32,8 +34,13 @@ def report_blocks(results: Results) -> list[Block]:
     ]
     if results["kind"] == "study":
         blocks += _warnings(results)
-    for place, group in enumerate(by_question(comparisons_of(results)), 1):
-        blocks += hypothesis_blocks(group, place)
+    groups = by_question(comparisons_of(results))
+    for place, group in enumerate(groups, 1):
+        blocks += hypothesis_blocks(group, place, is_leading=group is leading(groups))
+    if later := [
+        e for e in sets_of(results) if not e["along"] and e.get("read_at") != leading(groups)[0].read_at
+    ]:
+        blocks += [Heading(2, "Head to head at the other reading points"), *blocks_of_sets(later, "point")]
     if results["kind"] == "study":
         blocks += [*_replication(results), *_data(results)]
     return [*blocks, *_provenance(results)]

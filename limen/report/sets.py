@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from limen.report import plots
-from limen.report.decisions import pooled_and_within
 from limen.report.document import Block, Figures, Fold, Heading, TableBlock, Text
 from limen.report.table import legend, readable_table
 from limen.report.verdicts import set_answers
@@ -25,23 +24,25 @@ def screen_of_set(
     return [
         TableBlock(header, rows, (0,)),
         Text(legend(comparisons, len(rows)), "note"),
-        *pooled_and_within(comparisons),
         *_differences(sets),
         Figures([plots.of_sets(sets)]),
         Text(answer, "lead"),
     ]
 
 
-def blocks_of_sets(sets: Sequence[ComparisonSet]) -> list[Block]:
+def blocks_of_sets(sets: Sequence[ComparisonSet], prefix: str = "set") -> list[Block]:
     """Of a study."""
     blocks: list[Block] = []
     for place, group in enumerate(by_subject(sets), 1):
         subject = Planned.from_dict(group[0]).question
         if group[0]["along"]:
-            blocks += [Heading(3, f"When it can be told: {subject}"), *curve_blocks(group, f"set-{place}-")]
+            blocks += [
+                Heading(3, f"When it can be told: {subject}"),
+                *curve_blocks(group, f"{prefix}-{place}-"),
+            ]
         else:
             blocks += [Heading(3, f"Head to head {subject}".strip()), *_answers(group), *_differences(group)]
-            blocks.append(Figures([plots.of_sets(group)], f"set-{place}-"))
+            blocks.append(Figures([plots.of_sets(group)], f"{prefix}-{place}-"))
     return blocks
 
 

@@ -56,6 +56,8 @@ def readable_table(
         "p": [p_value(each.adjusted_p_value) for each in comparisons],
         "verdict": [each.verdict for each in comparisons] + [NOT_EVALUATED] * len(not_evaluated),
     }
+    if any(each.companion for each in comparisons):
+        columns["the other answer"] = [_beside(each) for each in comparisons]
     if len(set(columns["hypothesis"])) <= 1:
         del columns["hypothesis"]
     if all(each.score_alone is None for each in comparisons):
@@ -65,6 +67,15 @@ def readable_table(
     return [name or heading for name in columns], [
         list(row) for row in zip_longest(*columns.values(), fillvalue=MISSING)
     ]
+
+
+def _beside(comparison: ComparisonRecord) -> str:
+    other = comparison.companion
+    return f"{view_name(other)}: {other.verdict}, {percent(other.population_gain)}" if other else MISSING
+
+
+def view_name(comparison: ComparisonRecord) -> str:
+    return "within questions" if comparison.within else "pooled"
 
 
 def n_label_columns(header: Sequence[str]) -> int:

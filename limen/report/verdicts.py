@@ -33,6 +33,7 @@ from limen.results.comparison import (
     Member,
     NotEvaluated,
     Planned,
+    point_name,
 )
 
 _UNSUPPORTED = "unsupported"  # useful, in a run that lacks what the first claim grade needs
@@ -113,8 +114,10 @@ def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> 
         name: group for name in _FINDINGS if (group := [each for each in judged if finding(each) == name])
     }
     (strongest, first), *others = groups.items()
+    points = list(dict.fromkeys(point_name(each.read_at) for each in first))
     sentence = _FINDINGS[strongest][0].format(
-        signal=_common(first, _signal, "the signal"),
+        signal=_common(first, _signal, "the signal")
+        + (f", read {listing(points, most=4)}," if all(points) else ""),
         outcome=_common(first, _outcome, "the outcome"),
         known=_common(first, known, "what was already known"),
     )
@@ -271,7 +274,8 @@ def shared_grounds(group: Group) -> str:
     if unsettled := [each for each in group if each.clusters_needed]:
         needed = extent((each.clusters_needed for each in unsettled), "{:,}".format)
         has = extent((each.n_clusters for each in unsettled), "{:,}".format)
-        sentences.append(f"About {needed} independent items would settle it; this has {has}.")
+        items = "questions with more than one outcome" if unsettled[0].within else "independent items"
+        sentences.append(f"About {needed} {items} would settle it; this has {has}.")
     return " ".join(sentences)
 
 
@@ -331,6 +335,6 @@ def _curve_answer(found: ComparisonSet, method: str) -> str:
     runs = [list(run) for useful, run in groupby(members, lambda each: each["verdict"] == "useful") if useful]
     stretches = [stretch(run[0], run[-1]) for run in runs]
     points = f"{len(found['members'])} {'layers' if along == LAYER else 'points'}"
-    where = listing(stretches) if stretches else "at none"
+    where = listing(stretches) if stretches else "at none of them"
     others = _other_verdicts(found, "at")
     return f"After correction over {points}{method}, the signal is useful {where}.{others}"

@@ -84,7 +84,7 @@ def test_a_late_signal_is_useful_late_and_not_early(steps):
         ("uuuu", "useful from the prompt on."),
         ("unun", "useful at the prompt and at token 64."),
         ("nuu-", "useful from token 16 to token 64."),
-        ("nnnn", "useful at none."),
+        ("nnnn", "useful at none of them."),
     ],
 )
 def test_a_curves_answer_claims_only_its_useful_points(verdicts, answer):

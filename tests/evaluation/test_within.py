@@ -112,6 +112,7 @@ def test_a_continuous_gain_is_the_share_of_variance_within_questions(make_attemp
     assert 0.1 < low < 0.25 / 1.25 < high < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 def test_a_small_spread_within_questions_counts_and_rounding_does_not(make_attempts):
     frame = make_attempts()
     level = frame.groupby("question")["level"].transform("mean")
@@ -119,6 +120,13 @@ def test_a_small_spread_within_questions_counts_and_rounding_does_not(make_attem
     assert within(frame, "faint").verdict == "useful"
     same = within(frame, "same")
     assert (same.verdict, same.p_value) == ("negligible", 1) and "have the same 'same'" in same.notes[0]
+    states = np.random.default_rng(0).standard_normal((120, 9)).repeat(6, axis=0) * (
+        1 + 1e-7 * frame[["correct"]].to_numpy()
+    )
+    flat = within(frame.assign(state=list(states), confidence=level), "state")
+    assert flat.scores["auroc"]["full"] == 0.5 and flat.selection["full"] == pytest.approx(
+        flat.selection["random"]
+    )
 
 
 @pytest.mark.parametrize("role", ["baselines", "controls", "candidates"])

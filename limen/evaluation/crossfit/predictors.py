@@ -6,6 +6,7 @@ from the training rows alone. So do the baseline's few penalties, except that re
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -114,10 +115,12 @@ class CrossFit:
     def _collect(self, of_folds: Iterable[Array]) -> Array:
         """[repeats, all rows]. A row that no fold holds out gets the first fold's prediction."""
         predictions, values = np.zeros((len(self.folds), len(self.data.outcome))), iter(of_folds)
+        # Equal rows must tie. They are sorted by outcome, which the last digit of a product can follow.
+        tied = partial(np.round, decimals=9) if self.data.questions else np.asarray
         for row, folds in zip(predictions, self.folds, strict=True):
             for fold in folds:
                 rows = slice(None) if fold is folds[0] else fold.held_out
-                row[rows] = fold.centre + fold.spread * next(values)[rows]
+                row[rows] = fold.centre + fold.spread * tied(next(values)[rows])
         return predictions
 
     def _with_terms(self, terms: Terms, shuffle: bool = False) -> Array:

@@ -60,6 +60,12 @@ class Questions:
         centred = self.centred(column.scores) * self.varies(column.values, ROUNDING)[self.codes]
         return centred / (centred.std() or 1)
 
+    def vectors(self, layer: Array) -> Array:
+        """Vectors [rows, width] less their question's mean, and 0 where only rounding sets them apart."""
+        centred = self.centred(layer).astype(layer.dtype)
+        spread, size = (self.highest(np.linalg.norm(each, axis=1)) for each in (centred, layer))
+        return centred * (spread > ROUNDING * size)[self.codes, None]
+
     def with_effects(self, outcome: Array, linear: Array, binary: bool) -> Array:
         """Predictions, moved question by question until their sum is that of the outcome."""
         target, linear = self.means(outcome), self.centred(linear)

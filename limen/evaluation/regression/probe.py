@@ -26,7 +26,7 @@ class LinearProbe:
         self._vectors, self._mass_mean, self._cluster = vectors, vectors.mass_mean, data.cluster
         # Where levels are held out, a row is scored without its whole level.
         self._groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
-        layers = vectors.layers
+        layers = self._read = [data.questions.vectors(e) if data.questions else e for e in vectors.layers]
         sample = np.hstack(
             [layer[:, :: -(-layer.shape[1] * len(layers) // TUNING_COLUMNS)] for layer in layers]
         )
@@ -103,7 +103,7 @@ class LinearProbe:
         scores = np.hstack(list(self._all_scores(residual[:, None])))
         best = int((residual @ scores / (np.linalg.norm(scores, axis=0) + 1e-300)).argmax())
         index, ridge = divmod(best, scores.shape[1] // len(self._layers))
-        (components, sizes), layer = self._layers[index], self._vectors.layers[index]
+        (components, sizes), layer = self._layers[index], self._read[index]
         penalty = self._ridges(sizes)[ridge]
         fitted = components @ (residual @ components / (sizes + penalty))
         # A ridge regression's coefficients are its inputs times its errors, over its penalty.
@@ -119,7 +119,7 @@ class LinearProbe:
             "index": index,
             "layer": index,
         }
-        return found, layer @ weights - fitted + scores[:, best]
+        return found, self._vectors.layers[index] @ weights - fitted + scores[:, best]
 
     def trained(self, residual: Array, train: Array) -> Array:
         """Each row's score, from a probe that saw the residuals of the rows `train` alone."""
