@@ -52,7 +52,7 @@ def test_a_model_run_through_onednn_matches_the_reference(monkeypatch, architect
     calls, product = [], kernels._onednn_linear
     monkeypatch.setattr(kernels, "_onednn_linear", lambda *parts: calls.append(1) or product(*parts))
     monkeypatch.setattr(kernels, "_onednn_is_fast", lambda: True)
-    for name, value in {"_SMALLEST_WEIGHT": 0, "_HEAD_TILE": 50, "_TILE_LOGITS": 0}.items():
+    for name, value in {"_SMALLEST_WEIGHT": 0, "_GELU_ELEMENTS": 50}.items():
         monkeypatch.setattr(kernels, name, value)
     model, tokenizer = tiny_model(architecture)
     result = limen.extract(model, ["One two"], tokenizer=tokenizer, max_new_tokens=3).trajectories

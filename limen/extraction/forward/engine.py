@@ -13,6 +13,7 @@ from torch import Tensor
 from limen.errors import ModelError
 from limen.extraction.forward.budget import batch_budget
 from limen.extraction.forward.checks import check_readable, kv_cache_is_exact
+from limen.extraction.forward.kernels import LARGEST_REUSED_BYTES
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
@@ -31,6 +32,7 @@ logger = logging.getLogger("limen.extraction")
 Batch = PackedBatch | PaddedBatch
 
 _LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
+_FEWEST_ROWS = 128  # for which a product nears its best rate
 
 
 def run_sequences(
@@ -129,8 +131,11 @@ def _read(
     finals: list[Tensor] = []
     sources = np.zeros(len(slots), np.int64)
     for rows, places, hidden in batch.read(positions):
-        in_order = np.array_equal(places, np.arange(len(hidden.points)))
-        recorder.add_points(slots[rows], hidden.points if in_order else hidden.points[places.tolist()])
+        # Each state goes to its first row uncopied. Only those that further rows share are gathered.
+        _, first = np.unique(places, return_index=True)
+        recorder.add_points(slots[rows[first]], hidden.points)
+        if len(further := np.setdiff1d(np.arange(len(rows)), first)):
+            recorder.add_points(slots[rows[further]], hidden.points[places[further].tolist()])
         sources[rows] = places + sum(map(len, finals))
         finals.append(hidden.final)
     return torch.cat(finals), sources
@@ -139,6 +144,8 @@ def _read(
 def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tuple[Any, Tensor, Any]]:
     """Rows, a chunk of logits, and each row's place in the chunk."""
     start, most = 0, max(_LOGITS_AT_A_TIME // network.vocabulary, 1)
+    if network.device.type == "cpu":  # a larger result would be faulted in anew each time
+        most = min(most, max(LARGEST_REUSED_BYTES // (4 * network.vocabulary), _FEWEST_ROWS))
     for chunk in final.tensor_split(-(-len(final) // most)):
         rows = np.flatnonzero((sources >= start) & (sources < start + len(chunk)))
         yield rows, network.logits(chunk), sources[rows] - start

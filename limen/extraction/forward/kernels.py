@@ -12,7 +12,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -29,9 +28,8 @@ _FEW_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**19
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
-_HEAD_TILE = 2048  # tokens of the vocabulary, per thread
-_TILE_LOGITS = 2**16
-_LARGEST_REUSED_BYTES = 31 * 2**20
+_GELU_ELEMENTS = 2**16  # at a time, which stay in the processor's cache
+LARGEST_REUSED_BYTES = 31 * 2**20
 
 
 def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
@@ -40,9 +38,8 @@ def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
         return {}
     # Once glibc has freed a block this large it keeps smaller ones for reuse. Until then it may hand each
     # layer's activations back to the system and fault them in again, which costs up to a fifth of the time.
-    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
-    head = model.get_output_embeddings()
-    kernels = {module: _kernel(module, module is head) for module in model.modules()}
+    torch.empty(LARGEST_REUSED_BYTES, dtype=torch.uint8)
+    kernels = {module: _kernel(module) for module in model.modules()}
     return {module: kernel for module, kernel in kernels.items() if kernel and "forward" not in vars(module)}
 
 
@@ -59,7 +56,7 @@ def replaced_forwards(forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator
         yield
 
 
-def _kernel(module: Any, is_head: bool) -> Callable[..., Any] | None:
+def _kernel(module: Any) -> Callable[..., Any] | None:
     if type(module) is NewGELUActivation:
         return _gelu
     if type(module) not in (nn.Linear, Conv1D):
@@ -70,7 +67,7 @@ def _kernel(module: Any, is_head: bool) -> Callable[..., Any] | None:
         return None
     if type(module) is Conv1D:
         return lambda x: _linear(x, module.weight.T, module.bias)
-    return _TiledHead(module) if is_head else lambda x: _linear(x, module.weight, module.bias)
+    return lambda x: _linear(x, module.weight, module.bias)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -132,31 +129,10 @@ def _seconds(product: _Product, x: Tensor, weight: Tensor) -> float:
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """GPT-2's GELU with one temporary instead of eight: (1 + tanh u) / 2 is sigmoid(2u)."""
-    slope = torch.addcmul(x.new_tensor(_GELU_SLOPE), x, x, value=0.044715 * _GELU_SLOPE)
-    return slope.mul_(x).sigmoid_().mul_(x)
-
-
-class _TiledHead:
-    """A wide linear layer whose result lasts until its next call.
-
-    Multiplying a slice of the vocabulary at a time stays in the processor's cache, and reusing the
-    result's memory spares a page fault for every thousand logits.
-    """
-
-    def __init__(self, layer: nn.Linear) -> None:
-        self._layer = layer
-        self._buffer = torch.empty(0)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        weight, bias = self._layer.weight, self._layer.bias
-        rows = x.reshape(-1, x.shape[-1])
-        if len(rows) > len(self._buffer):
-            # NumPy asks the kernel for huge pages, and torch does not.
-            self._buffer = torch.from_numpy(np.empty((len(rows), len(weight)), np.float32))
-        result = self._buffer[: len(rows)]
-        step = max(_HEAD_TILE, _TILE_LOGITS // len(rows)) * torch.get_num_threads()
-        for start in range(0, len(weight), step):
-            tile = slice(start, start + step)
-            result[:, tile] = _linear(rows, weight[tile], None if bias is None else bias[tile])
-        return result.view(*x.shape[:-1], -1)
+    """GPT-2's GELU with no temporaries: (1 + tanh u) / 2 is sigmoid(2u)."""
+    result, slope = x.new_empty(x.shape), x.new_tensor(_GELU_SLOPE)
+    size = _GELU_ELEMENTS * torch.get_num_threads()
+    for part, out in zip(x.reshape(-1).split(size), result.view(-1).split(size), strict=True):
+        torch.addcmul(slope, part, part, value=0.044715 * _GELU_SLOPE, out=out)
+        out.mul_(part).sigmoid_().mul_(part)
+    return result

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
@@ -67,15 +68,14 @@ class Network:
         Hooks, not `output_hidden_states`: its last element is after the final norm, and it holds every token.
         """
         shape = (*inputs["decoder_input_ids" if self.has_encoder else "input_ids"].shape, self.identity.width)
-        index = self.tensor(chosen)
-        points = torch.empty(
-            len(chosen), len(self.blocks) + 2, shape[-1], device=self.device, dtype=torch.float32
-        )
+        index, is_all = self.tensor(chosen), np.array_equal(chosen, np.arange(shape[0] * shape[1]))
+        points = self._empty(len(chosen), len(self.blocks) + 2, shape[-1])
         layer = 0
         outputs = []
 
         def pick(states: Tensor) -> Tensor:
-            return states.reshape(-1, states.shape[-1]).index_select(0, index.to(states.device))
+            flat = states.reshape(-1, states.shape[-1])
+            return flat if is_all else flat.index_select(0, index.to(states.device))
 
         def keep(states: Any) -> None:
             nonlocal layer
@@ -108,7 +108,7 @@ class Network:
         return HiddenStates(points, final, output.get(self.cache_argument))
 
     def logits(self, final: Tensor) -> Tensor:
-        """The model's own logits, in float32, for states that `read` returned. The next call may reuse them.
+        """The model's own logits, in float32, for states that `read` returned.
 
         Its forward runs with the trunk's result supplied, so whatever scales or caps the logits applies.
         """
@@ -121,6 +121,11 @@ class Network:
         with replaced_forwards({**self._kernels, self.trunk: lambda *_, **__: output}):
             logits = self.model(**inputs, use_cache=False, return_dict=True).logits
         return logits[0].to(self.device, torch.float32)
+
+    def _empty(self, *shape: int) -> Tensor:
+        if self.device.type == "cpu":  # NumPy asks for huge pages, which spares most page faults
+            return torch.from_numpy(np.empty(shape, np.float32))
+        return torch.empty(shape, device=self.device, dtype=torch.float32)
 
     def _find_blocks(self) -> tuple[nn.Module, nn.ModuleList]:
         root = self.model.get_decoder() if self.has_encoder else self.model

@@ -75,7 +75,7 @@ def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
     for part in _chunks(logits):
         token = _argmax(part)
         shifted = part - part.gather(1, token)
-        weights = shifted.exp()
+        weights = shifted.mul(math.log2(math.e)).exp2_()  # on AMD, torch's exp takes four times as long
         # The top weight is exactly 1. Summing the others apart keeps a near-certain row precise.
         others = weights.scatter_(1, token, 0).sum(dim=-1)
         second, total, log_total = weights.amax(dim=-1), 1 + others, others.log1p()
