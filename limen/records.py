@@ -12,6 +12,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from limen._util.rows import blocks, copied
+
 __all__ = ["Decoding", "Request", "Trajectories"]
 
 Array = NDArray[Any]
@@ -61,7 +63,7 @@ def transcript(messages: Sequence[Message]) -> str:
     return "\n".join(lines)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Origin:
     """The row that an item was written from, by which a later study knows it again."""
 
@@ -91,7 +93,7 @@ class LoggedTokens:
     top_logprobs: Array | None = None  # [tokens, k] of the k likeliest, with NaN for a placeholder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """One prompt of a family. Which of the optional fields are set follows from the family's kind."""
 
@@ -282,7 +284,7 @@ class Stretches:
         return self.bounds[:, 0].copy()  # contiguous, or each search would copy it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class CacheEntry:
     """One response's result, as the cache holds it.
 
@@ -417,14 +419,18 @@ class Trajectories:
     @cached_property
     def is_huge(self) -> Array:
         """[rows] not a sink, yet after some block its state is far longer than the median of these rows."""
-        ordinary, outputs = ~self.is_sink, self.paths[:, 1:]
+        ordinary = ~self.is_sink
         if not ordinary.any():
             return ordinary
-        sizes = np.sqrt(np.einsum("rlk,rlk->rl", outputs, outputs, dtype=np.float64))
-        usual = np.quantile(sizes[ordinary], 0.5, axis=0, method="lower")
+        sizes = np.empty((self.paths.shape[1] - 1, len(ordinary)), np.float32)
+        for first, last in blocks(self.offsets, self.paths[0].size):
+            rows = slice(self.offsets[first], self.offsets[last])
+            outputs = copied(self.paths, rows)[:, 1:]
+            sizes[:, rows] = np.sqrt(np.einsum("rlk,rlk->lr", outputs, outputs, dtype=np.float64))
+        usual = np.array([np.quantile(layer[ordinary], 0.5, method="lower") for layer in sizes], float)
         # States grow with depth, so one that stands out in an early layer may still be small for its path.
         limits = np.maximum(HUGE_STATE_RATIO * usual, _HUGE_PEAK_RATIO * usual.max())
-        return ordinary & (sizes > limits).any(axis=1)
+        return ordinary & (sizes > limits[:, None]).any(axis=0)
 
     def without_huge_means(self) -> "Trajectories":
         """With NaN for what was reduced over a huge state, before the whole run showed it to be one."""

@@ -281,6 +281,7 @@ def _steps(whole: Analysis, joining: Groups) -> list[Step]:
                 "full": held_out.quality(held_out.full),
             }
         )
+        del analysis, held_out  # or two steps' terms would be in memory while the next is fitted
     return steps
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError, require_one_of, require_whole
-from limen.extraction.cache.entries import assemble, from_full_states
+from limen.extraction.cache.entries import assemble, assemble_on_disk, from_full_states
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.inputs.chat import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
@@ -163,6 +163,7 @@ class Extractor:
         chat: bool = False,
         scramble: int | None = None,
         progress: Progress | None = None,
+        on_disk: bool = False,
     ) -> Trajectories:
         """Score the requests that have a response, and generate for the others.
 
@@ -179,6 +180,8 @@ class Extractor:
             each row takes its path from where its own input token landed. Baselines are NaN.
         progress : callable, optional
             Called with each count of newly finished requests. One of two passes counts as half.
+        on_disk : bool, default False
+            Map large arrays from temporary files in the cache's folder, so that they need not fit in memory.
 
         Returns
         -------
@@ -193,10 +196,16 @@ class Extractor:
         >>> Extractor("distilbert/distilgpt2").run(requests, Decoding(max_new_tokens=1)).texts
         (' four', ' go!')
         """
-        entries = dict(self._entries(requests, decoding, chat, scramble, progress))
-        ordered = [entries[index] for index in range(len(requests))]
-        wanted = self._wanted if scramble is None else self._wanted.without_keep
-        return assemble(ordered, self.identity, self._location, wanted).without_huge_means()
+        entries = self._entries(requests, decoding, chat, scramble, progress)
+        layout = (
+            self.identity,
+            self._location,
+            self._wanted if scramble is None else self._wanted.without_keep,
+        )
+        if on_disk:
+            return assemble_on_disk(entries, *layout, self._cache_dir).without_huge_means()
+        by_index = dict(entries)
+        return assemble([by_index[index] for index in range(len(requests))], *layout).without_huge_means()
 
     def extract_only(
         self,

@@ -98,7 +98,10 @@ class Curvature:
         """Further terms [rows, k], less what the fit's own coefficients would absorb of them."""
         weighted = terms * self.weights[:, None]
         of_terms, of_levels = self.solve(self.design.cross(weighted), sums_by(self.levels, weighted))
-        return terms - self.design @ of_terms - of_levels[self.levels]
+        del weighted  # such arrays are a large table's peak of memory
+        left = terms - self.design @ of_terms
+        left -= of_levels[self.levels]
+        return left
 
 
 @dataclass(frozen=True, eq=False)

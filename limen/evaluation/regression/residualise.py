@@ -64,7 +64,8 @@ class Residualiser:
 
     def within(self, terms: Array) -> Array:
         """`terms` [rows, k], less the fixed effects."""
-        centred = terms - self._levels @ self._solve(self._levels.T @ terms.astype(float, copy=False))
+        centred = self._levels @ self._solve(self._levels.T @ terms.astype(float, copy=False))
+        np.subtract(terms, centred, out=centred)
         if self.directions.size:
             centred -= self.directions @ (self.directions.T @ centred)
         return centred

@@ -1,10 +1,14 @@
 """The columns of a cache entry, and the assembly of entries into Trajectories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
+from limen._util.rows import blocks, row_file
 from limen.extraction.options import OutputSpec
 from limen.records import Array, CacheEntry, Location, ModelIdentity, Stretches, Trajectories
 from limen.signals.confidence import BASELINE_NAMES
@@ -34,19 +38,76 @@ def empty_rows(count: int, model: ModelIdentity, wanted: OutputSpec) -> dict[str
 def assemble(
     entries: Sequence[CacheEntry], model: ModelIdentity, location: Location, wanted: OutputSpec
 ) -> Trajectories:
-    template = empty_rows(0, model, wanted)
-
-    def column(name: str) -> Array:
-        return np.concatenate([template[name], *(entry.rows[name] for entry in entries)])
-
-    states = None
-    if wanted.keep_states:
-        points = [*range(model.layers), model.layers + (location == "normed")]
-        states = np.concatenate(
-            [rows["states"][:, points] for rows in (template, *(e.rows for e in entries))]
-        )
-    mean_paths = np.concatenate([template["path"], *(entry.mean_path[None] for entry in entries)])
+    rows = [entry.rows for entry in entries] or [empty_rows(0, model, wanted)]
+    columns = {
+        name: convert(np.concatenate([each[name] for each in rows]))
+        for name, convert in _conversions(rows[0], model, location).items()
+    }
     offsets = np.cumsum([0, *(len(entry.rows["token_id"]) for entry in entries)])
+    return _trajectories(entries, columns, offsets, model, location, wanted)
+
+
+def assemble_on_disk(
+    entries: Iterator[tuple[int, CacheEntry]],
+    model: ModelIdentity,
+    location: Location,
+    wanted: OutputSpec,
+    folder: Path | None,
+) -> Trajectories:
+    """From numbered entries in any order. Large columns are mapped from temporary files in `folder`."""
+    if (first := next(entries, None)) is None:
+        return assemble([], model, location, wanted)
+    conversions = _conversions(first[1].rows, model, location)
+    like = {**first[1].rows, **empty_rows(0, model, wanted)}
+    record = np.empty(0, [(name, like[name].dtype, like[name].shape[1:]) for name in conversions])
+    rest, places, no_rows = {}, {}, dict[str, Array]()
+    with ExitStack() as stack:
+        unordered = stack.enter_context(row_file(record, folder))
+        for index, entry in chain([first], entries):
+            rows = np.empty(len(entry.rows["token_id"]), record.dtype)
+            for name in conversions:
+                rows[name] = entry.rows[name]
+            rest[index], places[index] = replace(entry, rows=no_rows), (unordered.append(rows), len(rows))
+        offsets = np.cumsum([0, *(places[index][1] for index in range(len(places)))])
+        files = {
+            name: stack.enter_context(row_file(convert(record[name]), folder))
+            for name, convert in conversions.items()
+        }
+        for block in blocks(offsets, record.itemsize // 4):
+            rows = unordered.read(places[index] for index in range(*block))
+            for name, convert in conversions.items():
+                files[name].append(convert(rows[name]))
+        columns = {name: file.whole() for name, file in files.items()}
+    return _trajectories(
+        [rest[index] for index in range(len(rest))], columns, offsets, model, location, wanted
+    )
+
+
+def _conversions(
+    names: Iterable[str], model: ModelIdentity, location: Location
+) -> dict[str, Callable[[Array], Array]]:
+    """For each stored column, what makes rows of `Trajectories` of its rows."""
+    points = [*range(model.layers), model.layers + (location == "normed")]
+    changes: dict[str, Callable[[Array], Array]] = {
+        **dict.fromkeys(("token_id", "input_token_id", "top1_token_id"), lambda ids: ids.astype(np.int64)),
+        "baselines": lambda values: values.astype(np.float64),
+        "path": lambda triangles: _expand_paths(triangles, model.layers, location),
+        "states": lambda states: states[:, points],
+    }
+    return {name: changes.get(name, np.asarray) for name in names}
+
+
+def _trajectories(
+    entries: Sequence[CacheEntry],
+    columns: Mapping[str, Array],
+    offsets: Array,
+    model: ModelIdentity,
+    location: Location,
+    wanted: OutputSpec,
+) -> Trajectories:
+    """From the rows of all entries end to end, and the rest of each entry."""
+    no_path = empty_rows(0, model, wanted)["path"]
+    mean_paths = np.concatenate([no_path, *(entry.mean_path[None] for entry in entries)])
     stretches = {
         name: Stretches.joined([entry.stretches[name] for entry in entries], offsets)
         for name in (entries[0].stretches if entries else ())
@@ -65,19 +126,19 @@ def assemble(
         truncated_tokens=np.array([entry.truncated_tokens for entry in entries], np.int64),
         hit_token_limit=np.array([entry.hit_token_limit for entry in entries], bool),
         mean_paths=_expand_paths(mean_paths, model.layers, location),
-        token_id=column("token_id").astype(np.int64),
-        input_token_id=column("input_token_id").astype(np.int64),
-        top1_token_id=column("top1_token_id").astype(np.int64),
-        is_sink=column("is_sink"),
-        baselines=dict(zip(BASELINE_NAMES, column("baselines").T.astype(np.float64, order="C"), strict=True)),
-        paths=_expand_paths(column("path"), model.layers, location),
-        states=states,
+        token_id=columns["token_id"],
+        input_token_id=columns["input_token_id"],
+        top1_token_id=columns["top1_token_id"],
+        is_sink=columns["is_sink"],
+        baselines=dict(zip(BASELINE_NAMES, columns["baselines"].T, strict=True)),
+        paths=columns["path"],
+        states=columns["states"] if wanted.keep_states else None,
         devices=tuple(sorted({entry.device for entry in entries})),
         precisions=tuple(sorted({entry.precision for entry in entries})),
         answers=tuple(entry.answer for entry in entries),
-        is_reasoning=column("is_reasoning"),
+        is_reasoning=columns["is_reasoning"],
         state=wanted.state,
-        readings=_readings(entries) if entries else {},
+        readings=_readings(entries, columns) if entries else {},
         stretches=stretches,
         opening=opening,
     )
@@ -105,12 +166,8 @@ def from_full_states(entry: CacheEntry, wanted: OutputSpec) -> CacheEntry:
     return wanted.keep.narrowed(replace(entry, rows=columns, stretches=stretches))
 
 
-def _readings(entries: Sequence[CacheEntry]) -> dict[str, Array]:
-    by_row = {
-        name.removeprefix(READING): np.concatenate([entry.rows[name] for entry in entries])
-        for name in entries[0].rows
-        if name.startswith(READING)
-    }
+def _readings(entries: Sequence[CacheEntry], columns: Mapping[str, Array]) -> dict[str, Array]:
+    by_row = {name.removeprefix(READING): rows for name, rows in columns.items() if name.startswith(READING)}
     whole = (name for name in entries[0].whole if not name.startswith(OPENING))
     return by_row | {name: np.stack([entry.whole[name] for entry in entries]) for name in whole}
 

@@ -52,7 +52,8 @@ def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]
     tokenizer = _tokenizer(model, **options)
     if tokenizer is None:
         return None
-    return [encoding.ids for encoding in tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+    # One by one: an encoding takes kilobytes, which a batch's threads would keep for good.
+    return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
 
 def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:

@@ -4,7 +4,6 @@
 file to compact paths before it opens the next.
 """
 
-import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from limen._util.reasoning import answer_of
+from limen._util.rows import row_file
 from limen._util.terminal import with_progress
 from limen.errors import DataError
 from limen.io.states.files import UNKNOWN_TOKEN, WITHOUT_PADDING, SavedResponse, read_response
@@ -143,22 +143,26 @@ def read_trajectories(
 ) -> Trajectories:
     offsets = np.cumsum([0, *(item.file.tokens for item in items)])
     points = model.layers + 1
-    paths = np.empty((offsets[-1], points, min(points, model.width)), np.float32)
-    states = _on_disk((offsets[-1], points, model.width)) if keep_states else None
     parts, kept, texts, precisions = [], [], [], set()
-    for item, start, end in zip(items, offsets, offsets[1:], strict=False):
-        response = read_response(item.file.path, axes, item.file.logged)
-        if response.digest != item.file.digest:
-            raise DataError(f"{item.file.path.name} changed during the run. Run the study again.")
-        paths[start:end] = np.concatenate([_compact_paths(part) for part in _slices(response.states)])
-        if states is not None:
-            states[start:end] = response.states
-        parts.append(_token_columns(response, item.prompt) | _char_offsets(response, item))
-        kept.append(reduce(response.states, parts[-1]["is_sink"], _compact_paths))
-        # Where the family has no text, the tokens tell which responses are the same.
-        texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
-        precisions.add(response.precision)
-        del response  # or two files would be in memory while the next is read
+    with (
+        row_file(np.empty((0, points, min(points, model.width)), np.float32)) as path_file,
+        row_file(np.empty((0, points, model.width), np.float32)) as state_file,
+    ):
+        for item in items:
+            response = read_response(item.file.path, axes, item.file.logged)
+            if response.digest != item.file.digest:
+                raise DataError(f"{item.file.path.name} changed during the run. Run the study again.")
+            for part in _slices(response.states):
+                path_file.append(_compact_paths(part))
+                if keep_states:
+                    state_file.append(part)
+            parts.append(_token_columns(response, item.prompt) | _char_offsets(response, item))
+            kept.append(reduce(response.states, parts[-1]["is_sink"], _compact_paths))
+            # Where the family has no text, the tokens tell which responses are the same.
+            texts.append(item.response or " ".join(map(str, response.arrays.get("token_ids", ()))))
+            precisions.add(response.precision)
+            del response, part  # or two files would be in memory while the next is read
+        paths, states = path_file.whole(), state_file.whole() if keep_states else None
     columns: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return Trajectories(
         model=model,
@@ -240,9 +244,3 @@ def _baselines(response: SavedResponse) -> dict[str, Array]:
 
 def _slices(values: Array) -> list[Array]:
     return np.array_split(values, min(values.size // _VALUES_AT_A_TIME + 1, len(values)))
-
-
-def _on_disk(shape: tuple[int, ...]) -> Array:
-    """Full states, for a probe or a user's metric, go to a temporary file that ends with the array."""
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, np.float32, "w+", shape=shape)

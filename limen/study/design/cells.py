@@ -85,7 +85,7 @@ class CellJob:
     def read(self) -> list[Trajectories]:
         """The real run, then the scrambled ones."""
         real, *scrambled = (
-            self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each)
+            self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each, on_disk=True)
             for each in self._passes
         )
         if self.requests[0].steps or "points" in self.options.get("keep", ()):

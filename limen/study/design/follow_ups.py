@@ -60,7 +60,7 @@ class Pass:
         return self.count_cached() == len(self.requests)
 
     def read(self) -> Trajectories:
-        return self._extractor.run(self.requests, self.decoding, chat=self.chat)
+        return self._extractor.run(self.requests, self.decoding, chat=self.chat, on_disk=True)
 
 
 class FollowUp(Protocol):

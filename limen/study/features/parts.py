@@ -4,10 +4,12 @@ A part holds nothing that follows it, so no signal that is computed from it can 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
+from limen._util.rows import copied
 from limen.errors import ConfigError, DataError
 from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Stretches, Trajectories, rows_known
@@ -102,6 +104,31 @@ def labelled_steps(family: Family, run: Trajectories) -> Parts:
     columns = dict(zip(STEP_CONTROLS, (steps, stops - starts, starts), strict=True)) | {"correct": is_right}
     part = _cut(run, items, run.offsets[items] + starts, run.offsets[items] + stops, texts, unread=0)
     return Parts(part, items, {name: values.astype(float) for name, values in columns.items()})
+
+
+def block_of(run: Trajectories, first: int, last: int) -> Trajectories:
+    """These whole responses, in memory. Which states are huge is still judged from all of `run`."""
+    responses, (start, stop) = slice(first, last), run.offsets[[first, last]]
+
+    def own(values: Any) -> Any:
+        """Where rows and responses are as many, they are the same."""
+        if isinstance(values, np.ndarray):
+            return copied(values, responses if len(values) == len(run) else slice(start, stop))
+        return values and values[responses]
+
+    arrays = [each.name for each in fields(run) if isinstance(getattr(run, each.name), np.ndarray)]
+    block = replace(
+        run,
+        **{name: own(getattr(run, name)) for name in (*arrays, "texts", "answers") if name != "offsets"},
+        offsets=run.offsets[first : last + 1] - start,
+        baselines={name: own(values) for name, values in run.baselines.items()},
+        readings={name: own(values) for name, values in run.readings.items()},
+        stretches={name: each.within(start, stop) for name, each in run.stretches.items()},
+        opening=None,
+        unmasked=None,
+    )
+    vars(block)["is_huge"] = run.is_huge[start:stop]  # in place of the cached property's own value
+    return block
 
 
 def _cut(

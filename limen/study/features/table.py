@@ -3,7 +3,8 @@
 There is a row for each response or step, or for each token of running text.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -12,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from limen._util.rows import blocks
 from limen.errors import ConfigError, DataError
 from limen.prompts.kinds import KINDS
 from limen.records import Array, Family, Item, Trajectories
@@ -24,7 +26,7 @@ from limen.study.config.schema import FeatureSettings
 from limen.study.features.columns import OF_THE_END, SPAN_LENGTH, Level, subtask_columns, summaries_of
 from limen.study.features.diagnostics import count_diagnostics, find_unanswered, require_answers
 from limen.study.features.outcomes import Graded, grade, grade_tokens, name_answer
-from limen.study.features.parts import UNREAD, Decode, at_point, labelled_steps
+from limen.study.features.parts import UNREAD, Decode, at_point, block_of, labelled_steps
 from limen.study.features.selection import applicable, known_at
 
 _ORDERED_SUMMARIES = ("first", "last")
@@ -113,6 +115,64 @@ def _rows(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Those of the items that are kept, and the counts of their tokens."""
     layout = _Layout(run, graded.responses, KINDS[family.kind].level, settings)
+    if not layout.span_lengths.any():
+        raise DataError(
+            f"features.span is {settings.span!r}, and no response of {run.model.name} has any. "
+            + _ADVICE[settings.span]
+        )
+    frames, non_finite = [], Counter[str]()
+    for first, last in _item_blocks(run, graded.responses, signals):
+        items, responses = slice(first, last), graded.responses[first:last]
+        # With a single block, a user's signal gets arrays that are still mapped from their files.
+        own = [run, *scrambled]
+        if last - first < len(family.items):
+            own = [block_of(each, responses[0], responses[-1] + 1) for each in own]
+            responses = responses - responses[0]
+        columns, counts = _signal_columns(
+            replace(family, items=family.items[items]),
+            own,
+            Graded(responses, option_shares=graded.option_shares[items]),
+            is_kept[items],
+            signals,
+            _Layout(
+                own[0],
+                responses,
+                KINDS[family.kind].level,
+                settings,
+                int(layout.token_item.searchsorted(first)),
+            ),
+        )
+        frames.append(pd.DataFrame(columns))
+        non_finite.update(counts)
+    described = pd.DataFrame(_descriptive_columns(family, run, graded, layout))
+    rows = pd.concat([described, pd.concat(frames, ignore_index=True)], axis=1)
+    return rows[is_kept[layout.row_item]].reset_index(drop=True), {
+        "tokens": int(is_kept[layout.token_item].sum()),
+        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
+        * (not settings.include_first_token),
+        "huge_states": int((layout.is_covered & run.is_huge).sum()),
+        "non_finite": dict(non_finite),
+    }
+
+
+def _item_blocks(run: Trajectories, responses: Array, signals: Sequence[Signal]) -> Iterable[tuple[int, int]]:
+    """LIMEN's signals read one response at a time. A user's may compare them, and so gets them all."""
+    if any(signal.target for signal in signals):
+        return [(0, len(responses))]
+    largest = run.paths if run.states is None else run.states
+    return blocks(np.append(run.offsets[responses], run.offsets[-1]), largest[0].size)
+
+
+def _signal_columns(
+    family: Family,
+    runs: Sequence[Trajectories],
+    graded: Graded,
+    is_kept: Array,
+    signals: Sequence[Signal],
+    layout: "_Layout",
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """With the counts of values that are not finite. The real run comes before the scrambled ones."""
+    (run, *scrambled), settings = runs, layout.settings
     questions = (item.prompt[item.fixed_prefix :] for item in family.items)
     trace = Trace(
         run,
@@ -125,7 +185,7 @@ def _rows(
         ],
         window=settings.confidence_window,
     )
-    columns = _descriptive_columns(family, run, graded, layout)
+    columns: dict[str, Any] = {}
     non_finite: dict[str, int] = {}
     for signal in signals:
         if "peers" in signal.needs:  # it is added once the other models' cells are there
@@ -137,22 +197,17 @@ def _rows(
             columns |= layout.columns(signal, values)
             columns |= _shuffled_columns(signal, values, trace, scrambled, layout)
             non_finite |= _count_non_finite(signal, values, layout, is_kept)
-    columns |= _layer_profiles(trace, layout)
-    counts = {
-        "tokens": int(is_kept[layout.token_item].sum()),
-        "first_tokens_left_out": int((layout.is_covered & run.is_sink).sum())
-        * (not settings.include_first_token),
-        "huge_states": int((layout.is_covered & run.is_huge).sum()),
-        "non_finite": non_finite,
-    }
-    return pd.DataFrame(columns)[is_kept[layout.row_item]].reset_index(drop=True), counts
+    return columns | _layer_profiles(trace, layout), non_finite
 
 
 class _Layout:
     """Which tokens and responses of a run are analysed, and which table row each belongs to."""
 
-    def __init__(self, run: Trajectories, responses: Array, level: Level, settings: FeatureSettings) -> None:
+    def __init__(
+        self, run: Trajectories, responses: Array, level: Level, settings: FeatureSettings, earlier: int = 0
+    ) -> None:
         self.settings = settings
+        self.earlier = earlier  # the analysed tokens of the cell's earlier blocks
         self.by_token = level == "token"
         self.responses = responses  # by item, the one that stands for it
         self._offsets = run.offsets
@@ -160,11 +215,6 @@ class _Layout:
         self.is_covered = np.isin(run.prompt_index, responses) & is_within  # by token, sinks included
         self._is_kept = self.is_covered & (~(run.is_sink | run.is_huge) | settings.include_first_token)
         self.span_lengths = np.add.reduceat(is_within, run.offsets[:-1])[responses]  # by item
-        if not self.span_lengths.any():
-            raise DataError(
-                f"features.span is {settings.span!r}, and no response of {run.model.name} has any. "
-                + _ADVICE[settings.span]
-            )
         self.tokens = np.flatnonzero(self._is_kept)
         self.is_read = run.token_id[self.tokens] != UNREAD
         self.token_item = np.searchsorted(responses, run.prompt_index[self.tokens])
@@ -295,9 +345,10 @@ def layer_order(points: int, draw: int) -> Array | None:
     return order
 
 
-def _row_order(response: Array, draw: int) -> Array:
-    """Row indices permuted within each response. `response` is sorted."""
-    return np.lexsort((np.random.default_rng(draw).random(len(response)), response))
+def _row_order(response: Array, draw: int, earlier: int) -> Array:
+    """Row indices permuted within each response. `response` is sorted, and follows `earlier` rows."""
+    generator = np.random.Generator(np.random.PCG64(draw).advance(earlier))
+    return np.lexsort((generator.random(len(response)), response))
 
 
 def _shuffled_columns(
@@ -337,7 +388,7 @@ def _with_rows_shuffled(
     signal: Signal, values: Mapping[str, Array], layout: _Layout, draw: int
 ) -> dict[str, Array]:
     """Of a response's summaries, only those that depend on the order of its tokens can move."""
-    tokens = layout.tokens[_row_order(layout.token_item, draw)]
+    tokens = layout.tokens[_row_order(layout.token_item, draw, layout.earlier)]
     columns: dict[str, Array] = {}
     for metric in signal.metrics:
         ordered = [each for each in summaries_of(metric, layout.settings) if each in _ORDERED_SUMMARIES]

@@ -1,11 +1,14 @@
 """A study from its plan to its results."""
 
+import ctypes
+import platform
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
 import pandas as pd
+import pyarrow as pa
 
 from limen._util.storage import file_digest, to_json
 from limen.errors import LimenWarning
@@ -32,16 +35,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     require_sound_records(prepared)
     for note in workload.notes:
         warnings.warn(note, LimenWarning, stacklevel=2)
-    ends = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
-    failures = {job: end for job, end in ends.items() if isinstance(end, Failure)}
-    computed = _with_jobs(workload, {job: end for job, end in ends.items() if isinstance(end, CellJob)})
-    pooled = pool(computed, failures, settings.report.examples, settings.report.keep_labels)
-    diagnostics = list(
-        dict.fromkeys(warning for cell in pooled.cells for warning in diagnostic_warnings(cell))
-    )
-    for warning in diagnostics:
-        warnings.warn(warning, LimenWarning, stacklevel=2)
-    pooled, conclusions, registration = _evaluate(prepared, pooled, folder)
+    pooled, conclusions, registration = _evaluate(prepared, _extract(prepared, folder), folder)
     if prepared.lock:
         write_own(folder, {LOCK_FILE: to_json(prepared.lock)})
     return {
@@ -50,7 +44,7 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
         "question": settings.question,
         "registration": registration,
         **conclusions,
-        "notes": [*workload.notes, *diagnostics, *pooled.notes],
+        "notes": [*workload.notes, *_diagnostics(pooled), *pooled.notes],
         "cells": pooled.cells,
         "models": _models(workload),
         "sources": {family.name: dict(family.source) for family in prepared.materials.families},
@@ -72,6 +66,21 @@ def execute(prepared: Prepared, folder: Path) -> StudyResults:
     }
 
 
+def _extract(prepared: Prepared, folder: Path) -> Pooled:
+    sweep, workload = prepared.materials.sweep, prepared.workload
+    ends = run_jobs([cell.job for cell in workload.cells], sweep, folder / JOBS_FOLDER)
+    failures = {job: end for job, end in ends.items() if isinstance(end, Failure)}
+    computed = _with_jobs(workload, {job: end for job, end in ends.items() if isinstance(end, CellJob)})
+    pooled = pool(computed, failures, sweep.settings.report.examples, sweep.settings.report.keep_labels)
+    for warning in _diagnostics(pooled):
+        warnings.warn(warning, LimenWarning, stacklevel=3)
+    return pooled
+
+
+def _diagnostics(pooled: Pooled) -> list[str]:
+    return list(dict.fromkeys(warning for cell in pooled.cells for warning in diagnostic_warnings(cell)))
+
+
 def _with_jobs(workload: Workload, jobs: dict[CellJob, CellJob]) -> Workload:
     cells = {cell: replace(cell, job=jobs.get(cell.job, cell.job)) for cell in workload.cells}
     tables = (replace(table, cells=tuple(cells[cell] for cell in table.cells)) for table in workload.tables)
@@ -85,14 +94,23 @@ def _evaluate(
     with own_file(folder, FEATURES_FILE) as scratch:
         write_features(scratch, pooled.features)
         # Read back from the file, so that `limen verify` starts from exactly the same table.
+        pooled = replace(pooled, features=pd.read_parquet(scratch))
+        _return_free_memory()
         cache = ComparisonCache(prepared.workload.cache_dir)
-        conclusions = conclude(pd.read_parquet(scratch), prepared.workload.analyses, pooled.cells, cache)
+        conclusions = conclude(pooled.features, prepared.workload.analyses, pooled.cells, cache)
         if prepared.lock and not conclusions["comparisons"]:
             pooled = pooled.withheld()
             write_features(scratch, pooled.features)
         registration = open_run(prepared, set(pooled.features["family"]))
     cache.flush()
     return pooled, conclusions, registration
+
+
+def _return_free_memory() -> None:
+    """Arrow and glibc keep what the earlier stages freed, in pieces too small for the evaluation's arrays."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _models(workload: Workload) -> list[ModelRecord]:
