@@ -64,6 +64,16 @@ def test_all_that_is_read_of_them_is_the_same(folder, options):
         np.testing.assert_allclose(found.readings[name], values, atol=1e-3)
 
 
+def test_what_is_kept_of_their_states_is_the_same(folder):
+    keep = {"points": [0, 2], "layers": [1], "means": True, "every": 2}
+    expected = Extractor(folder, keep=keep, state="after").run(REQUESTS, GREEDY)
+    with stand_in() as server:
+        found = through(server, folder, keep=keep, state="after")
+    assert len(expected.stretches) == 3
+    for name, stretches in expected.stretches.items():
+        np.testing.assert_allclose(found.stretches[name].values, stretches.values, atol=2e-3, err_msg=name)
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_response_ends_by_limens_rules_and_is_not_generated_here(dialect, monkeypatch):
     """The stop string counts neither in reasoning nor before any text."""
@@ -106,7 +116,7 @@ def test_a_response_with_no_limit_is_drawn_once(folder):
 
 
 @pytest.mark.parametrize("dialect", ["ids", "transformers"])
-@pytest.mark.parametrize("decoding", [GREEDY, SAMPLED], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("decoding", sweep([SAMPLED], rest=[GREEDY]))
 def test_another_model_is_refused_and_nothing_of_it_is_cached(folder, dialect, decoding, tmp_path):
     with (
         stand_in(served_gpt2(seed=1), dialect) as server,
@@ -147,7 +157,7 @@ def test_passing_faults_are_retried(folder):
     assert next(faults, "all met") == "all met"
 
 
-@pytest.mark.parametrize("claimed", ["length", "stop"])
+@pytest.mark.parametrize("claimed", sweep(["stop"], rest=["length"]))
 def test_a_response_that_the_server_cut_short_is_carried_on(folder, claimed):
     with stand_in() as server:
         server.before = lambda body: body.update(max_tokens=min(body["max_tokens"], 4))
@@ -174,7 +184,7 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize("case", sweep([0, 2, 8, 10], rest=range(len(FAULTS))))
+@pytest.mark.parametrize("case", sweep([0, 2, 10], rest=range(len(FAULTS))))
 def test_a_lasting_fault_is_an_error_and_the_run_resumes(folder, case, tmp_path):
     dialect, fault, cause = FAULTS[case]
     with stand_in(dialect=dialect) as server:

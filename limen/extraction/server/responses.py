@@ -1,13 +1,14 @@
 """Have a server write many responses side by side, and read, check and cache them as they arrive."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import islice
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -29,6 +30,7 @@ Run = Callable[[Sequence[TokenSequence], OutputSpec], Batches]  # the model in t
 
 _AT_ONCE, _AT_ONCE_AS_TEXT = 128, 8  # servers that take only text mostly answer one request at a time
 _QUEUED = 8  # times as many wait their turn, so that the server stays busy while responses are read
+_GATHERING_SECONDS = 1.0  # or each response would take a pass and a file of its own
 _PROBES, _PROBE_TOKENS, _SAMPLES_PER_PROBE = 16, 24, 32
 _SHORTEST_CONTEXT = 64
 
@@ -105,7 +107,7 @@ class ServedResponses:
     def _written(
         self, pool: ThreadPool, sequences: Iterable[TokenSequence], at_once: int
     ) -> Iterator[list[Draft]]:
-        """Each time, all the drafts that are finished by then. The threads only wait for replies."""
+        """Finished drafts, as many at a time as have arrived. The threads only wait for replies."""
         replies: SimpleQueue[tuple[Draft, Reply | BaseException]] = SimpleQueue()
 
         def ask(draft: Draft) -> None:
@@ -121,8 +123,14 @@ class ServedResponses:
                 waiting += 1
             if not waiting:
                 return
-            finished, failure = [], None
-            for draft, reply in [replies.get() for _ in range(max(replies.qsize(), 1))]:
+            finished: list[Draft] = []
+            failure, until = None, time.monotonic() + _GATHERING_SECONDS
+            while len(finished) < waiting:
+                patience = 0 if failure else max(until - time.monotonic(), 0) if finished else None
+                try:
+                    draft, reply = replies.get(timeout=patience)
+                except Empty:
+                    break
                 try:
                     if isinstance(reply, BaseException):
                         raise reply
