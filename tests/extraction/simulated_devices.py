@@ -51,7 +51,7 @@ def spread(model):
             for number, part in enumerate(parts):
                 if number and number == len(parts) // 2:
                     card = "cuda:1"
-                own = "cuda:0" if "emb" in name else card
+                own = "cuda:0" if "emb" in name or "per_layer" in name else card  # what makes the inputs
                 _dispatch(place(part, own), own, model)
     _dispatch(model.get_output_embeddings(), "cuda:0", model)  # tied weights stay together
     return model
