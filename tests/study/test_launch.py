@@ -220,6 +220,19 @@ def test_a_large_file_is_hashed_once_until_it_changes(tmp_path, monkeypatch):
     assert len(hashed) == 2 and revisions[0] == revisions[1] != revisions[2]
 
 
+def test_no_two_workers_draw_the_samples_that_seeds_share(tmp_path, model_folders, monkeypatch):
+    keys = {"families": [QUESTIONS], "decoding": "sampled", "seeds": [0, 1], "cache_dir": "cache"}
+    study = write_study(
+        tmp_path, model_folders["gpt2"], features={"sets": ["trajectory", "consistency", "p_true"]}, **keys
+    )
+    sweep, drawn = load_sweep(study), []
+    monkeypatch.setattr(
+        CellJob, "fill_cache", lambda job, _: drawn.append([each.name for each in job.follow_ups])
+    )
+    run_jobs([cell.job for cell in prepare(sweep).workload.cells], sweep, tmp_path / "jobs")
+    assert drawn == [["samples", "true or false"], ["true or false"]]
+
+
 def test_the_features_are_the_same_however_a_cell_is_split(tmp_path, model_folders, monkeypatch):
     """With samples, follow-ups that read the responses, scrambled input, and prompts that occur twice."""
     choices = {

@@ -23,9 +23,9 @@ class Logprobs:
 
     @classmethod
     def of_chat(cls, tokens: Sequence[Record]) -> Self | None:
-        lists = [[top["logprob"] for top in each.get("top_logprobs") or ()] for each in tokens]
+        lists = [[_number(top["logprob"]) for top in each.get("top_logprobs") or ()] for each in tokens]
         # vLLM spends a list's first place on the sampled token, however unlikely that was.
-        has_lost_place = any(len(each) == 2 and None not in each and each[0] < each[1] for each in lists)
+        has_lost_place = any(len(each) == 2 and each[0] < each[1] for each in lists)
         ranks = 1 if has_lost_place else max(map(len, lists), default=0)
         return cls._of([each["logprob"] for each in tokens], lists, ranks)
 
@@ -33,15 +33,18 @@ class Logprobs:
     def of_completion(cls, logprobs: Record, asked: int | None) -> Self | None:
         """A list has the `asked` likeliest tokens, and the sampled one if that is not among them."""
         own = logprobs.get("token_logprobs") or ()
-        lists = [list((each or {}).values()) for each in logprobs.get("top_logprobs") or [None] * len(own)]
+        lists = [
+            list(map(_number, (each or {}).values()))
+            for each in logprobs.get("top_logprobs") or [None] * len(own)
+        ]
         return cls._of(own, lists, min(map(len, lists), default=0) if asked is None else asked)
 
     @classmethod
-    def _of(cls, own: Sequence[Any], lists: Sequence[Sequence[Any]], ranks: int) -> Self | None:
+    def _of(cls, own: Sequence[Any], lists: Sequence[Sequence[float]], ranks: int) -> Self | None:
         if not own:
             return None
         # A placeholder is less likely than every token that has a value.
-        ordered = (sorted((each for each in one if each is not None), reverse=True) for one in lists)
+        ordered = (sorted(one, reverse=True) for one in lists)
         top = [[*one, PLACEHOLDER, PLACEHOLDER][:2] for one, _ in zip(ordered, own, strict=True)]
         own_values, top_values = (without_placeholders(np.array(each, float)) for each in (own, top))
         return cls(own_values, top_values, min(ranks, 2))
@@ -50,6 +53,10 @@ class Logprobs:
     def may_be_own_alone(self) -> bool:
         """Whether each list holds nothing but the sampled token."""
         return bool(np.array_equal(self.top[:, 0], self.own) and np.isnan(self.top[:, 1]).all())
+
+
+def _number(value: Any) -> float:
+    return PLACEHOLDER if value is None or math.isnan(float(value)) else float(value)
 
 
 def shared_ranks(responses: Sequence[Logprobs]) -> int:

@@ -33,6 +33,9 @@ class CellJob:
     scrambles: int
     locates_tokens: bool = field(default=False, kw_only=True)
     further: dict[str, Any] = field(default_factory=dict, kw_only=True)  # follow-ups: by need, its settings
+    is_later_seed: bool = field(
+        default=False, kw_only=True
+    )  # another job runs the follow-ups that seeds share
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -62,7 +65,7 @@ class CellJob:
     @cached_property
     def follow_ups(self) -> list[FollowUp]:
         own = Pass(self.model, self.options, self.requests, self.decoding, self.chat)
-        return list(follow_ups(own, self.further))
+        return [each for each in follow_ups(own, self.further) if each.is_per_seed or not self.is_later_seed]
 
     @property
     def size(self) -> int:

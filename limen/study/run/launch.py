@@ -71,8 +71,9 @@ def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, root: Path) -> dict[CellJob,
         return outcomes
     settings, owners = sweep.launcher.settings(folder), list[CellJob]()
     try:
-        for job, count in _task_counts(missing, sweep, settings).items():
-            for task in split(job, count, seed=missing[job]):
+        counts = _task_counts(missing, sweep, settings)
+        for job, share in zip(missing, _shares(list(missing)), strict=True):
+            for task in split(share, counts[job], seed=missing[job]):
                 content = {"job": task.to_dict(), "digests": known_digests}
                 write_atomically(folder / f"{len(owners)}.job.json", to_json(content))
                 owners.append(job)
@@ -102,6 +103,15 @@ def _task_counts(missing: dict[CellJob, int], sweep: Sweep, settings: dict[str, 
     workers = 1 if settings.get(key) in (default, None) else max(settings[key], 1)
     total = sum(missing.values())
     return {job: math.ceil(workers * count / total) for job, count in missing.items()}
+
+
+def _shares(jobs: Sequence[CellJob]) -> Iterator[CellJob]:
+    """Further samples are the same for every seed, so only the first seed's workers draw them."""
+    seen = []
+    for job in jobs:
+        unseeded = job.model, job.options, job.further, job.chat, replace(job.decoding, seed=0), job.requests
+        yield replace(job, is_later_seed=bool(job.further) and unseeded in seen)
+        seen.append(unseeded)
 
 
 def split(job: CellJob, count: int, seed: int) -> Iterator[CellJob]:
