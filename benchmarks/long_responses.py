@@ -62,7 +62,7 @@ def memory() -> None:
 
 def points() -> None:
     texts = passages(4, 150)
-    extract([text[:50] for text in texts], ["end"])  # loads the weights
+    extract(texts[:2], ["end"])  # loads the weights
     rounds = [(extract(texts, ["end"]), extract(texts, POINTS)) for _ in range(3)]
     alone = median(five[0] / one[0] for one, five in rounds)
     whole = median(sum(five) / sum(one) for one, five in rounds)
