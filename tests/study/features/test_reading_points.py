@@ -65,7 +65,7 @@ def pooled(path):
 
 def rows_at(features, point):
     rows = features[features.read_at == str(point)].dropna(axis=1, how="all")
-    return rows.drop(columns=["item", "table", "read_at"]).reset_index(drop=True)
+    return rows.drop(columns=["item", "question@id", "table", "read_at"]).reset_index(drop=True)
 
 
 def assert_same(first, second):
@@ -163,7 +163,7 @@ def test_later_states_do_not_decide_which_earlier_ones_are_huge():
 
 
 @pytest.mark.parametrize("state", ["before", "after"])
-@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+@pytest.mark.parametrize("architecture", ["llama", pytest.param("bloom", marks=pytest.mark.validate)])
 def test_each_point_has_the_features_of_its_prefix(tmp_path, architecture, state):
     folder, rows = save_tiny_model(architecture, tmp_path / "model"), responses([4, 5, 6, 9])
     features = {"sets": ["trajectory", "coe", "probe"], "read_at": ["end", 5, "prompt"], "state": state}
@@ -210,7 +210,7 @@ def test_the_end_is_read_as_without_points_and_one_extraction_serves_all(tmp_pat
     assert cell.job.count_cached() == cell.job.size
     at_end = rows_at(pooled(path).features, "end")
     assert_same(at_end, rows_at(plain.assign(read_at="end"), "end")[list(at_end)])
-    assert set(plain) - set(at_end) == {"item", "table", "seed"}
+    assert set(plain) - set(at_end) == {"item", "question@id", "table", "seed"}
 
 
 def test_saved_states_are_read_at_each_point(tmp_path):
@@ -268,6 +268,35 @@ def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_
         assert "read at the prompt, at token 6 and at the end" in page.read_text("utf-8")
     assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
     assert "read_at" in limen_cli("plan", path, "features.read_at=[6,end]").out
+
+
+def test_multiple_choice_is_read_at_the_prompt_only(tmp_path, model_folders):
+    rows = [row | {"options": ["a", "bcd"], "right": row["label"]} for row in responses([4] * 6)]
+    family = {"path": "rows.jsonl", "prompt": "{question}", "choices": "options", "answer": "right"}
+    family |= {"answer_format": "index0", "columns": "n"}
+    features = {"read_at": ["prompt", "end"]}
+    chosen = pooled(study(tmp_path, model_folders["gpt2"], rows, family, features=features)).features
+    given = pooled(study(tmp_path, model_folders["gpt2"], rows, features=features)).features
+    assert "choice_margin" in rows_at(chosen, "end")
+    assert_same(
+        rows_at(chosen, "prompt").drop(columns="correct"), rows_at(given, "prompt").drop(columns="label")
+    )
+    with pytest.raises(ConfigError, match="multiple choice"):
+        pooled(study(tmp_path, model_folders["gpt2"], rows, family, features={"read_at": [1]}))
+
+
+def test_difficulty_counts_the_other_models_answers_that_had_ended(tmp_path, model_folders):
+    family = QUESTIONS | {
+        "max_new_tokens": 12,
+        "stop": list("abcdefghijklmnopqrstuvwxyz"),
+        "unanswered": "wrong",
+    }
+    keys = {"features": {"read_at": [5, "end"], "sets": ["trajectory", "item_difficulty"]} | NO_SHUFFLES}
+    keys |= {"families": [family], "count": 12, "decoding": {"temperature": 2}}
+    rows = pooled(write_study(tmp_path, model_folders.values(), **keys)).features
+    early, end = (rows[rows.read_at == each].set_index(["model", "item"]) for each in ("5", "end"))
+    assert (early.groupby("item").size() == 1).any()
+    assert early.item_difficulty.equals(end.item_difficulty[early.index])
 
 
 def test_labels_without_responses_are_read_at_the_prompt(tmp_path, model_folders):
