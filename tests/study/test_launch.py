@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections import Counter
 from types import SimpleNamespace
 
 import joblib
@@ -13,6 +14,7 @@ import limen
 from limen.errors import ConfigError, LimenWarning, ModelError
 from limen.extraction.models import snapshots
 from limen.extraction.runner import Runner
+from limen.records import Decoding, Request
 from limen.study.config.compose import load_sweep
 from limen.study.design.cells import CellJob
 from limen.study.prereg.status import prepare
@@ -117,6 +119,23 @@ def test_slurm_gets_the_studys_settings_and_can_queue_a_task_again(launch, queue
 )
 def test_cells_are_split_over_the_workers_that_a_study_states(launch, queue, settings, overrides, tasks):
     assert launch("submitit_slurm", *settings, overrides=overrides) == (tasks, {})
+
+
+@pytest.mark.parametrize(
+    ("requests", "groups"),
+    [
+        ([Request("", f"text {number % 30}") for number in range(60)], 30),
+        ([Request(f"Q {number // 4}", "ABCD"[number % 4]) for number in range(60)], 15),
+        ([Request(f"Q {number % 3}") for number in range(60)], 3),
+    ],
+    ids=["no prompt", "choices", "equal prompts"],
+)
+def test_parts_are_even_and_share_no_work(requests, groups):
+    parts = [part.requests for part in split(CellJob("", "", {}, requests, Decoding(), False, 0), 3, seed=0)]
+    assert list(map(len, parts)) == [20] * 3 and Counter(each for part in parts for each in part) == Counter(
+        requests
+    )
+    assert sum(len({each.prompt or each.response for each in part}) for part in parts) == groups
 
 
 def test_a_refused_array_is_reported_and_nothing_runs(launch, queue, monkeypatch, tmp_path):

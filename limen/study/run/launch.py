@@ -9,6 +9,7 @@ import math
 import os
 import shutil
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from limen.study.run.queues import is_in_use, run_in_queue
 
 # By launcher, the setting that counts its workers, and Hydra's default, which asks for as many as there are.
 _WORKER_COUNTS = {"joblib": ("n_jobs", -1), "submitit_slurm": ("array_parallelism", 256)}
+_FEW_RESPONSES = 16
 
 
 @dataclass(frozen=True)
@@ -115,14 +117,19 @@ def _shares(jobs: Sequence[CellJob]) -> Iterator[CellJob]:
 
 
 def split(job: CellJob, count: int, seed: int) -> Iterator[CellJob]:
-    """Requests with one prompt stay together: they share its pass, and no two workers compute one entry.
+    """Equal requests stay together, so that no two workers compute one entry.
 
-    A resumed run has another `seed`, and so spreads what one worker left undone over them all.
+    So do a prompt's few responses, which share its pass. A resumed run has another `seed`, and so spreads
+    what one worker left undone over them all.
     """
-    places: dict[str, int] = {}
-    prompts = [places.setdefault(str(request.prompt), len(places)) for request in job.requests]
+    prompts = [str(request.prompt) for request in job.requests]
+    sizes, places = Counter(prompts), dict[tuple[str, str | None], int]()
+    groups = [
+        places.setdefault((prompt, request.response if sizes[prompt] > _FEW_RESPONSES else None), len(places))
+        for prompt, request in zip(prompts, job.requests, strict=True)
+    ]
     count = min(count, len(places))
-    parts = np.random.default_rng(seed).permutation(len(places))[prompts] % count
+    parts = np.random.default_rng(seed).permutation(len(places))[groups] % count
     for part in range(count):
         requests = [job.requests[index] for index in np.flatnonzero(parts == part)]
         name = job.name if count == 1 else f"{job.name} ({part + 1} of {count})"
