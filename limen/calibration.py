@@ -208,7 +208,7 @@ def calibrate_table(
     cluster: str | Iterable[str] | None = None,
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
-    within: str | None = None,
+    within: str | Iterable[str] | None = None,
     options: Options = Options(),  # noqa: B008 (frozen)
     runs: int = 200,
     jobs: int = 1,

@@ -96,7 +96,11 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
     for name, required, summary in (
         ("baselines", True, "columns of ordinary confidence"),
-        ("candidates", False, "the columns on trial; a name in any role can be a pattern, as 'score_*'"),
+        (
+            "candidates",
+            False,
+            "the columns on trial; here and for baselines and controls, a pattern such as 'score_*' will do",
+        ),
         ("controls", False, "length, position, family and the like"),
         ("text", False, "columns of free text, from each of which a baseline is fitted"),
         ("mass-mean", False, "columns of vectors to read along the difference of the classes' means"),
@@ -127,7 +131,7 @@ def _compare(parser: ArgumentParser) -> None:
     )
     samples = parser.add_argument_group("several responses to each question")
     samples.add_argument(
-        "--within", metavar="C", help="compare only the responses that share this column's value"
+        "--within", nargs="+", metavar="C", help="compare only the responses that share this column's value"
     )
     samples.add_argument("--answer", metavar="C", help="each response's answer, for a majority vote")
     rivals = parser.add_argument_group("several signals, head to head")

@@ -82,7 +82,7 @@ def compare(arguments: Namespace) -> int:
 
 def _find_table(arguments: Namespace) -> None:
     """In `--cluster item table.csv`, the parser takes the table for a second cluster column."""
-    for values in (arguments.join, arguments.cluster):
+    for values in (arguments.join, arguments.cluster, arguments.within):
         if not arguments.tables and len(values or ()) > 1:
             arguments.tables = [Path(values.pop())]
     if not arguments.tables:
@@ -153,6 +153,8 @@ def _write_all(result: Comparisons[Any], root: Path) -> Path:
             "figures/gains.svg": plots.of_sets(sets).svg,
         }
         if isinstance(result, SignalComparison) and len(result.differences):
-            files["differences.csv"] = to_safe_csv(result.differences.to_dict("records"))
+            files["differences.csv"] = to_safe_csv(
+                map_texts(public_name, result.differences.to_dict("records"))
+            )
         write_own(folder, files)
     return folder / TABLE_FILE

@@ -36,6 +36,7 @@ _SETTLED = (
     "controls",
     "cluster",
     "answer",
+    "text",
     "signal",
     "fitted",
     "mass_mean",
@@ -244,7 +245,7 @@ def _expand_patterns(columns: Sequence[str], arguments: Namespace) -> None:
                 raise DataError(f"The pattern {name!r} matches no column. {suggest(name, among)}")
         return found
 
-    for role in ("baselines", "candidates", "controls"):
+    for role in ("baselines", "candidates", "controls", "text"):
         setattr(arguments, role, expanded(getattr(arguments, role), free))
     arguments.signal = [[name, *expanded(own, free)] for name, *own in arguments.signal]
     arguments.mass_mean = expanded(arguments.mass_mean, _named(arguments))
@@ -257,8 +258,8 @@ def _candidates(arguments: Namespace) -> list[str]:
 
 def _labels(arguments: Namespace) -> list[str]:
     """The columns that are read as text."""
-    single = given(arguments, ("leave_out", "model", "difficulty", "within", "answer", "along")).values()
-    return [*(arguments.cluster or ()), *single, *arguments.by, *arguments.text]
+    single = given(arguments, ("leave_out", "model", "difficulty", "answer", "along")).values()
+    return [*(arguments.cluster or ()), *(arguments.within or ()), *single, *arguments.by, *arguments.text]
 
 
 def _named(arguments: Namespace) -> list[str]:

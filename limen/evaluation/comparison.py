@@ -187,6 +187,7 @@ class Analysis:
         if not (data.questions and compared):
             return {"excluded": data.excluded}
         questions, (baseline, full) = data.questions.only(rows), self.held_out.of_all_rows
+        worth = data.outcome[rows] if data.binary or questions.values is None else questions.values
         settled, excluded = len(questions.sizes) - len(compared.sizes), dict(data.excluded)
         if settled:
             excluded["question has one outcome"] = len(rows) - len(compared.codes)
@@ -201,7 +202,7 @@ class Analysis:
             "questions": {"compared": len(compared.sizes), "one_outcome": settled},
             "selection": selection(
                 questions,
-                data.outcome[rows],
+                worth,
                 baseline[rows],
                 full[rows],
                 data.cluster[rows],
@@ -299,22 +300,23 @@ class Analysis:
         return dict(zip(names, in_frame, strict=True))
 
 
-def companion_data(
-    frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes, within: Roles | None = None
-) -> Observations | None:
-    """Beside a comparison within questions, the pooled table. Beside a pooled one, that for `within`."""
-    other = within if roles.within is None else replace(roles, within=None, answer=None)
+def tables_of(
+    frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes, pooled: bool = False
+) -> tuple[Observations, Observations | None]:
+    """The table that gives the verdict; and with questions, the other way of comparing their responses."""
+    data, own = prepare(frame, roles, options, notes, pooled), Notes()
     try:
-        return prepare(frame, other, options, Notes()) if other else None
+        other = prepare(frame, roles, options, own, not pooled) if roles.within else None
     except DataError as error:
-        notes.add(_no_companion(roles.within is not None, error), warn=False)
-        return None
+        notes.add(_no_companion(not pooled, error), warn=False)
+        return data, None
+    for sentence in own.leaks:
+        notes.add_leak(sentence)
+    return data, other
 
 
 def _no_companion(is_within: bool, error: DataError) -> str:
-    return (
-        f"There is no {'pooled answer' if is_within else 'answer within questions'} beside this one. {error}"
-    )
+    return f"There is no {'pooled answer' if is_within else 'answer within questions'} beside it. {error}"
 
 
 def compare(
@@ -337,7 +339,7 @@ def compare(
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
     fitted: Iterable[str] | None = None,
-    within: str | None = None,
+    within: str | Iterable[str] | None = None,
     answer: str | None = None,
 ) -> Comparison:
     """Test whether some columns tell anything of an outcome beyond baselines and controls.
@@ -387,9 +389,9 @@ def compare(
     fitted : list of str, optional
         Candidates that were fitted to these rows' outcomes by cross-validation. By default, the scores that
         `attach_arrays` added.
-    within : str, optional
-        The column of questions. Only the responses to one question are then compared with each other, so
-        knowing how hard a question is gains nothing. It is a cluster too.
+    within : str or list of str, optional
+        The column of questions, or those that together name one. Only the responses to one question are then
+        compared with each other, so knowing how hard it is gains nothing. It is a cluster too.
     answer : str, optional
         With `within`, the answer that each response gives, for the majority vote in ``result.selection``.
 
@@ -448,8 +450,9 @@ def compare(
     )
     notes = Notes()
     with threadpool_limits(1):  # faster on matrices this narrow, and the same digits on any number of cores
-        analysis = Analysis(prepare(frame, roles, options, notes), options, notes)
-        analysis.accompany(companion_data(frame, roles, options, notes))
+        data, pooled = tables_of(frame, roles, options, notes)
+        analysis = Analysis(data, options, notes)
+        analysis.accompany(pooled)
         result = analysis.comparison()
     for sentence in notes.warnings:
         warnings.warn(sentence, LimenWarning, stacklevel=2)

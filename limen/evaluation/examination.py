@@ -10,14 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from limen._util.storage import jsonable
 from limen.errors import ConfigError, suggest
-from limen.evaluation.comparison import Analysis, companion_data
+from limen.evaluation.comparison import Analysis, tables_of
 from limen.evaluation.crossfit.learners import robustness
 from limen.evaluation.crossfit.metrics import Bootstrap
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric, Vectors, finite, read_labels, read_numbers
 from limen.evaluation.data.guards import Notes, require_columns
 from limen.evaluation.data.observations import Candidate, Observations
-from limen.evaluation.data.preparation import prepare
 from limen.evaluation.detector import Detector
 from limen.evaluation.options import Options, Roles, names_of
 from limen.evaluation.result import Comparison, adjust
@@ -128,7 +127,7 @@ def examine(
     text: Iterable[str] = (),
     mass_mean: Iterable[str] = (),
     fitted: Iterable[str] | None = None,
-    within: str | None = None,
+    within: str | Iterable[str] | None = None,
     answer: str | None = None,
     also_within: str | None = None,
     stronger: Groups | None = None,
@@ -193,13 +192,13 @@ def examine(
         mass_mean,
         fitted,
     )
-    roles = Roles.named(*columns, within, None if also_within else answer)
-    beside = Roles.named(*columns, also_within, answer) if also_within else None
+    roles = Roles.named(*columns, also_within if within is None else within, answer)
     require_columns(frame, groups)
     notes = Notes()
     with threadpool_limits(1):
-        analysis = Analysis(prepare(frame, roles, options, notes), options, notes)
-        analysis.accompany(companion_data(frame, roles, options, notes, beside))
+        data, other = tables_of(frame, roles, options, notes, pooled=within is None)
+        analysis = Analysis(data, options, notes)
+        analysis.accompany(other)
         _require_candidates(metrics or {}, roles.candidates)
         return examined(
             analysis, frame, identity, groups, metrics, shuffles, roles.text, stronger, layers, on_step

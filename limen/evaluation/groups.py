@@ -231,7 +231,7 @@ def compare_groups(
     examine: bool = False,
     controls: Iterable[str] = (),
     cluster: Names = None,
-    within: str | None = None,
+    within: Names = None,
     answer: str | None = None,
     leave_out: str | None = None,
     confirmation: str | None = None,

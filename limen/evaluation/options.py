@@ -24,9 +24,6 @@ class Options:
         As in `limen.compare`.
     learner : scikit-learn estimator, optional
         Unfitted, for the robustness check of `examine`. By default it is gradient boosting.
-    control_sizes : bool, default True
-        Control each cluster's number of rows. Turn it off where that follows from the outcome, as when a
-        trace's steps end at its first error.
 
     Examples
     --------
@@ -43,7 +40,6 @@ class Options:
     repeats: int = 3
     transform: str = "none"
     learner: Any = None
-    control_sizes: bool = True
 
     def __post_init__(self) -> None:
         for name in ("alpha", "min_gain"):
@@ -89,7 +85,7 @@ class Roles:
     text: tuple[str, ...] = ()  # baselines that are read from words
     mass_mean: tuple[str, ...] = ()  # columns of vectors that are read by their class means
     fitted: tuple[str, ...] | None = None  # cross-validated on these rows; None stands for attached scores
-    within: str | None = None
+    within: tuple[str, ...] = ()  # together they name a question
     answer: str | None = None
 
     @classmethod
@@ -105,23 +101,22 @@ class Roles:
         text: Names = (),
         mass_mean: Names = (),
         fitted: Names = None,
-        within: str | None = None,
+        within: Names = None,
         answer: str | None = None,
     ) -> "Roles":
         """From the keywords of `compare`, where a single name may stand for a list."""
-        require_names([within])
         return cls(
             outcome,
             names_of(baselines),
             names_of(candidates),
             names_of(controls),
-            names_of([*names_of(cluster), *([] if within is None else [within])]),
+            names_of(cluster),
             leave_out,
             confirmation,
             names_of(text),
             names_of(mass_mean),
             None if fitted is None else names_of(fitted),
-            within,
+            names_of(within),
             answer,
         )
 
@@ -131,7 +126,7 @@ class Roles:
             raise ConfigError("There are no candidates to test. Name at least one column.")
         if others := [name for name in self.fitted or () if name not in self.candidates]:
             raise ConfigError(f"fitted names {others[0]!r}, which is no candidate. Name it in both places.")
-        if self.answer is not None and self.within is None:
+        if self.answer is not None and not self.within:
             raise ConfigError("`answer` is for a vote among one question's responses. Name `within` too.")
         taken = {self.outcome: "the outcome"}
         predictors = {
@@ -159,6 +154,7 @@ class Roles:
             *self.candidates,
             *self.controls,
             *self.clusters,
+            *self.within,
             *single,
         ]
 

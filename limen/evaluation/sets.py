@@ -13,9 +13,8 @@ from threadpoolctl import threadpool_limits
 from limen._util.storage import jsonable
 from limen._util.terminal import one_line, printable, with_progress
 from limen.errors import ConfigError, LimenWarning, require_one_of
-from limen.evaluation.comparison import Analysis, companion_data
+from limen.evaluation.comparison import Analysis, tables_of
 from limen.evaluation.data.guards import Notes, listed
-from limen.evaluation.data.preparation import prepare
 from limen.evaluation.examination import Examination, examined
 from limen.evaluation.options import Names, Options, Roles, names_of
 from limen.evaluation.result import METHODS, Comparison, adjust
@@ -199,7 +198,7 @@ class SignalComparison(Comparisons[str]):
 
     @cached_property
     def _set(self) -> ComparisonSet:
-        return comparison_set({key: self.comparisons.get(key) for key in self._keys}, None, paired=True)
+        return comparison_set({str(key): self.comparisons.get(key) for key in self._keys}, None, paired=True)
 
     def _sets(self) -> list[ComparisonSet]:
         return [self._set]
@@ -230,7 +229,7 @@ def compare_signals(
     baselines: Iterable[str],
     controls: Iterable[str] = (),
     cluster: Names = None,
-    within: str | None = None,
+    within: Names = None,
     answer: str | None = None,
     leave_out: str | None = None,
     confirmation: str | None = None,
@@ -303,12 +302,12 @@ def compare_signals(
     require_reach(len(columns), "signal", settings, correction)
     results: dict[str, Judged] = {}
     with threadpool_limits(1):
-        data = prepare(frame, roles, settings, shared)
-        pooled, said = companion_data(frame, roles, settings, shared), list(shared.warnings)
+        data, pooled = tables_of(frame, roles, settings, shared)
+        said = list(shared.warnings)
         for name, own in with_progress(columns.items(), "evaluation", len(columns), "signal"):
             if set(own).isdisjoint(data.candidate_names):
                 continue
-            notes = shared.copy()
+            notes = shared.copy(without=set(roles.candidates) - set(own))
             analysis = Analysis(data.with_candidates(own), settings, notes)
             analysis.accompany(pooled and pooled.with_candidates(own))
             results[name] = examined(analysis, frame, text=roles.text) if examine else analysis.comparison()

@@ -46,6 +46,7 @@ def comparison_set(
     order = list(members) if along else [*names, *(name for name in members if name not in made)]
     return {
         "along": along,
+        "paired": paired,
         "members": [_member(name, members[name], factor) for name in order],
         "differences": differences,
     }
@@ -94,7 +95,7 @@ def _widened(comparison: Comparison, factor: float) -> tuple[float, float]:
     """On the scale of the gain's root, where its error is about the same at any size."""
     root, ends = np.sqrt(comparison.population_gain), np.sqrt(comparison.population_interval)
     low, high = np.clip(root + factor * (ends - root), 0, 1) ** 2
-    return float(low), float(high)
+    return float(low) if comparison.adjusted_p_value <= comparison.alpha else 0.0, float(high)
 
 
 def _difference(

@@ -37,7 +37,7 @@ def pooled_and_within(group: Group) -> list[Block]:
     if not views:
         return []
     columns = {"compared": list(map(view_name, views))}
-    if any(view.column_auroc for view in views):
+    if any(view.column_auroc is not None for view in views):
         columns["the column's AUROC"] = [number(view.column_auroc) for view in views]
     (header, rows), first = readable_table(views), 1 if group[1:] else 0  # one model needs no name
     header[first:1] = columns

@@ -26,7 +26,6 @@ from limen.results.comparison import (
     CONTROLS,
     IDENTITY,
     LAYER,
-    NOT_EVALUATED,
     READ_AT,
     ComparisonRecord,
     ComparisonSet,
@@ -160,6 +159,8 @@ def which_holds(comparison: ComparisonRecord) -> str:
     """Of the pooled answer and the one within questions."""
     assert comparison.companion
     pooled, within = sorted((comparison, comparison.companion), key=lambda each: bool(each.within))
+    if within.verdict == "useful" and comparison.leak_warnings:
+        return "Within questions the gain is useful, but the data may leak: see the warning."
     if within.verdict == "useful":
         if pooled.verdict == "useful":
             return "The gain holds within questions: it tells a good attempt from a bad one."
@@ -298,7 +299,7 @@ def _other_verdicts(found: ComparisonSet, word: str) -> str:
 def _ranking_answer(found: ComparisonSet, method: str) -> str:
     members = found["members"]
     share = f"{sum(each['verdict'] == 'useful' for each in members)} of {len(members)}"
-    if not found["differences"]:
+    if not found["paired"]:
         return (
             f"After correction over all groups{method}, the candidates add a real gain, large enough to "
             f"matter, in {share}.{_other_verdicts(found, 'in')}"
@@ -307,7 +308,9 @@ def _ranking_answer(found: ComparisonSet, method: str) -> str:
     rivals = [each for each in found["differences"] if each["first"] == best]
     beaten = [f"“{each['second']}”" for each in rivals if (each["interval"][0] or 0) > 0]
     lead = f"“{best}” gains clearly more than {listing(beaten, most=4)}"
-    if not beaten:
+    if not rivals:
+        lead = "No other could be evaluated" if members[1:] else "There is no other to rank it against"
+    elif not beaten:
         lead = f"The data cannot tell the highest gain, that of “{best}”, from any other"
     elif tied := len(rivals) - len(beaten):
         lead += f"; the data cannot tell it from the other {tied}" if tied > 1 else ", but not than the other"
@@ -320,7 +323,6 @@ def _ranking_answer(found: ComparisonSet, method: str) -> str:
 def _curve_answer(found: ComparisonSet, method: str) -> str:
     along = found["along"]
     unit = {READ_AT: "token", LAYER: "layer"}.get(along or "", along)
-    members = [each for each in found["members"] if each["verdict"] != NOT_EVALUATED]
 
     def place(name: str) -> str:
         return f"the {name}" if along == READ_AT and not name.isdecimal() else f"{unit} {name}"
@@ -332,7 +334,11 @@ def _curve_answer(found: ComparisonSet, method: str) -> str:
             "on" if last is found["members"][-1] else f"to {place(last['name'])}"
         )
 
-    runs = [list(run) for useful, run in groupby(members, lambda each: each["verdict"] == "useful") if useful]
+    runs = [
+        list(run)
+        for useful, run in groupby(found["members"], lambda each: each["verdict"] == "useful")
+        if useful
+    ]
     stretches = [stretch(run[0], run[-1]) for run in runs]
     points = f"{len(found['members'])} {'layers' if along == LAYER else 'points'}"
     where = listing(stretches) if stretches else "at none of them"

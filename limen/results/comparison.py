@@ -149,6 +149,7 @@ class ComparisonSet(TypedDict):
     """Comparisons that are read together: a curve, or else a ranking."""
 
     along: str | None
+    paired: bool  # the members are signals on the same rows
     members: list[Member]
     differences: list[Difference]  # all their intervals hold at once
     # What the members share.
@@ -306,9 +307,8 @@ class ComparisonRecord(Planned, ComparisonFields):
 
     @property
     def column_auroc(self) -> float | None:
-        """Of a signal that is one column, as papers give it: with nothing fitted, in its better direction."""
-        own = next(iter(self.candidate_auroc.values()), None) if len(self.candidates) == 1 else None
-        return own if own is None else max(own, 1 - own)
+        """Of a signal that is one column, with nothing fitted. Below 0.5, a lower value is the better."""
+        return next(iter(self.candidate_auroc.values()), None) if len(self.candidates) == 1 else None
 
     @property
     def picks(self) -> Selection | None:

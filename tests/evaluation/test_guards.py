@@ -189,3 +189,18 @@ def test_a_tuple_names_one_column_of_a_frame_with_two_header_rows(make_frame, qu
         "candidates": [("run", "signal"), ("run", "noise")],
     }
     assert compare(frame, **quick | roles, cluster=("run", "item")).p_value == plain.p_value
+
+
+@pytest.mark.parametrize(("hazard", "controls"), [(0.15, ["step"]), (0.15, []), (0.6, ["step"])])
+def test_steps_that_end_at_the_first_error_do_not_give_it_away(hazard, controls):
+    rng = np.random.default_rng(0)
+    first = rng.geometric(hazard / (1 + hazard), 300)
+    sizes = np.minimum(first, 8 if hazard < 0.5 else 100)
+    trace = np.repeat(np.arange(300), sizes)
+    frame = pd.DataFrame({"trace": trace, "step": pd.Series(trace).groupby(trace).cumcount() + 1})
+    frame["y"], (frame["sure"], noise) = frame.step != first[trace], rng.normal(size=(2, len(frame)))
+    roles = {"outcome": "y", "baselines": ["sure"], "candidates": ["late"], "cluster": "trace"}
+    result = compare(
+        frame.assign(late=frame.step + noise), **roles, controls=controls, permutations=199, repeats=1
+    )
+    assert result.verdict != "useful" and result.scores["auroc"]["full"] < 0.6

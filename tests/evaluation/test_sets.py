@@ -45,7 +45,10 @@ def test_each_signal_is_its_own_comparison_corrected_and_ranked(make_frame):
 @pytest.mark.parametrize(("copies", "tail"), [(False, (1 - 0.95 ** (1 / 5)) / 2), (True, 0.025)])
 def test_bands_widen_as_sidak_says_and_not_at_all_for_copies(make_frame, quick, copies, tail):
     one = replace(
-        limen.compare(make_frame(), **quick), population_gain=0.09, population_interval=(0.04, 0.16)
+        limen.compare(make_frame(), **quick),
+        adjusted_p_value=0.01,
+        population_gain=0.09,
+        population_interval=(0.04, 0.16),
     )
     parts = np.ones((5, 5)) if copies else np.eye(5)
     members = {str(place): replace(one, influence=pd.Series(each)) for place, each in enumerate(parts)}
@@ -84,6 +87,7 @@ def test_a_late_signal_is_useful_late_and_not_early(steps):
         ("uuuu", "useful from the prompt on."),
         ("unun", "useful at the prompt and at token 64."),
         ("nuu-", "useful from token 16 to token 64."),
+        ("nu-u", "useful at token 16 and at the end."),
         ("nnnn", "useful at none of them."),
     ],
 )
@@ -103,6 +107,18 @@ def test_the_layer_that_holds_the_outcome_is_found_by_curve_and_detector(make_fr
     alone = limen.compare(frame.assign(state=list(states[:, 1])), **roles, **QUICK)
     assert result.layers["members"][1]["gain"] == pytest.approx(alone.population_gain)
     assert result.detector().layers == {"state": 1} and result.plot("layers")
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+def test_one_signals_gaps_leave_another_alone(make_frame):
+    frame = make_frame(effect=1).rename(columns={"signal": 5, "noise": 1})
+    frame[1] = frame[1].mask(frame[5] > 0.5)
+    board = limen.compare_signals(frame, signals=[5, 1], **ROLES)
+    for name, found in board.comparisons.items():
+        assert found.population_gain == pytest.approx(
+            limen.compare(frame, candidates=[name], **ROLES).population_gain
+        )
+    assert "“5” gains clearly more" in " ".join(str(board).split())
 
 
 def test_signals_need_columns_and_enough_draws(make_frame):

@@ -130,17 +130,53 @@ def test_a_small_spread_within_questions_counts_and_rounding_does_not(make_attem
 
 
 @pytest.mark.parametrize("role", ["baselines", "controls", "candidates"])
-@pytest.mark.parametrize("form", ["rate", "noisy", "rounded", "continuous"])
+@pytest.mark.parametrize("form", ["rate", "noisy", "very noisy", "rounded", "continuous"])
 def test_a_column_of_the_other_responses_outcomes_is_refused(make_attempts, role, form):
     frame = make_attempts()
     if form == "continuous":
         frame["correct"] = frame.level + frame.attempt
     others = (frame.groupby("question").correct.transform("sum") - frame.correct) / 5
     noise = np.random.default_rng(0).normal(0, 0.06, len(frame))
-    frame["others"] = {"noisy": others + noise, "rounded": (2 * others).round()}.get(form, others)
+    frame["others"] = {
+        "noisy": others + noise,
+        "very noisy": others + 4 * noise,
+        "rounded": (2 * others).round(),
+    }.get(form, others)
     roles = ROLES | {"candidates": ["attempt"]} | {role: ["others"]}
     with pytest.raises(DataError, match="'others' gives the outcome away"):
         limen.compare(frame, **roles)
+
+
+def test_an_honest_reversal_is_tested_and_flagged_on_either_path(make_attempts):
+    frame = make_attempts().assign(reversed=lambda rows: rows.attempt - 2 * rows.level)
+    roles = ROLES | {"within": None, "also_within": "question", "candidates": ["reversed"]}
+    pooled = examine(frame, **roles, options=Options(**QUICK)).comparison
+    assert pooled.companion.verdict == "useful" and "points the other way" in pooled.leak_warnings[0]
+    assert pooled.candidate_auroc["reversed"] < 0.5 < pooled.companion.candidate_auroc["reversed"]
+    assert "may leak" in " ".join(str(pooled).split())
+
+
+@pytest.mark.filterwarnings("ignore::limen.LimenWarning")
+def test_pooled_responses_stay_rows_where_few_questions_have_both_outcomes(make_attempts):
+    frame = make_attempts(questions=300)
+    frame.loc[120:, "correct"] = frame.groupby("question")["level"].transform("mean") > 0
+    pooled = within(frame, "level").companion
+    assert pooled.n_rows == 1800
+    assert pooled.candidate_auroc["level"] == pytest.approx(roc_auc_score(frame.correct, frame.level))
+
+
+def test_tasks_may_number_their_questions_anew(make_attempts):
+    frame = make_attempts().assign(task=np.repeat(["a", "b"], 360), number=np.arange(720) // 6 % 60)
+    with pytest.warns(limen.LimenWarning, match="name both columns"):
+        within(frame, "level", within="number", controls=["task"])
+    joined = within(frame, "level", within=["task", "number"])
+    assert joined.population_gain == pytest.approx(within(frame, "level").population_gain, abs=1e-6)
+
+
+def test_picks_are_worth_the_outcome_before_its_transform(make_attempts):
+    frame = make_attempts().assign(correct=lambda rows: np.exp(rows.attempt + rows.confidence + rows.level))
+    selection = within(frame, "attempt", transform="log").selection
+    assert selection["oracle"] == pytest.approx(frame.groupby("question").correct.max().mean())
 
 
 def test_a_flag_of_wrong_responses_and_the_answer_given_are_fair_controls(make_attempts):

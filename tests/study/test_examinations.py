@@ -63,11 +63,12 @@ def test_a_comparison_is_computed_again_only_if_something_in_it_changed(tmp_path
             == 1
         )
     assert concluded(replace(first, options=first.options | {"seed": 5}))[0] == 1
-    for entry in tmp_path.glob("*/*"):
-        entry.write_bytes(entry.read_bytes()[:-9])
-    assert concluded(first) == (1, fresh)
+    for end in (-9, 0):
+        for entry in tmp_path.glob("*/*"):
+            entry.write_bytes(entry.read_bytes()[:end])
+        assert concluded(first) == (1, fresh)
     assert (
-        conclusions.conclude(features, [first], results["cells"]) and len(made) == 7
+        conclusions.conclude(features, [first], results["cells"]) and len(made) == 8
     )  # as `verify` calls it
 
 

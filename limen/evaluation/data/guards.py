@@ -1,6 +1,6 @@
 """Checks on a table. Each refuses with the cause and the fix, or repairs and says so."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,8 +25,10 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
     leaks: list[str] = field(default_factory=list)
 
-    def copy(self) -> "Notes":
-        return Notes(list(self.sentences), list(self.warnings), list(self.leaks))
+    def copy(self, without: Collection[str]) -> "Notes":
+        """Less the leak warnings about these columns."""
+        others = [each for each in self.leaks if any(f" candidate {name!r} " in each for name in without)]
+        return Notes(*([each for each in own if each not in others] for own in vars(self).values()))
 
     def add_leak(self, sentence: str) -> None:
         """A warning that the first screen repeats."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from limen.evaluation.data.columns import Category, Numeric, Vectors
 from limen.evaluation.data.fitted import FittedBaseline
-from limen.evaluation.data.guards import can_be_compared_within
+from limen.evaluation.data.guards import Notes, can_be_compared_within, missingness_indicators
 from limen.evaluation.data.questions import Questions
 from limen.evaluation.data.rows import Rows, cells, count_groups, renumbered
 from limen.records import Array
@@ -97,9 +97,13 @@ class Observations:
         return replace(self, covariates=self.covariates.without(names))
 
     def with_candidates(self, names: Collection[str]) -> "Observations":
-        """As if only these had been named. The rows and the baseline stay as they are."""
+        """As if only these had been named, on the same rows."""
+        numeric = [each for each in self.candidates if isinstance(each, Numeric)]
+        others = self.covariates.without([each.name for each in missingness_indicators(numeric, Notes())])
+        own = missingness_indicators([each for each in numeric if each.name in names], Notes())
         return replace(
             self,
+            covariates=replace(others, numeric=(*others.numeric, *own)),
             candidates=tuple(column for column in self.candidates if column.name in names),
             candidate_names=tuple(name for name in self.candidate_names if name in names),
             cross_validated=tuple(name for name in self.cross_validated if name in names),

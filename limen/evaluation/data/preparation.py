@@ -27,11 +27,12 @@ from limen.evaluation.data.columns import (
 from limen.evaluation.data.fitted import FittedBaseline, text_views
 from limen.evaluation.data.guards import Notes, can_be_compared_within
 from limen.evaluation.data.observations import Candidate, Covariates, Observations
-from limen.evaluation.data.questions import Questions, refuse_leak_within, with_common_levels
+from limen.evaluation.data.questions import Questions, note_shared_ids, refuse_leak_within, with_common_levels
 from limen.evaluation.data.rows import (
     Rows,
     at_outcome_level,
     cells,
+    ends_at_event,
     group_sizes,
     lies_inside,
     outermost,
@@ -39,7 +40,7 @@ from limen.evaluation.data.rows import (
     sort_into_clusters,
     sums_by,
 )
-from limen.evaluation.options import Options, Roles
+from limen.evaluation.options import Options, Roles, names_of
 from limen.records import ATTACHED, Array
 
 SIGNIFICANT = 0.001
@@ -134,18 +135,23 @@ class FrameColumns:
     confirmation: Array | None
 
 
-def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -> Observations:
+def prepare(
+    frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes, pooled: bool = False
+) -> Observations:
+    """If `pooled`, the questions of `roles.within` only cluster their responses."""
     if (
         isinstance(getattr(frame, "columns", None), pd.MultiIndex)
         and roles.clusters
         and roles.clusters in frame
     ):
         roles = replace(roles, clusters=(roles.clusters,))  # type: ignore[arg-type]  # a tuple names one column there
+    if roles.within:
+        frame, roles = _with_question(frame, roles)
     read = _read(frame, roles, notes)
     complete, excluded = _complete_rows(read, roles.outcome, notes)
-    groupings = outermost({name: read.codes[name] for name in roles.clusters}, complete, notes)
-    if roles.within is not None:  # a fold holds whole questions
-        question = read.codes[roles.within][complete]
+    groupings = outermost({name: read.codes[name] for name in roles.clusters}, complete, notes, roles.within)
+    if roles.within:  # a fold holds whole questions
+        question = read.codes[roles.within[0]][complete]
         groupings.sort(key=lambda name: not lies_inside(question, read.codes[name][complete]))
     labelled = [read.codes[name] for name in (*read.categories, *_by_name(roles.text))]
     predictors = [*read.numbers.values(), *read.candidates.values(), *labelled]
@@ -156,17 +162,19 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
     sides = [side for side in (left_out, read.confirmation, *crossed.values()) if side is not None]
     measures = [*(read.numbers[name] for name in roles.baselines), *read.candidates.values()]
-    responses = ids if roles.within is None else _responses(read, roles, ids, source)
+    responses = _responses(read, roles, ids, source) if roles.within else ids
     rows = at_outcome_level(source, responses, read.outcome, measures, sides, notes)
     outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
     guards.require_enough(outcome, ids[rows.first], binary, notes)
 
-    questions = _questions(frame, read, rows, roles)
+    questions = _questions(frame, read, rows, roles) if roles.within and not pooled else None
     numeric, candidates = _numeric_columns(read, rows, roles, outcome, binary, questions, notes)
     categories, shares = _categories(read, rows, notes)
     for category in categories if binary else ():
         guards.note_settled_levels(category, outcome, notes)
     if questions:
+        for category in categories:
+            note_shared_ids(category, questions, notes)
         categories = [with_common_levels(category, questions, notes) for category in categories]
     leave_out = None if roles.leave_out is None else _category(read, roles.leave_out, rows)
     level = None if leave_out is None else leave_out.codes
@@ -178,7 +186,11 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     used = {column.name for column in (*numeric, *candidates, *shares)}
     used |= {column.name for column in categories} | {column.name for column in fitted}
     numeric += guards.missingness_indicators(candidates, notes)
-    if options.control_sizes:
+    if binary and ends_at_event(ids[rows.first], outcome, numeric):
+        notes.add(
+            "Each cluster ends at its first event, so its size is an outcome, and no control.", warn=False
+        )
+    else:
         numeric += group_sizes({"cluster": ids} | crossed, complete, rows.first, notes)
     controls = [name for name in roles.controls if name in used]
     if leave_out is not None and leave_out.name not in {category.name for category in categories}:
@@ -211,35 +223,49 @@ def prepare(frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes) -
     )
 
 
+def _with_question(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Roles]:
+    """With one column of questions, which is a cluster too."""
+    name, *others = roles.within
+    if others:
+        guards.require_columns(frame, roles.within)
+        name, parts = (
+            " and ".join(map(str, roles.within)),
+            [read_labels(frame[each]) for each in roles.within],
+        )
+        codes = np.transpose([codes for codes, _ in parts])
+        joined = pd.Series(np.unique(codes, axis=0, return_inverse=True)[1].ravel(), frame.index)
+        frame = frame.assign(**{name: joined.where((codes >= 0).all(axis=1)).to_numpy()})
+    return frame, replace(roles, within=(name,), clusters=names_of([*roles.clusters, name]))
+
+
 def _responses(read: FrameColumns, roles: Roles, ids: Array, source: Array) -> Array:
     """By frame row, in the order of the clusters. A row is one, unless a finer cluster column joins it."""
-    assert roles.within is not None
-    question, responses = read.codes[roles.within][source], np.full(len(ids), -1)
+    question, responses = read.codes[roles.within[0]][source], np.full(len(ids), -1)
     finer = [read.codes[name][source] for name in roles.clusters]
     finer = [codes for codes in finer if lies_inside(codes, question) and not lies_inside(question, codes)]
     responses[source] = cells(ids[source], max(finer, key=np.max)) if finer else np.arange(len(source))
     return responses
 
 
-def _questions(frame: pd.DataFrame, read: FrameColumns, rows: Rows, roles: Roles) -> Questions | None:
-    if roles.within is None:
-        return None
-    answers = None
+def _questions(frame: pd.DataFrame, read: FrameColumns, rows: Rows, roles: Roles) -> Questions:
+    [question], answers = roles.within, None
     if roles.answer is not None:
         answers, labels = read_labels(frame[roles.answer])
         is_blank = np.array([*(not label.strip() for label in labels), True])
         answers = np.where(is_blank[answers], -1, answers)[rows.first]
-    questions = Questions(roles.within, renumbered(read.codes[roles.within][rows.first]), answers)
+    questions = Questions(
+        str(question), renumbered(read.codes[question][rows.first]), answers, finite(read.outcome[rows.first])
+    )
     if questions.sizes.max() == 1:
         raise DataError(
-            f"Each {roles.within!r} has one row, so there is nothing to compare within one. Sample several "
+            f"Each {question!r} has one row, so there is nothing to compare within one. Sample several "
             "responses to each question, or name the column that they share."
         )
     for name in (roles.leave_out, roles.confirmation):
         side = None if name is None else read_labels(frame[name])[0][rows.first]
         if side is not None and not lies_inside(questions.codes, side):
             raise DataError(
-                f"Some rows of one {roles.within!r} differ in {name!r}, which would split the question. Give "
+                f"Some rows of one {question!r} differ in {name!r}, which would split the question. Give "
                 "all its rows one value."
             )
     return questions

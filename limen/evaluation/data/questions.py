@@ -7,14 +7,16 @@ import numpy as np
 from scipy.special import expit, logit
 
 from limen.errors import DataError
-from limen.evaluation.data.columns import Category, Numeric
+from limen.evaluation.data.columns import Category, Numeric, standardised
 from limen.evaluation.data.guards import FEW_CLUSTERS, Notes
-from limen.evaluation.data.rows import cells, renumbered, sums_by
+from limen.evaluation.data.rows import cells, count_groups, renumbered, sums_by
 from limen.records import Array
 
 ROUNDING = 1e-5  # of a value: a prompt's own measures differ so much from batch to batch
 LEAST_QUESTIONS = 10  # in which a level must occur, to have an effect of its own
-REVERSED = 0.1  # how far AUROCs lie on opposite sides of 0.5, pooled and within, in a suspected leak
+SUSPECT, CLEAR = 2.5, 4.0  # values of z
+RARELY = 0.05  # of the pairs that are no tie
+LITTLE_LEFT = 1.3  # the variance of the questions' means, over what their rows' noise gives
 MAX_STEPS = 100
 
 
@@ -23,10 +25,11 @@ class Questions:
     name: str
     codes: Array  # of each row, from 0 up
     answers: Array | None = None  # codes, and −1 where a response gave none
+    values: Array | None = None  # the outcome before any transform, which is what a pick is worth
 
     def only(self, rows: Array) -> "Questions":
-        answers = None if self.answers is None else self.answers[rows]
-        return Questions(self.name, renumbered(self.codes[rows]), answers)
+        answers, values = (None if each is None else each[rows] for each in (self.answers, self.values))
+        return Questions(self.name, renumbered(self.codes[rows]), answers, values)
 
     @cached_property
     def sizes(self) -> Array:
@@ -105,38 +108,71 @@ def pairs_of(column: Numeric, outcome: Array, questions: Questions | None) -> Ar
     return questions.only(seen).pairs(outcome[seen], column.values[seen])
 
 
+def _z(parts: Array) -> float:
+    """Of the sum of independent parts."""
+    return float(parts.sum() / (np.linalg.norm(parts) + 1e-300))
+
+
+def _against_others(column: Numeric, outcome: Array, questions: Questions) -> tuple[float, bool]:
+    """How a column goes with the mean outcome of a row's other responses, which falls as its own rises.
+
+    Gives the z of that slope within questions, where it has the sign of a clear one between them. Also says
+    whether the one slope is all that the column has of its question, as no measure of the model's could be.
+    """
+    rows = ~np.isnan(column.values)
+    rows &= np.bincount(questions.codes, rows)[questions.codes] > 1
+    if count_groups(questions.codes[rows]) < FEW_CLUSTERS:
+        return 0.0, False
+    own, values, outcome = questions.only(rows), standardised(column.values[rows]), outcome[rows]
+    sizes = own.sizes[own.codes]
+    others = (own.means(outcome)[own.codes] * sizes - outcome) / (sizes - 1)
+    x, y = (own.means(each) - own.means(each).mean() for each in (others, values))
+    between = _z(x * y)
+    if abs(between) < CLEAR:
+        return 0.0, False
+    left, centred = values - (x @ y) / (x @ x) * others, own.centred(others)
+    noise = own.centred(left).var() / own.row_share + 1e-12
+    is_one_slope = abs(_z(sums_by(own.codes, centred * left))) < CLEAR or noise < 1e-9
+    is_all = own.means(left).var() < LITTLE_LEFT * noise * (1 / own.sizes).mean()
+    return np.sign(between) * _z(sums_by(own.codes, centred * values)), bool(is_one_slope and is_all)
+
+
 def refuse_leak_within(
     column: Numeric, role: str, outcome: Array, binary: bool, questions: Questions, notes: Notes
 ) -> None:
     """The other responses' pass rate is lower for each right response than for each wrong one."""
+    reversal, is_pass_rate = _against_others(column, outcome, questions)
+    gives_away, never_errs = reversal > CLEAR and is_pass_rate, False
     if binary:
         pairs = pairs_of(column, outcome, questions)
         (higher, tied, lower), seen_in = pairs.sum(axis=1), np.count_nonzero(pairs[0] + pairs[2])
-        within = concordance(pairs.sum(axis=1)) - 0.5
-        pooled = concordance(pairs_of(column, outcome, None))[0] - 0.5
-        is_reversed = within * pooled < 0 and min(abs(within), abs(pooled)) > REVERSED
-        # A flag that only wrong responses have, such as being cut off, also never points the other way.
-        gives_away = not (higher and lower) and (not tied or is_reversed)
-        gives_away |= is_reversed and abs(within) > 0.5 - REVERSED / 2
-    else:
-        seen = ~np.isnan(column.values)
-        own = questions.only(seen)
-        x, y = own.centred(column.values[seen]), own.centred(outcome[seen])
-        xy, xx, yy = (own.means(each) for each in (x * y, x * x, y * y))
-        counted = own.varies(outcome[seen])
-        is_exact = (xy**2 > (1 - 1e-9) * xx * yy)[counted].all() and abs(np.sign(xy[counted]).mean()) == 1
-        gives_away, seen_in, is_reversed = is_exact, counted.sum(), False
-    if gives_away and seen_in >= FEW_CLUSTERS:
+        never_errs = bool(seen_in > 1 and not (higher and lower) and not tied)
+        # A flag that only wrong responses have, such as being cut off, also hardly ever points the other way.
+        gives_away |= bool(reversal > CLEAR and min(higher, lower) < RARELY * (higher + lower))
+        gives_away |= never_errs and int(seen_in) >= FEW_CLUSTERS
+    if gives_away:
         raise DataError(
             f"Within each {questions.name!r}, the {role} {column.name!r} gives the outcome away, so it "
             "leaks it. A column that is computed from the other responses' outcomes does, such as their "
             "pass rate. Leave it out."
         )
-    if (gives_away or is_reversed) and seen_in > 1:
-        how = "never errs within a question" if gives_away else "points the other way within a question"
+    if never_errs or reversal > SUSPECT:
+        how = "never errs within a question" if never_errs else "points the other way within a question"
         notes.add_leak(
-            f"The {role} {column.name!r} {how}. If it was computed from the other responses' "
-            "outcomes, that is a leak."
+            f"The {role} {column.name!r} {how}. If it was computed from the other responses' outcomes, that "
+            "is a leak."
+        )
+
+
+def note_shared_ids(control: Category, questions: Questions, notes: Notes) -> None:
+    """Each task may number its questions from 1, and a signal of difficulty tells two of one number apart."""
+    cell = cells(questions.codes, control.codes)
+    question, sizes = questions.codes[np.unique(cell, return_index=True)[1]], np.bincount(cell)
+    is_even = ~Questions("", question).varies(sizes.astype(float))
+    if (is_even & (np.bincount(question) > 1) & (np.bincount(question, sizes > 1) > 0)).mean() > 0.5:
+        notes.add_leak(
+            f"Most values of {questions.name!r} occur equally often in several levels of {control.name!r}. "
+            "If each level numbers its own questions, name both columns as `within`."
         )
 
 

@@ -6,12 +6,14 @@ from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import bdtrc
 
 from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.guards import Notes, listed
 from limen.records import Array
 
 MAX_SHARES = 100
+BY_CHANCE = 1e-6  # below which a pattern is taken to be a design
 FEW_MIXED = 0.1  # of the clusters that chance would give more than one outcome
 
 
@@ -46,16 +48,18 @@ def lies_inside(inner: Array, outer: Array) -> bool:
     return bool(cells(inner, outer).max() + 1 == count_groups(inner))
 
 
-def outermost(groupings: Mapping[str, Array], rows: Array, notes: Notes) -> list[str]:
-    """The groupings that lie inside no other, the one with most groups first."""
+def outermost(
+    groupings: Mapping[str, Array], rows: Array, notes: Notes, implied: Sequence[str] = ()
+) -> list[str]:
+    """The groupings that lie inside no other, the one with most groups first. `implied` ones get no note."""
     codes = {name: renumbered(values[rows]) for name, values in groupings.items()}
     kept: list[str] = []
     for name in sorted(codes, key=lambda name: (codes[name].max(), str(name))):
         around = [other for other in kept if lies_inside(codes[name], codes[other])]
-        if around:
-            notes.add(f"Each {name!r} lies within one {around[0]!r}, which is the cluster.", warn=False)
-        else:
+        if not around:
             kept.insert(0, name)
+        elif name not in implied:
+            notes.add(f"Each {name!r} lies within one {around[0]!r}, which is the cluster.", warn=False)
     if len(kept) > 1:
         notes.add(
             f"The groupings {listed(kept)} are crossed. p_value and population_interval allow for all of "
@@ -90,6 +94,26 @@ def sort_into_clusters(
     ids = np.full(len(outcome), -1)
     ids[rows] = codes
     return ids, rows[np.argsort(codes, kind="stable")]
+
+
+def ends_at_event(cluster: Array, outcome: Array, columns: Sequence[Numeric]) -> bool:
+    """Whether clusters stop at their one row of the rarer outcome, as a trace's steps do at its first error.
+
+    A column, such as the position, must show that row to be the last. Or else some clusters have none, and
+    none has the two that chance would often give.
+    """
+    cluster, is_event = renumbered(cluster), outcome == (outcome.mean() < 0.5)
+    sizes, events, rate = np.bincount(cluster), np.bincount(cluster, is_event), is_event.mean()
+    if events.max() > 1 or not np.ptp(sizes):
+        return False
+    if events.min() == 0 and bdtrc(1, sizes[sizes > 1], rate).sum() > -np.log(BY_CHANCE):
+        return True
+    for column in columns if np.log(sizes[events > 0]).sum() > -np.log(BY_CHANCE) else ():
+        of_event = np.full(len(sizes), np.inf)
+        of_event[cluster[is_event]] = column.values[is_event]
+        if (column.values < of_event[cluster])[~is_event].all():
+            return True
+    return False
 
 
 def group_sizes(groupings: Mapping[str, Array], complete: Array, first: Array, notes: Notes) -> list[Numeric]:

@@ -50,7 +50,7 @@ class ComparisonCache:
             return None
         try:
             saved = json.loads(gzip.decompress(place.read_bytes()))["examination"]
-        except (OSError, EOFError, zlib.error):
+        except (OSError, EOFError, ValueError, zlib.error):
             return None
         return Examination(**saved | {"comparison": _restored(saved["comparison"])})
 

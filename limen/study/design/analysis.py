@@ -97,7 +97,6 @@ class Analysis:
             "within": QUESTION if self.within == "item" else self.within,
             "options": Options(
                 **self.options | {"learner": build_learner(self.options["learner"])},
-                control_sizes=self.design.level != "step",  # a trace's rows end at its first error
             ),
         }
 
