@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from limen._util.address import checked_address
 from limen.errors import ConfigError
 from limen.extraction.inputs.sequences import RequestGroup, TokenSequence
 from limen.extraction.models.devices import Precision, arithmetic_shortcuts, describe_precision, quantisation
@@ -19,7 +20,6 @@ from limen.extraction.models.identity import (
 )
 from limen.extraction.models.snapshots import FolderContents, read_folder
 from limen.extraction.options import BatchLimits, OutputSpec
-from limen.extraction.server.client import checked_address
 from limen.records import CacheEntry, ModelIdentity
 
 if TYPE_CHECKING:

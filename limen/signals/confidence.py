@@ -10,10 +10,9 @@ from limen.errors import DataError, LimenWarning
 from limen.records import Array
 from limen.signals.arrays import as_array
 from limen.signals.signal import Metric, Signal, Trace, response_means
+from limen.signals.top_k import PLACEHOLDER, top_k_baselines, without_placeholders
 
 BASELINE_NAMES = ("entropy", "margin", "top1_probability", "log_probability")
-
-PLACEHOLDER = -9999.0  # what OpenAI and vLLM write for a log-probability that they do not give
 
 _CALIBRATED = "a calibrated belief"
 _LEAST_TOP_LOG_PROBABILITY = -np.log(1e6)  # no vocabulary has a million tokens
@@ -110,17 +109,6 @@ def _from_top_k(scores: Array, token_ids: ArrayLike | None) -> dict[str, Array]:
     own = np.fmax.reduce(listed, axis=-1) if token_ids is None else _pick(listed, token_ids)
     known = top_k_baselines(listed) | {"log_probability": own}
     return {name: np.asarray(known.get(name, np.full(np.shape(own), np.nan))) for name in BASELINE_NAMES}
-
-
-def without_placeholders(log_probabilities: Array) -> Array:
-    return np.where(log_probabilities > PLACEHOLDER, log_probabilities, np.nan)
-
-
-def top_k_baselines(listed: Array) -> dict[str, Array]:
-    """Those that the log-probabilities [..., k] of the k likeliest tokens determine. NaN ranks last."""
-    top, k = np.exp(-np.sort(-listed, axis=-1)), listed.shape[-1]
-    margin = {"margin": top[..., 0] - top[..., 1]} if k > 1 else {}
-    return margin | ({"top1_probability": top[..., 0]} if k else {})
 
 
 def are_log_probabilities(scores: Array) -> bool:

@@ -10,15 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
+from limen._util.address import KEY_VARIABLE
 from limen.errors import ConfigError, ModelError
 from limen.records import Decoding
 
-# Not OPENAI_API_KEY, since a study that someone else wrote can name any address.
-KEY_VARIABLE = "LIMEN_SERVER_KEY"
 # The fields that a server takes, best first: vLLM's with token ids, the same with text, those of
 # `transformers serve`, and OpenAI's alone.
 Dialect = Literal["ids", "text", "transformers", "openai"]
@@ -55,24 +53,6 @@ class Reply:
 
 class _Rejected(ModelError):
     """The server does not take the request as it is."""
-
-
-def checked_address(address: object) -> str:
-    """The message never quotes it, since it may hold a password."""
-    try:
-        parts = urlsplit(address if isinstance(address, str) else "")
-        is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_address = False
-    text = str(address)
-    if any(mark in text for mark in "@?#"):
-        raise ConfigError(
-            "A server's address may hold no user name, password or query. "
-            f"Put its key in the environment variable {KEY_VARIABLE}."
-        )
-    if not is_address or not text.isprintable() or " " in text:
-        raise ConfigError("`server` is no address. Write it as in http://127.0.0.1:8000/v1.")
-    return text
 
 
 class Client:

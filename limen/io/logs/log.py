@@ -12,7 +12,7 @@ from limen.io.logs.logprobs import Logprobs, confidence_columns, shared_ranks
 from limen.io.tables import Row, Table
 from limen.io.tables.records import table_from_records
 from limen.records import MOST_UNANSWERED, LoggedTokens, Message, Unanswered, transcript
-from limen.signals.confidence import PLACEHOLDER
+from limen.signals.top_k import PLACEHOLDER
 
 Status = Literal["scored", "unscored", "failed", "invalidated", "cut_off", "empty", "contradictory"]
 LOSSES: Mapping[Status, str] = {

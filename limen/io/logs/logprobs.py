@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from limen.records import Array
-from limen.signals.confidence import PLACEHOLDER, top_k_baselines, without_placeholders
+from limen.signals.top_k import PLACEHOLDER, top_k_baselines, without_placeholders
 
 Record = Mapping[str, Any]
 

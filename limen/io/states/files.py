@@ -14,12 +14,8 @@ from safetensors import SafetensorError, deserialize
 
 from limen.errors import DataError
 from limen.records import Array, Axis, LoggedTokens
-from limen.signals.confidence import (
-    BASELINE_NAMES,
-    are_log_probabilities,
-    top_k_baselines,
-    without_placeholders,
-)
+from limen.signals.confidence import BASELINE_NAMES, are_log_probabilities
+from limen.signals.top_k import top_k_baselines, without_placeholders
 
 WITHOUT_PADDING = "Cut each array to the response's own tokens, as the attention mask gives them."
 UNKNOWN_TOKEN = -1

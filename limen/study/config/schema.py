@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from limen._util.address import checked_address
 from limen._util.spec import Spec
 from limen.errors import ConfigError, suggest
-from limen.extraction.server.client import checked_address
 from limen.prompts import FamilySpec
 from limen.prompts.writing.templates import Template
 from limen.records import AXES, MAX_NEW_TOKENS, Axis, Location, ReadingPoint, Span, State
