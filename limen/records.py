@@ -335,7 +335,7 @@ class Trajectories:
         Those of `limen.probability_baselines`.
     paths : ndarray of shape (rows, L + 1, k)
         Compact coordinates: every norm, distance and angle within a path is that of the real states, but
-        each path has a basis of its own.
+        each path has a basis of its own. Where a study reads no path, k is 1 and they are the states' norms.
     states : ndarray of shape (rows, L + 1, width) or None
         The full states, with ``keep_states``.
     devices, precisions : tuple of str

@@ -13,7 +13,7 @@ from typing import Any
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError, require_one_of, require_whole
-from limen.extraction.cache.entries import assemble, assemble_on_disk, from_full_states
+from limen.extraction.cache.entries import assemble, assemble_on_disk, from_full_states, without_paths
 from limen.extraction.cache.store import EntryStore
 from limen.extraction.inputs.chat import as_messages, checked_request
 from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
@@ -446,17 +446,23 @@ class Extractor:
             if waiting:
                 yield from earlier_entries(read, settings, possible[0], group, self._runner)
 
+        def fuller() -> Iterator[tuple[int, CacheEntry]]:
+            if waiting and not keep.paths:
+                yield from holding(wanted.with_paths)
+            is_more_than_rows = keep.means or keep.has_segments or wanted.keeps_opening
+            has_steps = any(request.steps for request in group.requests.values())
+            if (
+                waiting
+                and self._wanted.keep.layers
+                and not (wanted.keep_states or is_more_than_rows or has_steps)
+            ):
+                for index, entry in holding(replace(wanted.without_keep, keep_states=True)):
+                    yield index, from_full_states(entry, wanted)
+
         wanted, keep = group.wanted, group.wanted.keep
         yield from holding(wanted)
-        is_more_than_rows = keep.means or keep.has_segments or wanted.keeps_opening
-        has_steps = any(request.steps for request in group.requests.values())
-        if (
-            waiting
-            and self._wanted.keep.layers
-            and not (wanted.keep_states or is_more_than_rows or has_steps)
-        ):
-            for index, entry in holding(replace(wanted.without_keep, keep_states=True)):
-                yield index, from_full_states(entry, wanted)
+        for index, entry in fuller():
+            yield index, entry if keep.paths else without_paths(entry, self.identity.layers)
 
     def _settings(self, group: RequestGroup) -> dict[str, Any]:
         """The part of the key that a group shares. Optional settings are in it only when they are on."""

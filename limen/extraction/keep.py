@@ -27,6 +27,7 @@ class Keep:
     every: int | None = None  # tokens in a segment
     split: str | None = None  # or the text that ends one
     pool: Literal["mean", "last"] = "mean"
+    paths: bool = True  # or only the sizes of each row's states, which tell the huge ones
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

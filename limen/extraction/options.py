@@ -43,7 +43,7 @@ class OutputSpec:
     @property
     def while_generating(self) -> "OutputSpec":
         """Generation ends before the last token is read, so then it only has to give the tokens."""
-        return OutputSpec() if self.reads_last else self
+        return OutputSpec(keep=Keep(paths=self.keep.paths)) if self.reads_last else self
 
     @property
     def key_fields(self) -> dict[str, Any]:
@@ -53,6 +53,10 @@ class OutputSpec:
             return kept
         readings = {"readings": self.readings, "layer": self.layer} if self.readings else {}
         return {"state": self.state, **readings, **kept}
+
+    @property
+    def with_paths(self) -> "OutputSpec":
+        return replace(self, keep=replace(self.keep, paths=True))
 
     @property
     def without_keep(self) -> "OutputSpec":

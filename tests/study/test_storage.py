@@ -4,7 +4,9 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 import limen
 from limen.errors import StorageError
@@ -68,6 +70,49 @@ def test_a_probe_reads_the_same_as_from_full_states_whose_cache_serves_it(
     (cell,) = (served := work("full")).cells
     assert cell.job.count_cached() == cell.job.size
     np.testing.assert_array_equal(probes(served), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "features", "candidate"),
+    [
+        (STATEMENTS, {"location": "normed", "sets": ["trajectory", "coe"]}, "probe"),
+        (QUESTIONS | {"unanswered": "wrong"}, {"state": "after", "read_at": ["prompt", 1, "end"]}, "probe"),
+        (STATEMENTS, {"segments": {"every": 3}}, "time_path"),
+    ],
+)
+def test_paths_that_no_hypothesis_reads_are_not_stored_and_a_cache_with_them_serves(
+    tmp_path, model_folders, family, features, candidate
+):
+    def work(cache, *more):
+        hypotheses = [{"name": "h", "candidates": [candidate, *more]}]
+        settings = features | NO_SHUFFLES
+        return workload(
+            tmp_path, model_folders["llama"], settings, cache, families=[family], hypotheses=hypotheses
+        )
+
+    full, lean = work("full", "tortuosity"), work("lean")
+    expected, (whole,) = pool(full, {}, 0).features, full.cells[0].job.read()
+    served = work("full")
+    assert served.cells[0].job.count_cached() == served.cells[0].job.size
+    for each in (lean, served):
+        found, (run,) = pool(each, {}, 0).features, each.cells[0].job.read()
+        np.testing.assert_allclose(run.paths[..., 0], np.linalg.norm(whole.paths, axis=-1), rtol=1e-4)
+        assert not {"tortuosity_mean", "coe_r", "speed_by_layer"} & set(found)
+        pd.testing.assert_frame_equal(found, expected[found.columns], atol=1e-5)
+    for shard in (tmp_path / "lean").rglob("*.safetensors"):
+        assert not {"path", "whole.opening.path"} & set(load_file(shard))
+
+
+def test_a_deep_models_probe_of_long_responses_stores_at_most_ten_times_what_it_reads(tmp_path, monkeypatch):
+    model = str(save_tiny_model("gpt2", tmp_path / "model", n_embd=128, n_layer=30))
+    for module in ("extraction.models.estimates", "study.design.materials"):
+        monkeypatch.setattr(f"limen.{module}.CHARACTERS_PER_TOKEN", 1)
+    statements(12).assign(text=lambda rows: rows.text.str.pad(60, fillchar="-")).to_csv(tmp_path / "long.csv")
+    hypotheses, family = [{"name": "h", "candidates": ["probe"]}], STATEMENTS | {"path": "long.csv"}
+    work = workload(tmp_path, model, {}, families=[family], hypotheses=hypotheses)
+    (estimate,), read = estimate_costs(work.cells), probes(work).nbytes
+    size = cache_summary(tmp_path / "cache")[0]["bytes"]
+    assert size < 10 * read and estimate.bytes == pytest.approx(size, rel=0.2)
 
 
 def test_what_will_not_fit_is_refused(tmp_path, model_folders, monkeypatch, limen_cli):

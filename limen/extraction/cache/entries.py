@@ -28,8 +28,11 @@ def empty_rows(count: int, model: ModelIdentity, wanted: OutputSpec) -> dict[str
         "is_sink": np.zeros(count, bool),
         "is_reasoning": np.zeros(count, bool),
         "baselines": np.full((count, len(BASELINE_NAMES)), np.nan, np.float32),
-        "path": np.zeros((count, points * (points + 1) // 2), np.float32),
     }
+    if wanted.keep.paths:
+        rows["path"] = np.zeros((count, points * (points + 1) // 2), np.float32)
+    else:
+        rows["sizes"] = np.zeros((count, points), np.float32)
     if wanted.keep_states:
         rows["states"] = np.zeros((count, points, model.width), np.float32)
     return rows
@@ -92,6 +95,7 @@ def _conversions(
         **dict.fromkeys(("token_id", "input_token_id", "top1_token_id"), lambda ids: ids.astype(np.int64)),
         "baselines": lambda values: values.astype(np.float64),
         "path": lambda triangles: _expand_paths(triangles, model.layers, location),
+        "sizes": lambda sizes: sizes[:, points, None],
         "states": lambda states: states[:, points],
     }
     return {name: changes.get(name, np.asarray) for name in names}
@@ -106,7 +110,7 @@ def _trajectories(
     wanted: OutputSpec,
 ) -> Trajectories:
     """From the rows of all entries end to end, and the rest of each entry."""
-    no_path = empty_rows(0, model, wanted)["path"]
+    no_path = empty_rows(0, model, wanted.with_paths)["path"]
     mean_paths = np.concatenate([no_path, *(entry.mean_path[None] for entry in entries)])
     stretches = {
         name: Stretches.joined([entry.stretches[name] for entry in entries], offsets)
@@ -131,7 +135,7 @@ def _trajectories(
         top1_token_id=columns["top1_token_id"],
         is_sink=columns["is_sink"],
         baselines=dict(zip(BASELINE_NAMES, columns["baselines"].T, strict=True)),
-        paths=columns["path"],
+        paths=columns["path" if wanted.keep.paths else "sizes"],
         states=columns["states"] if wanted.keep_states else None,
         devices=tuple(sorted({entry.device for entry in entries})),
         precisions=tuple(sorted({entry.precision for entry in entries})),
@@ -149,7 +153,7 @@ def _opening(entry: CacheEntry) -> CacheEntry:
         name.removeprefix(OPENING): each for name, each in entry.whole.items() if name.startswith(OPENING)
     }
     first = np.zeros(1, np.int64)
-    stretches = {"mean_paths": Stretches.of_rows(first, rows["path"])}
+    stretches = {"mean_paths": Stretches.of_rows(first, rows["path"])} if "path" in rows else {}
     if "probed" in rows:
         stretches["probed"] = Stretches.of_rows(first, rows.pop("probed"))
     return replace(entry, rows=rows, whole={}, stretches=stretches)
@@ -164,6 +168,20 @@ def from_full_states(entry: CacheEntry, wanted: OutputSpec) -> CacheEntry:
         rows = wanted.keep.probed(len(states), wanted.shift)
         stretches["probed"] = Stretches.of_rows(rows, states[rows[:, None], wanted.keep.layers])
     return wanted.keep.narrowed(replace(entry, rows=columns, stretches=stretches))
+
+
+def without_paths(entry: CacheEntry, layers: int) -> CacheEntry:
+    """With the sizes of each row's states in place of its path."""
+
+    def reduced(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+        kept = dict(arrays)
+        if (triangles := kept.pop(f"{prefix}path", None)) is not None:
+            sizes = np.linalg.norm(_expand_paths(triangles, layers, "residual"), axis=-1)
+            normed = np.linalg.norm(triangles[:, -(layers + 2) :], axis=-1)
+            kept[f"{prefix}sizes"] = np.column_stack([sizes, normed])
+        return kept
+
+    return replace(entry, rows=reduced(entry.rows, ""), whole=reduced(entry.whole, OPENING))
 
 
 def _readings(entries: Sequence[CacheEntry], columns: Mapping[str, Array]) -> dict[str, Array]:

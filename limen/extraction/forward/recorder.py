@@ -59,7 +59,10 @@ class Recorder:
         self.rows["is_sink"][slots] = (np.asarray(positions) == 0) & (not self._network.has_encoder)
 
     def add_points(self, slots: Array, points: Tensor) -> None:
-        self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
+        if self._wanted.keep.paths:
+            self.rows["path"][slots] = self._finite(compact_paths(points), "hidden states")
+        else:
+            self.rows["sizes"][slots] = self._finite(points.norm(dim=-1), "hidden states")
         if "states" in self.rows:
             self.rows["states"][slots] = points.cpu().numpy()
         if self._lens:

@@ -22,7 +22,8 @@ SAMPLES = 10
 _FIRST_SEED = 2**40  # far from any study's, or one sample would be the judged response itself
 _FOR_STATES = {"temperature": 0.5, "top_k": 10, "top_p": 0.99}
 _ASKS = "For p_true, each response is followed by a question."
-_PLAIN: dict[str, Any] = {"keep_states": False, "keep": None, "state": "before", "readings": []}
+_NO_STATES: dict[str, Any] = {"keep_states": False, "keep": {"paths": False}}
+_PLAIN = _NO_STATES | {"state": "before", "readings": []}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ class FollowUp(Protocol):
 
     @property
     def rows(self) -> int:
-        """Roughly how many tokens' paths it adds to the cache."""
+        """Roughly how many tokens it adds to the cache."""
 
     def operations(self, parameters: int) -> float:
         """A rough count for all of it, where the cell's model has this many parameters."""
@@ -240,7 +241,7 @@ def follow_ups(own: Pass, needs: Mapping[str, Any]) -> Iterator[FollowUp]:
     if "self_evaluation" in needs:
         yield _SelfEvaluation(own)
     if "sample_states" in needs:
-        reading = own.with_options(keep_states=False, keep=None, readings=["last_state"])
+        reading = own.with_options(**_NO_STATES, readings=["last_state"])
         passes = _sampling(reading, **_FOR_STATES)
         yield Samples(
             "samples for their states", passes, lambda run: {"sample_states": run.readings["last_state"]}

@@ -91,12 +91,13 @@ def _parts(
     first = next(each for each in cells if each.model is cell.model and each.family is cell.family)
     for each in job.follow_ups:
         if each.is_per_seed or cell.seed == first.seed:
-            size = (each.rows + each.size) * _row_bytes(identity)
+            size = each.rows * _row_bytes(identity, paths=False) + each.size * _row_bytes(identity)
             yield f"{job.name}: {each.name}", each, partial(each.operations, parameter_count(identity)), size
 
 
-def _row_bytes(identity: ModelIdentity, keep_states: bool = False) -> int:
-    return sum(column.nbytes for column in empty_rows(1, identity, OutputSpec(keep_states)).values())
+def _row_bytes(identity: ModelIdentity, keep_states: bool = False, paths: bool = True) -> int:
+    wanted = OutputSpec(keep_states, keep=Keep(paths=paths))
+    return sum(column.nbytes for column in empty_rows(1, identity, wanted).values())
 
 
 def _own_bytes(cell: Cell) -> float:
@@ -108,13 +109,17 @@ def _own_bytes(cell: Cell) -> float:
     rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in job.requests], job.decoding)
     per_layer = {"lens": 3, "attention": identity.width // _USUAL_HEAD_WIDTH}
     readings = 4 * (identity.layers + 1) * sum(per_layer.get(name, 0) for name in options["readings"])
-    each_pass = rows * (_row_bytes(identity, options["keep_states"]) + readings) + responses * plain
+    real, scrambled = (
+        rows * (_row_bytes(identity, options["keep_states"], paths) + readings) + responses * plain
+        for paths in (keep.paths, True)
+    )
     parts = sum(len(each.steps) or 1 + len(keep.points) for each in job.requests)
     states = len(keep.layers) * (rows if keep.rows == "every" else min(LAST_ROWS * parts, rows))
     states += keep.has_segments * (responses + rows / (keep.every or _USUAL_SEGMENT))
-    first_pass = _is_read_again(job) * rows * plain
+    first_pass = _is_read_again(job) * rows * _row_bytes(identity, paths=keep.paths)
     return (
-        each_pass * (1 + job.scrambles)
+        real
+        + scrambled * job.scrambles
         + first_pass
         + 4 * states * identity.width
         + keep.means * parts * plain

@@ -32,7 +32,15 @@ from limen.study.design.models import (
 )
 from limen.study.features.columns import SPAN_LENGTH, default_controls
 from limen.study.features.parts import require_cuttable
-from limen.study.features.selection import check_used, further_needs, is_asked_for, is_named, select_signals
+from limen.study.features.selection import (
+    applicable,
+    can_spare_paths,
+    check_used,
+    further_needs,
+    is_asked_for,
+    is_named,
+    select_signals,
+)
 
 SKIPPED = "skipped_code"  # the signal that stands in for a study's own, where its code may not run
 
@@ -58,11 +66,25 @@ class Variant:
         return [self.families[name] for name in hypothesis.families or ()]
 
     def signals_of(self, model: Model, family: Family) -> tuple[Signal, ...]:
-        """One that a hypothesis turns on by naming it is computed only for that kind of task."""
+        """One that a hypothesis turns on by naming it is computed only for that kind of task.
+
+        Paths can outweigh all else that is stored, so their signals are left out where none is used.
+        """
         task = KINDS[family.kind].task
         alike = [each for each in self.hypotheses if KINDS[self.families_of(each)[0].kind].task == task]
         named = _named_signals(alike, [])
-        return tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
+        signals = tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
+        designs = [
+            self.designs[each.name, model.name, at] for each in alike for at in self.study.features.points
+        ]
+        used = {name for each in designs for name in (*each.metrics, *each.baselines, *each.controls)}
+        fewer = tuple(
+            each for each in signals if each.target or "paths" not in each.needs or is_named(each, used)
+        )
+        is_spared = not model.saved and can_spare_paths(
+            self.study.features, applicable(fewer, KINDS[family.kind])
+        )
+        return fewer if is_spared else signals
 
     @property
     def used_families(self) -> list[Family]:

@@ -137,8 +137,16 @@ def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
     )
 
 
+def can_spare_paths(settings: FeatureSettings, signals: Sequence[Signal]) -> bool:
+    """Only where a cache serves just this kind of study anyway. Any other is shared, so it has paths."""
+    keeps_some = any({"probed_states", "segments"}.intersection(signal.needs) for signal in signals)
+    # A user's signal may read them, whatever it declares.
+    reads_paths = any("paths" in signal.needs or signal.target for signal in signals)
+    return keeps_some and not reads_paths and not keeps_states(settings, signals)
+
+
 def kept_of_states(settings: FeatureSettings, signals: Sequence[Signal], kind: FamilyKind) -> dict[str, Any]:
-    """What these signals read of the states, besides each token's path: the Extractor's `keep`."""
+    """What these signals read of the states: the Extractor's `keep`."""
     keep: dict[str, Any] = {"points": settings.early_points} if settings.early_points else {}
     is_cut, has_all = bool(keep) or kind.level == "step", keeps_states(settings, signals)
     for signal in applicable(signals, kind):
@@ -148,6 +156,8 @@ def kept_of_states(settings: FeatureSettings, signals: Sequence[Signal], kind: F
             keep["means"] = True
         if "segments" in signal.needs and settings.segments:
             keep |= settings.segments.model_dump()
+    if can_spare_paths(settings, applicable(signals, kind)):
+        keep["paths"] = False
     return keep
 
 

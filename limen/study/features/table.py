@@ -397,7 +397,9 @@ def _with_rows_shuffled(
 
 
 def _layer_profiles(trace: Trace, layout: _Layout) -> dict[str, list[Array]]:
-    """Speed and angle by layer, which every report draws."""
+    """Speed and angle by layer, which a report draws wherever the run has paths."""
+    if trace.run.paths.shape[-1] == 1:
+        return {}
     profiles, columns = PROFILES.compute(trace), {}
     for metric in PROFILES.metrics:
         if by_layer := [profiles[each.name] for each in metric.for_depth(trace.run.model.layers)]:
