@@ -309,6 +309,21 @@ class Extractor:
         codec = self._runner.codec()
         return [codec.decode(list(map(int, tokens))) for tokens in responses]
 
+    def prompt_texts(self, requests: Sequence[Request], *, chat: bool = False) -> list[str]:
+        """Write out what the model reads before each response. This loads the tokenizer.
+
+        Parameters
+        ----------
+        requests, chat
+            As in `run`.
+
+        Returns
+        -------
+        list of str
+        """
+        codec = self._runner.codec()
+        return [codec.texts(*checked_request(index, each, chat))[0] for index, each in enumerate(requests)]
+
     def check_device(self) -> None:
         """Raise now if the model could not be placed as asked."""
         self._runner.check_device()

@@ -68,7 +68,7 @@ class TextCodec:
 
     def sequence(self, group: RequestGroup, index: int) -> TokenSequence:
         request = group.requests[index]
-        text, given = self._texts(request, group.chat)
+        text, given = self.texts(request, group.chat)
         prompt, response = self._split(index, text, given, group.chat)
         self._check_known(index, prompt, self._prompt_vocabulary or self.vocabulary)
         self._check_known(index, response, self.vocabulary)
@@ -206,7 +206,7 @@ class TextCodec:
         after = self.decode([*tail, *tokens])
         return after[len(before) :] if after.startswith(before) else self.decode(tokens)
 
-    def _texts(self, request: Request, chat: bool) -> tuple[str, str | None]:
+    def texts(self, request: Request, chat: bool) -> tuple[str, str | None]:
         """The prompt and any given response, as the model reads them."""
         if chat and request.reasoning_apart and request.response:
             return self.chat.with_own_marks(request)

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+from limen._util.reasoning import reasoning_spans, starts_with_reasoning
 from limen._util.storage import default_cache_dir
-from limen.errors import ModelError
+from limen.errors import DataError, ModelError
 from limen.extraction import Extractor
 from limen.extraction.keep import Keep
 from limen.extraction.models.identity import longrope_switch, read_config
@@ -59,6 +60,11 @@ class CellJob:
         return replace(self, options=self.options | {"computed_under": conditions})
 
     @property
+    def is_cut(self) -> bool:
+        """Whether responses are read in parts, none of which may depend on what follows it."""
+        return bool(self.requests[0].steps) or "points" in self.options.get("keep", ())
+
+    @property
     def _passes(self) -> list[int | None]:
         return [None, *range(self.scrambles)]
 
@@ -91,7 +97,7 @@ class CellJob:
             self._extractor.run(self.requests, self.decoding, chat=self.chat, scramble=each, on_disk=True)
             for each in self._passes
         )
-        if self.requests[0].steps or "points" in self.options.get("keep", ()):
+        if self.is_cut:
             self._require_causal(real)
         if self.locates_tokens:
             _, offsets = self._extractor.token_locator(self.requests)(real)
@@ -101,6 +107,26 @@ class CellJob:
 
     def decode(self, responses: Sequence[Array]) -> list[str]:
         return self._extractor.decode(responses)
+
+    def require_one_prompt_form(self) -> None:
+        """A chat template ends the prompt to suit the response's reasoning marks, however late they are."""
+        by_marks = {
+            (each.reasoning_apart, starts_with_reasoning(text), bool(reasoning_spans(text))): each
+            for each in self.requests
+            if (text := each.response)
+            and (self.chat or each.chat_template_kwargs or not isinstance(each.prompt, str))
+        }
+        if len(forms := list(by_marks.values())) < 2:
+            return
+        alike = [
+            replace(forms[0], response=each.response, reasoning_apart=each.reasoning_apart) for each in forms
+        ]
+        if len({text.rstrip(" ") for text in self._extractor.prompt_texts(alike, chat=self.chat)}) > 1:
+            raise DataError(
+                f"{self.name}: the responses differ in their marks of reasoning, and the chat template ends "
+                "the prompt differently for each. An early state would then show what is written later. Open "
+                "every response with its mark, such as <think>, or leave out those that do not reason."
+            )
 
     def _require_causal(self, run: Trajectories) -> None:
         switch = longrope_switch(read_config(run.model))

@@ -43,6 +43,11 @@ class Design:
     probe_layers: dict[str, list[int]] = field(default_factory=dict)  # by candidate, its vectors' layers
     by_layer: dict[str, list[str]] = field(default_factory=dict)  # the candidates that describe each layer
 
+    @property
+    def names(self) -> set[str]:
+        """Of all that it predicts from, besides identity."""
+        return {*self.metrics, *self.baselines, *self.controls}
+
 
 def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[Hypothesis, ...]:
     """The study's hypotheses with their blanks filled in; one for each kind of task if it states none."""

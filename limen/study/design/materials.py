@@ -77,7 +77,7 @@ class Variant:
         designs = [
             self.designs[each.name, model.name, at] for each in alike for at in self.study.features.points
         ]
-        used = {name for each in designs for name in (*each.metrics, *each.baselines, *each.controls)}
+        used = {name for each in designs for name in each.names}
         fewer = tuple(
             each for each in signals if each.target or "paths" not in each.needs or is_named(each, used)
         )

@@ -15,12 +15,14 @@ from limen.prompts.kinds import KINDS
 from limen.records import TOKEN_LIMITS, Family, Item, ReadingPoint
 from limen.signals import Signal
 from limen.signals.signal import declaration_of
+from limen.signals.time_path import FEWEST_SEGMENTS
 from limen.study.config.schema import HYPOTHESIS_OPTIONS, FeatureSettings, Hypothesis, tokens_at
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, make_cells
 from limen.study.design.materials import Materials, Variant
 from limen.study.design.models import Model
 from limen.study.features.questions import questions_of
+from limen.study.features.selection import is_named
 
 _WRITTEN_OUT = ("exact", "prefix", "contains", "numeric", "math")  # graders whose answers are no patterns
 _FEW_CLUSTERS = 20
@@ -167,6 +169,10 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
             yield from model.saved.notes if model.saved else ()
         for name in sorted(variant.families.keys() - {family.name for family in variant.used_families}):
             yield f"No hypothesis uses the family {name!r}; it is not run."
+        yield from _notes_on_segments(variant)
+    for cell in workload.cells:
+        if cell.job.is_cut and not cell.model.saved:
+            cell.job.require_one_prompt_form()
     yield from filter(None, map(_too_long_answers, workload.cells))
     whole = (cell for table in workload.tables if tokens_at(table.read_at) is None for cell in table.cells)
     yield from filter(None, map(_check_sides_differ, dict.fromkeys(whole)))
@@ -191,6 +197,13 @@ def _require_questions(analysis: Analysis, cells: Sequence[Cell]) -> None:
                 f"{where} has `{key}: {name}`, which its families lack. {suggest(name, known)} A family "
                 "carries those of its file's columns that `columns` lists."
             )
+    if analysis.within in ("item", "cluster") and analysis.design.level == "step":
+        items = [item for cell in cells for item in cell.family.items]
+        if analysis.within == "item" or len({item.cluster for item in items}) == len(items):
+            raise ConfigError(
+                f"{where} compares the steps of one trace, where the wrong one is always the last that has a "
+                "label. Remove `within`: the steps of a trace already share a cluster."
+            )
     if analysis.within == "item" and analysis.design.level != "token":
         questions = [each for cell in cells for each in questions_of(cell.family).values()]
         if len(set(questions)) == len(questions):
@@ -199,6 +212,16 @@ def _require_questions(analysis: Analysis, cells: Sequence[Cell]) -> None:
                 "`decoding: sampled` and several `seeds`; or give rows that share a prompt; or name the "
                 "column of questions as `within`."
             )
+
+
+def _notes_on_segments(variant: Variant) -> Iterator[str]:
+    used = {name for design in variant.designs.values() for name in design.names}
+    readers = (each for own in variant.signals.values() for each in own if "segments" in each.needs)
+    if variant.study.features.segments and not any(is_named(each, used) for each in readers):
+        yield (
+            "features.segments is set, but no comparison uses a path through time. `time_path` needs a "
+            f"row for each response, and {FEWEST_SEGMENTS} segments before a reading point."
+        )
 
 
 def _notes_on_own_columns(workload: Workload) -> Iterator[str]:

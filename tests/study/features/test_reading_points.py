@@ -1,6 +1,7 @@
 """Reading points and steps: what a row reads, against the slow reference, and that nothing sees ahead."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -356,6 +357,27 @@ def test_a_model_whose_early_states_depend_on_the_final_length_is_refused(tmp_pa
     assert "LongRoPE" in cell["error"]
 
 
+@pytest.mark.parametrize(
+    ("texts", "keys", "is_refused"),
+    [
+        (["ab</think>c", "ab, cut off"], {"read_at": ["prompt"]}, True),
+        (["<think>ab</think>c", "ab</think>c"], {"read_at": [1, "end"]}, True),
+        (["<think>ab</think>c", "<think>ab, cut off"], {"read_at": [1]}, False),
+        (["ab</think>c", "ab, cut off"], {}, False),
+    ],
+)
+def test_a_prompt_that_would_show_how_its_response_goes_on_is_refused(tmp_path, texts, keys, is_refused):
+    folder = save_tiny_model("gpt2", tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(  # as DeepSeek-R1's, whose open turn begins the reasoning
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]<think>{% endif %}"
+    )
+    rows = [row | {"text": texts[row["label"]]} for row in responses([4] * 4)]
+    sweep = load_sweep(study(tmp_path, str(folder), rows, GIVEN | {"chat": True}, features=keys))
+    with pytest.raises(DataError, match="written later") if is_refused else nullcontext():
+        prepare(sweep)
+
+
 TRACES = [
     {"n": 0, "question": "Q0:", "steps": ["ab.", "cdé", "f"], "wrong": 1},
     {"n": 1, "question": "Q1:", "steps": ["g", "a b\nc"], "wrong": None},
@@ -388,6 +410,25 @@ def test_each_labelled_step_is_a_row_of_its_own_tokens(tmp_path, model_folders, 
         assert row.mean_speed_mean == pytest.approx(
             limen.trajectory_metrics(states)["mean_speed"].mean(), 1e-4
         )
+
+
+@pytest.mark.parametrize("within", ["item", "cluster"])
+def test_the_steps_of_one_trace_are_not_compared(tmp_path, model_folders, within):
+    path = study(tmp_path, model_folders["gpt2"], TRACES, STEPS, hypotheses=[{"name": "h", "within": within}])
+    with pytest.raises(ConfigError, match="always the last"):
+        prepare(load_sweep(path))
+
+
+@pytest.mark.parametrize(
+    ("family", "read_at", "is_unused"), [(STEPS, [], True), (GIVEN, [5], True), (GIVEN, [5, 6], False)]
+)
+def test_segments_that_nothing_reads_get_a_warning(tmp_path, model_folders, family, read_at, is_unused):
+    rows = TRACES if family is STEPS else responses([9] * 4)
+    features = {"segments": {"every": 2}, "read_at": read_at}
+    work = prepare(
+        load_sweep(study(tmp_path, model_folders["gpt2"], rows, family, features=features))
+    ).workload
+    assert any("features.segments" in note for note in work.notes) == is_unused
 
 
 def test_a_study_of_steps_runs_and_verifies(tmp_path, model_folders):
