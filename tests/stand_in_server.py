@@ -44,6 +44,7 @@ class StandIn(ThreadingHTTPServer):
         self.served, self.dialect = served, dialect
         self.address = f"http://127.0.0.1:{self.server_port}/v1"
         self.bodies, self.headers = [], []
+        self.unknown = 422  # the fault with which it meets a field or a prompt that it does not know
         # It may change either, or return a status, "drop", "cut" or the bytes to send.
         self.before, self.after = (lambda body: None), (lambda body, answer: None)
 
@@ -83,12 +84,12 @@ class _Handler(BaseHTTPRequestHandler):
             server.headers.append(self.headers)
             is_unknown = body.keys() - _ONLY.get(server.dialect, body.keys())
             if is_unknown or (server.dialect != "ids" and not isinstance(body["prompt"], str)):
-                return self._send(422, {"detail": "Unexpected fields"})
+                return server.unknown == "drop" or self._send(server.unknown, {"detail": "Unexpected"})
             fault = 404 if body["model"] != "alias" else server.before(body)
             answer = server.answer(body)
             fault = fault or server.after(body, answer)
         if isinstance(fault, int):
-            self._send(fault, {"error": f"refused {self.headers['Authorization']}"})
+            self._send(fault, {"error": f"{server.address} refused {self.headers['Authorization']}"})
         elif fault != "drop":
             self._send(200, fault if isinstance(fault, bytes) else answer, is_cut=fault == "cut")
 

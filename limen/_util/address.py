@@ -1,5 +1,6 @@
 """A server's address, which a study file states and no stored file may."""
 
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from limen.errors import ConfigError
@@ -24,3 +25,11 @@ def checked_address(address: object) -> str:
     if not is_address or not text.isprintable() or " " in text:
         raise ConfigError("`server` is no address. Write it as in http://127.0.0.1:8000/v1.")
     return text
+
+
+def is_loopback(host: str) -> bool:
+    """Whether it names this machine. 0.0.0.0 does, and servers print it as their address."""
+    try:
+        return ip_address(host).is_loopback or ip_address(host).is_unspecified
+    except ValueError:
+        return host == "localhost"

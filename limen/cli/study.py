@@ -124,6 +124,8 @@ def _print_costs(work: "Workload") -> None:
     print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
     minutes = sum(cost.seconds for cost in costs) / 60
     show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.")
+    if any(cell.model.server for cell in work.cells):
+        show("That is for reading the responses. The time that a server takes to write them comes on top.")
     show(f"Estimated disk: about {size_in_words(sum(cost.bytes for cost in costs))} more in the cache.\n")
     require_room(costs, work.cache_dir)
 

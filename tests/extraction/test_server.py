@@ -150,7 +150,7 @@ def test_a_server_that_will_not_sample_is_refused(folder):
 
 
 def test_passing_faults_are_retried(folder):
-    faults = iter([None, 429, 500, "drop", None, "cut", 503])
+    faults = iter([None, 429, 500, "drop", None, "cut", 503, b'{"choices": [{"te'])
     with stand_in() as server:
         server.before = lambda body: next(faults, None) if body["max_tokens"] == 6 else None
         reference.assert_equivalent(through(server, folder), Extractor(folder).run(REQUESTS, GREEDY))
@@ -255,11 +255,65 @@ def test_a_server_that_is_down_is_reported_before_the_weights_load(folder, loads
 
 def test_what_a_server_cannot_do_is_refused(folder):
     model, tokenizer = tiny_model("t5")
-    with stand_in(dialect="openai") as server:
-        with pytest.raises(ModelError, match="answered 422"):
-            through(server, folder, Decoding(6, 1.0, top_k=5))
-        with pytest.raises(ConfigError, match="causal"):
-            through(server, model, tokenizer=tokenizer)
+    with stand_in() as server, pytest.raises(ConfigError, match="causal"):
+        through(server, model, tokenizer=tokenizer)
+
+
+@pytest.mark.parametrize("dialect", sweep(["ids", "openai"], rest=["text"]))
+def test_top_k_is_applied_or_the_server_is_turned_down(folder, dialect):
+    decoding = Decoding(2, 1.0, top_k=5)
+    with stand_in(dialect=dialect) as server:
+        if dialect != "openai":
+            assert len(through(server, folder, decoding)) == 6
+        server.before = lambda body: body.update(top_k=0)
+        with pytest.raises(ModelError, match="does not apply top_k"):
+            through(server, folder, decoding)
+
+
+@pytest.mark.parametrize("counts_them", sweep([False], rest=[True]))
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_ids_without_the_end_token_or_the_stop_string_give_the_same_responses(temperature, counts_them):
+    chains = ["?", "a", "\n", "o", END], [".", "x", "y", END], ["!", END]
+    (model, tokenizer), served = chain_model(*chains), Served(*chain_model(*chains))
+    requests, decoding = list(map(Request, ["So?", "So.", "So!"])), Decoding(6, temperature, stop=("\n",))
+
+    def strip(body, answer):
+        (choice,) = answer["choices"]
+        if choice["finish_reason"] == "stop":
+            choice.update(token_ids=choice["token_ids"][:-1], finish_reason="eos_token")
+            answer["usage"]["completion_tokens"] -= not counts_them
+
+    with stand_in(served) as server:
+        server.after = strip
+        found = through(server, model, decoding, requests, tokenizer=tokenizer)
+    assert tokenizer.decode(found.token_id) == f"a\nxy{END}{END}" and not found.hit_token_limit.any()
+    if temperature:  # a second draw where a sample had ended would favour long ones
+        assert not any(body["prompt"] == tokenizer.encode("So.xy") for body in server.bodies)
+
+
+@pytest.mark.parametrize("unknown", sweep([500], rest=["drop"]))
+def test_a_server_that_fails_on_token_ids_gets_text(folder, unknown, monkeypatch):
+    monkeypatch.setattr("limen.extraction.server.client._RETRIES", 0)
+    with stand_in(dialect="text") as server:
+        server.unknown = unknown
+        reference.assert_equivalent(through(server, folder), Extractor(folder).run(REQUESTS, GREEDY))
+
+
+def test_samples_whose_bytes_are_lost_are_counted_without_usage(folder, caplog):
+    with stand_in(dialect="text") as server:
+        server.after = lambda body, answer: answer.update(usage=None)
+        found = through(server, folder, SAMPLED)
+    assert "\ufffd" in "".join(found.texts) and "read as other tokens" in caplog.text
+
+
+def test_no_proxy_stands_between_limen_and_a_server_on_this_machine(folder, monkeypatch):
+    with stand_in() as server, stand_in() as proxy:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, proxy.address.removesuffix("/v1"))
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        through(server, folder)
+    assert server.bodies and not proxy.headers
 
 
 @pytest.mark.validate

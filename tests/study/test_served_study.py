@@ -1,5 +1,7 @@
 """A study whose responses a server writes."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -62,6 +64,20 @@ def test_a_failure_leaves_neither_key_nor_address(model_folders, limen_cli, tmp_
         outcome = limen_cli("run", study, f"models.0.server={server.address}")
     assert outcome.code and "LIMEN_SERVER_KEY" in outcome.out + outcome.err
     assert_nowhere(tmp_path, "127.0.0.1", "own-secret")
+
+
+def test_the_plan_counts_one_reading_and_leaves_out_the_servers_time(
+    model_folders, limen_cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("limen.study.design.forecast._matrix_multiply_rate", lambda: 1e6)
+    study = write_study(tmp_path, model_folders["gpt2"], **LEAN, families=[QUESTIONS], cache_dir="cache")
+    own, served = (
+        limen_cli("plan", study, "features.state=after", *more).out
+        for more in ([], ["model.server=http://127.0.0.1:8000/v1"])
+    )
+    twice, once = (float(re.search(r"about ([\d.]+) min", text)[1]) for text in (own, served))
+    assert twice == pytest.approx(2 * once, rel=0.05) and once > 0
+    assert "server" in served and "server" not in own
 
 
 def test_no_address_is_recorded_swept_or_quoted(tmp_path):

@@ -5,15 +5,17 @@ Errors end up in results and logs, so they hold neither the address nor the key.
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from limen._util.address import KEY_VARIABLE
+from limen._util.address import KEY_VARIABLE, is_loopback
 from limen.errors import ConfigError, ModelError
 from limen.records import Decoding
 
@@ -23,6 +25,7 @@ Dialect = Literal["ids", "text", "transformers", "openai"]
 
 _RETRIES = 8  # the client waits longer each time, for some 40 seconds in all
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 3600
+_STOPS = ("eos", "eos_token", "stop_sequence")  # other servers' words for the reason "stop"
 _HEADERS = {"host", "connection", "accept", "accept-encoding", "content-length", "content-type", "user-agent"}
 
 
@@ -55,6 +58,10 @@ class _Rejected(ModelError):
     """The server does not take the request as it is."""
 
 
+class _Broken(ModelError):
+    """The server fails on the request, and tells no cause."""
+
+
 class Client:
     """Several threads may ask it at once."""
 
@@ -64,6 +71,8 @@ class Client:
         import openai
 
         self.dialect: Dialect = "ids"
+        self.keeps_stops = False  # whether a reply holds the tokens of a stop string. If not, none is sent
+        self._host = urlsplit(address).hostname or ""
         self._subject, self._end_tokens = f"The server of {model}", sorted(end_tokens)
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
@@ -74,60 +83,72 @@ class Client:
             max_retries=_RETRIES,
             timeout=openai.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
             http_client=openai.DefaultHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._set_headers]}
+                follow_redirects=False,
+                event_hooks={"request": [self._set_headers]},
+                # A proxy from the environment would read the key, and miss a server on this machine.
+                trust_env=not (address.lower().startswith("http:") and is_loopback(self._host)),
             ),
         )
         self._model = model
 
     def connect(self, tokens: Sequence[int], text: str | None, decoding: Decoding) -> None:
-        """Find the server's name for the model and its best dialect, by asking for one token of a prompt."""
+        """Find the server's name for the model and what it can do, by asking for a few tokens of a prompt."""
         self._model = self._served_name()
-        rejections = []
+        prompt, first = self._first_reply(list(tokens), text)
+        self.keeps_stops = self.dialect == "transformers"
+        if self.dialect == "ids" and decoding.stop and first.tokens:
+            stopped = self.complete(prompt, Decoding(2, stop=(first.text,))) if first.text else first
+            self.keeps_stops = bool(stopped.tokens)
+        if decoding.temperature and decoding.top_k and not self._applies_top_k(prompt):
+            raise self.error(
+                "does not apply top_k, which OpenAI's API lacks. Use one that does, such as vLLM, or do "
+                "without top_k."
+            )
+
+    def _first_reply(self, tokens: list[int], text: str | None) -> tuple[str | list[int], Reply]:
+        """In the best dialect that the server takes, with the prompt as it was sent."""
+        failure = self.error("gives no token ids. Use one that does, such as vLLM.")
         for self.dialect in get_args(Dialect):
-            prompt = list(tokens) if self.dialect == "ids" else text
-            if prompt is None or (self.dialect == "openai" and decoding.top_k):
-                continue
+            if (prompt := tokens if self.dialect == "ids" else text) is None:
+                break
             try:
-                reply = self.complete(
-                    prompt, Decoding(1, decoding.temperature, decoding.top_k, decoding.top_p)
-                )
-            except _Rejected as error:
-                rejections.append(error)
+                reply = self.complete(prompt, Decoding(1))
+            except (_Rejected, _Broken) as error:
+                # One that expects text may fail in any way on token ids.
+                if isinstance(error, _Broken) and self.dialect != "ids":
+                    raise
+                failure = error
             else:
                 if self.dialect != "ids" or reply.tokens is not None:
-                    return
-        raise (
-            rejections[0]
-            if rejections
-            else self.error("gives no token ids. Use one that does, such as vLLM.")
-        )
+                    return prompt, reply
+        raise failure
 
-    @property
-    def keeps_stops(self) -> bool:
-        """Whether a reply holds the token that completes a stop string. If not, none is sent."""
-        return self.dialect in ("ids", "transformers")
+    def _applies_top_k(self, prompt: str | list[int]) -> bool:
+        """A server may ignore a field. Draws among one token agree, but for a tie now and then."""
+        draws = (self.complete(prompt, Decoding(8, 2.0, top_k=1, seed=seed)).text for seed in range(4))
+        return self.dialect != "openai" and len(set(draws)) <= 2
 
     def complete(self, prompt: str | list[int], decoding: Decoding) -> Reply:
         request = {"model": self._model, "prompt": prompt, **self._fields(decoding)}
-        with self._failures():  # not `completions.create`, which the client has deprecated
-            body = self._api.post("/completions", body=request, cast_to=str)
-        try:
-            completion = _Completion.model_validate_json(body)
-        except ValidationError:
-            raise self.error(
-                "sent something other than one completion. Check its address and its log."
-            ) from None
-        (choice,), usage = completion.choices, completion.usage or _Usage()
-        return Reply(
-            choice.text, choice.token_ids, choice.finish_reason, usage.prompt_tokens, usage.completion_tokens
-        )
+        for _ in range(3):  # the client cannot tell that a reply was cut if its length was not stated
+            with self._failures():  # not `completions.create`, which the client has deprecated
+                body = self._api.post("/completions", body=request, cast_to=str)
+            with suppress(ValidationError):
+                completion = _Completion.model_validate_json(body)
+                (choice,), usage = completion.choices, completion.usage or _Usage()
+                reason = "stop" if choice.finish_reason in _STOPS else choice.finish_reason
+                return Reply(
+                    choice.text, choice.token_ids, reason, usage.prompt_tokens, usage.completion_tokens
+                )
+        raise self.error("sent something other than one completion. Check its address and its log.", _Broken)
 
     def error(self, problem: str, kind: type[ModelError] = ModelError) -> ModelError:
         return kind(f"{self._subject} {problem}")
 
     def quoted(self, text: object) -> str:
-        """A server's own words, which may repeat the key."""
-        return (str(text).replace(self._key, "…") if self._key else str(text))[:300]
+        """A server's own words, which may repeat the key or the address."""
+        words = str(text).replace(self._key, "…") if self._key else str(text)
+        return re.sub(rf"(?i)(?<!\w){re.escape(self._host)}(?!\w)(]?:\d+)?", "…", words)[:300]
 
     def close(self) -> None:
         self._api.close()
@@ -183,7 +204,8 @@ class Client:
         except openai.APIConnectionError:
             raise self.error(
                 "cannot be reached, or keeps dropping the connection. Start it, check `server`, and run "
-                "again: finished responses are cached."
+                "again: finished responses are cached.",
+                _Broken,
             ) from None
         except openai.APIStatusError as error:
             status = error.status_code
@@ -193,4 +215,5 @@ class Client:
             elif status == 404 or status < 400:
                 fix = "Check that it has the model, and that `server` is its address, which ends in /v1."
             problem = f"answered {status}: {self.quoted(error.response.text).strip()}. {fix}"
-            raise self.error(problem, _Rejected if status in (400, 422) else ModelError) from None
+            kinds = {400: _Rejected, 422: _Rejected, 500: _Broken}
+            raise self.error(problem, kinds.get(status, ModelError)) from None

@@ -98,7 +98,7 @@ class ServedResponses:
             )
             logger.warning(message, self._name, retokenised)
         if doubtful:  # a greedy response is the same whoever writes it
-            message = "The server of %s gives text alone, which leaves the tokens of %d responses in doubt: "
+            message = "The server of %s leaves the tokens of %d responses in doubt: "
             logger.warning(message + "they are generated here", self._name, len(doubtful))
             for batch in run(doubtful, wanted.while_generating):
                 self._kept(batch)

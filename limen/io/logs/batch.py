@@ -18,6 +18,7 @@ from limen.records import LoggedTokens, Message
 Record = Mapping[str, Any]
 Lines = Iterable[tuple[int, Any]]
 _FAILED_ENDINGS = ("content_filter", "abort", "error")
+_CUT_ENDINGS = ("length", "model_length", "repetition")  # the last two are Mistral's and vLLM's
 # With these, a server writes the prompt in a way that the messages alone do not give.
 _REWRITING_KEYS = ("chat_template", "documents", "suffix", "truncate_prompt_tokens", "prompt_embeds")
 _NO_OUTPUT = "the output has no line for this request"
@@ -204,7 +205,7 @@ def _answered(request: BatchRequest, choice: Record, body: Record, where: str) -
         raise _echoes(where)
     text, reasoning = _text(message), message.get("reasoning") or message.get("reasoning_content")
     if reasoning:
-        text = f"<think>{reasoning}" + ("" if ending == "length" and not text else f"</think>{text}")
+        text = f"<think>{reasoning}" + ("" if ending in _CUT_ENDINGS and not text else f"</think>{text}")
     hides_reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") and not reasoning
     refusal = message.get("refusal") and f"refusal: {message['refusal']}"
     error = refusal or (ending if ending in _FAILED_ENDINGS else "")
@@ -213,7 +214,7 @@ def _answered(request: BatchRequest, choice: Record, body: Record, where: str) -
         request.unanswered,
         response=None if error else text,
         error=error,
-        flaw="cut_off" if ending == "length" else None,
+        flaw="cut_off" if ending in _CUT_ENDINGS else None,
         is_whole=request.unanswered.is_whole and not (hides_reasoning or message.get("tool_calls")),
         reasoning_apart=bool(reasoning),
         logprobs=None if error else logprobs,

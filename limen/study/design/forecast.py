@@ -127,8 +127,9 @@ def _own_bytes(cell: Cell) -> float:
 
 
 def _is_read_again(job: CellJob) -> bool:
+    """What a server writes is read once, as a given response is."""
     reads_last = "attention" in job.options["readings"] or job.options["state"] == "after"
-    return reads_last and job.requests[0].response is None
+    return reads_last and job.requests[0].response is None and not job.options["server"]
 
 
 def _own_operations(cell: Cell) -> float:
