@@ -10,6 +10,7 @@ from limen.results.comparison import (
     Interval,
     Planned,
     not_evaluated_of,
+    point_name,
 )
 from limen.results.types import StudyResults
 
@@ -181,8 +182,8 @@ def problems(results: StudyResults) -> list[str]:
         if cell["status"] == "failed"
     ]
     missing = [
-        f"{' / '.join(filter(None, [each.hypothesis, each.model, each.variant]))} was not "
-        f"evaluated: {each.error}"
+        " / ".join(filter(None, [each.hypothesis, each.model, each.variant, point_name(each.read_at)]))
+        + f" was not evaluated: {each.error}"
         for each in not_evaluated_of(results)
     ]
     return list(dict.fromkeys([*cells, *missing]))

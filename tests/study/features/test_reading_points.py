@@ -271,6 +271,12 @@ def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_
     assert "read_at" in limen_cli("plan", path, "features.read_at=[6,end]").out
 
 
+def test_a_comparison_that_fails_is_named_with_its_point(tmp_path, model_folders, limen_cli):
+    path = study(tmp_path, model_folders["gpt2"], responses([4] * 5), features={"read_at": [2, 9]})
+    said = limen_cli("run", path).err
+    assert "at token 2 was not evaluated" in said and "at token 9 was not evaluated" in said
+
+
 def test_multiple_choice_is_read_at_the_prompt_only(tmp_path, model_folders):
     rows = [row | {"options": ["a", "bcd"], "right": row["label"]} for row in responses([4] * 6)]
     family = {"path": "rows.jsonl", "prompt": "{question}", "choices": "options", "answer": "right"}
