@@ -178,6 +178,6 @@ def test_a_family_has_the_requests_prompts_and_a_seed_for_each_choice(sampled, t
 
 @pytest.mark.parametrize("reason", ["length", "model_length", "repetition"])
 def test_a_response_that_the_server_cut_is_not_graded(tmp_path, reason):
-    job = write_lines(tmp_path / "out.jsonl", [result("a", choice("It is not", finish_reason=reason))])
+    job = write_lines(tmp_path / "out.jsonl", [result("a", choice("Par", finish_reason=reason))])
     (tmp_path / "qa.csv").write_text("custom_id,gold\na,Paris\n")
     assert limen.read_log(job, join=tmp_path / "qa.csv", answer="gold").status.tolist() == ["cut_off"]
