@@ -41,11 +41,13 @@ NOTHING_LEFT = "nothing left"
 
 class Analysis:
     def __init__(
-        self, data: Observations, options: Options, notes: Notes, splits: Splits | None = None
+        self, data: Observations, options: Options, notes: Notes, like: "Analysis | None" = None
     ) -> None:
+        """One that is `like` another, of the same rows, shares its folds and its bootstrap."""
         require_suitable(options.learner, data.binary)
         self.data, self.options, self.notes = data, options, notes
-        self.splits = splits or plan_splits(data, options, notes)
+        self.splits: Splits = like.splits if like else plan_splits(data, options, notes)
+        self._like = like
         self.scored = data.only(self.splits.scored)
         self.terms = Terms(self.scored)
         self._held_out: CrossFit | None = None
@@ -59,9 +61,12 @@ class Analysis:
         """Made on first use: most verdicts do not depend on it."""
         if self._held_out is None:
             terms = self.terms if self.scored is self.data else Terms(self.data)
-            self._held_out = CrossFit(
-                self.data, terms, self.splits, Bootstrap(self.scored.cluster, self.options.seed)
+            draws = (
+                self._like.held_out.bootstrap
+                if self._like
+                else Bootstrap(self.scored.cluster, self.options.seed)
             )
+            self._held_out = CrossFit(self.data, terms, self.splits, draws)
         return self._held_out
 
     def _unless_nothing_is_left(self, finding: Finding) -> Finding:

@@ -265,7 +265,7 @@ def _steps(whole: Analysis, joining: Groups) -> list[Step]:
     absent = {*data.controls, *data.baselines}
     for name, columns in joining.items():
         absent -= set(columns)
-        analysis = Analysis(data.without(absent), whole.options, Notes(), whole.splits) if absent else whole
+        analysis = Analysis(data.without(absent), whole.options, Notes(), whole) if absent else whole
         held_out = analysis.held_out
         steps.append(
             {
@@ -323,7 +323,7 @@ def _by_layer(whole: Analysis, layers: Mapping[int, Sequence[str]] | None) -> Co
     options = replace(
         whole.options, permutations=max(whole.options.permutations, min(needed, MAX_LAYER_DRAWS))
     )
-    made = adjust(Analysis(data, options, Notes(), whole.splits).comparison() for data in tables.values())
+    made = adjust(Analysis(data, options, Notes(), whole).comparison() for data in tables.values())
     return comparison_set(dict(zip(tables, made, strict=True)), LAYER, paired=False)
 
 

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from limen.evaluation import Options
 from limen.evaluation.comparison import Analysis
-from limen.evaluation.crossfit.splits import Splits
 from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.guards import Notes
 from limen.evaluation.data.rows import renumbered
@@ -107,8 +106,8 @@ def test_a_held_out_prediction_uses_no_held_out_outcome(make_frame, make_table, 
     def predictions(changed):
         outcome = table.outcome.copy()
         outcome[changed] = 1 - outcome[changed]
-        splits = Splits("confirmation", held_out, [[(train, held_out)]])
-        found = Analysis(replace(table, outcome=outcome), Options(permutations=1), Notes(), splits).held_out
+        changed = replace(table, outcome=outcome, confirmation=np.arange(ROWS) >= 300)
+        found = Analysis(changed, Options(permutations=1), Notes()).held_out
         return np.hstack([found.baseline, found.full])
 
     np.testing.assert_array_equal(predictions([]), predictions(held_out))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -10,6 +11,7 @@ from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import renumbered, signed_groupings, sums_by
 from limen.evaluation.inference.gain import Reduction
+from limen.evaluation.regression.basis import CHUNK
 from limen.evaluation.regression.penalised import Fit
 from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
 from limen.records import Array
@@ -73,7 +75,10 @@ class Scorer:
         """None if nothing is left of the terms. `inflation` multiplies the variance of their scores."""
         fit, residual = self._fit, self._residual / np.sqrt(self._dispersion)
         efficient = fit.curvature.unexplained(terms)
-        information = efficient.T @ (terms * fit.weights[:, None])
+        parts = (slice(start, start + CHUNK) for start in range(0, len(terms), CHUNK))
+        information = reduce(
+            np.add, (efficient[rows].T @ (terms[rows] * fit.weights[rows, None]) for rows in parts)
+        )
         sizes, vectors = np.linalg.eigh(information)
         is_left = np.diag(information) > self._least_information
         if not is_left.any():
@@ -89,8 +94,9 @@ class Scorer:
         own = efficient.T @ efficient / fit.row_share
         between = np.zeros_like(own)
         for sign, codes in signed_groupings(self._groupings):
-            of_groups = sums_by(codes, efficient)
-            between += sign * (of_groups.T @ of_groups - own)
+            if codes.max() + 1 < len(codes):  # or no two rows share a group
+                of_groups = sums_by(codes, efficient)
+                between += sign * (of_groups.T @ of_groups - own)
         # A binary outcome's variance follows from its mean, while a continuous one's has to be seen.
         variance = inflation * both.T @ (between + (information if fit.binary else own)) @ both
         # With a rare outcome or skewed noise, a sample that lacks the few large residuals has both an
@@ -117,9 +123,9 @@ def score_blocks(data: Observations, terms: Terms, fit: Fit, kept: float) -> lis
     earlier: list[Array] = []
     for name, columns in _blocks_of_terms(data, terms, fit):
         for directions in earlier:
-            columns = columns - directions @ np.linalg.solve(
-                (weighted := directions.T * fit.weights) @ directions, weighted @ columns
-            )
+            weighted = directions.T * fit.weights
+            fitted = directions @ np.linalg.solve(weighted @ directions, weighted @ columns)
+            columns = np.subtract(columns, fitted, out=fitted)
         # Where rows were scored by fits to each other's outcomes, each pair of rows enters a sum twice.
         is_fitted = name == SCORES or (name != LINES and terms.is_cross_validated.any())
         if columns.shape[1] and (block := score(name, columns, 2 if is_fitted else 1)):

@@ -56,6 +56,12 @@ class Design:
     def __matmul__(self, coefficients: Array) -> Array:
         return np.concatenate([chunk @ coefficients for _, chunk in self.chunks()])
 
+    def subtract_from(self, values: Array, coefficients: Array) -> Array:
+        """In place, since arrays [rows, terms] are a large table's peak of memory."""
+        for rows, chunk in self.chunks():
+            values[rows] -= chunk @ coefficients
+        return values
+
     def cross(self, values: Array) -> Array:
         """The transposed matrix times `values`."""
         return reduce(np.add, (chunk.T @ values[rows] for rows, chunk in self.chunks()))

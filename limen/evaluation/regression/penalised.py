@@ -99,9 +99,8 @@ class Curvature:
         weighted = terms * self.weights[:, None]
         of_terms, of_levels = self.solve(self.design.cross(weighted), sums_by(self.levels, weighted))
         del weighted  # such arrays are a large table's peak of memory
-        left = terms - self.design @ of_terms
-        left -= of_levels[self.levels]
-        return left
+        left = of_levels[self.levels]
+        return self.design.subtract_from(np.subtract(terms, left, out=left), of_terms)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from scipy.sparse import csc_array, csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
 from limen.evaluation.data.rows import count_groups, renumbered
-from limen.evaluation.regression.basis import Design
+from limen.evaluation.regression.basis import CHUNK, Design
 from limen.evaluation.regression.penalised import first_penalties, inverse_root, tuned_penalties
 from limen.records import Array
 
@@ -64,11 +64,16 @@ class Residualiser:
 
     def within(self, terms: Array) -> Array:
         """`terms` [rows, k], less the fixed effects."""
-        centred = self._levels @ self._solve(self._levels.T @ terms.astype(float, copy=False))
-        np.subtract(terms, centred, out=centred)
+        return self._centre(terms.astype(float, order="C"))
+
+    def _centre(self, terms: Array) -> Array:
+        """In place."""
+        effects = self._solve(self._levels.T @ terms)
+        for rows in (slice(start, start + CHUNK) for start in range(0, len(terms), CHUNK)):
+            terms[rows] -= (self._levels if len(terms) <= CHUNK else self._levels[rows]) @ effects
         if self.directions.size:
-            centred -= self.directions @ (self.directions.T @ centred)
-        return centred
+            terms -= self.directions @ (self.directions.T @ terms)
+        return terms
 
     def __call__(self, terms: Array) -> Array:
         return self.tuned_to(terms)(terms)
@@ -91,8 +96,7 @@ class Residualiser:
 
     def _residuals(self, root: Array, terms: Array) -> Array:
         centred = self.within(terms)
-        centred -= self.within(self.basis @ (root.T @ (root @ self.basis.cross(centred))))
-        return centred
+        return self._centre(self.basis.subtract_from(centred, root.T @ (root @ self.basis.cross(centred))))
 
     def kept(self, smoother: Smoother, cluster: Array, correlation: float) -> Array:
         """For each row, about what share of a candidate's own variation outlives `smoother`.

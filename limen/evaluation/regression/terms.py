@@ -107,8 +107,9 @@ class Terms:
         made: dict[str, Array] = {}
         for name, terms in self._outcome_free(most):
             if terms.shape[1]:
-                yield name, (residuals := self.residualiser(terms))
-                made |= {name: residuals} if most == MAX_TERMS else {}  # a large table has no room for them
+                terms = self.residualiser(terms).astype(terms.dtype, copy=False)
+                yield name, terms
+                made |= {name: terms} if most == MAX_TERMS else {}  # a large table has no room for them
         self._further = made
 
     def _outcome_free(self, most: float) -> Iterator[tuple[str, Array]]:

@@ -81,8 +81,8 @@ class Analysis:
         return not (self.options["learner"] or {}).get("_target_", "sklearn.").startswith("sklearn.")
 
     def rows(self, features: pd.DataFrame) -> pd.DataFrame:
-        chosen = features[(features["table"] == self.table) & features["family"].isin(self.families)]
-        return chosen.reset_index(drop=True)
+        chosen = (features["table"] == self.table) & features["family"].isin(self.families)
+        return (features if chosen.all() else features[chosen]).reset_index(drop=True)
 
     def predictors(self) -> dict[str, Any]:
         """The arguments that `compare` and `calibrate_table` share."""

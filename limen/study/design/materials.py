@@ -16,7 +16,7 @@ from limen.extraction.models.estimates import CHARACTERS_PER_TOKEN
 from limen.prompts.family import build_family
 from limen.prompts.kinds import KINDS
 from limen.prompts.spec import ModelNeeds
-from limen.records import TOKEN_LIMITS, Family, ModelIdentity, ReadingPoint
+from limen.records import TOKEN_LIMITS, Family, Item, ModelIdentity, ReadingPoint
 from limen.signals import Metric, Signal
 from limen.signals.signal import SHUFFLES, Need, Summary
 from limen.study.config.compose import Sweep
@@ -312,7 +312,7 @@ def _with_merged_clusters(families: Sequence[Family]) -> list[Family]:
         families, merge_identical_prompts(list(map(_uncorrected, families))), strict=True
     ):
         clusters = {item.id: item.cluster for item in stated.items}
-        items = tuple(replace(item, cluster=clusters[item.id]) for item in family.items)
+        items = tuple(_in_cluster(item, clusters[item.id]) for item in family.items)
         merged.append(replace(family, items=items, uncorrected=stated.items))
     return merge_identical_prompts(merged)
 
@@ -334,9 +334,13 @@ def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
                 clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)
     names = {cluster: name for subset in clusters.subsets() for name in [min(subset)] for cluster in subset}
     return [
-        replace(family, items=tuple(replace(item, cluster=names[item.cluster]) for item in family.items))
+        replace(family, items=tuple(_in_cluster(item, names[item.cluster]) for item in family.items))
         for family in families
     ]
+
+
+def _in_cluster(item: Item, cluster: str) -> Item:
+    return item if item.cluster == cluster else replace(item, cluster=cluster)
 
 
 def _uncorrected(family: Family) -> Family:

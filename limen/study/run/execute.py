@@ -94,6 +94,8 @@ def _evaluate(
     with own_file(folder, FEATURES_FILE) as scratch:
         write_features(scratch, pooled.features)
         # Read back from the file, so that `limen verify` starts from exactly the same table.
+        pooled = replace(pooled, features=pd.DataFrame())
+        _return_free_memory()
         pooled = replace(pooled, features=pd.read_parquet(scratch))
         _return_free_memory()
         cache = ComparisonCache(prepared.workload.cache_dir)
