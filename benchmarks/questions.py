@@ -43,11 +43,10 @@ def attempts(rng, samples, ease=0.0, effect=0.0, questions=QUESTIONS):
 def _loss_given_counts(outcome, linear):
     """Of arrays [questions, samples], once each question's intercept matches its number of successes."""
     effects = logit(outcome.mean(axis=1, keepdims=True)) - linear.mean(axis=1, keepdims=True)
-    for _ in range(8):
+    for _ in range(12):
         mean = expit(linear + effects)
-        effects += (outcome - mean).sum(axis=1, keepdims=True) / (mean * (1 - mean)).sum(
-            axis=1, keepdims=True
-        )
+        step = (outcome - mean).sum(axis=1) / ((mean * (1 - mean)).sum(axis=1) + 1e-12)
+        effects += np.clip(step, -1, 1)[:, None]
     return (np.logaddexp(0, linear + effects) - outcome * (linear + effects)).mean()
 
 
