@@ -19,6 +19,7 @@ from limen.evaluation.data.guards import Notes, require_columns
 from limen.evaluation.data.observations import Candidate, Observations
 from limen.evaluation.detector import Detector
 from limen.evaluation.options import Options, Roles, names_of
+from limen.evaluation.regression.outcome import fit_outcome
 from limen.evaluation.result import Comparison, adjust
 from limen.evaluation.simultaneous import comparison_set
 from limen.records import Array
@@ -68,6 +69,8 @@ class Examination(Views):
         By shuffle, the candidates' lead over their shuffled copies, and its `status`.
     layers : dict or None
         For a probe or a signal with a value at each layer, the gain layer by layer, corrected over layers.
+    chosen_layers : dict of int
+        By probe, the layer that all rows choose. Each fold of the test chooses its own.
     companion_steps : list of dict
         The steps of the comparison's `companion`.
 
@@ -89,6 +92,7 @@ class Examination(Views):
     groups: dict[str, list[GroupGain]]
     shuffles: dict[str, Shuffle]
     layers: ComparisonSet | None
+    chosen_layers: dict[str, int]
     companion_steps: list[Step]
 
     def detector(self) -> Detector:
@@ -237,6 +241,7 @@ def examined(
         robustness=step(robustness(held_out, analysis.options)),
         groups={name: _by_group(analysis, frame[name]) for name in groups},
         shuffles=step(_shuffles(held_out, draws)),
+        chosen_layers=_chosen_layers(analysis, layers or {}),
         layers=step(_by_layer(analysis, layers)),
     )
 
@@ -299,6 +304,13 @@ def _columns_by_metric(data: Observations, metrics: Groups | None) -> dict[str, 
         for name, members in (metrics or {name: [name] for name in data.candidate_names}).items()
     }
     return {name: each for name, each in columns.items() if each}
+
+
+def _chosen_layers(whole: Analysis, layers: Mapping[int, Sequence[str]]) -> dict[str, int]:
+    residual = fit_outcome(whole.scored, whole.terms).residual if whole.terms.probes else np.zeros(0)
+    chosen = {name: probe.readout(residual)[0]["index"] for name, probe in whole.terms.probes.items()}
+    offered = {name: sorted(layer for layer in layers if name in layers[layer]) for name in chosen}
+    return {name: offered[name][index] if offered[name] else index for name, index in chosen.items()}
 
 
 def _by_layer(whole: Analysis, layers: Mapping[int, Sequence[str]] | None) -> ComparisonSet | None:

@@ -100,10 +100,13 @@ class Comparison(ComparisonFields, Views):
         Of the scored rows, after any transform.
     baselines, candidates, controls : tuple of str
         The columns that were used.
-    probes, fitted : tuple of str
-        The candidates that hold vectors, and those that were taken as cross-validated on these rows.
+    probes, mass_mean, fitted : tuple of str
+        The candidates that hold vectors, those of them that were read by the classes' means, and those that
+        were taken as cross-validated on these rows.
     split : {"grouped_folds", "leave_out", "confirmation"}
         How rows were held out.
+    folds, repeats : int
+        How many folds there really were, and how often they were dealt.
     n_rows, n_clusters : int
         How many were scored.
     excluded : dict of int

@@ -1,6 +1,5 @@
 """The first screen of a report, terminal or notebook. It explains each term where it first appears."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -99,7 +98,7 @@ def conclusion(group: Group) -> list[Fact]:
 def claims(comparisons: Group, label: str = "You may write") -> Fact:
     """The grader's own sentences."""
     shown = sorted(comparisons, key=lambda each: not each.supports_claim)[:MOST_SENTENCES]
-    lines = [Text(sentence, "quote") for sentence in _wordings(shown)]
+    lines = [Text(each.claim["wording"], "quote") for each in shown if each.claim]
     held_back = filter(verdicts.is_unsupported, comparisons)
     if gaps := dict.fromkeys(gap for each in held_back if each.claim for gap in each.claim["missing"]):
         lines.append(Text(f"What a claim lacks: {' '.join(gaps)}"))
@@ -108,16 +107,6 @@ def claims(comparisons: Group, label: str = "You may write") -> Fact:
     if more := len(comparisons) - len(shown):
         note += f" The report's table of claims has {more:,} more."
     return Fact(label, [*lines, Text(note, "note")])
-
-
-def _wordings(comparisons: Group) -> list[str]:
-    """Models without a claim share a sentence that differs only in their names."""
-    models: dict[tuple[str, ...], list[str]] = {}
-    for each in comparisons:
-        wording, name = each.claim["wording"] if each.claim else "", rf"(?<= ){re.escape(each.model)}(?=\W)"
-        around = [wording] if each.supports_claim else re.split(name, wording, maxsplit=1)
-        models.setdefault(tuple(around), []).append(each.model)
-    return [listing(names).join(around) for around, names in models.items()]
 
 
 def _score(value: float) -> str:

@@ -199,6 +199,7 @@ def _shuffles(group: Group) -> list[Block]:
                 percent(*each.relative(one["difference"], one["interval"])),
             ]
             for name, one in each.shuffles.items()
+            if one["status"] != "not applicable"
         ]
 
     header = ["shuffled", "status", "draws", "the copy's gain", "the signal's lead [95% interval]"]
@@ -252,7 +253,8 @@ def _tests(group: Group, prefix: str) -> list[Block]:
 
 def _profiles(group: Group, prefix: str) -> list[Block]:
     caution = "Nothing is controlled here: a gap between the lines may be confidence, length or identity."
-    return [Text(caution, "note"), Figures(found, prefix)] if (found := plots.profiles(group)) else []
+    found = plots.profiles(group) if any(each.reads_layer_order for each in group) else []
+    return [Text(caution, "note"), Figures(found, prefix)] if found else []
 
 
 def _data(group: Group) -> list[Block]:

@@ -1,6 +1,6 @@
 """A methods paragraph from the settings that a run really had."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from limen.prompts.kinds import KINDS
@@ -14,11 +14,20 @@ from limen.report.wording import (
     short_percent,
 )
 from limen.results.comparison import ComparisonRecord, comparisons_of, point_name
-from limen.results.types import Results, Settings, StudyResults
+from limen.results.types import AnalysisRecord, Results, Settings, StudyResults
 
 _LOCATIONS = {
     "residual": "the residual stream before the final norm",
     "normed": "the residual stream, with the last state taken after the final norm",
+}
+_SPLITS = {
+    "leave_out": "leaving one family out at a time",
+    "confirmation": "fitting on the exploration items and scoring the confirmation items",
+}
+_STATES = {"before": "those that predict it", "after": "those after reading it"}
+_PROBES = {
+    False: "a ridge regression from residualised states to the baseline's residuals",
+    True: "the difference of the classes' mean residualised states",
 }
 _WITHIN = (
     " Each question had a fixed effect, so responses were compared only with others to the same question, "
@@ -30,7 +39,14 @@ def methods_paragraph(results: Results) -> str:
     version, comparisons = results["provenance"]["limen"], comparisons_of(results)
     if results["kind"] == "table":
         [comparison] = comparisons
-        return f"We used LIMEN {version}. {_predictors('We', comparison)} {_inference('', [comparison])}"
+        return " ".join(
+            [
+                f"We used LIMEN {version}.",
+                _predictors("We", comparison),
+                *_probes(comparisons),
+                _inference("", comparisons),
+            ]
+        )
     sentences = [f"We used LIMEN {version}.", *_extraction(results)]
     described = {}
     for comparison in comparisons:
@@ -41,16 +57,18 @@ def methods_paragraph(results: Results) -> str:
     def setting(name: str) -> str:
         return _either(each["options"][name] for each in analyses)
 
-    splits = {
-        "grouped_folds": f"{setting('folds')} folds of whole clusters, averaged over "
-        f"{setting('repeats')} repeat(s)",
-        "leave_out": "leaving one family out at a time",
-        "confirmation": "fitting on the exploration items and scoring the confirmation items",
-    }
+    def split(each: ComparisonRecord) -> str:
+        if each.split != "grouped_folds":
+            return _SPLITS[each.split]
+        repeats = each.repeats or setting("repeats")
+        dealt = "once" if repeats in (1, "1") else f"{repeats} times"
+        return f"{each.folds or setting('folds')} folds of whole clusters, dealt {dealt}"
+
     if comparisons:
         sentences += [
             *described.values(),
-            f"Predictions were held out by {_either(splits[each.split] for each in comparisons)}.",
+            *_probes(comparisons, analyses),
+            f"Predictions were held out by {_either(map(split, comparisons))}.",
             _inference(f", with {setting('permutations')} draws", comparisons),
             f"P-values were adjusted over {count(len(analyses), 'comparison')} by "
             f"{_either(CORRECTIONS[each['correction']] for each in analyses)}; intervals were not.",
@@ -108,15 +126,17 @@ def _extraction(results: StudyResults) -> list[str]:
     }
     done = (cell for cell in results["cells"] if cell["status"] == "complete" and "saved" not in cell)
     precisions = [precision for cell in done for precision in cell["precisions"]]
+    states = _either(_STATES[each["features"].get("state", "before")] for each in variants)
+    has_paths = any(each.reads_layer_order for each in comparisons_of(results))
     first = any(each["features"]["include_first_token"] for each in variants)
     sentences = [
         f"We ran {listing(models)} in {_either(precisions or (each['dtype'] for each in variants))} on "
         f"{listing(list(families))}; "
         f"{_either(map(describe_decoding, variants))}.",
-        "A token's trajectory was the hidden states that predict it, from the first block's input "
-        "to the last "
-        "block's output, read from "
-        f"{_either(_LOCATIONS[each['features']['location']] for each in variants)}.",
+        f"A token's hidden states were {states}, "
+        f"in {_either(_LOCATIONS[each['features']['location']] for each in variants)}. Layer 0 is the first "
+        "block's input.",
+        *["Its trajectory is their path through all layers."] * has_paths,
         f"Each sequence's first token was {'included' if first else 'left out'}.",
     ]
     sentences = sentences if models else []
@@ -132,8 +152,8 @@ def _extraction(results: StudyResults) -> list[str]:
     for key, fate in (("left_out", "left out"), ("counted_as_wrong", "counted as wrong")):
         if lost := sum(cast(int, cell.get(key, 0)) for cell in results["cells"]):
             sentences.append(f"Responses that were empty or cut off ({lost:,} in all) were {fate}.")
-    if any(each["features"].get("state") == "after" for each in variants):
-        sentences.append("A token's states were those after reading it, not those that predicted it.")
+    if saved and any(each["features"].get("state") == "after" for each in variants):
+        sentences.append("Those were stated to be the states after reading each token.")
     if spans := [each["features"]["span"] for each in variants if "span" in each["features"]]:
         sentences.append(f"Signals were summarised over the tokens of the {_either(spans)}.")
     sentences += dict.fromkeys(each for variant in variants for each in describe_parts(variant))
@@ -156,6 +176,26 @@ def describe_parts(variant: Settings) -> list[str]:
     if any(each["kind"] == "steps" for each in variant["data"].values()):
         sentences.append("Steps after a trace's first error were left out.")
     return sentences
+
+
+def _probes(comparisons: Group, analyses: Sequence[AnalysisRecord] = ()) -> list[str]:
+    kinds = [_PROBES[name in each.mass_mean] for each in comparisons for name in each.probes]
+    if not kinds or comparisons[0].earlier_method:
+        return []
+    sentences = [
+        f"A probe was {_either(kinds)}. Each row was scored without its own cluster, by a layer that was "
+        "chosen without its fold."
+    ]
+    if offered := [own for each in analyses for own in each["design"].get("probe_layers", {}).values()]:
+        sentences.append(
+            f"It read a row's last token, at one of the layers {_either(map(listing, offered))}."
+        )
+    chosen = [
+        f"layer {layer}" + (f" for {each.question} on {each.model}" if comparisons[1:] else "")
+        for each in comparisons
+        for layer in each.chosen_layers.values()
+    ]
+    return sentences + [f"On all rows, the choice was {listing(chosen)}."] * bool(chosen)
 
 
 def _predictors(opening: str, comparison: ComparisonRecord) -> str:

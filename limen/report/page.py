@@ -114,7 +114,8 @@ def _metrics(results: StudyResults) -> Fold:
     note = "A trajectory runs through the layers: not through time, nor from token to token."
     if any(each.label.startswith("time_") for each in caveats):
         note += " The signals named time_… are of another path, through time at one layer."
-    return Fold("What the signals describe", [Text(note, "note"), table])
+    has_paths = any(each.reads_layer_order for each in comparisons_of(results))
+    return Fold("What the signals describe", [*[Text(note, "note")] * has_paths, table])
 
 
 def _provenance(results: Results) -> list[Block]:

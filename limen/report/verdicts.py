@@ -117,7 +117,7 @@ def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> 
     sentence = _FINDINGS[strongest][0].format(
         signal=_common(first, _signal, "the signal")
         + (f", read {listing(points, most=4)}," if all(points) else ""),
-        outcome=_common(first, _outcome, "the outcome"),
+        outcome=_common(first, outcome_name, "the outcome"),
         known=_common(first, known, "what was already known"),
     )
     if not first[0].earlier_method:
@@ -150,7 +150,7 @@ def _signal(comparison: ComparisonRecord) -> str:
     return f"the set of {len(others) + 1} metrics" if others else f"the signal “{first}”"
 
 
-def _outcome(comparison: ComparisonRecord) -> str:
+def outcome_name(comparison: ComparisonRecord) -> str:
     outcome = "which answers are right" if is_accuracy(comparison) else f"“{comparison.outcome}”"
     return f"{outcome} among one question's responses" if comparison.within else outcome
 

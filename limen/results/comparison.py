@@ -203,6 +203,9 @@ class ComparisonFields:
     scores: dict[str, Score]
     curves: dict[str, dict[Side, dict[str, Sequence[float]]]]
     method_version: int = METHOD_VERSION
+    mass_mean: tuple[str, ...] = ()
+    folds: int | None = None
+    repeats: int | None = None
     within: str | None = None
     questions: dict[str, int] | None = None
     selection: Selection | None = None
@@ -265,6 +268,7 @@ class ComparisonRecord(Planned, ComparisonFields):
     groups: Mapping[str, Sequence[GroupGain]] = field(default_factory=dict)
     shuffles: Mapping[str, Shuffle] = field(default_factory=dict)
     layers: ComparisonSet | None = None
+    chosen_layers: Mapping[str, int] = field(default_factory=dict)
     # From a study.
     pooled_identity: Sequence[str] = ()
     layer_profiles: Mapping[str, Mapping[str, Mapping[str, Sequence[float]]]] = field(default_factory=dict)
@@ -309,6 +313,13 @@ class ComparisonRecord(Planned, ComparisonFields):
     def column_auroc(self) -> float | None:
         """Of a signal that is one column, with nothing fitted. Below 0.5, a lower value is the better."""
         return next(iter(self.candidate_auroc.values()), None) if len(self.candidates) == 1 else None
+
+    @property
+    def reads_layer_order(self) -> bool:
+        """Whether the signal describes a path through the layers, as far as the record tells."""
+        if "layers" in self.shuffles:
+            return self.shuffles["layers"]["status"] != "not applicable"
+        return len(self.probes) < len(self.candidates)
 
     @property
     def picks(self) -> Selection | None:

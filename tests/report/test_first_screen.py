@@ -96,13 +96,6 @@ def test_only_a_suspected_leak_reaches_the_first_screen_from_the_notes():
     assert notes[1] in text and notes[0] not in text
 
 
-def test_models_without_a_claim_share_a_sentence():
-    models = [judged("negligible", model=name) for name in "ab"]
-    for each in models:
-        each["claim"]["wording"] = f"The signal describes {each['model']}. No claim follows."
-    assert "The signal describes a and b. No claim follows. Claim grade" in said(study(*models))
-
-
 def test_stronger_baselines_are_counted_in_the_headline_and_named_below():
     text = said(read_results(ROOT / "reports/published_signals_pythia"))
     assert "beyond the model's confidence, 5 stronger baselines and controls" in text

@@ -147,11 +147,22 @@ def test_only_a_negligible_gain_may_be_written_up_as_small():
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():
     [claim] = claims(model(design={"shuffles": ["layers", "token_rows"]}))  # the second moves nothing
     assert claim["grade"] == "stronger than its shuffles"
-    assert "layers" in claim["wording"] and "token" not in claim["wording"]
+    assert "layers" in claim["wording"] and "tokens" not in claim["wording"]
 
 
 def test_a_replication_names_only_the_baselines_that_both_models_beat():
     design = {"baselines": ["entropy", "agreement"], "stronger": {"agreement": ["agreement"]}}
     strict, lenient = (claim["wording"] for claim in claims(model(0, design=design), model(1)))
-    *of_both, of_one = strict.split(". ")
-    assert "agreement" not in " ".join([*of_both, lenient]) and "m0" in of_one and "agreement" in of_one
+    of_one, *_, of_both = strict.split(". ")
+    assert (
+        "agreement" not in of_both + lenient and "m0" in of_one and "agreement" in of_one and "m1" in of_both
+    )
+
+
+def test_a_sentence_names_the_data_the_signal_the_gain_and_the_baselines():
+    rows, analysis, cell = model()
+    [result] = conclude(rows, [analysis], [cell])["comparisons"]
+    parts = ["200 responses from a and b", "“metric” in m0", f"by {result['population_gain']:.1%}"]
+    assert all(each in result["claim"]["wording"] for each in [*parts, "beyond confidence, length"])
+    [partial] = claims(model(design={"expected_baselines": ["entropy", "agreement"]}))
+    assert "beyond entropy, length" in partial["wording"] and "no claim" in partial["wording"]

@@ -41,7 +41,12 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
 
     plain, strict = run.comparisons
     assert (plain["verdict"], plain["claim"]["grade"]) == ("useful", "stronger than its shuffles")
-    assert "labels" in plain["claim"]["wording"]
+    assert (
+        "labels" in plain["claim"]["wording"] and f"probe on layer {layers[0]} " in plain["claim"]["wording"]
+    )
+    methods, page = ((run.directory / name).read_text("utf-8") for name in ("methods.txt", "report.md"))
+    assert f"layers {layers[0]} and {layers[1]}" in methods and "mean residualised" in methods
+    assert "trajectory" not in (methods + page).lower() and "Speed and angle" not in page
     assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"
     assert "| + text alone |" in (run.directory / "report.md").read_text("utf-8")
     assert limen_cli("verify", run.directory).code == 0

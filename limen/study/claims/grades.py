@@ -1,4 +1,4 @@
-"""The claim grader: the eight controls, checked against what a run did, and the wording they earn."""
+"""The claim grader: the eight controls, checked against what a run did, and the grade that they earn."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,10 +10,11 @@ import pandas as pd
 from limen.prompts.kinds import KINDS
 from limen.records import BASE_REVISION, UNSTATED, Kind
 from limen.report.verdicts import which_holds
-from limen.report.wording import listing, pooling_clause, predictor_family, short_percent
-from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
+from limen.report.wording import listing, pooling_clause
+from limen.results.comparison import ComparisonRecord
 from limen.results.types import Claim, CompleteCell, ControlRecord, SavedRecord
 from limen.signals.confidence import BASELINE_NAMES
+from limen.study.claims.sentences import baselines_of, sentence
 from limen.study.config.schema import tokens_at
 from limen.study.design.analysis import Analysis
 from limen.study.features.parts import STEP_CONTROLS
@@ -37,23 +38,6 @@ GRADES = (
 )
 _REPLICATED = len(GRADES) - 1
 _BEYOND_SHUFFLES = "stronger than its shuffles"  # the third grade, where either order goes untried
-_WORDINGS = (
-    "The {signal} describe{s} {model}. The run supports no claim that {they} predict{s} {outcome} beyond "
-    "the baselines.",
-    "In {model}, the {signal} improve{s} held-out prediction of {outcome} beyond {baselines}.",
-    "In {model}, the {signal} improve{s} held-out prediction of {outcome} beyond {baselines}, and by more "
-    "than {they} do{es} with {shuffled} shuffled.",
-    "The {signal} improve{s} held-out prediction of {outcome} beyond {baselines}, and by more than {they} "
-    "do{es} with {shuffled} shuffled, in {model} and in at least one other architecture.",
-)
-_RULED_OUT = (
-    "The {signal} describe{s} {model}. On these data, a predictor that adds {family} removes less than "
-    "{min_gain} of the error that the baselines and controls leave in predicting {outcome}, with 95% "
-    "confidence."
-)
-_FURTHER = "In {model} {they} also go{es} beyond {baselines}."
-_ONE = {"they": "it", "s": "s", "es": "es"}
-_SEVERAL = {"they": "they", "s": "", "es": ""}
 _SHUFFLES = {
     "layers": "layer",
     "token_rows": "token-row",
@@ -210,8 +194,7 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
         grades = list(GRADES)
         if not _tries_both_orders(each):
             grades[2] = _BEYOND_SHUFFLES
-        wording = _replicated_wording(each, others) if level == _REPLICATED else _wording(level, each)
-        wording += f" {which_holds(each.result)}" if each.result.companion else ""
+        wording = _wording(level, each, others)
         claims.append(
             {
                 "grade": grades[level],
@@ -228,56 +211,28 @@ def _tries_both_orders(run: Evidence) -> bool:
     return {"layers", "token_input"} <= set(run.analysis.design.shuffles)
 
 
-def _subject(run: Evidence) -> dict[str, str]:
-    names = list(run.analysis.design.metrics)
-    name = f"metrics {listing(names)}" if names[1:] else f"signal “{names[0]}”"
-    if "segments" in run.analysis.design.shuffles:
-        is_alone = all(each.startswith("time_") for each in names)
-        name += " of the path through time" if is_alone else ", some of the path through time,"
-    if (tokens := tokens_at(run.analysis.read_at)) is not None:
-        name = f"{name.removesuffix(',')}, read {f'after {tokens:,} tokens' if tokens else 'at the prompt'},"
-    return (_SEVERAL if names[1:] else _ONE) | {"signal": name, "model": run.analysis.model}
+def _wording(level: int, run: Evidence, others: Sequence[Evidence]) -> str:
+    shuffles = list(dict.fromkeys(_shuffles_beaten(run))) if level > 1 else []
+    own = sentence(run.result, run.analysis, is_earned=level > 0, shuffles=shuffles)
+    own += f" {which_holds(run.result)}" if run.result.companion else ""
+    if level < _REPLICATED:
+        return own
 
-
-def _wording(level: int, *runs: Evidence) -> str:
-    """Of the first run. It names only the baselines and shuffles that all of them beat."""
-    shuffles, result = _shared(map(_shuffles_beaten, runs)), runs[0].result
-    baselines = ", ".join(["confidence", *_shared(map(_baselines_beaten, runs))])
-    pooled = next(filter(None, (pooling_clause(each.result) for each in runs)), "")
-    return (_RULED_OUT if result.verdict == "negligible" else _WORDINGS[level]).format(
-        **_subject(runs[0]),
-        family=predictor_family(result, "their" if len(runs[0].analysis.design.metrics) > 1 else "its"),
-        min_gain=short_percent(result.min_gain),
-        outcome=f"“{result.outcome}”" + (" among one question's responses" if result.within else ""),
-        baselines=f"{baselines} and the controls{pooled}",
-        shuffled=" or ".join(shuffles),
-    )
-
-
-def _replicated_wording(run: Evidence, others: Sequence[Evidence]) -> str:
     def shared_with(other: Evidence) -> list[str]:
-        return _shared(map(_baselines_beaten, (run, other)))
+        return _shared(baselines_of(each.result, each.analysis) for each in (run, other))
 
+    # Of the other model, it says only what holds on both.
     partner = max(others, key=lambda other: (len(shared_with(other)), not other.saved))
-    sentences = [_wording(_REPLICATED, run, partner)]
-    if further := [name for name in _baselines_beaten(run) if name not in shared_with(partner)]:
-        sentences.append(_FURTHER.format(**_subject(run), baselines=", ".join(further)))
-    if partner.saved:
-        sentences.append(f"The other architecture, that of {partner.analysis.model}, is the user's word.")
-    return " ".join(sentences)
+    shuffles = _shared(map(_shuffles_beaten, (run, partner)))
+    beyond = listing([*shared_with(partner), "the controls"]) + pooling_clause(partner.result)
+    beyond += f", and beyond shuffled {listing(shuffles)}," if shuffles else ""
+    name, word = partner.analysis.model.rpartition("/")[2], " on the user's word" if partner.saved else ""
+    return f"{own} A gain beyond {beyond} was also found in {name}, which has another architecture{word}."
 
 
 def _shared(lists: Iterable[list[str]]) -> list[str]:
     first, *rest = lists
     return [name for name in dict.fromkeys(first) if all(name in each for each in rest)]
-
-
-def _baselines_beaten(run: Evidence) -> list[str]:
-    """Those beyond confidence."""
-    stronger, used = run.analysis.design.stronger, set(run.result.baselines)
-    beaten = {name: [each for each in columns if each in used] for name, columns in stronger.items()}
-    own_columns = beaten.pop(OWN_COLUMNS, [])
-    return [name.replace("_", " ") for name, columns in beaten.items() if columns] + own_columns
 
 
 def _shuffles_beaten(run: Evidence) -> list[str]:
