@@ -24,6 +24,7 @@ PROMPTS = [
     "2+2=4; 3+5=",
     "Q: a dog",
     "x",
+    "xzq",  # near enough in length to share a padded batch
     *(f"{n} beyond the sliding window" for n in range(6)),
 ]
 # Generated, of which one ends early, and scored.

@@ -196,7 +196,7 @@ def _generate(
                 ]
                 final, sources = _read(batch, wanted, recorder, slots)
             else:
-                chosen = slice(None) if is_writing.all() else network.tensor(np.flatnonzero(is_writing))
+                chosen = slice(None) if is_writing.all() else np.flatnonzero(is_writing).tolist()
                 recorder.add_points(slots, hidden.points[chosen])
                 final, sources = hidden.final[chosen], np.arange(len(writing))
             for part, logits, places in _logit_chunks(network, final, sources):

@@ -131,10 +131,10 @@ def _samples(request: BatchRequest, body: Record, where: str) -> list[LoggedSamp
     choices = {int(each.get("index", place)): each for place, each in enumerate(body["choices"])}
     if len(choices) < len(body["choices"]):
         raise DataError(f"{where} has two choices with one `index`. Use the file as it was written.")
-    return [
-        replace(_answered(request, choices[index], body, where), repeat=index + 1)
-        for index in sorted(choices)
-    ]
+    samples = dict(enumerate(request.failed("the output lacks this choice")))
+    for index, choice in choices.items():
+        samples[index] = replace(_answered(request, choice, body, where), repeat=index + 1)
+    return [samples[index] for index in sorted(samples)]
 
 
 def _unknown(item: str) -> LoggedSample:

@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from limen.errors import DataError
 from limen.records import Array
 from limen.signals.top_k import PLACEHOLDER, top_k_baselines, without_placeholders
 
 Record = Mapping[str, Any]
+_ROUNDING = 0.02  # in half precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,11 @@ class Logprobs:
         ordered = (sorted(one, reverse=True) for one in lists)
         top = [[*one, PLACEHOLDER, PLACEHOLDER][:2] for one, _ in zip(ordered, own, strict=True)]
         own_values, top_values = (without_placeholders(np.array(each, float)) for each in (own, top))
+        if (own_values > _ROUNDING).any() or (top_values > _ROUNDING).any():
+            raise DataError(
+                "The log's `logprobs` are above 0, so they are logits, which determine no probability. Run "
+                "it again with log-probabilities: in vLLM, with `--logprobs-mode raw_logprobs`."
+            )
         return cls(own_values, top_values, min(ranks, 2))
 
     @property

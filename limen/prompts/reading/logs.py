@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from limen._util.reasoning import answer_of, ends_in_reasoning
 from limen.errors import ConfigError, DataError, LimenWarning
 from limen.io.logs import Log, LoggedSample, open_log
-from limen.io.logs.log import JOINED, with_decisions
+from limen.io.logs.log import JOINED
 from limen.io.tables import Cell, Table, read_table
 from limen.io.tables.joins import joined_rows
 from limen.io.tables.table import column_key
@@ -203,8 +203,8 @@ def _is_blank(cell: Cell, spec: FamilySpec) -> bool:
 
 
 def _labelled(samples: Sequence[LoggedSample], table: Table, spec: FamilySpec) -> list[LoggedSample]:
-    pairs = zip(samples, labels(table, spec), strict=True)
-    return with_decisions([replace(sample, score=label) for sample, label in pairs])
+    """No label decides a cut response: the higher one may mean "wrong", and only its rows would stay."""
+    return [replace(each, score=label) for each, label in zip(samples, labels(table, spec), strict=True)]
 
 
 def _graded(samples: Sequence[LoggedSample], table: Table, spec: FamilySpec) -> list[LoggedSample]:

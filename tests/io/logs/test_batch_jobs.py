@@ -181,3 +181,24 @@ def test_a_response_that_the_server_cut_is_not_graded(tmp_path, reason):
     job = write_lines(tmp_path / "out.jsonl", [result("a", choice("Par", finish_reason=reason))])
     (tmp_path / "qa.csv").write_text("custom_id,gold\na,Paris\n")
     assert limen.read_log(job, join=tmp_path / "qa.csv", answer="gold").status.tolist() == ["cut_off"]
+
+
+@pytest.mark.parametrize(("unanswered", "status"), [("leave_out", "cut_off"), ("wrong", "scored")])
+def test_whether_a_cut_response_stays_does_not_depend_on_its_label(tmp_path, unanswered, status):
+    job = write_lines(tmp_path / "o.jsonl", [result(n, choice("Par", finish_reason="length")) for n in "ab"])
+    (tmp_path / "labels.csv").write_text("custom_id,is_wrong\na,1\nb,0\n")
+    log = limen.read_log(job, join=tmp_path / "labels.csv", label="is_wrong", unanswered=unanswered)
+    assert log.status.tolist() == [status, status]
+
+
+def test_a_choice_that_was_asked_for_and_is_missing_has_failed(tmp_path):
+    job = write_lines(tmp_path / "out.jsonl", [result("a", choice("Paris"))])
+    log = limen.read_log(job, requests=write_lines(tmp_path / "in.jsonl", [request("a", "Q", n=2)]))
+    assert log[["repeat", "status"]].to_numpy().tolist() == [[1, "unscored"], [2, "failed"]]
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_logits_in_place_of_log_probabilities_are_refused(tmp_path, chat):
+    job = write_lines(tmp_path / "out.jsonl", [result("a", choice("x", ROWS + 9, TOKENS, chat=chat))])
+    with pytest.raises(DataError, match="are logits"):
+        limen.read_log(job)
