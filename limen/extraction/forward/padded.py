@@ -87,7 +87,9 @@ class PaddedBatch:
 
     def _run(self, tokens: Tensor, chosen: Array) -> HiddenStates:
         network = self._network
-        inputs: dict[str, Any] = {"use_cache": self._generating and network.uses_kv_cache}
+        # RWKV mixes up a batch whose first pass, with a cache, is of one token. To read that again is cheap.
+        is_lone = self._tokens.shape[1] == 1 and not network.has_encoder
+        inputs: dict[str, Any] = {"use_cache": self._generating and network.uses_kv_cache and not is_lone}
         if self._cache is not None:
             inputs[network.cache_argument] = self._cache
         if network.has_encoder:
