@@ -68,7 +68,10 @@ class Comparisons(Views, Generic[Key]):
     @property
     def answer(self) -> str:
         """The corrected answer, in words."""
-        return " ".join(set_answers(self._sets(), self.correction))
+        is_within = any(each.within for each in self.comparisons.values())
+        return " ".join(
+            [*set_answers(self._sets(), self.correction), *["These gains are within questions."] * is_within]
+        )
 
     @property
     def notes(self) -> list[str]:

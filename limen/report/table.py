@@ -9,6 +9,7 @@ from limen.io.tables import to_safe_csv
 from limen.report.wording import (
     MISSING,
     Group,
+    listing,
     model_names,
     number,
     p_value,
@@ -91,6 +92,9 @@ def legend(comparisons: Group, n_tests: int = 1) -> str:
     ]
     if all(each.has_population_gain for each in comparisons):
         sentences.append("Held out is the same share on items left out of the fit, as a check.")
+    if within := dict.fromkeys(each.hypothesis for each in comparisons if each.within):
+        which = f"The figures of {listing(list(within))}" if all(within) else "The figures"
+        sentences.append(f"{which} are within questions, and “the other answer” is the pooled one.")
     return " ".join(sentences)
 
 
