@@ -54,7 +54,7 @@ def run_study(study: str, overrides: list[str]) -> dict[str, Any]:
     return stages
 
 
-def workers(folder: Path, items: int = 600) -> None:
+def workers(folder: Path, items: int = 1300) -> None:
     """Both runs start a worker process, which loads the model."""
     write_study(folder, "distilbert/distilgpt2", passages(items, 40), evaluation="quick")
     pool = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

@@ -88,7 +88,9 @@ def _abstaining(comparison: ComparisonRecord) -> Iterator[str]:
         f"rows kept must have “{comparison.outcome}” = {comparison.positive_label:g}",
         "rows can be kept",
     )
-    if is_accuracy(comparison):
+    if is_accuracy(comparison) and comparison.level in ("token", "step"):
+        aim, rows = f"{comparison.level}s kept must be right", f"{comparison.level}s can be kept"
+    elif is_accuracy(comparison):
         aim, rows = "answers given must be right", "questions can be answered"
     if max(kept["baseline"], kept["full"]) < 0.005:
         yield f"if {short_percent(kept['accuracy'])} of the {aim}, next to no {rows}, even with the signal."

@@ -1,7 +1,9 @@
 """Comparisons within questions, and what their predictions buy."""
 
+import os
 from collections import Counter
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -264,3 +266,16 @@ def test_calibration_keeps_questions_apart(make_attempts):
 def test_difficulty_is_seldom_useful_within_questions(world):
     found = rates(world, 40, seed=1)
     assert found["useful"][0] <= 0.1 and found["selection covered"][0] >= 0.85
+
+
+@pytest.mark.skipif(
+    "LIMEN_TEST_DATA" not in os.environ, reason="set LIMEN_TEST_DATA to the public data's folder"
+)
+def test_directness_has_its_published_aurocs():
+    outcomes, shapes = map(
+        pd.read_parquet, sorted(Path(os.environ["LIMEN_TEST_DATA"]).glob("long_traces/*.parquet"))
+    )
+    frame = outcomes.merge(shapes, on=["problem_id", "alpha"])
+    result = within(frame, "directness", baselines=["n_tokens"], within="problem_id")
+    found = [each.candidate_auroc["directness"] for each in (result.companion, result)]
+    assert np.round(found, 3).tolist() == [0.917, 0.761] and result.verdict != "useful"
