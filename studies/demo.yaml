@@ -1,4 +1,4 @@
-# The seven metrics on trial, beside a probe that is known to work; two to three minutes on two cores
+# The seven metrics on trial, beside a probe that is known to work; about two minutes on two cores
 question: Does the shape of a token's path tell when the model guesses the next word right, beyond its confidence?
 models: [smollm2-135m]
 # The size was fixed before the run, by an earlier one: 280 of these passages left the gain unsettled, and

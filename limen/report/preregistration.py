@@ -115,6 +115,8 @@ def _hypotheses(variant: Settings) -> list[Block]:
         ]
         if each["split"] == "leave_family_out":
             lines.append("Each family is held out in turn.")
+        if within := each.get("within"):
+            lines.append(f"Only the responses that share their {within} are compared with each other.")
         statement = (
             each["statement"] or "The candidates improve held-out prediction beyond baselines and controls."
         )

@@ -11,7 +11,7 @@ import limen
 from limen.errors import ConfigError
 from limen.extraction import prune_cache
 from limen.study.design.analysis import Analysis
-from tests.helpers import LEAN, NO_SHUFFLES, QUESTIONS, statements, write_study
+from tests.helpers import LEAN, NO_SHUFFLES, QUESTIONS, edit_study, statements, write_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::limen.LimenWarning")
 FAMILY = {"path": "samples.csv", "prompt": "{question}", "response": "text", "label": "label"}
@@ -78,6 +78,22 @@ def test_a_rerun_computes_no_comparison_and_verify_computes_all(samples, limen_c
     )
     assert limen_cli("verify", again.directory).code == 0 and len(made) == 3
     assert prune_cache(study.parent / "cache", everything=True) and not list(study.parent.glob("cache/*/*"))
+
+
+def test_within_is_part_of_a_registered_plan(samples, tmp_path, model_folders, limen_cli):
+    samples[0].assign(text=lambda rows: rows.text + " too").to_csv(tmp_path / "samples.csv", index=False)
+    hypothesis = {"name": "pick", "candidates": ["tortuosity"]}
+    keys = {"families": [FAMILY], "features": NO_SHUFFLES, "confirmation": {"fraction": 0.5}}
+    study = write_study(tmp_path, model_folders["gpt2"], hypotheses=[hypothesis | {"within": "item"}], **keys)
+    assert limen_cli("register", study).code == 0
+    assert "share their item" in (tmp_path / "study.preregistration.md").read_text("utf-8")
+    [found] = limen.run_study(study).comparisons
+    assert (
+        found["split"] == "confirmation"
+        and found["selection"]["questions"] == found["companion"]["n_clusters"]
+    )
+    edit_study(study, hypotheses=[hypothesis])
+    assert "within" in limen_cli("verify", study).out
 
 
 def test_sampled_seeds_are_one_items_responses(tmp_path, model_folders):
