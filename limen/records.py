@@ -4,6 +4,7 @@
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -152,6 +153,11 @@ class Family:
     # The items at the file's face value, before any was left out, recovered or shuffled. Locks that predate
     # those corrections froze these.
     uncorrected: tuple[Item, ...] = field(default=(), repr=False)
+
+    def varying_templates(self) -> set[int]:
+        """Those that give several prompts. Any other names no column, and is a fixed lead-in."""
+        prompts = Counter(template for template, _ in {(item.template, item.prompt) for item in self.items})
+        return {template for template, count in prompts.items() if count > 1}
 
 
 @dataclass(frozen=True)

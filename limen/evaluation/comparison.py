@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from limen.errors import DataError, LimenWarning
 from limen.evaluation.crossfit.decisions import abstention, risk_coverage, selection
 from limen.evaluation.crossfit.learners import require_suitable
-from limen.evaluation.crossfit.metrics import Bootstrap, paired_scores, swap_test
+from limen.evaluation.crossfit.metrics import Bootstrap, paired_scores, relative_gain, swap_test
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.crossfit.splits import Splits, plan_splits
 from limen.evaluation.data.columns import Numeric, Vectors
@@ -239,7 +239,7 @@ class Analysis:
                 {
                     "level": label,
                     "n_rows": len(rows),
-                    "relative_gain": float(1 - after.sum() / max(before.sum(), 1e-300)),
+                    "relative_gain": relative_gain(before, after),
                     "relative_interval": bootstrap.relative_interval(before, after),
                     "baseline": held_out.quality(held_out.baseline, rows),
                     "full": held_out.quality(held_out.full, rows),

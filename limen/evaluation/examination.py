@@ -184,7 +184,7 @@ def examine(
     """
     identity, groups = names_of(identity), names_of(groups)
     controls = (*names_of(controls), *identity)
-    columns = (
+    roles = Roles.named(
         outcome,
         baselines,
         candidates,
@@ -195,15 +195,16 @@ def examine(
         text,
         mass_mean,
         fitted,
+        also_within if within is None else within,
+        answer,
     )
-    roles = Roles.named(*columns, also_within if within is None else within, answer)
     require_columns(frame, groups)
     notes = Notes()
     with threadpool_limits(1):
         data, other = tables_of(frame, roles, options, notes, pooled=within is None)
+        _require_candidates(metrics or {}, roles.candidates)
         analysis = Analysis(data, options, notes)
         analysis.accompany(other)
-        _require_candidates(metrics or {}, roles.candidates)
         return examined(
             analysis, frame, identity, groups, metrics, shuffles, roles.text, stronger, layers, on_step
         )

@@ -7,7 +7,7 @@ from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
 from limen.errors import ConfigError
-from limen.evaluation.crossfit.metrics import swap_test
+from limen.evaluation.crossfit.metrics import relative_gain, swap_test
 from limen.evaluation.crossfit.predictors import CrossFit
 from limen.evaluation.data.columns import Numeric
 from limen.evaluation.options import Options
@@ -98,7 +98,7 @@ def robustness(held_out: CrossFit, options: Options) -> Robustness:
     return {
         "learner": type(learner).__name__,
         **bootstrap.gain(before, after),
-        "relative_gain": float(1 - after.sum() / max(before.sum(), 1e-300)),
+        "relative_gain": relative_gain(before, after),
         "relative_interval": bootstrap.relative_interval(before, after),
         "held_out_p_value": p_value,
     }

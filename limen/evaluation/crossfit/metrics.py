@@ -81,6 +81,11 @@ class Bootstrap:
         return self.interval(self.means(before - after) / np.maximum(self.means(before), 1e-300))
 
 
+def relative_gain(before: Array, after: Array) -> float:
+    """The fall in loss, as a share of the loss before."""
+    return float(1 - after.sum() / max(before.sum(), 1e-300))
+
+
 def ranking_scores(ones: Array, zeros: Array) -> dict[str, Array]:
     """From counts of each class by threshold, the highest prediction first, along the last axis."""
     size = ones + zeros

@@ -11,7 +11,7 @@ from limen.evaluation.data.columns import Numeric
 from limen.evaluation.data.observations import Observations
 from limen.evaluation.data.rows import renumbered, signed_groupings, sums_by
 from limen.evaluation.inference.gain import Reduction
-from limen.evaluation.regression.basis import CHUNK
+from limen.evaluation.regression.basis import row_chunks
 from limen.evaluation.regression.penalised import Fit
 from limen.evaluation.regression.terms import LINES, SCORES, SQUARES, Terms
 from limen.records import Array
@@ -75,7 +75,7 @@ class Scorer:
         """None if nothing is left of the terms. `inflation` multiplies the variance of their scores."""
         fit, residual = self._fit, self._residual / np.sqrt(self._dispersion)
         efficient = fit.curvature.unexplained(terms)
-        parts = (slice(start, start + CHUNK) for start in range(0, len(terms), CHUNK))
+        parts = row_chunks(len(terms))
         information = reduce(
             np.add, (efficient[rows].T @ (terms[rows] * fit.weights[rows, None]) for rows in parts)
         )

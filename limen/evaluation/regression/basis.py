@@ -19,6 +19,10 @@ MAX_PRODUCTS = 300  # in one block
 MAX_INDICATORS = 300  # of the categories beside the largest
 
 
+def row_chunks(rows: int) -> list[slice]:
+    return [slice(start, start + CHUNK) for start in range(0, rows, CHUNK)]
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """A matrix [rows, terms] in blocks, each of which gets one penalty. The first is not penalised."""
@@ -49,8 +53,7 @@ class Design:
         if len(self) <= CHUNK:
             yield slice(None), self._whole
             return
-        for start in range(0, len(self), CHUNK):
-            rows = slice(start, start + CHUNK)
+        for rows in row_chunks(len(self)):
             yield rows, np.hstack([block[rows] for block in self.blocks], dtype=float)
 
     def __matmul__(self, coefficients: Array) -> Array:

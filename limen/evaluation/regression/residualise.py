@@ -9,7 +9,7 @@ from scipy.sparse import csc_array, csr_array, diags_array, hstack
 from scipy.sparse.linalg import splu
 
 from limen.evaluation.data.rows import count_groups, renumbered
-from limen.evaluation.regression.basis import CHUNK, Design
+from limen.evaluation.regression.basis import Design, row_chunks
 from limen.evaluation.regression.penalised import first_penalties, inverse_root, tuned_penalties
 from limen.records import Array
 
@@ -69,8 +69,9 @@ class Residualiser:
     def _centre(self, terms: Array) -> Array:
         """In place."""
         effects = self._solve(self._levels.T @ terms)
-        for rows in (slice(start, start + CHUNK) for start in range(0, len(terms), CHUNK)):
-            terms[rows] -= (self._levels if len(terms) <= CHUNK else self._levels[rows]) @ effects
+        chunks = row_chunks(len(terms))
+        for rows in chunks:
+            terms[rows] -= (self._levels if len(chunks) == 1 else self._levels[rows]) @ effects
         if self.directions.size:
             terms -= self.directions @ (self.directions.T @ terms)
         return terms

@@ -322,13 +322,10 @@ def merge_identical_prompts(families: Sequence[Family]) -> list[Family]:
     clusters = DisjointSet(item.cluster for family in families for item in family.items)
     first_seen: dict[tuple[str | None, ...], str] = {}
     for family in families:
-        # A prompt that names no column is a fixed lead-in, and the item is then its scored text.
-        wordings = Counter(
-            template for template, _ in {(item.template, item.prompt) for item in family.items}
-        )
+        varying = family.varying_templates()  # after a fixed lead-in, the item is its scored text
         for item in family.items:
             question = item.prompt[item.fixed_prefix :].strip()
-            is_question = KINDS[family.kind].generates or (question and wordings[item.template] > 1)
+            is_question = KINDS[family.kind].generates or (question and item.template in varying)
             key = (question,) if is_question else (question, item.response, *item.choices)
             if is_question or item.response or item.choices:  # saved states may come without any text
                 clusters.merge(first_seen.setdefault(key, item.cluster), item.cluster)

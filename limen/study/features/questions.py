@@ -1,7 +1,5 @@
 """Which rows of a feature table answer the same question, and which of them give the same answer."""
 
-from collections import Counter
-
 import pandas as pd
 
 from limen._util.storage import digest
@@ -15,11 +13,10 @@ QUESTION, ANSWER = "question@id", "answer@id"
 
 def questions_of(family: Family) -> dict[str, str]:
     """By item. Those are one that share a prompt which is no mere lead-in, or are the sides of one row."""
-    kind = KINDS[family.kind]
-    wordings = Counter(template for template, _ in {(item.template, item.prompt) for item in family.items})
+    kind, varying = KINDS[family.kind], family.varying_templates()
 
     def question(item: Item) -> object:
-        if kind.level == "response" and len(kind.sides) == 1 and wordings[item.template] > 1:
+        if kind.level == "response" and len(kind.sides) == 1 and item.template in varying:
             return item.cluster, item.prompt, item.choices
         return next(item.id.removesuffix(side) for side in kind.sides if item.id.endswith(side))
 
