@@ -22,7 +22,7 @@ from limen.evaluation.data.guards import listed
 from limen.io.logs import Log, is_log, open_log
 from limen.io.tables import Row, Table, read_table
 from limen.io.tables.files import format_suffix
-from limen.io.tables.joins import as_column, holder, joined_rows, read_array
+from limen.io.tables.joins import as_column, holder, joined_rows, key_pairs, read_array
 from limen.io.tables.table import column_key
 from limen.io.tables.values import as_name, parse_numbers
 from limen.prompts.reading.logs import scoring_spec, with_joined
@@ -115,7 +115,7 @@ def _short_names(paths: list[Path]) -> list[str]:
 
 
 def _read(arguments: Namespace) -> pd.DataFrame:
-    keys = [(name.partition("=")[0], name.rpartition("=")[2]) for name in arguments.on or ()]
+    keys = key_pairs(arguments.on or ())
     conditions = list(map(_condition, arguments.where))
     used = [name for name in _used(arguments) if not _is_pattern(name)] + [name for name, *_ in conditions]
     options = given(arguments, _FILE_OPTIONS)

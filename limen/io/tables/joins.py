@@ -24,6 +24,11 @@ _SAVE = "Save one array of numbers with numpy.save"
 _SHAPES = "[rows], [rows, width] or [rows, layers, width]"
 
 
+def key_pairs(written: Sequence[str]) -> list[tuple[str, str]]:
+    """From "own=theirs", or from the one name that a column has in both tables."""
+    return [(each.partition("=")[0], each.rpartition("=")[2]) for each in written]
+
+
 def joined_rows(
     table: Table,
     needed: Sequence[Row],

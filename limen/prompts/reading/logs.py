@@ -14,7 +14,7 @@ from limen.errors import ConfigError, DataError, LimenWarning
 from limen.io.logs import Log, LoggedSample, open_log
 from limen.io.logs.log import JOINED
 from limen.io.tables import Cell, Table, read_table
-from limen.io.tables.joins import joined_rows
+from limen.io.tables.joins import joined_rows, key_pairs
 from limen.io.tables.table import column_key
 from limen.io.tables.values import is_missing
 from limen.prompts.grading.equivalence import are_few, make_answer_namer, make_closed_namer
@@ -160,7 +160,7 @@ def with_joined(
     scored_by = spec.label or spec.answer
     if scored_by and not log.awaits_scores:
         raise ConfigError(f"{log.name} has its own scores, so it takes no labels or answers. Leave them out.")
-    keys = [(name.partition("=")[0], name.rpartition("=")[2]) for name in spec.join_on]
+    keys = key_pairs(spec.join_on)
     used = [*(theirs for _, theirs in keys), *filter(None, [scored_by])]
     other, table = read_table(path, used=used, decimal=decimal), log.table()
     keys = keys or default_keys(other)

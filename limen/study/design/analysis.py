@@ -1,7 +1,7 @@
 """One comparison: a hypothesis on one model's table. It is saved whole, so that anyone can recompute it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -80,6 +80,10 @@ class Analysis:
     def runs_own_code(self) -> bool:
         return not (self.options["learner"] or {}).get("_target_", "sklearn.").startswith("sklearn.")
 
+    def without_learner(self) -> Self:
+        """For one that is read from saved results, whose learner would run code that they name."""
+        return replace(self, options=self.options | {"learner": None})
+
     def rows(self, features: pd.DataFrame) -> pd.DataFrame:
         chosen = (features["table"] == self.table) & features["family"].isin(self.families)
         return (features if chosen.all() else features[chosen]).reset_index(drop=True)
@@ -95,9 +99,7 @@ class Analysis:
             "controls": [*self.design.controls, *self.design.identity],
             "cluster": "cluster",
             "within": QUESTION if self.within == "item" else self.within,
-            "options": Options(
-                **self.options | {"learner": build_learner(self.options["learner"])},
-            ),
+            "options": Options(**self.options | {"learner": build_learner(self.options["learner"])}),
         }
 
     def arguments(self, rows: pd.DataFrame) -> dict[str, Any]:

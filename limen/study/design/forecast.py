@@ -215,7 +215,7 @@ def _from_pilot(folder: Path) -> Callable[[Analysis, int], list[Forecast]]:
         earlier = by_key.get(analysis.key)
         if earlier is None or (_columns(earlier), earlier.within) != (_columns(analysis), analysis.within):
             raise DataError("The pilot has no comparison of this name with the same columns.")
-        earlier = replace(earlier, options=earlier.options | {"learner": None})  # which would run code
+        earlier = earlier.without_learner()
         rows = earlier.rows(features)
         forecast = forecast_from(rows, **earlier.predictors())
         if forecast and earlier.within:  # only questions with both outcomes count

@@ -33,9 +33,9 @@ def held_out_predictions(results: StudyResults, folder: Path) -> pd.DataFrame:
 
 
 def _predict(analysis: Analysis, features: pd.DataFrame, saved: SavedComparison) -> pd.DataFrame:
-    # None of these moves a prediction, and a learner would run code that the results name.
-    options = analysis.options | {"learner": None, "permutations": 1}
-    analysis = replace(analysis, shuffle_draws={}, options=options)
+    # None of these moves a prediction.
+    analysis = replace(analysis, shuffle_draws={}, options=analysis.options | {"permutations": 1})
+    analysis = analysis.without_learner()
     rows = analysis.rows(features.assign(**{"row@features": features.index}))
     comparison = analysis.examine(rows).comparison
     if not math.isclose(comparison.gain, saved["gain"], rel_tol=1e-3, abs_tol=1e-6):
@@ -61,5 +61,5 @@ def detector_of(results: StudyResults, folder: Path, choices: Mapping[str, objec
             found = [each for each in found if f"/{getattr(each, name)}".endswith(f"/{wanted}")]
         if not found or (wanted is None and offered[1:]):
             raise ConfigError(f"A detector is of one comparison. Set {name} to one of: {', '.join(offered)}.")
-    analysis = replace(found[0], options=found[0].options | {"learner": None})  # which would run code
+    analysis = found[0].without_learner()
     return analysis.detector(analysis.rows(read_features(folder)))
