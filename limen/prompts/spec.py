@@ -35,7 +35,7 @@ _CHAT_KEYS = ("system", "messages", "shots_as_turns", "chat_template_kwargs")
 _GRADING_KEYS = ("answer_pattern", "list_separator", "grader")
 _LOG_KEYS = (
     *("name", "kind", "log", "filter", "scorer", "metric", "chat", "chat_template_kwargs", "unanswered"),
-    *("where", "exclude", "cluster", "cluster_pattern", "columns", "per_cluster", "limit"),
+    *("where", "exclude", "cluster", "cluster_pattern", "columns", "per_cluster", "limit", "skip"),
     *("requests", "join", "join_on", "label", "label_values", "answer", *_GRADING_KEYS),
 )
 _KIND_KEYS = sorted({key for kind in KINDS.values() for key in (*kind.required_keys, *kind.optional_keys)})
@@ -286,6 +286,8 @@ class FamilySpec(FileSpec):
         The most rows to keep from a cluster.
     limit : int, optional
         The most items to keep, in whole clusters.
+    skip : int, default 0
+        Pass over the items that a `limit` of this size takes, such as those of a pilot.
 
     Raises
     ------
@@ -366,6 +368,7 @@ class FamilySpec(FileSpec):
     columns: Texts = ()
     per_cluster: PositiveInt | None = None
     limit: PositiveInt | None = None
+    skip: NonNegativeInt = 0
 
     @property
     def grading(self) -> str | None:

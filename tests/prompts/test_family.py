@@ -5,7 +5,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from limen.errors import LimenError, LimenWarning
+from limen.errors import DataError, LimenError, LimenWarning
 from limen.prompts import FamilySpec, load_family
 
 ROWS = [{"q": f"q{n}", "a": f"a{n}", "topic": f"t{n // 3}", "size": n} for n in range(60)]
@@ -55,6 +55,17 @@ def test_raising_the_limit_only_adds_whole_clusters(load):
     small, large = (load(ROWS, **QA, shots=2, cluster="topic", limit=limit).items for limit in (10, 40))
     assert len(small) == 9 and large[:9] == small
     assert set(Counter(item.cluster for item in large).values()) == {3}
+
+
+@pytest.mark.parametrize("pilot", [9, 10, 40])
+def test_skip_passes_over_exactly_what_that_limit_takes(load, pilot):
+    def items(**keys):
+        return load(ROWS, **QA, shots=2, cluster="topic", **keys).items
+
+    assert items(limit=pilot) + items(skip=pilot) == items()
+    assert items(skip=pilot, limit=7) == items(skip=pilot)[:6]
+    with pytest.raises(DataError, match="leaves none"):
+        items(skip=len(items()))
 
 
 def test_per_cluster_spreads_a_limit(load):

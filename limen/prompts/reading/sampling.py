@@ -5,8 +5,10 @@ Draws hash the rows' content, so they depend on no seed and on no order of rows.
 
 import hashlib
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 from limen.errors import DataError
 from limen.io.tables import Table
@@ -69,18 +71,25 @@ def draw_shots(
 def sample(
     clusters: list[Cluster], spec: FamilySpec, items_per_row: int, counts: Counter[str]
 ) -> list[Example]:
-    """Whole clusters, each cut to `per_cluster` rows, for as long as they fit in `limit` items."""
-    kept: list[Example] = []
-    for cluster in clusters:
-        rows = cluster[: spec.per_cluster]
-        if spec.limit is not None and (len(kept) + len(rows)) * items_per_row > spec.limit:
-            if not kept:
-                raise DataError(
-                    f"Family {spec.name!r}: its first cluster has {len(rows) * items_per_row} items, over "
-                    f"the limit of {spec.limit}. Raise `limit`, or set `per_cluster` or `paraphrases`."
-                )
-            break
-        kept += rows
+    """Whole clusters, each cut to `per_cluster` rows: after those that fit in `skip` items, up to `limit`."""
+    cut = [cluster[: spec.per_cluster] for cluster in clusters]
+
+    def fitting(among: list[Cluster], items: int) -> int:
+        return bisect_right(list(accumulate(len(rows) * items_per_row for rows in among)), items)
+
+    left = cut[fitting(cut, spec.skip) :]
+    if not left:
+        raise DataError(
+            f"Family {spec.name!r} has {sum(map(len, cut)) * items_per_row:,} items, so `skip: {spec.skip}` "
+            "leaves none. Lower it."
+        )
+    taken = left if spec.limit is None else left[: fitting(left, spec.limit)]
+    if not taken:
+        raise DataError(
+            f"Family {spec.name!r}: its first cluster has {len(left[0]) * items_per_row} items, over "
+            f"the limit of {spec.limit}. Raise `limit`, or set `per_cluster` or `paraphrases`."
+        )
+    kept = [row for rows in taken for row in rows]
     counts["rows_sampled"] = len(kept)
     counts["rows_not_sampled"] = sum(map(len, clusters)) - len(kept)
     return kept
