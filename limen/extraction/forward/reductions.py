@@ -21,7 +21,8 @@ from limen.signals.windows import TOP_K
 _JITTER = 1e-12  # keeps dependent steps factorable; far below float32's resolution
 _CPU_ELEMENTS = 2**18  # of a slice that stays in the processor's cache through several passes
 _DEVICE_ELEMENTS = 2**26
-_LOGITS_AT_A_TIME = 2**23  # two such arrays are held, however many layers there are
+_LOGITS_AT_A_TIME = 2**24
+_FEWEST_BITS = -100  # below the top logit. A banned token then needs no case of its own, and weighs nothing
 _SMALLEST_WEIGHT = 1e-30  # an attention weight can round to zero, which has no logarithm
 
 
@@ -128,18 +129,15 @@ class LogitLens:
 
     def read(self, points: Tensor) -> dict[str, Tensor]:
         """From `HiddenStates.points`, [tokens, layers + 1] of each."""
-        parts = map(self._read, points.split(max(_LOGITS_AT_A_TIME // self._network.vocabulary, 1)))
+        layers = points.shape[1] - 1
+        # Layers count as further rows of one product, which a generation step's few tokens would not fill.
+        parts = [
+            _against_last_layer(logits)
+            for part in points.split(max(_LOGITS_AT_A_TIME // (layers * self._network.vocabulary), 1))
+            for logits in _chunks(self._logits(part[:, :-1].flatten(0, 1)).unflatten(0, (-1, layers)))
+        ]
         columns = map(torch.cat, zip(*parts, strict=True))
         return dict(zip(("lens_top_token", "lens_entropy", "lens_divergence"), columns, strict=True))
-
-    def _read(self, points: Tensor) -> list[Tensor]:
-        final = self._logits(points[:, -2]).log_softmax(dim=-1)
-        by_layer = []
-        for layer in range(points.shape[1] - 1):
-            logits = final if layer == points.shape[1] - 2 else self._logits(points[:, layer])
-            parts = map(_compare, _chunks(logits), _chunks(final))
-            by_layer.append([torch.cat(column) for column in zip(*parts, strict=True)])
-        return [torch.stack(column, dim=1) for column in zip(*by_layer, strict=True)]
 
     def _logits(self, states: Tensor) -> Tensor:
         return self._network.logits(self._finish(states))
@@ -151,13 +149,18 @@ class LogitLens:
         return states[0]
 
 
-def _compare(logits: Tensor, final: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Top token, entropy, and Jensen–Shannon divergence from the log-probabilities `final`, in nats."""
-    own = logits.log_softmax(dim=-1)
-    shares, mixture = own.exp(), torch.logaddexp(own, final).sub_(math.log(2))
-    # 0 × −∞ is a banned token.
-    both = (shares * (own - mixture)).nansum(dim=-1) + (final.exp() * (final - mixture)).nansum(dim=-1)
-    return own.argmax(dim=-1).int(), -(shares * own).nansum(dim=-1), both.clamp_(min=0) / 2
+def _against_last_layer(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of logits [tokens, layers, vocabulary]: top token, entropy, and Jensen–Shannon divergence, in nats."""
+    top = _argmax(logits)
+    bits = logits.sub_(logits.gather(-1, top)).mul_(math.log2(math.e)).clamp_(min=_FEWEST_BITS)
+    shares = bits.exp2()
+    total = shares.sum(dim=-1, keepdim=True)
+    entropy = total[..., 0].log() - math.log(2) * bits.mul_(shares.div_(total)).sum(dim=-1)
+    mixture = torch.add(shares, shares[:, -1:], out=bits).div_(2)
+    of_mixture = -torch.log(mixture, out=shares).mul_(mixture).sum(dim=-1)
+    divergence = (of_mixture - (entropy + entropy[:, -1:]) / 2).clamp_(min=0)
+    divergence[:, -1] = 0
+    return top[..., 0].int(), entropy, divergence
 
 
 class AttentionReader:
