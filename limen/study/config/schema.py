@@ -87,6 +87,16 @@ def _reading_point(given: Any) -> ReadingPoint:
     raise ValueError(f"{given!r:.40} is no reading point. Give prompt, end, or a whole number of tokens")
 
 
+def _in_order(given: Any) -> list[ReadingPoint]:
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return sorted(set(map(_reading_point, listed)), key=lambda each: (each == "end", tokens_at(each)))
+
+
+ReadingPoints = Annotated[
+    tuple[ReadingPoint, ...], Field(max_length=MAX_READING_POINTS), BeforeValidator(_in_order)
+]
+
+
 class FeatureSettings(Spec):
     sets: tuple[str, ...] = ("trajectory",)
     windows: tuple[tuple[Depth, Depth], ...] = ()
@@ -96,7 +106,7 @@ class FeatureSettings(Spec):
     span: Span = "response"
     state: State = "before"
     reading_depth: Depth = 0.5
-    read_at: tuple[ReadingPoint, ...] = Field(default=(), max_length=MAX_READING_POINTS)
+    read_at: ReadingPoints = ()
     segments: SegmentSettings | None = None
     confidence_window: int | None = Field(default=None, ge=1, strict=True)
     strong_baselines: bool = False
@@ -110,12 +120,6 @@ class FeatureSettings(Spec):
     token_row_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
     token_input_shuffles: int = Field(default=1, ge=0, le=MAX_SHUFFLES)
     segment_shuffles: int = Field(default=3, ge=0, le=MAX_SHUFFLES)
-
-    @field_validator("read_at", mode="before")
-    @classmethod
-    def _are_points_in_order(cls, given: Any) -> list[ReadingPoint]:
-        listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
-        return sorted(set(map(_reading_point, listed)), key=lambda each: (each == "end", tokens_at(each)))
 
     @field_validator("sets")
     @classmethod
@@ -224,8 +228,12 @@ class Hypothesis(Spec):
     split: Literal["folds", "leave_family_out"] = "folds"
     within: str | None = Field(default=None, min_length=1)
     answer: str | None = Field(default=None, min_length=1)
+    read_at: ReadingPoints = ()  # some of those of `features`; by default all
     alpha: float | None = None
     min_gain: float | None = None
+
+    def points(self, features: FeatureSettings) -> tuple[ReadingPoint | None, ...]:
+        return self.read_at or features.points
 
 
 class Confirmation(Spec):

@@ -66,12 +66,19 @@ def complete_hypotheses(study: Study, families: Mapping[str, Family]) -> tuple[H
             raise ConfigError(f"{where} pools different kinds of task. Give it `families:` from {groups}.")
         if hypothesis.split == "leave_family_out" and len(names) < 2:
             raise ConfigError(f"{where} leaves one family out, but has only one. Add one, or use folds.")
+        if unread := [point for point in hypothesis.read_at if point not in study.features.read_at]:
+            raise ConfigError(f"{where} has the reading point {unread[0]}. Add it to features.read_at.")
         blanks = {
             "families": tuple(names),
             "alpha": hypothesis.alpha or study.evaluation.alpha,
             "min_gain": hypothesis.min_gain or study.evaluation.min_gain,
         }
         completed.append(hypothesis.model_copy(update=blanks))
+    used = {point for each in completed for point in each.points(study.features)}
+    if unused := [point for point in study.features.points if point not in used]:
+        raise ConfigError(
+            f"No hypothesis has the reading point {unused[0]}. Take it out of features.read_at."
+        )
     return tuple(completed)
 
 

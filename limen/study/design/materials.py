@@ -75,7 +75,9 @@ class Variant:
         named = _named_signals(alike, [])
         signals = tuple(each for each in self.signals[model.name] if each.in_default or is_named(each, named))
         designs = [
-            self.designs[each.name, model.name, at] for each in alike for at in self.study.features.points
+            self.designs[each.name, model.name, at]
+            for each in alike
+            for at in each.points(self.study.features)
         ]
         used = {name for each in designs for name in each.names}
         fewer = tuple(
@@ -271,7 +273,8 @@ def _with_designs(variant: Variant, registered: Mapping[str, ColumnsByRole]) -> 
     designs = {}
     for hypothesis in variant.hypotheses:
         families = variant.families_of(hypothesis)
-        for (model, signals), point in product(variant.signals.items(), variant.study.features.points):
+        points = hypothesis.points(variant.study.features)
+        for (model, signals), point in product(variant.signals.items(), points):
             designs[hypothesis.name, model, point] = make_design(
                 hypothesis,
                 families,

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -88,7 +87,8 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
             own = [cell for family in families for cell in make_cells(model, family, variant)]
             shared = [cells.setdefault(_work(cell), cell) for cell in own]
             features = variant.study.features
-            for hypothesis, point in product(variant.hypotheses, features.points):
+            asked = [(each, point) for each in variant.hypotheses for point in each.points(features)]
+            for hypothesis, point in asked:
                 task = KINDS[variant.families_of(hypothesis)[0].kind].task
                 pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
                 signals = variant.signals_of(model, variant.families_of(hypothesis)[0])

@@ -187,9 +187,7 @@ def why_unknown(signal: Signal, tokens: int | None, settings: FeatureSettings) -
 
 def too_early(name: str, tokens: int, reason: str) -> str:
     point = f"after {tokens:,} tokens" if tokens else "at the prompt"
-    return (
-        f"{name!r} is not known {point}: {reason}. Leave it out, or take that point out of features.read_at."
-    )
+    return f"{name!r} is not known {point}: {reason}. Leave it out, or take that point out of `read_at`."
 
 
 def applicable(signals: Iterable[Signal], kind: FamilyKind) -> list[Signal]:

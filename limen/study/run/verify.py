@@ -170,8 +170,8 @@ def _count_problems(plan: Plan, analyses: Sequence[Analysis]) -> Iterator[str]:
     planned = Counter(
         (label, hypothesis, point)
         for label, variant in plan["variants"].items()
-        for hypothesis in variant["hypotheses"]
-        for point in variant["features"].get("read_at", [None])
+        for hypothesis, stated in variant["hypotheses"].items()
+        for point in stated.get("read_at") or variant["features"].get("read_at", [None])
         for _ in variant["models"]
     )
     distinct = {(each.variant, each.hypothesis, each.read_at, each.model) for each in analyses}
