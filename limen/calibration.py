@@ -124,10 +124,9 @@ def fitted_truth(analysis: Analysis) -> Truth:
             "Baselines and controls determine every candidate, so no effect can be planted in one. "
             "Name a candidate that varies apart from them."
         )
-    noise = data.outcome - held_out
+    noise, directions = data.outcome - held_out, lines / lines.std(axis=1, keepdims=True)
     if data.questions:  # whose fixed effects overstate the slopes, and leave the residuals too small
         linear = data.questions.with_effects(data.outcome, data.row_share * held_out, data.binary)
-        directions = lines / lines.std(axis=1, keepdims=True)
         return Truth(
             data, linear if data.binary else held_out, noise / np.sqrt(data.row_share), 0, directions
         )
@@ -136,7 +135,7 @@ def fitted_truth(analysis: Analysis) -> Truth:
         fit.linear if data.binary else data.outcome.mean() + data.outcome.std() * fit.linear,
         noise - noise.mean(),
         cluster_correlation(data.outcome, held_out, data.cluster, data.binary),
-        lines / lines.std(axis=1, keepdims=True),
+        directions,
     )
 
 
@@ -257,12 +256,10 @@ def calibrate_table(
     (True, True)
     """
     require_whole("runs", runs, 1)
-    notes, roles = (
-        Notes(),
-        Roles.named(
-            outcome, baselines, candidates, controls, cluster, text=text, mass_mean=mass_mean, within=within
-        ),
+    roles = Roles.named(
+        outcome, baselines, candidates, controls, cluster, text=text, mass_mean=mass_mean, within=within
     )
+    notes = Notes()
     with threadpool_limits(1):
         data = prepare(frame, roles, options, notes)
         analysis = Analysis(data, options, notes)
@@ -300,21 +297,15 @@ def format_table_calibration(result: Mapping[str, Any]) -> str:
     for point in result["power_curve"]:
         power = format_rate(point["power"], *point["interval"])
         curve.append([f"{point['relative_gain']:.2%}", str(point["runs"]), power])
-    if result["smallest_detectable_gain"] is None:
+    if (smallest := result["smallest_detectable_gain"]) is None:
         reach = ["No planted gain reached 80% power. Add clusters."]
     else:
-        reach = [
-            f"Smallest gain detected with 80% power: {result['smallest_detectable_gain']:.2%} of the loss."
-        ]
         needed = result["clusters_for_80_percent_power"]
-        reach.append(
-            f"Clusters for 80% power at a gain of {result['min_gain']:.2%}: "
-            + (
-                f"about {needed:,}."
-                if needed
-                else "over ten times as many, which these rows cannot foretell."
-            )
-        )
+        size = f"about {needed:,}" if needed else "over ten times as many, which these rows cannot foretell"
+        reach = [
+            f"Smallest gain detected with 80% power: {smallest:.2%} of the loss.",
+            f"Clusters for 80% power at a gain of {result['min_gain']:.2%}: {size}.",
+        ]
     return "\n".join(
         [
             f"{result['outcome']}: {result['n_rows']:,} rows in {result['n_clusters']:,} clusters.",

@@ -94,20 +94,18 @@ def _compare(parser: ArgumentParser) -> None:
         "output. Several are compared one by one, with one corrected answer",
     )
     parser.add_argument("--outcome", required=True, metavar="C", help="the column to predict")
-    for name, required, summary in (
-        ("baselines", True, "columns of ordinary confidence"),
+    listed: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    for name, summary in (
+        ("baselines", "columns of ordinary confidence"),
         (
             "candidates",
-            False,
             "the columns on trial; here and for baselines and controls, a pattern such as 'score_*' will do",
         ),
-        ("controls", False, "length, position, family and the like"),
-        ("text", False, "columns of free text, from each of which a baseline is fitted"),
-        ("mass-mean", False, "columns of vectors to read along the difference of the classes' means"),
+        ("controls", "length, position, family and the like"),
+        ("text", "columns of free text, from each of which a baseline is fitted"),
+        ("mass-mean", "columns of vectors to read along the difference of the classes' means"),
     ):
-        parser.add_argument(
-            f"--{name}", nargs="+", action="extend", default=[], required=required, metavar="C", help=summary
-        )
+        parser.add_argument(f"--{name}", **listed, required=name == "baselines", metavar="C", help=summary)
     parser.add_argument(
         "--cluster", nargs="+", action="extend", metavar="C", help="rows that share a value stay together"
     )
@@ -122,7 +120,6 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument("--detector", type=Path, metavar="FILE", help="also save the full predictor")
     parser.add_argument("--output-dir", type=Path, metavar="DIR", help="also write results.json and a report")
-    listed: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument(
         "--where", **listed, metavar="C=VALUE", help="keep only such rows; also !=, <, <=, >, >="
     )
@@ -148,9 +145,7 @@ def _compare(parser: ArgumentParser) -> None:
     many.add_argument(
         "--along", metavar="C", help="a curve, with one comparison at each number, such as a step"
     )
-    many.add_argument(
-        "--by", nargs="+", action="extend", default=[], metavar="C", help="one comparison for each group"
-    )
+    many.add_argument("--by", **listed, metavar="C", help="one comparison for each group")
     many.add_argument("--correction", choices=["holm", "bh"], help="over the groups; default: holm")
     many.add_argument(
         "--difficulty",

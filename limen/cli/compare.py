@@ -69,11 +69,12 @@ def compare(arguments: Namespace) -> int:
             print_table(*readable_table(comparisons))
             show(f"\n{fill(legend(comparisons), 100)}\n")
         show(terminal_summary(results))
+    aside = sys.stderr if arguments.json else sys.stdout
     if arguments.output_dir:
-        show(_write(result, arguments.output_dir, name), file=sys.stderr if arguments.json else sys.stdout)
+        show(_write(result, arguments.output_dir, name), file=aside)
     if arguments.detector and not isinstance(result, Comparisons):
         result.detector().save(arguments.detector)
-        show(f"Detector: {arguments.detector}", file=sys.stderr if arguments.json else sys.stdout)
+        show(f"Detector: {arguments.detector}", file=aside)
     if isinstance(result, Comparisons) and result.problems:
         show("error: the answer is incomplete.", *result.problems, sep="\n  ", file=sys.stderr)
         return 2
@@ -110,9 +111,8 @@ def _evaluate(frames: dict[str, pd.DataFrame], arguments: Namespace) -> Result:
     of_many: dict[str, Any] = given(arguments, ("correction",)) | {"examine": bool(arguments.output_dir)}
     frame, *others = frames.values()
     if arguments.signal or arguments.each:
-        signals = {name: own for name, *own in arguments.signal} | {
-            name: [name] for name in arguments.candidates
-        }
+        signals = {name: own for name, *own in arguments.signal}
+        signals |= {name: [name] for name in arguments.candidates}
         return compare_signals(frame, signals=signals, **roles, **options, **of_many)
     roles["candidates"] = arguments.candidates
     if grouping or others or arguments.correction:

@@ -4,9 +4,9 @@ import operator
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import compress
 from pathlib import Path
@@ -30,17 +30,8 @@ from limen.records import Array
 
 _FILE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "sheet", "records")
 _LOG_OPTIONS = ("filter", "scorer", "metric", "unanswered", "requests")
-_SETTLED = (
-    "baselines",
-    "candidates",
-    "controls",
-    "cluster",
-    "answer",
-    "text",
-    "signal",
-    "fitted",
-    "mass_mean",
-)  # by a table
+_PATTERNED = ("baselines", "candidates", "controls", "text")
+_SETTLED = (*_PATTERNED, "cluster", "answer", "signal", "fitted", "mass_mean")  # by reading a table
 _CONDITION = re.compile(r"(.+?)(==|!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 _ORDERS: dict[str, Callable[[Array, float], Array]] = {
     "<": operator.lt,
@@ -48,6 +39,20 @@ _ORDERS: dict[str, Callable[[Array, float], Array]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+Condition = tuple[str, str, str]  # a column, a relation and a value
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """The rows of one file that are still in the comparison."""
+
+    whole: Table  # with all its rows, to which attached arrays are matched
+    places: Array  # of the chosen rows there
+    tables: list[Table]  # those rows, and then their matches in a joined file
+    keys: Sequence[tuple[str, str]]  # the columns that match them: its own, and the other file's
+
+    def holder(self, name: str) -> Table:
+        return holder(name, self.tables, [own for own, _ in self.keys])
 
 
 def given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -115,69 +120,54 @@ def _short_names(paths: list[Path]) -> list[str]:
 
 
 def _read(arguments: Namespace) -> pd.DataFrame:
-    keys = key_pairs(arguments.on or ())
     conditions = list(map(_condition, arguments.where))
-    used = [name for name in _used(arguments) if not _is_pattern(name)] + [name for name, *_ in conditions]
-    options = given(arguments, _FILE_OPTIONS)
+    chosen = _open(arguments, [name for name, *_ in conditions])
+    # Rows that the table's own columns rule out need no match in the other file.
+    own_columns = set(map(column_key, chosen.whole.columns))
+    first = [each for each in conditions if not arguments.join or column_key(each[0]) in own_columns]
+    chosen = _filtered(chosen, first)
+    if arguments.join and len(chosen.tables) == 1:  # a batch job has been joined already, for its scores
+        chosen = _joined(chosen, arguments)
+    chosen = _filtered(chosen, [each for each in conditions if each not in first])
+    columns = [name for each in chosen.tables for name in each.columns]
+    _expand_patterns([*columns, *arguments.arrays], arguments)
+    source = f"{chosen.whole.name}: " if len(arguments.tables) > 1 else ""
+    for note in (note for each in chosen.tables for note in each.notes):
+        show(f"note: {source}{note}", file=sys.stderr)
+    return pd.DataFrame(dict(_typed(chosen, arguments).items()) | dict(_attached(chosen, arguments)))
+
+
+def _open(arguments: Namespace, filters: list[str]) -> _Chosen:
+    """As a log or as a plain table. `filters` are the columns that --where names."""
+    keys = key_pairs(arguments.on or ())
+    used = [name for name in _used(arguments) if not _is_pattern(name)] + filters
+    options, choices = given(arguments, _FILE_OPTIONS), given(arguments, _LOG_OPTIONS)
     if header := arguments.header:
         options["header"] = int(header[0]) if len(header) == 1 and header[0].isdecimal() else header
-    choices = given(arguments, _LOG_OPTIONS)
-    joined = None
-    if (
-        choices
-        or arguments.target
-        or (not options and is_log(arguments.table, [*used, *(own for own, _ in keys)]))
-    ):
-        log = _scored(open_log(arguments.table, **choices), arguments)
-        table, joined = _log_table(replace(log, joined=None), arguments), log.joined
-        if arguments.arrays:
-            order = "Arrays are matched to the rows of limen.read_log, whose order may not be the file's."
-            table = replace(table, notes=(*table.notes, order))
-        is_scored = [row["status"] == "scored" for row in table.rows]
-        scored = list(compress(table.rows, is_scored))
-        is_repeated = len({row["item"] for row in scored}) < len(scored)
-        unit = "prompt" if arguments.requests else "item"  # a job may ask one question in many requests
-        is_shared = len({row[unit] for row in scored}) < len(scored)
-        if not arguments.cluster or (is_shared and unit not in arguments.cluster):
-            arguments.cluster = [*(arguments.cluster or ()), unit]
-        keys = keys or [("item", "item"), *([("repeat", "repeat")] if is_repeated or joined else [])]
-        if arguments.within and not arguments.answer and any(row["answer"] for row in scored):
-            arguments.answer = "answer"
-        tables = [table.with_rows(scored)]
-        if joined:
-            tables.append(replace(joined, rows=tuple(compress(joined.rows, is_scored)), notes=()))
-            if arguments.outcome == "score" and not arguments.target:  # the labels have the log's own name
-                tables[0] = replace(
-                    tables[0], columns=tuple(name for name in table.columns if name != "score")
-                )
-    else:
-        table = read_table(arguments.table, used=used, **options)
-        is_scored, tables = [True] * len(table), [table]  # a long table's rows are made only if asked for
-    # Rows that the table's own columns rule out need no match in the other file.
-    own_columns = set(map(column_key, table.columns))
-    first = [each for each in conditions if not arguments.join or column_key(each[0]) in own_columns]
-    tables, chosen = _filtered(tables, np.flatnonzero(is_scored), first, [own for own, _ in keys])
-    if arguments.join and not joined:
-        keys = keys or [("item", "item")]
-        other = read_table(arguments.join, used=[theirs for _, theirs in keys], decimal=arguments.decimal)
-        tables.append(joined_rows(table, tables[0].rows, other, keys))
-    rest = [each for each in conditions if each not in first]
-    tables, chosen = _filtered(tables, chosen, rest, [own for own, _ in keys])
-    _expand_patterns([*(name for each in tables for name in each.columns), *arguments.arrays], arguments)
-    for note in (note for each in tables for note in each.notes):
-        show(f"note: {f'{table.name}: ' if len(arguments.tables) > 1 else ''}{note}", file=sys.stderr)
-    columns = dict(_typed(tables, [own for own, _ in keys], arguments).items())
+    needed = [*used, *(own for own, _ in keys)]
+    if choices or arguments.target or (not options and is_log(arguments.table, needed)):
+        return _of_log(_scored(open_log(arguments.table, **choices), arguments), keys, arguments)
+    table = read_table(arguments.table, used=used, **options)
+    return _Chosen(table, np.arange(len(table)), [table], keys)
+
+
+def _joined(chosen: _Chosen, arguments: Namespace) -> _Chosen:
+    [table], keys = chosen.tables, chosen.keys or [("item", "item")]
+    other = read_table(arguments.join, used=[theirs for _, theirs in keys], decimal=arguments.decimal)
+    return replace(chosen, tables=[table, joined_rows(chosen.whole, table.rows, other, keys)], keys=keys)
+
+
+def _attached(chosen: _Chosen, arguments: Namespace) -> Iterator[tuple[str, pd.Series]]:
     for name, path in arguments.arrays.items():
-        if taken := [each for each in tables if column_key(name) in map(column_key, each.columns)]:
+        if taken := [each for each in chosen.tables if column_key(name) in map(column_key, each.columns)]:
             raise DataError(
                 f"{taken[0].name} already has a column {name!r}. Attach {path} under another name."
             )
-        attached = pd.Series(as_column(read_array(path, len(table), table.name)))
-        columns[name] = attached.iloc[chosen].reset_index(drop=True)
-    return pd.DataFrame(columns)
+        column = pd.Series(as_column(read_array(path, len(chosen.whole), chosen.whole.name)))
+        yield name, column.iloc[chosen.places].reset_index(drop=True)
 
 
-def _condition(text: str) -> tuple[str, str, str]:
+def _condition(text: str) -> Condition:
     if not (parts := _CONDITION.fullmatch(text)):
         raise ConfigError(f"--where {text!r} is no condition. Write it as task=math or 'length<500'.")
     return parts[1].strip(), parts[2].replace("==", "="), parts[3].strip()
@@ -191,15 +181,13 @@ def _value(text: str) -> object:
     return number if number is not None and np.isfinite(number) else as_name(text)
 
 
-def _filtered(
-    tables: list[Table], chosen: Array, conditions: Sequence[tuple[str, str, str]], keys: list[str]
-) -> tuple[list[Table], Array]:
-    """The rows that meet every condition, or any of one column's `=`; and which of `chosen` they are."""
+def _filtered(chosen: _Chosen, conditions: Sequence[Condition]) -> _Chosen:
+    """The rows that meet every condition, or any of one column's `=`."""
     if not conditions:
-        return tables, chosen
+        return chosen
     met: dict[object, Array] = {}
     for place, (name, relation, value) in enumerate(conditions):
-        table, wanted = holder(name, tables, keys), _value(value)
+        table, wanted = chosen.holder(name), _value(value)
         if relation in _ORDERS:
             if not isinstance(wanted, float):
                 raise ConfigError(f"--where {name}{relation}{value} needs a number after {relation}.")
@@ -211,12 +199,12 @@ def _filtered(
             raise DataError(f"No row of {table.name} has {value!r} as its {name!r}. {suggest(value, texts)}")
         key = name if relation == "=" else place
         met[key] = met.get(key, False) | (is_equal if relation == "=" else ~is_equal)
-    keep = np.all(list(met.values()), axis=0)
+    keep, (own, *joined) = np.all(list(met.values()), axis=0), chosen.tables
     if not keep.any():
-        raise DataError(f"No row of {tables[0].name} meets all the conditions of --where. Loosen one.")
-    note = f"--where keeps {keep.sum():,} of {len(keep):,} rows."
-    tables = [replace(tables[0], notes=(*tables[0].notes, note)), *tables[1:]]
-    return [each.with_rows(list(compress(each.rows, keep))) for each in tables], chosen[keep]
+        raise DataError(f"No row of {own.name} meets all the conditions of --where. Loosen one.")
+    own = replace(own, notes=(*own.notes, f"--where keeps {keep.sum():,} of {len(keep):,} rows."))
+    tables = [each.with_rows(list(compress(each.rows, keep))) for each in (own, *joined)]
+    return replace(chosen, tables=tables, places=chosen.places[keep])
 
 
 def _is_pattern(name: str) -> bool:
@@ -245,7 +233,7 @@ def _expand_patterns(columns: Sequence[str], arguments: Namespace) -> None:
                 raise DataError(f"The pattern {name!r} matches no column. {suggest(name, among)}")
         return found
 
-    for role in ("baselines", "candidates", "controls", "text"):
+    for role in _PATTERNED:
         setattr(arguments, role, expanded(getattr(arguments, role), free))
     arguments.signal = [[name, *expanded(own, free)] for name, *own in arguments.signal]
     arguments.mass_mean = expanded(arguments.mass_mean, _named(arguments))
@@ -289,6 +277,27 @@ def _scored(log: Log, arguments: Namespace) -> Log:
     return with_joined(log, arguments.join, spec, arguments.decimal, "--on")
 
 
+def _of_log(log: Log, keys: Sequence[tuple[str, str]], arguments: Namespace) -> _Chosen:
+    """Its scored rows. They settle the cluster and the column of answers in `arguments`."""
+    table, joined = _log_table(replace(log, joined=None), arguments), log.joined
+    is_scored = [row["status"] == "scored" for row in table.rows]
+    scored = table.with_rows(list(compress(table.rows, is_scored)))
+
+    def repeats(column: str) -> bool:
+        return len({row[column] for row in scored.rows}) < len(scored)
+
+    unit = "prompt" if arguments.requests else "item"  # a job may ask one question in many requests
+    if not arguments.cluster or (repeats(unit) and unit not in arguments.cluster):
+        arguments.cluster = [*(arguments.cluster or ()), unit]
+    if arguments.within and not arguments.answer and any(row["answer"] for row in scored.rows):
+        arguments.answer = "answer"
+    keys = keys or [("item", "item"), *([("repeat", "repeat")] if repeats("item") or joined else [])]
+    if joined and arguments.outcome == "score" and not arguments.target:  # the labels have the log's own name
+        scored = replace(scored, columns=tuple(name for name in table.columns if name != "score"))
+    others = [replace(joined, rows=tuple(compress(joined.rows, is_scored)), notes=())] if joined else []
+    return _Chosen(table, np.flatnonzero(is_scored), [scored, *others], keys)
+
+
 def _log_table(log: Log, arguments: Namespace) -> Table:
     """Among the baselines, `default` becomes all the log's confidence. The score goes by its own name too."""
     log.require_answers()
@@ -300,32 +309,31 @@ def _log_table(log: Log, arguments: Namespace) -> Table:
             )
         own = [name for name in log.probability_columns if name not in _used(arguments)]
         arguments.baselines = [*own, *(name for name in arguments.baselines if name != "default")]
-    table = replace(log.table(), notes=log.notes)
-    if arguments.outcome not in table.columns and arguments.outcome in map(
-        log.chosen.get, ("metric", "scorer")
-    ):
+    order = "Arrays are matched to the rows of limen.read_log, whose order may not be the file's."
+    table = replace(log.table(), notes=(*log.notes, order) if arguments.arrays else log.notes)
+    names_of_score = log.chosen.get("metric"), log.chosen.get("scorer")
+    if arguments.outcome not in table.columns and arguments.outcome in names_of_score:
         rows = [Row(row.number, {**row.cells, arguments.outcome: row["score"]}) for row in table.rows]
         return table.with_rows(rows, more_columns=[arguments.outcome])
     return table
 
 
-def _typed(tables: list[Table], keys: list[str], arguments: Namespace) -> pd.DataFrame:
+def _typed(chosen: _Chosen, arguments: Namespace) -> pd.DataFrame:
     """Each column is parsed within its own file, whose other cells settle the decimal mark."""
-    home = {name: holder(name, tables, keys) for name in _used(arguments)}
+    home = {name: chosen.holder(name) for name in _used(arguments)}
     labels = _labels(arguments)
     roles = {
         "numeric": [*arguments.baselines, *_candidates(arguments)],
         "either": [name for name in arguments.controls if name not in labels],
         "text": [*labels, *[arguments.outcome] * bool(arguments.label_values)],
     }
+    outcome = None if arguments.label_values else arguments.outcome
     frames = [
         table.to_frame(
-            outcome=None
-            if arguments.label_values or home.get(arguments.outcome) is not table
-            else arguments.outcome,
+            outcome=outcome if home.get(arguments.outcome) is table else None,
             **{role: [name for name in names if home.get(name) is table] for role, names in roles.items()},
         )
-        for table in tables
+        for table in chosen.tables
     ]
     frame = pd.concat(frames, axis=1)
     if arguments.label_values:

@@ -1,4 +1,4 @@
-"""The commands that take a study to its report: `limen plan`, `register`, `run` and `report`."""
+"""The commands of a study and its runs: `limen plan`, `register`, `run`, `detector` and `report`."""
 
 import shlex
 import sys

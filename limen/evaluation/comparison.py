@@ -6,6 +6,7 @@ First come the conditional test and the gain, and then the check on held-out row
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ NOTHING_LEFT = "nothing left"
 
 
 class Analysis:
+    """One table's test and gain, and its held-out fits. `comparison` gathers them into a result."""
+
     def __init__(
         self, data: Observations, options: Options, notes: Notes, like: "Analysis | None" = None
     ) -> None:
@@ -50,30 +53,23 @@ class Analysis:
         self._like = like
         self.scored = data.only(self.splits.scored)
         self.terms = Terms(self.scored)
-        self._held_out: CrossFit | None = None
         self.companion: Analysis | None = None
         self.finding = find(self.scored, self.terms, options)
         if data.binary and data.covariates.fitted:
             self.finding = self._unless_nothing_is_left(self.finding)
 
-    @property
+    @cached_property
     def held_out(self) -> CrossFit:
         """Made on first use: most verdicts do not depend on it."""
-        if self._held_out is None:
-            terms = self.terms if self.scored is self.data else Terms(self.data)
-            draws = (
-                self._like.held_out.bootstrap
-                if self._like
-                else Bootstrap(self.scored.cluster, self.options.seed)
-            )
-            self._held_out = CrossFit(self.data, terms, self.splits, draws)
-        return self._held_out
+        terms, like = self.terms if self.scored is self.data else Terms(self.data), self._like
+        draws = like.held_out.bootstrap if like else Bootstrap(self.scored.cluster, self.options.seed)
+        return CrossFit(self.data, terms, self.splits, draws)
 
     def _unless_nothing_is_left(self, finding: Finding) -> Finding:
         """A fitted baseline may decide the outcome, and a share of next to no loss means nothing."""
-        fitted, outcome = self.scored.covariates.fitted, self.scored.outcome
+        fitted = self.scored.covariates.fitted
         errors = min(int((self.held_out.before > np.log(2)).sum()), *(each.fewest_errors for each in fitted))
-        if errors >= min(MIN_MINORITY, FEW_ERRORS * min(outcome.sum(), (1 - outcome).sum())):
+        if errors >= min(MIN_MINORITY, FEW_ERRORS * self.scored.n_rarer):
             return finding
         self.notes.add(
             f"The baselines alone get all held-out rows right but {errors}, so the candidates have "
@@ -209,12 +205,7 @@ class Analysis:
             "within": questions.name,
             "questions": {"compared": len(compared.sizes), "one_outcome": settled},
             "selection": selection(
-                questions,
-                worth,
-                baseline[rows],
-                full[rows],
-                data.cluster[rows],
-                self.options.seed,
+                questions, worth, baseline[rows], full[rows], data.cluster[rows], self.options.seed
             ),
         }
 
@@ -250,11 +241,8 @@ class Analysis:
     @property
     def forecast(self) -> Forecast | None:
         """None where the sample is too small to support one."""
-        outcome = self.scored.outcome
-        rarer = min(outcome.sum(), (1 - outcome).sum()) if self.data.binary else len(outcome)
-        return (
-            self.finding.forecast if self.scored.n_units >= FEW_CLUSTERS and rarer >= FEW_MINORITY else None
-        )
+        is_enough = self.scored.n_units >= FEW_CLUSTERS and self.scored.n_rarer >= FEW_MINORITY
+        return self.finding.forecast if is_enough else None
 
     def _note_limits(self) -> None:
         options, units, covariates = self.options, self.scored.n_units, self.scored.covariates
@@ -321,6 +309,16 @@ def tables_of(
     for sentence in own.leaks:
         notes.add_leak(sentence)
     return data, other
+
+
+def analyse(
+    frame: pd.DataFrame, roles: Roles, options: Options, notes: Notes, pooled: bool = False
+) -> Analysis:
+    """The analysis that gives the verdict, with its companion."""
+    data, other = tables_of(frame, roles, options, notes, pooled)
+    analysis = Analysis(data, options, notes)
+    analysis.accompany(other)
+    return analysis
 
 
 def _no_companion(is_within: bool, error: DataError) -> str:
@@ -458,10 +456,7 @@ def compare(
     )
     notes = Notes()
     with threadpool_limits(1):  # faster on matrices this narrow, and the same digits on any number of cores
-        data, pooled = tables_of(frame, roles, options, notes)
-        analysis = Analysis(data, options, notes)
-        analysis.accompany(pooled)
-        result = analysis.comparison()
+        result = analyse(frame, roles, options, notes).comparison()
     for sentence in notes.warnings:
         warnings.warn(sentence, LimenWarning, stacklevel=2)
     return result

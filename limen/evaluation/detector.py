@@ -96,10 +96,8 @@ class Detector:
         linear, scores, labels = np.full(len(frame), record["intercept"]), [], []
         for each in record["quantities"]:
             values = _read(frame[names[each["name"]]], each.get("readout"))
-            is_missing, effect = (
-                np.isnan(values),
-                np.nan if each["if_missing"] is None else each["if_missing"],
-            )
+            is_missing = np.isnan(values)
+            effect = np.nan if each["if_missing"] is None else each["if_missing"]
             linear += np.where(is_missing, effect, np.interp(values, each["knots"], each["effects"]))
             scores.append(np.where(is_missing, 0, np.interp(values, each["knots"], each["scores"])))
         for category in record["categories"]:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from limen._util.storage import jsonable
 from limen.errors import ConfigError, suggest
-from limen.evaluation.comparison import Analysis, tables_of
+from limen.evaluation.comparison import Analysis, analyse
 from limen.evaluation.crossfit.learners import robustness
 from limen.evaluation.crossfit.metrics import Bootstrap
 from limen.evaluation.crossfit.predictors import CrossFit
@@ -199,12 +199,9 @@ def examine(
         answer,
     )
     require_columns(frame, groups)
-    notes = Notes()
+    _require_candidates(metrics or {}, roles.candidates)
     with threadpool_limits(1):
-        data, other = tables_of(frame, roles, options, notes, pooled=within is None)
-        _require_candidates(metrics or {}, roles.candidates)
-        analysis = Analysis(data, options, notes)
-        analysis.accompany(other)
+        analysis = analyse(frame, roles, options, Notes(), pooled=within is None)
         return examined(
             analysis, frame, identity, groups, metrics, shuffles, roles.text, stronger, layers, on_step
         )

@@ -4,18 +4,21 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from limen import evaluation
 from limen._util.terminal import with_progress
-from limen.errors import ConfigError, DataError
-from limen.evaluation import Comparison, Options
+from limen.errors import ConfigError, DataError, LimenWarning
+from limen.evaluation.comparison import analyse
 from limen.evaluation.data.columns import read_flags, read_labels
-from limen.evaluation.data.guards import MIN_ROWS, listed, require_columns
-from limen.evaluation.options import Names, Roles, names_of
+from limen.evaluation.data.guards import MIN_ROWS, Notes, listed, require_columns
+from limen.evaluation.examination import examined
+from limen.evaluation.options import Names, Options, Roles, names_of
+from limen.evaluation.result import Comparison
 from limen.evaluation.sets import Comparisons, Judged, require_reach
 from limen.evaluation.simultaneous import comparison_set
 from limen.io.tables.joins import as_id
@@ -201,7 +204,8 @@ class GroupedComparison(Comparisons[Group]):
     def _about(self, key: Group) -> dict[str, Any]:
         return super()._about(key) | {"group": dict(zip(self.by, key, strict=True))}
 
-    def _sets(self) -> list[ComparisonSet]:
+    @cached_property
+    def _comparison_sets(self) -> list[ComparisonSet]:
         made = self.comparisons
         if self.along is None:
             return [
@@ -307,7 +311,8 @@ def compare_groups(
     _check_grouping(by, roles)
     groups = split(tables, columns, [*roles.columns, *names_of(difficulty)])
     groups = groups if along is None else _in_order(groups, along)
-    require_reach(len(groups), "group", Options(**options), correction)
+    settings = Options(**options)
+    require_reach(len(groups), "group", settings, correction)
     notes = []
     if difficulty is not None:
         model = _column_of_models(tables, by, model)
@@ -321,7 +326,7 @@ def compare_groups(
     results, errors = {}, {}
     for group, rows in with_progress(groups.items(), "evaluation", len(groups), "group"):
         try:
-            results[group] = _judge(rows, name_of(group, by), roles, options, examine)
+            results[group] = _judge(rows, name_of(group, by), roles, settings, examine)
         except DataError as error:
             errors[group] = str(error)
     result = GroupedComparison(
@@ -369,12 +374,14 @@ def _with_difficulty(
     return groups, replace(roles, baselines=(*roles.baselines, DIFFICULTY), clusters=clusters)
 
 
-def _judge(rows: pd.DataFrame, name: str, roles: Roles, options: dict[str, Any], examine: bool) -> Judged:
-    if examine:
-        stronger = {DIFFICULTY: [DIFFICULTY]} if DIFFICULTY in roles.baselines else None
-        return evaluation.examine(rows, **roles.keywords, stronger=stronger, options=Options(**options))
-    with warnings.catch_warnings(record=True) as caught:
-        comparison = evaluation.compare(rows, **roles.keywords, **options)
-    for warning in caught:
-        warnings.warn(f"{name}: {warning.message}", warning.category, stacklevel=3)
+def _judge(rows: pd.DataFrame, name: str, roles: Roles, options: Options, examine: bool) -> Judged:
+    notes = Notes()
+    with threadpool_limits(1):
+        analysis = analyse(rows, roles, options, notes)
+        if examine:
+            stronger = {DIFFICULTY: [DIFFICULTY]} if DIFFICULTY in roles.baselines else None
+            return examined(analysis, rows, text=roles.text, stronger=stronger)
+        comparison = analysis.comparison()
+    for sentence in notes.warnings:
+        warnings.warn(f"{name}: {sentence}", LimenWarning, stacklevel=3)
     return comparison

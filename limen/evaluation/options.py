@@ -46,12 +46,7 @@ class Options:
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 < float(value) < 1:
                 raise ConfigError(f"{name} must be a number above 0 and below 1, not {value!r}.")
-        for name, least in (
-            ("permutations", 1),
-            ("seed", 0),
-            ("folds", 2),
-            ("repeats", 1),
-        ):
+        for name, least in (("permutations", 1), ("seed", 0), ("folds", 2), ("repeats", 1)):
             require_whole(name, getattr(self, name), least, LIMITS.get(name))
         require_one_of("transform", self.transform, TRANSFORMS)
         if self.learner is not None and (
@@ -157,8 +152,3 @@ class Roles:
             *self.within,
             *single,
         ]
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """As `compare` takes them."""
-        return {("cluster" if role == "clusters" else role): each for role, each in vars(self).items()}

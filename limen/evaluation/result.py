@@ -143,7 +143,7 @@ class Comparison(ComparisonFields, Views):
     held_out_null_distribution: Array
     predictions: dict[str, Array]
     forecast: Forecast | None
-    influence: pd.Series  # by cluster, its part in the error of `population_gain`
+    influence: pd.Series
     companion: "Comparison | None" = None
     data: Observations | None = None
     n_hypotheses: int = 1

@@ -107,6 +107,14 @@ class Comparisons(Views, Generic[Key]):
             "comparison_sets": jsonable(self._sets()),
         }
 
+    @cached_property
+    def _comparison_sets(self) -> list[ComparisonSet]:
+        """Kept, since their bands take a simulation."""
+        raise NotImplementedError
+
+    def _sets(self) -> list[ComparisonSet]:
+        return self._comparison_sets
+
     def _name(self, key: Key) -> str:
         return str(key)
 
@@ -200,11 +208,9 @@ class SignalComparison(Comparisons[str]):
         return "signal"
 
     @cached_property
-    def _set(self) -> ComparisonSet:
-        return comparison_set({str(key): self.comparisons.get(key) for key in self._keys}, None, paired=True)
-
-    def _sets(self) -> list[ComparisonSet]:
-        return [self._set]
+    def _comparison_sets(self) -> list[ComparisonSet]:
+        made = self.comparisons
+        return [comparison_set({str(key): made.get(key) for key in self._keys}, None, paired=True)]
 
     @property
     def differences(self) -> pd.DataFrame:
@@ -214,7 +220,7 @@ class SignalComparison(Comparisons[str]):
         """
         rows = [
             (each["first"], each["second"], each["difference"], *each["interval"])
-            for each in self._set["differences"]
+            for each in self._comparison_sets[0]["differences"]
         ]
         return pd.DataFrame(rows, columns=["first", "second", "difference", "low", "high"])
 

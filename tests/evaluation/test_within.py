@@ -207,6 +207,14 @@ def test_only_reserved_questions_are_picked_from_and_none_is_split(make_attempts
         within(frame.assign(reserved=frame.index % 2 == 0), "attempt", confirmation="reserved")
 
 
+def test_two_spellings_of_true_do_not_split_a_question(make_attempts):
+    frame = make_attempts().assign(reserved=lambda rows: rows.index >= 360)
+    spelt = frame.assign(reserved=np.where(frame.reserved, np.resize(["true", "TRUE"], len(frame)), "false"))
+    assert within(spelt, "attempt", confirmation="reserved") == within(
+        frame, "attempt", confirmation="reserved"
+    )
+
+
 def test_what_cannot_be_compared_within_says_why(make_attempts):
     frame = make_attempts()
     with pytest.raises(DataError, match="has one row"):

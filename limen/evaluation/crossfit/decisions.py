@@ -33,10 +33,8 @@ def majority_of(samples: int, questions: Questions, outcome: Array, seed: int) -
     assert questions.answers is not None
     answer, codes = cells(questions.codes, questions.answers + 1), questions.codes
     is_whole = samples >= questions.sizes.max()
-    draws, rng = (
-        1 if is_whole else np.clip(VOTING_ROWS // len(codes), 1, MAX_VOTES),
-        np.random.default_rng(seed),
-    )
+    draws = 1 if is_whole else np.clip(VOTING_ROWS // len(codes), 1, MAX_VOTES)
+    rng = np.random.default_rng(seed)
     rank = np.arange(len(codes)) - np.repeat(questions.sizes.cumsum() - questions.sizes, questions.sizes)
     total = np.zeros(len(questions.sizes))
     for _ in range(draws):

@@ -82,11 +82,8 @@ class CrossFit:
             spread = (questions.centred(outcome) if questions else outcome).var()
             return {"r2": float(1 - self.losses(predictions)[rows].mean() / spread) if spread else np.nan}
         if questions:
-            return {
-                "auroc": float(
-                    concordance(questions.pairs(outcome, predictions.mean(axis=0)[rows]).sum(axis=1))
-                )
-            }
+            pairs = questions.pairs(outcome, predictions.mean(axis=0)[rows])
+            return {"auroc": float(concordance(pairs.sum(axis=1)))}
         return {"auroc": auroc(self.outcome, predictions, places)}
 
     def losses_with(self, candidates: Sequence[Candidate]) -> Array:

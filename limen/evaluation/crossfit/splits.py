@@ -93,14 +93,9 @@ def _whole_splits(data: Observations, options: Options, notes: Notes) -> Splits:
             )
         for rows, where in ((scored, "The confirmation split"), (pool, "The exploration split")):
             require_enough(data.outcome[rows], data.cluster[rows], data.binary, notes, where)
+        where = "In one cluster column, the confirmation split"
         for codes in data.crossed:
-            require_enough(
-                data.outcome[scored],
-                codes[scored],
-                False,
-                Notes(),
-                "In one cluster column, the confirmation split",
-            )
+            require_enough(data.outcome[scored], codes[scored], False, Notes(), where)
     kind = "confirmation" if data.confirmation is not None else "leave_out"
     if data.leave_out is not None:
         return Splits(kind, scored, [_leave_levels_out(data, data.leave_out.codes, scored, pool)])

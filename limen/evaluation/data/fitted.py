@@ -32,9 +32,8 @@ def text_views(texts: Sequence[str], name: str) -> tuple[list[Matrix], list[Arra
     if not any(text.strip() for text in texts):
         raise DataError(f"The text column {name!r} is empty in every row. Name one that holds words.")
     counters = [CountVectorizer(**settings, max_features=MAX_TEXT_FEATURES) for settings in COUNTERS.values()]
-    return [each.fit_transform(texts) for each in counters], [
-        each.get_feature_names_out() for each in counters
-    ]
+    counts = [each.fit_transform(texts) for each in counters]
+    return counts, [each.get_feature_names_out() for each in counters]
 
 
 def read_text(texts: Sequence[str], readout: Readout) -> Array:
@@ -110,10 +109,8 @@ class FittedBaseline:
         rows, fold = np.arange(len(self.outcome)), renumbered(self.cluster) % INNER_FOLDS
         view, scaling, ridge = self._choice(rows, fold)
         raw = self.views[view]
-        features, others = (
-            scaled(raw[rows], len(rows), scaling),
-            [rows[fold != each] for each in np.unique(fold)],
-        )
+        features = scaled(raw[rows], len(rows), scaling)
+        others = [rows[fold != each] for each in np.unique(fold)]
         weights = np.mean(
             [self._direction(features[each], self.outcome[each], ridge) for each in others], axis=0
         )

@@ -72,6 +72,11 @@ class Observations:
         return min(map(count_groups, self.groupings))
 
     @property
+    def n_rarer(self) -> int:
+        """The rows with the rarer outcome. Of a continuous one, all rows count."""
+        return int(min(self.outcome.sum(), (1 - self.outcome).sum())) if self.binary else len(self.outcome)
+
+    @property
     def row_share(self) -> float:
         return self.questions.row_share if self.questions else 1.0
 

@@ -92,7 +92,7 @@ def _means_by_value(
 ) -> tuple[Array, Array]:
     """The candidates' means [values, candidates] in the order of the values, and each mean's variance."""
     seen = ~np.isnan(numbers)
-    value = np.unique(numbers[seen], return_inverse=True)[1]
+    value = renumbered(numbers[seen])
     scores = np.column_stack([Numeric("", values[seen]).scores for values in candidates])
     if cluster is not None:  # the rows of one cluster are alike anyway, and count once
         cell = cells(value, cluster[seen] + 1)
@@ -164,8 +164,9 @@ def prepare(
     measures = [*(read.numbers[name] for name in roles.baselines), *read.candidates.values()]
     responses = _responses(read, roles, ids, source) if roles.within else ids
     rows = at_outcome_level(source, responses, read.outcome, measures, sides, notes)
+    cluster = ids[rows.first]
     outcome, binary = _outcome(read.outcome[rows.first], roles.outcome, options.transform, notes)
-    guards.require_enough(outcome, ids[rows.first], binary, notes)
+    guards.require_enough(outcome, cluster, binary, notes)
 
     questions = _questions(frame, read, rows, roles) if roles.within and not pooled else None
     numeric, candidates = _numeric_columns(read, rows, roles, outcome, binary, questions, notes)
@@ -179,14 +180,14 @@ def prepare(
     leave_out = None if roles.leave_out is None else _category(read, roles.leave_out, rows)
     level = None if leave_out is None else leave_out.codes
     fitted = [
-        FittedBaseline(name, *views, outcome, binary, ids[rows.first], level, name in roles.mass_mean)
+        FittedBaseline(name, *views, outcome, binary, cluster, level, name in roles.mass_mean)
         for name, views in _views_of_baselines(read, rows, roles, numeric).items()
     ]
     numeric = [column for column in numeric if column.name not in read.vectors]
     used = {column.name for column in (*numeric, *candidates, *shares)}
     used |= {column.name for column in categories} | {column.name for column in fitted}
     numeric += guards.missingness_indicators(candidates, notes)
-    if binary and ends_at_event(ids[rows.first], outcome, numeric):
+    if binary and ends_at_event(cluster, outcome, numeric):
         notes.add(
             "Each cluster ends at its first event, so its size is an outcome, and no control.", warn=False
         )
@@ -204,7 +205,7 @@ def prepare(
         outcome=outcome,
         binary=binary,
         positive_label=float(read.outcome[rows.first].max()) if binary else None,
-        cluster=ids[rows.first],
+        cluster=cluster,
         cluster_names=np.array(read.labels[groupings[0]], dtype=object)[names] if groupings else names,
         crossed=tuple(codes[rows.first] for codes in crossed.values()),
         covariates=Covariates(tuple(numeric), tuple(categories), tuple(shares), tuple(fitted)),
@@ -228,11 +229,8 @@ def _with_question(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, Rol
     name, *others = roles.within
     if others:
         guards.require_columns(frame, roles.within)
-        name, parts = (
-            " and ".join(map(str, roles.within)),
-            [read_labels(frame[each]) for each in roles.within],
-        )
-        codes = np.transpose([codes for codes, _ in parts])
+        name = " and ".join(map(str, roles.within))
+        codes = np.transpose([read_labels(frame[each])[0] for each in roles.within])
         joined = pd.Series(np.unique(codes, axis=0, return_inverse=True)[1].ravel(), frame.index)
         frame = frame.assign(**{name: joined.where((codes >= 0).all(axis=1)).to_numpy()})
     return frame, replace(roles, within=(name,), clusters=names_of([*roles.clusters, name]))
@@ -261,9 +259,9 @@ def _questions(frame: pd.DataFrame, read: FrameColumns, rows: Rows, roles: Roles
             f"Each {question!r} has one row, so there is nothing to compare within one. Sample several "
             "responses to each question, or name the column that they share."
         )
-    for name in (roles.leave_out, roles.confirmation):
-        side = None if name is None else read_labels(frame[name])[0][rows.first]
-        if side is not None and not lies_inside(questions.codes, side):
+    left_out = None if roles.leave_out is None else read.codes[roles.leave_out]
+    for name, side in ((roles.leave_out, left_out), (roles.confirmation, read.confirmation)):
+        if side is not None and not lies_inside(questions.codes, side[rows.first]):
             raise DataError(
                 f"Some rows of one {question!r} differ in {name!r}, which would split the question. Give "
                 "all its rows one value."

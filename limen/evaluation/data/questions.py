@@ -179,9 +179,8 @@ def note_shared_ids(control: Category, questions: Questions, notes: Notes) -> No
 def with_common_levels(control: Category, questions: Questions, notes: Notes) -> Category:
     """A level of few questions, such as an answer, would take the difference between their responses."""
     once = np.unique(cells(control.codes, questions.codes), return_index=True)[1]
-    is_rare = (np.bincount(control.codes[once]) < min(LEAST_QUESTIONS, len(questions.sizes) / 2))[
-        control.codes
-    ]
+    least = min(LEAST_QUESTIONS, len(questions.sizes) / 2)
+    is_rare = np.bincount(control.codes[once])[control.codes] < least
     if is_rare.any() and questions.varies(control.codes.astype(float)).any():
         notes.add(
             f"Of the control {control.name!r}, levels in under {LEAST_QUESTIONS} questions count as "

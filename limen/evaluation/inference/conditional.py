@@ -1,4 +1,4 @@
-"""The conditional test and the gain, step by step. docs/method.md gives each step's formulas."""
+"""The conditional test and the gain, step by step."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -75,15 +75,8 @@ class Regression:
         family = [block for block in self.blocks if block.name in FAMILY]
         if not family:  # the covariates determine the candidates, or leave no rows to compare
             varies = self.terms.probes or any(column.n_distinct > 1 for column in self.terms.columns)
-            return Finding(
-                test,
-                0.0,
-                (0.0, float(self.kept < LEAST_KEPT or not varies)),
-                (),
-                None,
-                self.kept,
-                np.zeros(len(fit.outcome)),
-            )
+            interval = 0.0, float(self.kept < LEAST_KEPT or not varies)
+            return Finding(test, 0.0, interval, (), None, self.kept, np.zeros(len(fit.outcome)))
         further = [block for block in self.blocks if block not in family]
         found, suspected = ([b for b in further if b.reduction.tail(units) < p] for p in (FOUND, SUSPECTED))
         loss = self.kept * fit.loss / (1 if fit.binary else fit.dispersion)
@@ -110,11 +103,11 @@ class Regression:
 
     def _refitted(self, reduction: Reduction) -> Reduction:
         """A score statistic understates a large logistic effect, so the likelihood ratio takes its place."""
-        outcome, directions = self.data.outcome, self.directions(FAMILY)
-        has_rows = min(outcome.sum(), (1 - outcome).sum()) >= ROWS_A_TERM * directions.shape[1]
-        if not (self.data.binary and has_rows and reduction.tail(self.data.n_units) < SUSPECTED):
+        data, directions = self.data, self.directions(FAMILY)
+        has_rows = data.n_rarer >= ROWS_A_TERM * directions.shape[1]
+        if not (data.binary and has_rows and reduction.tail(data.n_units) < SUSPECTED):
             return reduction
-        fall = self.fit.fall_with(directions * np.sqrt(len(outcome)))
+        fall = self.fit.fall_with(directions * np.sqrt(len(data.outcome)))
         return replace(reduction, deviance=fall / self.fit.dispersion)
 
 

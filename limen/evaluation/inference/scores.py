@@ -20,9 +20,7 @@ FAMILY = (LINES, SCORES, SQUARES)  # the blocks that always count towards the ga
 FOUND = 0.005  # the tail probability below which a further block counts too
 VANISHED = 3e-3  # of a candidate's variance: a direction that keeps less holds only the errors of the fit
 LEAST_VARIANCE = 0.25  # of a score, over what independent rows would give
-MAX_UNITS = (
-    1024  # beyond this, several clusters change sign together: still valid, and the cost stops growing
-)
+MAX_UNITS = 1024  # beyond this, clusters change sign in groups: still valid, and the cost stops growing
 FEW_UNITS, MEASURED_TERMS, MAX_REFITS, REFIT_CELLS = 100, 8, 32, 2_000_000
 REVERSED_Z, REVERSED_SLOPE = -3 * 2**0.5, -0.05
 
@@ -87,9 +85,8 @@ class Scorer:
         both = np.hstack([np.diag(1 / np.sqrt(np.abs(np.diag(information)) + 1e-300))[:, is_left], whiten])
         n_terms, observed = int(is_left.sum()), residual @ terms @ both
 
-        efficient *= residual[:, None] / np.sqrt(
-            1 - self._absorbed(efficient)
-        )  # each row's part of each score
+        # Each row's part of each score.
+        efficient *= residual[:, None] / np.sqrt(1 - self._absorbed(efficient))
         # A question's effect takes noise from its rows' parts, and none from their sum.
         own = efficient.T @ efficient / fit.row_share
         between = np.zeros_like(own)

@@ -12,10 +12,8 @@ from limen.evaluation.options import Options
 from limen.evaluation.regression.terms import LINES, SCORES, SQUARES
 from limen.records import Array
 
-SHARES, FURTHER_SHARE = (
-    {LINES: LINES_SHARE, SCORES: LINES_SHARE, SQUARES: 0.14},
-    0.04,
-)  # of alpha, for each block
+SHARES = {LINES: LINES_SHARE, SCORES: LINES_SHARE, SQUARES: 0.14}  # of alpha, by block
+FURTHER_SHARE = 0.04  # for each other block
 OPPOSED = 1.645  # standard errors, from which a level's effect points against the other levels'
 
 

@@ -74,7 +74,7 @@ class Design:
         return reduce(np.add, (root.T @ root for root in roots))
 
 
-def stacked(columns: Iterator[Array] | Sequence[Array], rows: int) -> Array:
+def stacked(columns: Iterable[Array], rows: int) -> Array:
     """[rows, columns], in single precision where the table is large."""
     precision = np.float64 if rows <= CHUNK else np.float32
     return np.array([column.astype(precision) for column in columns], precision).reshape(-1, rows).T

@@ -151,17 +151,9 @@ class Fit:
 
     def refitted(self, design: Design, levels: Array, outcome: Array) -> "Fit":
         """The same terms and penalties on other rows. These coefficients are only where the search starts."""
-        effects = self.effects[: levels.max() + 1]
+        start = self.coefficients, self.effects[: levels.max() + 1]
         return _newton(
-            design,
-            levels,
-            outcome,
-            self.binary,
-            (self.coefficients, effects),
-            self.penalties,
-            0,
-            self.row_share,
-            self.freedom,
+            design, levels, outcome, self.binary, start, self.penalties, 0, self.row_share, self.freedom
         )
 
     def fall_with(self, terms: Array) -> float:
@@ -226,11 +218,8 @@ def _newton(
             linear + size * change, coefficients + size * moves[0], effects + size * moves[1]
         ):
             size /= 2
-        linear, coefficients, effects = (
-            linear + size * change,
-            coefficients + size * moves[0],
-            effects + size * moves[1],
-        )
+        linear = linear + size * change
+        coefficients, effects = coefficients + size * moves[0], effects + size * moves[1]
         if step < tuning_steps:
             of_terms, of_levels = curvature.effective_terms()
             used = np.append(of_terms, 0 if is_fixed else of_levels)

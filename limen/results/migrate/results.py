@@ -148,8 +148,7 @@ def _retired_checks(saved: Mapping[str, Any]) -> Iterable[RetiredCheck]:
         interval = misfit.get("relative_interval", [])
         yield RetiredCheck(name, misfit["relative_gain"], interval, misfit["held_out_p_value"])
     if probe := saved.get("probe"):
-        loss = saved["scores"]["log_loss" if saved["outcome_type"] == "binary" else "squared_error"][
-            "baseline"
-        ]
+        key = "log_loss" if saved["outcome_type"] == "binary" else "squared_error"
+        loss = saved["scores"][key]["baseline"]
         gain, *ends = (each and each / loss for each in (probe["gain"], *probe["interval"]))
         yield RetiredCheck("for comparison, a linear probe on full states", gain, ends, None)
