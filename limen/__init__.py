@@ -1,4 +1,9 @@
-"""LIMEN: does a signal inside a language model predict anything that its output probabilities do not?"""
+"""LIMEN: does a signal inside a language model predict anything that its output probabilities do not?
+
+The names in `__all__`, and those that the manual gives in full, are public and keep working in later
+versions. The rest is internal. Whatever you can fix raises a `LimenError`, and a repair gives a
+`LimenWarning`. Only running a model imports torch.
+"""
 
 # `python -m limen` runs this while the working folder still comes first on the path, so it imports nothing
 # that a file there could stand in for. importlib is loaded by then.

@@ -216,7 +216,7 @@ def calibrate_table(
     """Simulate the false-positive rate and the power of `p_value` on a table's own rows.
 
     The rows stay, and the outcome is drawn again from the table's baseline predictor: first with no effect,
-    and then with one planted in each candidate in turn. This is a plasmode simulation [1]_.
+    and then with one planted in each candidate in turn. This is a plasmode simulation (Franklin et al. 2014).
 
     Parameters
     ----------
@@ -225,9 +225,9 @@ def calibrate_table(
     options : limen.evaluation.Options, optional
         The settings of each simulated comparison.
     runs : int, default 200
-        Outcomes drawn with no effect. Each planted gain gets a fifth as many.
+        Outcomes drawn with no effect. Each planted gain gets a fifth as many, and at least 10.
     jobs : int, default 1
-        Worker processes.
+        Worker processes, or -1 for one on each core.
     progress : bool, default False
         Whether to show a progress bar.
 
@@ -236,13 +236,13 @@ def calibrate_table(
     dict
         `false_positive_rate` with its `false_positive_interval`, a `power_curve`, the
         `smallest_detectable_gain` at 80% power, and the `clusters_for_80_percent_power` at `min_gain`. Gains
-        are shares of the baseline's loss.
+        are shares of the baseline's loss. The last two are None where these rows cannot tell them.
 
     References
     ----------
-    .. [1] Franklin, Schneeweiss, Polinski and Rassen (2014). Plasmode simulation for the evaluation of
-       pharmacoepidemiologic methods in complex healthcare databases. Computational Statistics & Data
-       Analysis 72.
+    - Franklin, Schneeweiss, Polinski and Rassen (2014). Plasmode simulation for the evaluation of
+      pharmacoepidemiologic methods in complex healthcare databases. Computational Statistics & Data
+      Analysis 72.
 
     Examples
     --------

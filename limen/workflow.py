@@ -42,12 +42,14 @@ SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
 class Run(Views, Generic[SavedResults]):
     """A finished run: the result of `run_study`, `write_report` and `read_run`.
 
+    It shows its report's first screen when it ends a notebook's cell, and the same as text when printed.
+
     Attributes
     ----------
     directory : pathlib.Path
         Its folder.
     results : dict
-        The whole of its results.json, which docs/formats.md describes.
+        The whole of its results.json.
     problems : list of str
         Why it is incomplete, with paths and values that results.json omits. Only a fresh run has them.
 
@@ -87,12 +89,22 @@ class Run(Views, Generic[SavedResults]):
 
     @property
     def examples(self) -> Path | None:
-        """The page of graded examples, which quotes the data."""
+        """The path of the page of graded examples, which quotes the data, or None if there is none."""
         return path if (path := self.directory / EXAMPLES_FILE).is_file() else None
 
     @cached_property
     def predictions(self) -> "pd.DataFrame":
-        """Each row's held-out predictions. A study's are fitted again from its features, on first use."""
+        """A table of each row's held-out predictions, with the columns of a comparison's `predictions`.
+
+        A study's has a row for each comparison and scored row, and the index of features.parquet. They are
+        fitted again from that file on first use, which takes about as long as the run's evaluation did.
+
+        Raises
+        ------
+        LimenError
+            If the study used an earlier version of the method, or if `read_run` opened the comparison of a
+            table, whose rows are not saved.
+        """
         import pandas as pd
 
         from limen.study.run.predictions import held_out_predictions
@@ -125,6 +137,11 @@ class Run(Views, Generic[SavedResults]):
         -------
         Detector
             Without the controls of identity, and those whose labels the run has numbered.
+
+        Raises
+        ------
+        LimenError
+            If the run is no study, or the arguments do not single out one comparison.
         """
         from limen.study.run.predictions import detector_of
 
@@ -180,6 +197,7 @@ def read_run(directory: str | Path) -> Run[Any]:
     Returns
     -------
     Run
+        Of a study, or of `write_report`.
 
     Raises
     ------
@@ -220,7 +238,7 @@ def run_study(
     Parameters
     ----------
     study : str or pathlib.Path
-        A study file, or the name of a built-in study. docs/studies.md lists its keys.
+        A study file, or the name of a built-in study.
     overrides : list of str, optional
         Such as ``"evaluation.alpha=0.01"``. One with several values sweeps them.
     allow_deviations : bool, default False
@@ -289,6 +307,12 @@ def write_report(
     Returns
     -------
     Run
+        Its `report` is the path of the page.
+
+    Raises
+    ------
+    LimenError
+        If the result holds several comparisons. Pass one of its `results`.
 
     Examples
     --------

@@ -350,9 +350,10 @@ def compare(
 ) -> Comparison:
     """Test whether some columns tell anything of an outcome beyond baselines and controls.
 
-    Each candidate is residualised on the baselines and controls [1]_, and its terms are tested by flipping
-    the signs of whole clusters' scores [2]_. The gain is the share of the baseline's loss that the best
-    predictor of a stated family removes [3]_. docs/method.md gives each step.
+    Each candidate is residualised on the baselines and controls (Robinson 1988), and its terms are tested by
+    flipping the signs of whole clusters' scores (Hemerik et al. 2020). The gain is the share of the
+    baseline's loss that the best predictor of a stated family removes (Xu et al. 2020). It is then checked on
+    held-out rows. No result depends on the order of rows or columns, or on the number of cores.
 
     Parameters
     ----------
@@ -370,12 +371,13 @@ def compare(
     cluster : str or list of str, optional
         Rows that share its value stay together in every fold, bootstrap draw and permutation. Name several
         columns where rows depend on each other in several ways, such as by subject and by template.
+        By default each row is a cluster, but for exact repeats.
     alpha : float, default 0.05
         The level of the test.
     min_gain : float, default 0.01
         The smallest gain that matters, as a share of the baseline's loss.
     permutations : int, default 9999
-        How many sign flips are drawn.
+        How many sign flips are drawn, for the test and for the held-out check.
     seed : int, default 0
         Of the folds, the sign flips and the bootstrap.
     leave_out : str, optional
@@ -387,7 +389,7 @@ def compare(
     repeats : int, default 3
         How often they are split.
     transform : {"none", "log", "rank"}, default "none"
-        Of a continuous outcome.
+        Of a continuous outcome, where "rank" gives normal scores. Losses and predictions are on that scale.
     text : list of str, optional
         Columns of free text, from each of which a baseline is fitted.
     mass_mean : list of str, optional
@@ -418,11 +420,11 @@ def compare(
 
     References
     ----------
-    .. [1] Robinson (1988). Root-N-consistent semiparametric regression. Econometrica 56.
-    .. [2] Hemerik, Goeman and Finos (2020). Robust testing in generalized linear models by sign flipping
-       score contributions. JRSS B 82.
-    .. [3] Xu, Zhao, Song, Stewart and Ermon (2020). A theory of usable information under computational
-       constraints. ICLR.
+    - Hemerik, Goeman and Finos (2020). Robust testing in generalized linear models by sign flipping score
+      contributions. JRSS B 82.
+    - Robinson (1988). Root-N-consistent semiparametric regression. Econometrica 56.
+    - Xu, Zhao, Song, Stewart and Ermon (2020). A theory of usable information under computational
+      constraints. ICLR.
 
     Examples
     --------

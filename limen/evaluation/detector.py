@@ -50,7 +50,8 @@ class Detector:
     Attributes
     ----------
     record : dict
-        Its coefficients, as docs/formats.md describes them.
+        What `save` writes: the "intercept", and the effects of the "quantities", the "categories" and their
+        "products".
 
     Examples
     --------
@@ -66,7 +67,7 @@ class Detector:
 
     @property
     def columns(self) -> list[str]:
-        """Those that `predict` reads."""
+        """The columns that `predict` reads."""
         named = [each["name"] for each in self.record["quantities"]]
         return list(dict.fromkeys([*named, *(each["name"] for each in self.record["categories"])]))
 
@@ -136,6 +137,12 @@ def load_detector(path: str | Path) -> Detector:
     Returns
     -------
     Detector
+        As it was saved.
+
+    Raises
+    ------
+    LimenError
+        If the file is no detector, or was edited.
 
     Examples
     --------

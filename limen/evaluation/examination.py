@@ -50,7 +50,8 @@ LABELS = "labels"  # the shuffle that every probe gets
 class Examination(Views):
     """A comparison with the analyses that explain it: the result of `examine`.
 
-    Only `comparison` is a test. The rest describes it, and is not corrected for multiplicity.
+    Only `comparison` is a test. The rest describes it, and is not corrected for multiplicity. It shows
+    itself and plots as a `Comparison` does.
 
     Attributes
     ----------
@@ -96,7 +97,7 @@ class Examination(Views):
     companion_steps: list[Step]
 
     def detector(self) -> Detector:
-        """That of `comparison`."""
+        """The full predictor of `comparison`, fitted on all rows."""
         return self.comparison.detector()
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,6 +142,8 @@ def examine(
 ) -> Examination:
     """Make a comparison, and the analyses that explain its result, on the same folds.
 
+    It gives no warnings. What `limen.compare` would warn of is in the comparison's `notes`.
+
     Parameters
     ----------
     frame, outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
@@ -164,13 +167,14 @@ def examine(
     stronger : mapping of str to list of str, optional
         Groups of baselines that go beyond confidence. Each gets a step, as does each text baseline.
     options : Options, optional
-        The settings that `limen.compare` takes as keywords.
+        The settings that `limen.compare` takes as keywords, and the learner of the robustness check.
     on_step : callable, optional
         Called after each of the six parts of the work.
 
     Returns
     -------
     Examination
+        The result of `limen.compare`, as `comparison`, with those analyses.
 
     Examples
     --------

@@ -148,12 +148,12 @@ class GroupedComparison(Comparisons[Group]):
     """The result of `limen.compare_groups`.
 
     Every verdict is corrected over all groups, those that could not be evaluated included. A group goes by a
-    tuple of its values of `by`, as text.
+    tuple of its values of `by`, as text. It shows a table of all groups in a notebook, and when printed.
 
     Attributes
     ----------
     by : tuple of str
-        The columns that tell the groups apart.
+        The columns that tell the groups apart. With named tables, the first is "table".
     along : str or None
         The last of them, if its groups make a curve.
     correction : {"holm", "bh"}
@@ -190,7 +190,7 @@ class GroupedComparison(Comparisons[Group]):
         return len(self._keys)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each group."""
+        """A row for each group, indexed by its values of `by`, with the columns of a report's table.csv."""
         rows = self._rows()
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=self.by))
 
@@ -259,15 +259,17 @@ def compare_groups(
     by : str or list of str, optional
         Rows that share these columns' values are a group.
     model : str, optional
-        The column that tells models apart. By default they are the named tables, or the only column of `by`.
+        The column that tells models apart, which groups rows too. By default the models are the named tables,
+        or the only column of `by`.
     difficulty : str, optional
         The column of items. The other models' error rate on each item becomes a baseline.
     correction : {"holm", "bh"}, default "holm"
         As in `limen.evaluation.adjust`.
     examine : bool, default False
-        Whether to add the analyses that a full report shows.
+        Whether to add the analyses of `limen.evaluation.examine`, which a full report shows.
     **options
-        `alpha`, `min_gain` and the other settings of `limen.compare`.
+        `alpha`, `min_gain`, `permutations`, `seed`, `folds`, `repeats` and `transform`, as in
+        `limen.compare`.
 
     Returns
     -------

@@ -21,7 +21,7 @@ class Options:
     Attributes
     ----------
     alpha, min_gain, permutations, seed, folds, repeats, transform
-        As in `limen.compare`.
+        As in `limen.compare`, with the same defaults.
     learner : scikit-learn estimator, optional
         Unfitted, for the robustness check of `examine`. By default it is gradient boosting.
 

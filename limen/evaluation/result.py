@@ -34,12 +34,16 @@ class Comparison(ComparisonFields, Views):
     """What the candidates add to baselines and controls: the result of `limen.compare`.
 
     A gain is a share of the baseline's loss, unless it says otherwise. Intervals are 95%, and never adjusted
-    for multiple comparisons.
+    for multiple comparisons. The *full* predictor is the baseline predictor with the candidates added.
+
+    It shows a report's first screen when it ends a notebook's cell, and the same as text when it is printed.
 
     Attributes
     ----------
     verdict : {"useful", "negligible", "detectable", "inconclusive"}
-        `negligible` is an equivalence test: the whole interval lies below `min_gain`.
+        The first that holds. It is `useful` if the adjusted p is at most `alpha`, `population_gain` is at
+        least `min_gain` and the held-out `gain` is positive; `negligible` if the whole interval lies below
+        `min_gain`, which is an equivalence test; and `detectable` if the adjusted p is at most `alpha`.
     population_gain : float
         The gain of the best predictor of the family. The verdict rests on it.
     population_interval : tuple of float
@@ -49,7 +53,8 @@ class Comparison(ComparisonFields, Views):
     predictor_family : tuple of str
         The blocks of terms in the candidates that the gain counts.
     p_value, adjusted_p_value : float
-        Of the sign-flip test, before and after correction. The verdict uses the second.
+        Of the sign-flip test, before and after correction over a study, groups or signals. The verdict uses
+        the second.
     n_hypotheses : int
         Over how many comparisons the p-values were adjusted.
     statistic : float
@@ -59,7 +64,8 @@ class Comparison(ComparisonFields, Views):
     strongest : tuple of str
         The candidates that the test rests on most.
     safeguards : tuple of Safeguard
-        The checks that raised `p_value`.
+        The checks that applied, none of which can lower `p_value`. Each has its `name`, the `columns`
+        concerned and the `p_value_without` it.
     gain, relative_gain : float
         The fall in loss on held-out rows: in nats or squared error, and as a share.
     interval, relative_interval : tuple of float
@@ -69,13 +75,19 @@ class Comparison(ComparisonFields, Views):
     held_out_null_distribution : numpy.ndarray
         `gain` under each swap.
     scores : dict
-        By name, such as "auroc": the held-out score of the "baseline" and the "full" predictor, their
-        "difference" and its "interval".
+        By name, the held-out score of the "baseline" and the "full" predictor, their "difference" (full minus
+        baseline) and its "interval". A binary outcome has "log_loss", "brier" and "auroc"; unless it is
+        compared within questions, also "average_precision", "prediction_rejection_ratio" and
+        "calibration_error". A continuous one has "squared_error", "r2" and "mae".
     curves : dict
-        For a binary outcome, both predictors' "roc", "calibration" and "risk_coverage" curves.
+        For a binary outcome, both predictors' "roc", "calibration" and "risk_coverage" curves. Within
+        questions there is only the last, which is the `companion`'s.
     predictions : dict of numpy.ndarray
-        "observed", "baseline_prediction", "full_prediction" and "row_gain", held out and in the order of the
-        frame's rows. They are NaN where a row was not scored.
+        Each row's "observed" outcome, its held-out "baseline_prediction" and "full_prediction", and its
+        "row_gain": the fall in its loss. They are in the order of the frame's rows, with NaN where a row was
+        not scored, so ``frame.assign(**result.predictions)`` adds them whatever the index. A binary outcome's
+        are probabilities, and a transformed one's are on that scale. They are averaged over repeats, so their
+        AUROC differs a little from that in `scores`, which is computed within folds.
     candidate_auroc : dict of float
         For a binary outcome, each candidate column's own AUROC, with nothing fitted.
     abstention : dict or None
@@ -97,7 +109,7 @@ class Comparison(ComparisonFields, Views):
     positive_label : float or None
         The value of a binary outcome that counts as 1.
     outcome_mean : float
-        Of the scored rows, after any transform.
+        Of the scored rows, after any transform. Questions with one outcome count too.
     baselines, candidates, controls : tuple of str
         The columns that were used.
     probes, mass_mean, fitted : tuple of str
@@ -182,12 +194,18 @@ class Comparison(ComparisonFields, Views):
         return needed if needed and needed > 1.1 * self.n_clusters else None
 
     def detector(self) -> Detector:
-        """The full predictor, fitted on all rows, to predict new ones and to be saved."""
+        """The full predictor, fitted on all rows, to predict new ones and to be saved.
+
+        Raises
+        ------
+        LimenError
+            If each cluster's rows were averaged, or no candidate varies among the rows that are compared.
+        """
         assert self.data is not None
         return fit_detector(self.data)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict-JSON data without the predictions, and with the null distributions as histograms."""
+        """Strict-JSON data without the predictions. The null distributions are histograms under "nulls"."""
         record = {item.name: getattr(self, item.name) for item in fields(ComparisonFields)}
         record["safeguards"] = [asdict(each) for each in self.safeguards]
         record |= {
@@ -227,7 +245,7 @@ def adjust(
     comparisons : iterable of Comparison
         Results of `compare`.
     method : {"holm", "bh"}, default "holm"
-        Holm's method [1]_ bounds the chance of any false discovery, and Benjamini and Hochberg's [2]_ their
+        Holm's method bounds the chance of any false discovery, and Benjamini and Hochberg's their
         expected share.
     total : int, optional
         How many hypotheses were planned. Those without a comparison, as after a failed run, count as p = 1.
@@ -239,9 +257,9 @@ def adjust(
 
     References
     ----------
-    .. [1] Holm (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
-       Statistics 6.
-    .. [2] Benjamini and Hochberg (1995). Controlling the false discovery rate. JRSS B 57.
+    - Benjamini and Hochberg (1995). Controlling the false discovery rate. JRSS B 57.
+    - Holm (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+      Statistics 6.
 
     Examples
     --------
@@ -286,7 +304,7 @@ def adjust(
 def replication(p_values_by_architecture: Mapping[str, Sequence[float]], *, needed: int = 2) -> float:
     """The p-value for "the effect holds on at least `needed` architectures".
 
-    It takes Bonferroni's correction over each architecture's models, and then a partial conjunction test [1]_
+    It takes Bonferroni's correction over each architecture's models, and then a partial conjunction test
     over architectures. Both hold under any dependence, which matters because all models see the same items.
 
     Parameters
@@ -303,7 +321,7 @@ def replication(p_values_by_architecture: Mapping[str, Sequence[float]], *, need
 
     References
     ----------
-    .. [1] Benjamini and Heller (2008). Screening for partial conjunction hypotheses. Biometrics 64.
+    - Benjamini and Heller (2008). Screening for partial conjunction hypotheses. Biometrics 64.
 
     Examples
     --------

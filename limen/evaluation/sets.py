@@ -183,6 +183,9 @@ def require_reach(members: int, noun: str, options: Options, correction: str) ->
 class SignalComparison(Comparisons[str]):
     """Several signals against one baseline: the result of `limen.compare_signals`.
 
+    Every verdict is corrected over all signals, those that could not be evaluated included. It shows their
+    ranking in a notebook, and when it is printed.
+
     Attributes
     ----------
     correction : {"holm", "bh"}
@@ -225,7 +228,7 @@ class SignalComparison(Comparisons[str]):
         return pd.DataFrame(rows, columns=["first", "second", "difference", "low", "high"])
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each signal, the largest gain first."""
+        """A row for each signal, the largest gain first, with the columns of a report's table.csv."""
         rows = self._rows()
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="signal"))
 
@@ -251,6 +254,8 @@ def compare_signals(
 ) -> SignalComparison:
     """Put several signals against one baseline, on the same rows and folds, and rank them.
 
+    The intervals of their differences are those of Zou and Donner (2008), widened to hold all at once.
+
     Parameters
     ----------
     frame, outcome, baselines, controls, cluster, within, answer
@@ -258,23 +263,29 @@ def compare_signals(
     leave_out, confirmation, text, mass_mean, fitted
         As in `limen.compare`.
     signals : mapping of str to list of str, or list of str
-        Each signal's columns, under its name. In a list, each column is a signal.
+        Each signal's columns, under its name. In a list, each column is a signal. At most 100.
     correction : {"holm", "bh"}, default "holm"
         As in `limen.evaluation.adjust`.
     examine : bool, default False
-        Whether to add the analyses that a full report shows.
+        Whether to add the analyses of `limen.evaluation.examine`, which a full report shows.
     **options
-        `alpha`, `min_gain` and the other settings of `limen.compare`.
+        `alpha`, `min_gain`, `permutations`, `seed`, `folds`, `repeats` and `transform`, as in
+        `limen.compare`.
 
     Returns
     -------
     SignalComparison
         A signal with no usable column counts as p = 1, with a warning.
 
+    Raises
+    ------
+    LimenError
+        If the table cannot be analysed, or no signal has a usable column.
+
     References
     ----------
-    .. [1] Zou and Donner (2008). Construction of confidence limits about effect measures: a general approach.
-       Statistics in Medicine 27.
+    - Zou and Donner (2008). Construction of confidence limits about effect measures: a general approach.
+      Statistics in Medicine 27.
 
     Examples
     --------

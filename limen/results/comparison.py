@@ -26,7 +26,7 @@ def point_name(point: ReadingPoint | None) -> str:
 
 @dataclass(frozen=True)
 class Safeguard:
-    """A check that raised the p-value.
+    """A check that applied. None can lower the p-value.
 
     Attributes
     ----------
