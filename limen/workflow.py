@@ -217,13 +217,14 @@ def read_run(directory: str | Path) -> Run[Any]:
     >>> limen.read_run(folder.name).comparisons[0]["verdict"]
     'useful'
     """
-    results: Any = read_results(Path(directory))
+    folder = Path(directory).expanduser()
+    results: Any = read_results(folder)
     if not is_unedited(results):
         raise StorageError(
             f"The results in {directory} were edited after the run, so they are not shown. "
             "Restore results.json, or run the study again."
         )
-    return Run(Path(directory), results)
+    return Run(folder, results)
 
 
 def run_study(
@@ -329,7 +330,7 @@ def write_report(
     """
     if hasattr(result, "comparisons"):
         raise ConfigError("A report is of one comparison. Pass one of this result's `results`.")
-    with claim_run_dir(Path(output_dir)) as folder:
+    with claim_run_dir(Path(output_dir).expanduser()) as folder:
         run = _finish(table_results(result.to_dict(), name), folder)
     comparison = getattr(result, "comparison", result)
     return replace(run, _predictions=getattr(comparison, "predictions", None))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import entr, expit
 
+from limen import read_run, write_report
 from limen.errors import ConfigError
 from limen.evaluation import Options, compare
 
@@ -169,3 +170,12 @@ def test_bad_options_name_the_option(bad):
 def test_importing_evaluation_loads_nothing_heavy():
     check = "import sys, limen.evaluation; print({'torch', 'sklearn', 'statsmodels'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_a_report_is_written_to_the_home_folder_and_read_from_it(
+    make_frame, quick, tmp_path, monkeypatch, without_plots
+):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    run = write_report(compare(make_frame(), **quick), "~/out")
+    assert run.directory == tmp_path / "home/out" and read_run("~/out") == run
