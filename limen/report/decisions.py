@@ -18,7 +18,7 @@ from limen.report.wording import (
     number,
     short_percent,
 )
-from limen.results.comparison import ComparisonRecord, Lead
+from limen.results.comparison import Abstention, ComparisonRecord, Lead
 
 _VIEWS = (
     "Pooled, all responses are compared, so knowing which questions are hard gains too. Within questions, a "
@@ -60,7 +60,7 @@ def _level(comparison: ComparisonRecord, value: float | None) -> str:
     return number(value, ".1%" if comparison.is_binary else ".3g")
 
 
-def _lead(comparison: ComparisonRecord, lead: Lead) -> str:
+def _lead(comparison: ComparisonRecord, lead: Lead | Abstention) -> str:
     if not comparison.is_binary:
         return gain(lead["difference"], lead["interval"])
     return gain(100 * lead["difference"], [100 * (end or 0) for end in lead["interval"]], 1) + " points"
@@ -95,10 +95,9 @@ def _abstaining(comparison: ComparisonRecord) -> Iterator[str]:
     if max(kept["baseline"], kept["full"]) < 0.005:
         yield f"if {short_percent(kept['accuracy'])} of the {aim}, next to no {rows}, even with the signal."
         return
-    more, low, high = (f"{100 * (each or 0):+z.0f}" for each in (kept["difference"], *kept["interval"]))
     yield (
-        f"if {short_percent(kept['accuracy'])} of the {aim}, {kept['full']:.0%} of the {rows} with the "
-        f"signal and {kept['baseline']:.0%} without: {more} in 100 (95% interval {low} to {high})."
+        f"if {short_percent(kept['accuracy'])} of the {aim}, {kept['full']:.1%} of the {rows} with the "
+        f"signal and {kept['baseline']:.1%} without: {_lead(comparison, kept)}."
     )
 
 

@@ -222,7 +222,8 @@ def gain_curves(
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set(xlabel=x, ylabel="gain: share of the error removed")
     axes.yaxis.set_major_formatter(_plain(100, "%"))
-    _legend(axes, models, useful={"color": _GREY, "marker": "o", "linestyle": ""})
+    filled = {"color": _GREY, "marker": "o", "linestyle": ""}
+    _legend(axes, models, **{"useful": filled, "another verdict": filled | {"markerfacecolor": "white"}})
 
 
 def _lines(names: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -31,6 +31,7 @@ from limen.report.wording import (
     percent,
     problems,
     score_name,
+    signal_title,
 )
 from limen.results.comparison import (
     ALONE,
@@ -148,6 +149,8 @@ def _signal(group: Group) -> Fact:
         pair += " from the same question" if group[0].within else ""
         definition = f"how often {pair}; 0.5 is guessing"
     text = f"{listing(names, most=7)}{', tested together' if names[1:] else ''}."
+    if title := signal_title(group[0]):
+        text = title[0].upper() + title[1:] + (f": {text}" if names[1:] else ".")
     note = f"{score} is {definition}, 1 is perfect."
     if any(each.score_alone is not None for each in group):
         text += f" Alone, its {score} is {extent((each.score_alone for each in group), _score)}."
@@ -216,6 +219,13 @@ def leading(groups: Sequence[Group]) -> Group:
     return next((group for group in points if any(each.verdict == "useful" for each in group)), points[-1])
 
 
+def bears_on(found: ComparisonSet, group: Group) -> bool:
+    """Whether it is that hypothesis's curve, or a ranking at its reading point."""
+    if found["along"]:
+        return found.get("hypothesis") == group[0].hypothesis
+    return found.get("read_at") == group[0].read_at
+
+
 def first_screen(
     comparisons: Group,
     not_evaluated: Sequence[NotEvaluated] = (),
@@ -226,9 +236,10 @@ def first_screen(
     blocks: list[Block] = [Text(verdicts.headline(comparisons, not_evaluated), "lead")]
     if not comparisons:
         return [*blocks, Facts(more)]
-    blocks += blocks_of_sets([each for each in sets if each["along"]])
     groups = by_question(comparisons)
     first = leading(groups)
+    shown = [each for each in sets if bears_on(each, first)]
+    blocks += blocks_of_sets([each for each in shown if each["along"]], "curve")
     others = [group for group in groups if group is not first]
     if len(by_question([*comparisons, *not_evaluated])) > 1:
         blocks.append(Heading(3, f"Hypothesis: {first[0].label}"))
@@ -242,10 +253,7 @@ def first_screen(
         header, rows = table.readable_table([each for group in groups for each in group], not_evaluated)
         blocks.append(TableBlock(header, rows, range(table.n_label_columns(header))))
         blocks.append(Text(table.legend(comparisons, n_tests), "note"))
-    return [
-        *blocks,
-        *blocks_of_sets([e for e in sets if not e["along"] and e.get("read_at") == first[0].read_at]),
-    ]
+    return [*blocks, *blocks_of_sets([each for each in shown if not each["along"]])]
 
 
 def summary_blocks(results: Results, *, with_problems: bool = True) -> list[Block]:

@@ -24,7 +24,7 @@ from limen.report.wording import (
 from limen.results.comparison import ALONE, SIDES, ComparisonRecord, Interval
 from limen.results.types import ControlRecord
 
-_SHUFFLES = 6  # their place among the eight controls
+_SHUFFLES = 6  # their place among the eight checks
 _SCORES = {
     "log_loss": "log loss",
     "brier": "Brier score",
@@ -50,7 +50,7 @@ def hypothesis_blocks(group: Group, place: int, is_leading: bool) -> list[Block]
     if transfer := _transfer(group):
         blocks += [Heading(3, "Transfer"), *transfer]
     folds = {
-        "What each control rests on": _control_evidence(group),
+        "What each check rests on": _check_evidence(group),
         "The gain, step by step": _steps(group),
         "The same steps, " + ("pooled" if group[0].within else "within questions"): _companion_steps(group),
         "Picking one response": _selection(group, prefix),
@@ -90,19 +90,19 @@ def _claims(group: Group) -> list[Block]:
             f"{place}. {' or '.join(dict.fromkeys(control['name'] for control in controls))}",
             *(map(_shuffle_status, group, controls) if place == _SHUFFLES else map(_status, controls)),
         ]
-        for place, controls in enumerate(zip(*map(_controls, group), strict=True), 1)
+        for place, controls in enumerate(zip(*map(_checks, group), strict=True), 1)
     ]
     if not rows:
         return []
     return [
         Heading(3, "Claims"),
         *_table(group, ["claim grade", "you may write", "the next grade needs"], claim, 0, 1, 2),
-        Heading(3, "The eight controls"),
-        TableBlock(["control", *model_names(group)], rows, (0,)),
+        Heading(3, "The eight checks"),
+        TableBlock(["check", *model_names(group)], rows, (0,)),
     ]
 
 
-def _controls(comparison: ComparisonRecord) -> list[ControlRecord]:
+def _checks(comparison: ComparisonRecord) -> list[ControlRecord]:
     return comparison.claim["controls"] if comparison.claim else []
 
 
@@ -120,11 +120,11 @@ def _shuffle_status(comparison: ComparisonRecord, control: ControlRecord) -> str
     return "– not applicable" if control["met"] and "beaten" not in statuses else _status(control)
 
 
-def _control_evidence(group: Group) -> list[Block]:
+def _check_evidence(group: Group) -> list[Block]:
     def rows(each: ComparisonRecord) -> list[list[str]]:
-        return [[one["name"], one["evidence"]] for one in _controls(each)]
+        return [[one["name"], one["evidence"]] for one in _checks(each)]
 
-    return _table(group, ["control", "evidence"], rows, 0, 1)
+    return _table(group, ["check", "evidence"], rows, 0, 1)
 
 
 def _steps(group: Group) -> list[Block]:

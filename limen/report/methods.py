@@ -1,6 +1,6 @@
 """A methods paragraph from the settings that a run really had."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from limen.prompts.kinds import KINDS
@@ -12,6 +12,7 @@ from limen.report.wording import (
     listing,
     predictor_family,
     short_percent,
+    signal_title,
 )
 from limen.results.comparison import ComparisonRecord, comparisons_of, point_name
 from limen.results.types import AnalysisRecord, Results, Settings, StudyResults
@@ -30,29 +31,22 @@ _PROBES = {
     True: "the difference of the classes' mean residualised states",
 }
 _WITHIN = (
-    " Each question had a fixed effect, so responses were compared only with others to the same question, "
+    "question had a fixed effect, so responses were compared only with others to the same question, "
     "and questions with one outcome were left out."
+)
+_TEXT = (
+    "The baseline text_alone was a cross-fitted regression on the TF-IDF of question and response, whose "
+    "leading components were also removed from the candidates."
 )
 
 
 def methods_paragraph(results: Results) -> str:
-    version, comparisons = results["provenance"]["limen"], comparisons_of(results)
+    opening, comparisons = f"We used LIMEN {results['provenance']['limen']}.", comparisons_of(results)
     if results["kind"] == "table":
-        [comparison] = comparisons
         return " ".join(
-            [
-                f"We used LIMEN {version}.",
-                _predictors("We", comparison),
-                *_probes(comparisons),
-                _inference("", comparisons),
-            ]
+            [opening, *_predictors(comparisons), *_probes(comparisons), _inference("", comparisons)]
         )
-    sentences = [f"We used LIMEN {version}.", *_extraction(results)]
-    described = {}
-    for comparison in comparisons:
-        opening = f"For {comparison.question}, with one row per {comparison.level}, we"
-        described[comparison.question] = _predictors(opening, comparison)
-    analyses = results["analyses"]
+    sentences, analyses = [opening, *_extraction(results)], results["analyses"]
 
     def setting(name: str) -> str:
         return _either(each["options"][name] for each in analyses)
@@ -66,9 +60,10 @@ def methods_paragraph(results: Results) -> str:
 
     if comparisons:
         sentences += [
-            *described.values(),
+            *_predictors(comparisons),
             *_probes(comparisons, analyses),
-            f"Predictions were held out by {_either(map(split, comparisons))}.",
+            *[_TEXT] * any(each["design"].get("fitted", {}).get("text_alone") == "text" for each in analyses),
+            f"Predictions were held out by {_of_each(comparisons, split)}.",
             _inference(f", with {setting('permutations')} draws", comparisons),
             f"P-values were adjusted over {count(len(analyses), 'comparison')} by "
             f"{_either(CORRECTIONS[each['correction']] for each in analyses)}; intervals were not.",
@@ -85,6 +80,35 @@ def methods_paragraph(results: Results) -> str:
             f"{count(len(missing), 'planned comparison')} could not be evaluated, and counted as p = 1."
         )
     return " ".join([*sentences, f"Registration status: {describe_status(results)}"])
+
+
+def _alike(
+    comparisons: Group, describe: Callable[[ComparisonRecord], str]
+) -> dict[str, list[ComparisonRecord]]:
+    groups: dict[str, list[ComparisonRecord]] = {}
+    for each in comparisons:
+        groups.setdefault(describe(each), []).append(each)
+    return groups
+
+
+def _names(some: Group, comparisons: Group) -> str:
+    """Each by its hypothesis, with its reading point and its model only where those set it apart."""
+    others = set(comparisons).difference(some)
+    taken = {name for each in others for name in (each.hypothesis, each.question)}
+
+    def name(each: ComparisonRecord) -> str:
+        free = (one for one in (each.hypothesis, each.question) if one and one not in taken)
+        return next(free, f"{each.question} on {each.model}")
+
+    return listing(list(dict.fromkeys(map(name, some))))
+
+
+def _of_each(comparisons: Group, describe: Callable[[ComparisonRecord], str]) -> str:
+    """A setting, and where it differs, the comparisons that have each value."""
+    groups = _alike(comparisons, describe)
+    if len(groups) == 1:
+        return next(iter(groups))
+    return "; ".join(f"{value} (for {_names(some, comparisons)})" for value, some in groups.items())
 
 
 def describe_decoding(variant: Settings) -> str:
@@ -190,30 +214,44 @@ def _probes(comparisons: Group, analyses: Sequence[AnalysisRecord] = ()) -> list
         sentences.append(
             f"It read a row's last token, at one of the layers {_either(map(listing, offered))}."
         )
-    chosen = [
-        f"layer {layer}" + (f" for {each.question} on {each.model}" if comparisons[1:] else "")
-        for each in comparisons
-        for layer in each.chosen_layers.values()
-    ]
-    return sentences + [f"On all rows, the choice was {listing(chosen)}."] * bool(chosen)
+    probing = [each for each in comparisons if each.chosen_layers]
+    chosen = _of_each(probing, lambda each: listing([f"layer {one}" for one in each.chosen_layers.values()]))
+    return sentences + [f"On all rows, the choice was {chosen}."] * bool(probing)
 
 
-def _predictors(opening: str, comparison: ComparisonRecord) -> str:
-    model = "logistic" if comparison.is_binary else "linear"
-    controls = f", controlling for {listing(comparison.controls)}" if comparison.controls else ""
-    return (
-        f"{opening} predicted {comparison.outcome} by penalised {model} regression with splines and "
-        f"interactions on {listing(comparison.baselines)}{controls}, and measured the gain from "
-        f"adding {listing(comparison.candidates)}.{_WITHIN if comparison.within else ''}"
-    )
+def _predictors(comparisons: Group) -> list[str]:
+    def baseline(each: ComparisonRecord) -> str:
+        controls = f", controlling for {listing(each.controls)}" if each.controls else ""
+        rows = f", with one row per {each.level}," if each.is_of_study else ""
+        return (
+            f"predicted “{each.outcome}”{rows} by penalised {'logistic' if each.is_binary else 'linear'} "
+            f"regression with splines and interactions on {listing(each.baselines)}{controls}."
+        )
+
+    def opening(some: Group, otherwise: str) -> str:
+        return (
+            otherwise
+            if len(some) == len(comparisons)
+            else f"For {_names(some, comparisons)}, {otherwise.lower()}"
+        )
+
+    def signal(each: ComparisonRecord) -> str:
+        title, columns = signal_title(each), listing(each.candidates)
+        return f"{title}, as {columns}" if title and not each.probes else title or columns
+
+    sentences = [f"{opening(some, 'We')} {text}" for text, some in _alike(comparisons, baseline).items()]
+    sentences.append(f"We measured the gain from adding {_of_each(comparisons, signal)}.")
+    if within := [each for each in comparisons if each.within]:
+        sentences.append(f"{opening(within, 'Each')} {_WITHIN}")
+    return sentences
 
 
 def _inference(draws: str, comparisons: Group) -> str:
-    alpha = _either(each.alpha for each in comparisons)
-    smallest = _either(short_percent(each.min_gain) for each in comparisons)
+    alpha = _of_each(comparisons, lambda each: str(each.alpha))
+    smallest = _of_each(comparisons, lambda each: short_percent(each.min_gain))
     if earlier := comparisons[0].earlier_method:
         return earlier.inference.format(draws=draws, alpha=alpha, smallest=smallest)
-    family = _either(predictor_family(each, "the candidates'") for each in comparisons)
+    family = _of_each(comparisons, lambda each: predictor_family(each, "the candidates'"))
     return (
         "Each candidate was residualised on the baselines and controls, and its terms were tested by a score "
         f"test with sign flips of whole clusters{draws} (Hemerik, Goeman and Finos 2020), at α = {alpha} "

@@ -3,7 +3,7 @@
 from dataclasses import astuple
 
 from limen.report.document import Block, Bullets, Code, Contents, Fold, Heading, TableBlock, Text
-from limen.report.first_screen import leading, summary_blocks
+from limen.report.first_screen import bears_on, leading, summary_blocks
 from limen.report.hypothesis import hypothesis_blocks
 from limen.report.methods import methods_paragraph
 from limen.report.sets import blocks_of_sets
@@ -37,10 +37,8 @@ def report_blocks(results: Results) -> list[Block]:
     groups = by_question(comparisons_of(results))
     for place, group in enumerate(groups, 1):
         blocks += hypothesis_blocks(group, place, is_leading=group is leading(groups))
-    if later := [
-        e for e in sets_of(results) if not e["along"] and e.get("read_at") != leading(groups)[0].read_at
-    ]:
-        blocks += [Heading(2, "Head to head at the other reading points"), *blocks_of_sets(later, "point")]
+    if others := [each for each in sets_of(results) if not bears_on(each, leading(groups))]:
+        blocks += [Heading(2, "Further curves and rankings"), *blocks_of_sets(others, "further")]
     if results["kind"] == "study":
         blocks += [*_replication(results), *_data(results)]
     return [*blocks, *_provenance(results)]

@@ -136,7 +136,7 @@ def of_sets(sets: Sequence[ComparisonSet]) -> Figure:
     draw = partial(figures.gain_curves, by_model=by_model, models=models, x=x, is_numeric=along != READ_AT)
     caption = "The gain at each point. A band holds at all its points at once, with 95% confidence."
     return Figure(
-        "layers" if along == LAYER else "curve", caption, draw, _HEIGHT + figures.legend_height(models, 1)
+        "layers" if along == LAYER else "curve", caption, draw, _HEIGHT + figures.legend_height(models, 2)
     )
 
 

@@ -20,6 +20,7 @@ from limen.report.wording import (
     pooling_clause,
     predictor_family,
     short_percent,
+    signal_title,
 )
 from limen.results.comparison import (
     CONFIDENCE,
@@ -54,6 +55,7 @@ _SAFEGUARDS = {
     "transfer": "the effect is not seen to point the same way in all levels of {columns}",
     "nothing left": "{columns} alone gets nearly every row right",
 }
+_RIGHT = {"token": "which tokens are guessed right", "step": "which steps are right"}
 _BETWEEN_QUESTIONS = {
     "negligible": "it tells hard questions from easy ones, and not a good attempt from a bad one.",
     "detectable": "within questions the gain is real, but not clearly large enough to matter.",
@@ -120,7 +122,7 @@ def headline(comparisons: Group, not_evaluated: Sequence[NotEvaluated] = ()) -> 
         outcome=_common(first, outcome_name, "the outcome"),
         known=_common(first, known, "what was already known"),
     )
-    if not first[0].earlier_method:
+    if not first[0].earlier_method and any(len(each.probes) < len(each.candidates) for each in first):
         sentence += f", for a predictor that adds {_common(first, predictor_family, 'the stated terms')}"
     holds = {which_holds(each) for each in first if each.companion}
     ending = f" {holds.pop()}" if len(holds) == 1 and all(each.companion for each in first) else ""
@@ -147,11 +149,13 @@ def _common(group: Group, phrase: Callable[[ComparisonRecord], str], otherwise: 
 
 def _signal(comparison: ComparisonRecord) -> str:
     first, *others = comparison.signal_names
-    return f"the set of {len(others) + 1} metrics" if others else f"the signal “{first}”"
+    plain = f"the set of {len(others) + 1} metrics" if others else f"the signal “{first}”"
+    return signal_title(comparison) or plain
 
 
 def outcome_name(comparison: ComparisonRecord) -> str:
-    outcome = "which answers are right" if is_accuracy(comparison) else f"“{comparison.outcome}”"
+    right = _RIGHT.get(comparison.level, "which answers are right")
+    outcome = right if is_accuracy(comparison) else f"“{comparison.outcome}”"
     return f"{outcome} among one question's responses" if comparison.within else outcome
 
 

@@ -13,6 +13,7 @@ from limen.results.comparison import (
     point_name,
 )
 from limen.results.types import StudyResults
+from limen.signals import title_of
 
 Group = Sequence[ComparisonRecord]  # one hypothesis on each of its models
 AnyPlanned = TypeVar("AnyPlanned", bound=Planned)
@@ -124,6 +125,19 @@ def model_names(comparisons: Sequence[Planned]) -> list[str]:
     short = [name.rpartition("/")[2] for name in names]
     is_of_study = all(each.is_of_study for each in comparisons)
     return short if is_of_study and len(set(short)) == len(set(names)) else names
+
+
+def signal_title(comparison: ComparisonRecord) -> str:
+    """Such as "the deep-thinking ratio". A table's columns have none, whatever they are called."""
+    if not comparison.is_of_study:
+        return ""
+    if len(comparison.candidates) == len(comparison.probes) == 1:
+        return probe_name(comparison, comparison.probes[0])
+    return title_of(comparison.signal_names)
+
+
+def probe_name(comparison: ComparisonRecord, column: object) -> str:
+    return f"a {'mass-mean' if column in comparison.mass_mean else 'linear'} probe"
 
 
 def is_accuracy(comparison: ComparisonRecord) -> bool:

@@ -3,6 +3,7 @@
 `signal` defines the types. Each other module holds related signals, with each formula beside its declaration.
 """
 
+from collections.abc import Collection
 from importlib import import_module
 
 from limen.signals.signal import Caveat, Metric, Signal, Trace
@@ -52,3 +53,9 @@ STRONG_BASELINES = (
 
 def built_in(name: str) -> Signal:
     return getattr(import_module(f"limen.signals.{BUILT_IN[name]}"), name.upper())
+
+
+def title_of(metrics: Collection[str]) -> str:
+    """That of the built-in signal which has exactly these metrics. Empty if there is none."""
+    whole = (each for each in map(built_in, BUILT_IN) if {one.name for one in each.metrics} == set(metrics))
+    return next((each.title for each in whole), "")

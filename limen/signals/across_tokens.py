@@ -22,6 +22,7 @@ def token_curvatures(states: Array) -> Array:
 
 TOKEN_CURVATURE = Signal(
     name="token_curvature",
+    title="the curvature from token to token",
     metrics=(Metric("token_curvature", "the turn from token to token, at one layer", "a change of thought"),),
     compute=lambda trace: {"token_curvature": trace.reading("token_curvature")},
     level="token",
@@ -47,6 +48,7 @@ def effective_rank(states: Array) -> float:
 
 EFFECTIVE_RANK = Signal(
     name="effective_rank",
+    title="the states' effective rank",
     metrics=(
         Metric(
             "effective_rank", "how many directions a response's states span, at one layer", "richer content"

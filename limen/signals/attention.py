@@ -15,6 +15,7 @@ def _attention_score(trace: Trace) -> dict[str, Array]:
 
 ATTENTION_SCORE = Signal(
     name="attention_score",
+    title="the attention score",
     metrics=(Metric("attention_score", "how much tokens attend to themselves", _CAUSE),),
     compute=_attention_score,
     level="response",

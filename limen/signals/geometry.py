@@ -88,6 +88,7 @@ def trajectory_metrics(states: ArrayLike) -> dict[str, Array]:
 
 TRAJECTORY = Signal(
     name="trajectory",
+    title="the set of seven trajectory metrics",
     metrics=(
         Metric("path_length", "total movement", "reasoning effort"),
         Metric("displacement", "net change", "semantic progress"),
@@ -122,6 +123,7 @@ def chain_of_embedding(mean_path: ArrayLike) -> dict[str, Array]:
 
 COE = Signal(
     name="coe",
+    title="Chain-of-Embedding",
     metrics=(
         Metric("coe_r", "the mean path's relative steps, less its relative angles", "self-evaluation"),
         Metric(
@@ -176,6 +178,7 @@ def endpoint_norms(states: ArrayLike) -> dict[str, Array]:
 
 ENDPOINT_NORMS = Signal(
     name="endpoint_norms",
+    title="the size of the first and last state",
     metrics=(
         Metric("first_norm", "the size of the first state", "a path's shape"),
         Metric("last_norm", "the size of the last state", "a path's shape"),

@@ -25,6 +25,7 @@ def _depth_and_divergence(trace: Trace) -> dict[str, Array]:
 
 LENS = Signal(
     name="lens",
+    title="the pair of logit-lens metrics",
     metrics=(
         Metric(
             "prediction_depth", "the first layer from which the top token stays", "when the model decides"
@@ -67,6 +68,7 @@ def _settles_late(trace: Trace) -> dict[str, Array]:
 
 DEEP_THINKING = Signal(
     name="deep_thinking",
+    title="the deep-thinking ratio",
     metrics=(
         Metric(
             "deep_thinking_ratio",

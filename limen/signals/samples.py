@@ -66,6 +66,7 @@ def _eigenscore(states: Array) -> float:
 
 EIGENSCORE = Signal(
     name="eigenscore",
+    title="EigenScore",
     metrics=(
         Metric("eigenscore", "how spread out the states of sampled answers are", "a spread of meanings"),
     ),

@@ -172,6 +172,8 @@ class Signal:
         False keeps it out of ``default``, so that only a hypothesis that names it uses it.
     target : str, optional
         The ``_target_`` that made a user's signal. LIMEN sets it.
+    title : str, optional
+        How a sentence names a whole built-in signal, in the singular: "the deep-thinking ratio".
     source, variant, caveat : str, optional
         Who defined it, which of its definitions this is, and where it misleads.
 
@@ -202,6 +204,7 @@ class Signal:
     version: int = 1
     in_default: bool = True
     target: str | None = None
+    title: str = ""
     source: str = ""
     variant: str = ""
     caveat: str = ""

@@ -30,6 +30,7 @@ def _measure(trace: Trace) -> dict[str, Array]:
 
 TIME_PATH = Signal(
     name="time_path",
+    title="the shape of the path through time",
     metrics=(
         *(
             replace(each, name=f"time_{each.name}", describes=f"through time, {each.describes}")

@@ -150,7 +150,7 @@ def test_the_headline_says_no_more_than_the_grade():
 def test_the_headline_counts_every_planned_model():
     models = [judged("negligible", model="a"), judged("useful", "incremental on this model", model="b")]
     text = headline(models, [failed()])
-    assert text.startswith("On 1 of 3 models, the set of 7 metrics helps predict")
+    assert text.startswith("On 1 of 3 models, the set of seven trajectory metrics helps predict")
     assert text.endswith("On 1, it adds too little to matter. On 1, there is no result.")
     assert re.search(r" m( –)+ not evaluated", said(study(*models, missing=[failed()])))
 

@@ -142,6 +142,7 @@ def test_only_a_negligible_gain_may_be_written_up_as_small():
     settled, unsettled = (claims(model(effect=0, options={"min_gain": gain}))[0] for gain in (0.25, 0.001))
     assert settled["grade"] == unsettled["grade"] == DESCRIPTIVE
     assert "less than 25%" in settled["wording"] and "less than" not in unsettled["wording"]
+    assert "no clear gain" in unsettled["wording"] and "0.1% is not ruled out" in unsettled["wording"]
 
 
 def test_a_claim_speaks_only_of_the_shuffles_that_were_beaten():

@@ -46,6 +46,8 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
     )
     methods, page = ((run.directory / name).read_text("utf-8") for name in ("methods.txt", "report.md"))
     assert f"layers {layers[0]} and {layers[1]}" in methods and "mean residualised" in methods
+    assert "a linear probe (for plain); a mass-mean probe (for strict)" in methods and "TF-IDF" in methods
+    assert "For strict, we predicted “has_fox”" in methods
     assert "trajectory" not in (methods + page).lower() and "Speed and angle" not in page
     assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"
     assert "| + text alone |" in (run.directory / "report.md").read_text("utf-8")

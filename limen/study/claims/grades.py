@@ -1,4 +1,4 @@
-"""The claim grader: the eight controls, checked against what a run did, and the grade that they earn."""
+"""The claim grader: the eight checks on what a run did, and the grade that they earn."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,7 +79,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Control:
+class Check:
     name: str
     met: bool
     evidence: str
@@ -98,8 +98,8 @@ def gaps_in_files(run: Evidence) -> list[str]:
     return [_REMEDIES[name] for name in needed if _any_lists(run, "lacking", name)]
 
 
-def as_far_as_files_show(run: Evidence, controls: Sequence[Control]) -> list[Control]:
-    revisions, location, lengths, family, seeds, shuffles, held_out, architectures = controls
+def as_far_as_files_show(run: Evidence, checks: Sequence[Check]) -> list[Check]:
+    revisions, location, lengths, family, seeds, shuffles, held_out, architectures = checks
     return [
         _revisions_of_files(run, revisions),
         _stated(location, "That all are from one place in the model, and in its order, is the user's word."),
@@ -112,14 +112,14 @@ def as_far_as_files_show(run: Evidence, controls: Sequence[Control]) -> list[Con
     ]
 
 
-def caveat(run: Evidence, controls: Sequence[Control]) -> str:
+def caveat(run: Evidence, checks: Sequence[Check]) -> str:
     """To follow the claim's wording."""
-    return " ".join(["The states were saved elsewhere.", *_sentences(run, controls)])
+    return " ".join(["The states were saved elsewhere.", *_sentences(run, checks)])
 
 
-def _sentences(run: Evidence, controls: Sequence[Control]) -> Iterator[str]:
+def _sentences(run: Evidence, checks: Sequence[Check]) -> Iterator[str]:
     for basis, opening in (("stated", "On the user's word"), ("not run", "Not run, or not in full")):
-        names = [control.name.lower() for control in controls if control.basis == basis]
+        names = [check.name.lower() for check in checks if check.basis == basis]
         if basis == "stated" and not all(each["has_logits"] for each in run.saved):
             names.append("the probability baselines")
         if names:
@@ -136,58 +136,56 @@ def _is_logged(kind: str) -> bool:
     return KINDS[cast(Kind, kind)].is_logged
 
 
-def _stated(control: Control, addition: str) -> Control:
-    return replace(control, evidence=f"{control.evidence} {addition}", basis="stated")
+def _stated(check: Check, addition: str) -> Check:
+    return replace(check, evidence=f"{check.evidence} {addition}", basis="stated")
 
 
-def _revisions_of_files(run: Evidence, control: Control) -> Control:
+def _revisions_of_files(run: Evidence, check: Check) -> Check:
     pinned = f"The files have the digest {run.saved[0]['digest'][:12]}."
-    if control.met:
-        return _stated(control, f"Both are the user's word. {pinned}")
+    if check.met:
+        return _stated(check, f"Both are the user's word. {pinned}")
     fix = "Give the commit of the model that wrote them as its `revision`."
-    return replace(control, evidence=f"{pinned} {fix}", basis="not run")
+    return replace(check, evidence=f"{pinned} {fix}", basis="not run")
 
 
-def _lengths_of_files(run: Evidence, control: Control) -> Control:
+def _lengths_of_files(run: Evidence, check: Check) -> Check:
     if _any_lists(run, "lacking", "prompt_length"):
         evidence = "The prompt's length is unknown. Save `prompt_ids`, or give the family its `prompt`."
-        return replace(control, met=False, evidence=evidence, basis="not run")
+        return replace(check, met=False, evidence=evidence, basis="not run")
     if _any_lists(run, "from_text", "prompt_length"):
-        return _stated(control, "Without `prompt_ids`, the prompt's characters and last word stand in.")
-    return control
+        return _stated(check, "Without `prompt_ids`, the prompt's characters and last word stand in.")
+    return check
 
 
-def _shuffles_of_files(run: Evidence, control: Control) -> Control:
+def _shuffles_of_files(run: Evidence, check: Check) -> Check:
     if "token_input" not in run.analysis.design.shuffles:
-        return control
-    return replace(
-        control, evidence=f"{control.evidence} Scrambling the input needs the model.", basis="not run"
-    )
+        return check
+    return replace(check, evidence=f"{check.evidence} Scrambling the input needs the model.", basis="not run")
 
 
-def _seeds_of_files(control: Control) -> Control:
+def _seeds_of_files(check: Check) -> Check:
     evidence = "The files do not say how responses were decoded. If they were sampled, save two of each."
-    return replace(control, evidence=evidence, basis="stated")
+    return replace(check, evidence=evidence, basis="stated")
 
 
-def _architectures_of_files(run: Evidence, control: Control) -> Control:
+def _architectures_of_files(run: Evidence, check: Check) -> Check:
     if run.architecture == UNSTATED:
         evidence = "The model has no stated `architecture`, so it counts towards no replication."
-        return replace(control, met=False, evidence=evidence, basis="not run")
-    return _stated(control, f"That this model is {run.architecture} is the user's word.")
+        return replace(check, met=False, evidence=evidence, basis="not run")
+    return _stated(check, f"That this model is {run.architecture} is the user's word.")
 
 
 def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list[Claim]:
     """Claims for one hypothesis on each of its models."""
     architectures = sorted({each.architecture for each in group} - {UNSTATED})
-    checklists = [_controls(each, architectures) for each in group]
+    checklists = [_checks(each, architectures) for each in group]
     gaps = [
-        [_incremental_gaps(each, controls), _specificity_gaps(each)]
-        for each, controls in zip(group, checklists, strict=True)
+        [_incremental_gaps(each, checks), _specificity_gaps(each)]
+        for each, checks in zip(group, checklists, strict=True)
     ]
     specific = [each for each, own in zip(group, gaps, strict=True) if not any(own)]
     claims: list[Claim] = []
-    for each, controls, own in zip(group, checklists, gaps, strict=True):
+    for each, checks, own in zip(group, checklists, gaps, strict=True):
         others = [one for one in specific if one.architecture not in (each.architecture, UNSTATED)]
         steps = [*own, _replication_gaps(each, others, replication_p), []]
         level = next(index for index, missing in enumerate(steps) if missing or index == _REPLICATED)
@@ -198,10 +196,10 @@ def grade_claims(group: Sequence[Evidence], replication_p: float | None) -> list
         claims.append(
             {
                 "grade": grades[level],
-                "wording": f"{wording} {caveat(each, controls)}" if each.saved else wording,
+                "wording": f"{wording} {caveat(each, checks)}" if each.saved else wording,
                 "next_grade": grades[level + 1] if level < _REPLICATED else None,
                 "missing": steps[level],
-                "controls": [one.to_dict() for one in controls],
+                "controls": [one.to_dict() for one in checks],
             }
         )
     return claims
@@ -240,7 +238,7 @@ def _shuffles_beaten(run: Evidence) -> list[str]:
     return [_SHUFFLED[name] for name in run.analysis.design.shuffles if statuses[_SHUFFLES[name]] == "beaten"]
 
 
-def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
+def _incremental_gaps(run: Evidence, checks: Sequence[Check]) -> list[str]:
     design, gaps = run.analysis.design, []
     if (verdict := run.result.verdict) != "useful":
         gaps.append(f"The verdict must be useful; it is {verdict}.")
@@ -251,8 +249,8 @@ def _incremental_gaps(run: Evidence, controls: Sequence[Control]) -> list[str]:
     if missing := run.uncontrolled(design.expected_identity):
         gaps.append(f"The identity of tokens, answers and wordings must be controlled: {', '.join(missing)}.")
     gaps += gaps_in_files(run)
-    needed = [control for control in controls if control.for_first_grade]
-    return gaps + [f"{control.name}: {control.evidence}" for control in needed if not control.met]
+    needed = [check for check in checks if check.for_first_grade]
+    return gaps + [f"{check.name}: {check.evidence}" for check in needed if not check.met]
 
 
 def _specificity_gaps(run: Evidence) -> list[str]:
@@ -290,10 +288,10 @@ def _shuffle_statuses(run: Evidence) -> dict[str, str]:
     }
 
 
-def _shuffles(run: Evidence) -> Control:
+def _shuffles(run: Evidence) -> Check:
     statuses = _shuffle_statuses(run)
     evidence = "; ".join(f"{name} shuffle {status}" for name, status in statuses.items()) or "none applies"
-    return Control(
+    return Check(
         "Shuffled layers and token order" if _tries_both_orders(run) else "Shuffled baselines",
         bool(statuses) and "not run" not in statuses.values() and statuses.get("layer") != "not applicable",
         f"{evidence.capitalize()}.",
@@ -301,13 +299,13 @@ def _shuffles(run: Evidence) -> Control:
     )
 
 
-def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
+def _checks(run: Evidence, architectures: Sequence[str]) -> list[Check]:
     lengths = {"token": ["response_length", "position"], "step": list(STEP_CONTROLS)}.get(
         run.analysis.design.level, ["response_length", "prompt_length"]
     )
     if tokens_at(run.analysis.read_at) is not None:  # there every response is as long as the next
         lengths = ["prompt_length"]
-    controls = [
+    checks = [
         _revisions(run),
         _location(run),
         _controlled(run, "Response length and token position", lengths),
@@ -315,33 +313,33 @@ def _controls(run: Evidence, architectures: Sequence[str]) -> list[Control]:
         _seeds(run),
         _shuffles(run),
         _held_out(run),
-        Control(
+        Check(
             "More than one architecture",
             len(architectures) > 1,
             f"Evaluated on {', '.join(architectures)}.",
             for_first_grade=False,
         ),
     ]
-    return as_far_as_files_show(run, controls) if run.saved else controls
+    return as_far_as_files_show(run, checks) if run.saved else checks
 
 
-def _revisions(run: Evidence) -> Control:
+def _revisions(run: Evidence) -> Check:
     pairs = sorted({(cell["revision"], cell["tokenizer_revision"]) for cell in run.cells})
     parts = [part for pair in pairs for revision in pair for part in revision.split(BASE_REVISION)]
     exact = len(pairs) == 1 and all(map(_EXACT_REVISION.fullmatch, parts))
     evidence = " ".join(f"Model {model[:19]}, tokenizer {tokenizer[:19]}." for model, tokenizer in pairs)
-    return Control("Exact model and tokenizer revisions", exact, evidence)
+    return Check("Exact model and tokenizer revisions", exact, evidence)
 
 
-def _location(run: Evidence) -> Control:
+def _location(run: Evidence) -> Check:
     places = sorted({(cell["location"], cell["layers"]) for cell in run.cells})
     evidence = " ".join(
         f"{location.capitalize()} states, layers 0 to {layers}." for location, layers in places
     )
-    return Control("One extraction location and layer indexing", len(places) == 1, evidence)
+    return Check("One extraction location and layer indexing", len(places) == 1, evidence)
 
 
-def _controlled(run: Evidence, name: str, columns: Sequence[str]) -> Control:
+def _controlled(run: Evidence, name: str, columns: Sequence[str]) -> Check:
     missing = run.uncontrolled(columns)
 
     def describe(column: str) -> str:
@@ -350,17 +348,17 @@ def _controlled(run: Evidence, name: str, columns: Sequence[str]) -> Control:
         state = "not controlled" if column in missing else "controlled"
         return f"{column} takes {values} values and is {state}"
 
-    return Control(name, not missing, "; ".join(map(describe, columns)) + ".")
+    return Check(name, not missing, "; ".join(map(describe, columns)) + ".")
 
 
-def _seeds(run: Evidence) -> Control:
+def _seeds(run: Evidence) -> Check:
     seeds = run.rows["seed"].nunique()
     few = {0: "Nothing was sampled, so one run is all.", 1: "Sampled with 1 seed."}
     evidence = few.get(seeds, f"Sampled with {seeds} seeds.")
-    return Control("Repeated seeds when sampling", seeds != 1, evidence)
+    return Check("Repeated seeds when sampling", seeds != 1, evidence)
 
 
-def _held_out(run: Evidence) -> Control:
+def _held_out(run: Evidence) -> Check:
     result = run.result
     how = {
         "grouped_folds": "in folds of whole clusters",
@@ -370,4 +368,4 @@ def _held_out(run: Evidence) -> Control:
     if result.split == "confirmation" and run.analysis.leave_family_out:
         how = f"{how}, with one family left out at a time"
     scored = f"Scored on {result.n_rows:,} rows in {result.n_clusters:,} clusters"
-    return Control("Held-out evaluation", how is not None, f"{scored} {how or 'with no known split'}.")
+    return Check("Held-out evaluation", how is not None, f"{scored} {how or 'with no known split'}.")

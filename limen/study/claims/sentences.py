@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 
 from limen.report.verdicts import outcome_name
-from limen.report.wording import count, listing, percent, pooling_clause, predictor_family, short_percent
+from limen.report.wording import (
+    count,
+    listing,
+    percent,
+    pooling_clause,
+    predictor_family,
+    probe_name,
+    short_percent,
+)
 from limen.results.comparison import OWN_COLUMNS, ComparisonRecord
+from limen.signals import title_of
 from limen.study.config.schema import tokens_at
 from limen.study.design.analysis import Analysis
 
@@ -32,14 +41,15 @@ def baselines_of(result: ComparisonRecord, analysis: Analysis) -> list[str]:
 def _signal(result: ComparisonRecord, analysis: Analysis) -> str:
     design, model = analysis.design, analysis.model.rpartition("/")[2]
     parts = [
-        f"a {'mass-mean' if name in result.mass_mean else 'linear'} probe on "
-        + (f"layer {layer}" if name in design.probe_layers else f"“{name}”")
+        f"{probe_name(result, name)} on " + (f"layer {layer}" if name in design.probe_layers else f"“{name}”")
         for name, layer in result.chosen_layers.items()
     ]
-    if names := [name for name, columns in design.metrics.items() if not set(columns) & set(result.probes)]:
-        parts.append(f"the metrics {listing(names)}" if names[1:] else f"the signal “{names[0]}”")
-    place = f" of {model}" if not names else f" in {model}"
-    if "segments" in design.shuffles:
+    names = [name for name, columns in design.metrics.items() if not set(columns) & set(result.probes)]
+    title = "" if design.foreign_candidates else title_of(names)
+    if names:
+        parts.append(title or (f"the metrics {listing(names, most=8)}" if names[1:] else f"“{names[0]}”"))
+    place = f" in {model}" if names else f" of {model}"
+    if "segments" in design.shuffles and not title:
         is_alone = all(each.startswith("time_") for each in design.metrics)
         place += ", along the path through time" if is_alone else ", some along the path through time"
     if (tokens := tokens_at(analysis.read_at)) is not None:
@@ -54,16 +64,25 @@ def sentence(
     data = f"On {count(result.n_rows, result.level)} from {listing(result.families, most=4)}"
     controls = dict.fromkeys(_CONTROLS.get(name, name) for name in result.controls)
     beyond = f"beyond {listing([*baselines_of(result, analysis), *controls])}{pooling_clause(result)}"
-    loss = f"the {'log loss' if result.is_binary else 'squared error'} in predicting {outcome_name(result)}"
+    loss, outcome = f"the {'log loss' if result.is_binary else 'squared error'}", outcome_name(result)
     signal, (low, high) = _signal(result, analysis), result.population_interval
-    size = f"{percent(result.population_gain)} (95% interval {percent(low)} to {percent(high)}"
+    size, interval = percent(result.population_gain), f"95% interval {percent(low)} to {percent(high)}"
+    lowered, bound = (
+        f"{data}, {signal} lowered {loss} in predicting {outcome}",
+        short_percent(result.min_gain),
+    )
     if is_earned:
         beaten = f" That is more than with {' or '.join(shuffles)} shuffled." if shuffles else ""
         held_out = f"{percent(result.relative_gain)} on held-out items"
-        return f"{data}, {signal} lowered {loss} by {size}; {held_out}), {beyond}.{beaten}"
-    estimate = f"{data}, the gain of {signal} {beyond} was estimated at {size}) of {loss}."
-    if result.verdict != "negligible":
-        return f"{estimate} The run supports no claim of a gain."
-    family = predictor_family(result, "their" if len(analysis.design.metrics) > 1 else "its")
-    bound = short_percent(result.min_gain)
-    return f"{estimate} With 95% confidence, a predictor that adds {family} gains less than {bound}."
+        return f"{lowered} by {size} ({interval}; {held_out}), {beyond}.{beaten}"
+    if result.verdict == "negligible":
+        family = predictor_family(result, "the signal's")
+        return (
+            f"{lowered} by less than {bound}, {beyond}. The estimate is {size} ({interval}), for a predictor "
+            f"that adds {family}."
+        )
+    gain = f"gain from {signal} in predicting {outcome}, {beyond}"
+    estimate = f"The estimate is {size} of {loss} ({interval})"
+    if result.verdict == "inconclusive":
+        return f"{data}, we found no clear {gain}. {estimate}, so a gain of {bound} is not ruled out."
+    return f"{data}, we measured the {gain}. {estimate}, and the run supports no claim of a useful gain."

@@ -264,7 +264,8 @@ def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_
     ]
     assert any("10 of 80 responses had already ended" in note for note in run.results["notes"])
     assert [each["shuffles"]["segments"]["draws"] for each in run.comparisons] == [0, 1, 1]
-    assert "path through time, read after 6 tokens" in run.comparisons[1]["claim"]["wording"]
+    wording = run.comparisons[1]["claim"]["wording"]
+    assert "path through time" in wording and ", read after 6 tokens" in wording
     for page in (tmp_path / "study.preregistration.md", run.directory / "methods.txt"):
         assert "read at the prompt, at token 6 and at the end" in page.read_text("utf-8")
     assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
