@@ -78,13 +78,13 @@ def sample(
         return bisect_right(list(accumulate(len(rows) * items_per_row for rows in among)), items)
 
     left = cut[fitting(cut, spec.skip) :]
-    if not left:
+    if cut and not left:
         raise DataError(
             f"Family {spec.name!r} has {sum(map(len, cut)) * items_per_row:,} items, so `skip: {spec.skip}` "
             "leaves none. Lower it."
         )
     taken = left if spec.limit is None else left[: fitting(left, spec.limit)]
-    if not taken:
+    if left and not taken:
         raise DataError(
             f"Family {spec.name!r}: its first cluster has {len(left[0]) * items_per_row} items, over "
             f"the limit of {spec.limit}. Raise `limit`, or set `per_cluster` or `paraphrases`."

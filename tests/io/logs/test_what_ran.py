@@ -279,3 +279,15 @@ def test_reasoning_that_the_prompt_opens_and_others_close_was_cut_off(tmp_path):
         generation("Q<think>\n", "First we", answer=""),
     ]
     assert list(limen.read_log(write_samples(tmp_path, records)).status) == ["scored", "cut_off"]
+
+
+def test_a_log_with_no_usable_response_says_what_it_lacks(tmp_path):
+    failed = [sample(number, output=output("Blocked", "content_filter"), scores={}) for number in range(3)]
+    with pytest.raises(DataError, match="no response to study. It has 3 whose run failed"):
+        family(write_log(tmp_path / "log.json", failed))
+
+
+def test_skip_passes_over_the_responses_of_a_log_that_a_limit_takes(tmp_path):
+    path = write_log(tmp_path / "log.json", [sample(1, "<think>One and"), *GOOD])
+    for pilot in (5, 18, 30):
+        assert family(path, limit=pilot).items + family(path, skip=pilot).items == family(path).items
