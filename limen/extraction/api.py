@@ -51,8 +51,8 @@ class Extraction:
     """
 
     trajectories: Trajectories
-    _locate: TokenLocator | None = None
-    _given: tuple[str, ...] = ()  # the responses that were scored, before any truncation
+    _locate: TokenLocator
+    _given: tuple[str, ...]  # the responses that were scored, before any truncation
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -129,7 +129,6 @@ class Extraction:
             frame["is_huge"], frame["is_reasoning"] = rows.is_huge, rows.is_reasoning
             frame["hit_token_limit"] = rows.hit_token_limit[rows.prompt_index]
         if text or spans is not None:
-            assert self._locate, "only limen.extract knows the tokenizer"
             pieces, offsets = self._locate(rows)
             if text:
                 frame["token_text"], (frame["char_start"], frame["char_end"]) = pieces, offsets.T

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from limen._util.storage import digest
 from limen.errors import ConfigError, LimenError, LimenWarning, ModelError, require_one_of, require_whole
@@ -20,14 +20,7 @@ from limen.extraction.inputs.offsets import TokenLocator, locate_tokens
 from limen.extraction.inputs.sequences import Generated, RequestGroup
 from limen.extraction.keep import Keep
 from limen.extraction.models.identity import require_attention
-from limen.extraction.options import (
-    DTYPES,
-    LOCATIONS,
-    BatchLimits,
-    OutputSpec,
-    effective_decoding,
-    output_spec,
-)
+from limen.extraction.options import DTYPES, BatchLimits, OutputSpec, effective_decoding, output_spec
 from limen.extraction.runner import Runner
 from limen.records import Array, CacheEntry, Decoding, Location, Reduction, Request, State, Trajectories
 from limen.results.migrate.cache import earlier_entries
@@ -125,7 +118,7 @@ class Extractor:
         computed_under: Sequence[dict[str, Any]] = (),
     ) -> None:
         require_one_of("dtype", dtype, DTYPES)
-        require_one_of("location", location, LOCATIONS)
+        require_one_of("location", location, get_args(Location))
         self._computed_under = list(computed_under)
         self._limits = BatchLimits(batch_size, token_budget)
         self._dtype, self._location, self._truncate = dtype, location, truncate
@@ -197,11 +190,8 @@ class Extractor:
         (' four', ' go!')
         """
         entries = self._entries(requests, decoding, chat, scramble, progress)
-        layout = (
-            self.identity,
-            self._location,
-            self._wanted if scramble is None else self._wanted.without_keep,
-        )
+        wanted = self._wanted if scramble is None else self._wanted.without_keep
+        layout = self.identity, self._location, wanted
         if on_disk:
             return assemble_on_disk(entries, *layout, self._cache_dir).without_huge_means()
         by_index = dict(entries)
@@ -466,11 +456,8 @@ class Extractor:
                 yield from holding(wanted.with_paths)
             is_more_than_rows = keep.means or keep.has_segments or wanted.keeps_opening
             has_steps = any(request.steps for request in group.requests.values())
-            if (
-                waiting
-                and self._wanted.keep.layers
-                and not (wanted.keep_states or is_more_than_rows or has_steps)
-            ):
+            states_serve = not (wanted.keep_states or is_more_than_rows or has_steps)
+            if waiting and self._wanted.keep.layers and states_serve:
                 for index, entry in holding(replace(wanted.without_keep, keep_states=True)):
                     yield index, from_full_states(entry, wanted)
 

@@ -11,7 +11,6 @@ from limen.extraction.keep import Keep
 from limen.records import MAX_NEW_TOKENS, Decoding, Reduction, State, layer_at
 
 DTYPES = ("float32", "bfloat16", "float16")
-LOCATIONS = ("residual", "normed")
 _OF_ONE_LAYER = {"across_tokens", "last_state"}
 
 

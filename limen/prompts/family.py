@@ -231,12 +231,13 @@ def _write_items(
     items: list[Item] = []
     uncorrected: list[Item] = []
     for example in examples:
+        is_tested = not cannot_be_tested(example, shots, spec)
         for index in pick_templates(example, templates, paraphrases):
             own = list(writers[0][index].write(example))
             uncorrected += own
             if shuffles:
                 own = [replace(item, id=own[0].id) for item in writers[1][index].write(shuffled(example))]
-            if not cannot_be_tested(example, shots, spec):
+            if is_tested:
                 items += own
     return tuple(items), tuple(uncorrected)
 

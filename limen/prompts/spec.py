@@ -406,14 +406,8 @@ class FamilySpec(FileSpec):
         single = [self.answer, self.response, self.label, self.spans, self.good, self.bad, self.text]
         single += [self.steps, self.first_error, self.tokens]
         single += [self.messages] if isinstance(self.messages, str) else []
-        return [
-            *filter(None, single),
-            *self.choices,
-            *self.cluster,
-            *self.columns,
-            *self.where,
-            *self.exclude,
-        ]
+        several = [*self.choices, *self.cluster, *self.columns, *self.where, *self.exclude]
+        return [*filter(None, single), *several]
 
     @model_validator(mode="before")
     @classmethod

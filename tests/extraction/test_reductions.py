@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import jensenshannon
+from scipy.special import softmax
+from scipy.stats import entropy
 
 from limen.extraction.cache.entries import _expand_paths
 from limen.extraction.forward import reductions
@@ -52,3 +55,13 @@ def test_logit_summaries_match_the_baselines():
     assert tokens.tolist() == logits.argmax(axis=1).tolist()
     expected = np.stack(list(probability_baselines(logits).values()), axis=1)
     np.testing.assert_allclose(summary, expected, rtol=1e-5, atol=1e-7)
+
+
+def test_the_lens_gives_banned_and_remote_tokens_no_weight():
+    logits = (3 * np.random.default_rng(0).normal(size=(4, 3, 5000))).astype(np.float32)
+    logits[0, :, :9], logits[1, 0, :4000], logits[2, -1, :4000], logits[3, 1, 7] = *[-np.inf] * 3, 500
+    shares = softmax(logits.astype(np.float64), axis=-1)
+    top, spread, divergence = reductions._against_last_layer(torch.from_numpy(logits))
+    np.testing.assert_array_equal(top, shares.argmax(axis=-1))
+    np.testing.assert_allclose(spread, entropy(shares, axis=-1), atol=1e-5)
+    np.testing.assert_allclose(divergence, jensenshannon(shares, shares[:, -1:], axis=-1) ** 2, atol=1e-5)

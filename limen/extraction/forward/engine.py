@@ -18,7 +18,7 @@ from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.forward.recorder import Recorder
-from limen.extraction.forward.reductions import AttentionReader
+from limen.extraction.forward.reductions import LOGITS_AT_A_TIME, AttentionReader
 from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.forward.tree_attention import AttentionBypassed
 from limen.extraction.inputs.endings import Endings
@@ -31,7 +31,6 @@ from limen.records import CacheEntry, Decoding, ModelIdentity
 logger = logging.getLogger("limen.extraction")
 Batch = PackedBatch | PaddedBatch
 
-_LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
 _FEWEST_ROWS = 128  # for which a product nears its best rate
 
 
@@ -143,7 +142,7 @@ def _read(
 
 def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tuple[Any, Tensor, Any]]:
     """Rows, a chunk of logits, and each row's place in the chunk."""
-    start, most = 0, max(_LOGITS_AT_A_TIME // network.vocabulary, 1)
+    start, most = 0, max(LOGITS_AT_A_TIME // network.vocabulary, 1)
     if network.device.type == "cpu":  # a larger result would be faulted in anew each time
         most = min(most, max(LARGEST_REUSED_BYTES // (4 * network.vocabulary), _FEWEST_ROWS))
     for chunk in final.tensor_split(-(-len(final) // most)):
@@ -157,10 +156,8 @@ def _score(network: Network, batch: Batch, sequences: Sequence[TokenSequence], r
     # A row beyond the response has no target, so any token serves.
     targets = np.concatenate([np.resize(each.targets, len(each.positions)) for each in sequences])
     recorder.rows["token_id"][:] = targets
-    inputs = [sequence.tokens[position] for sequence in sequences for position in sequence.positions]
-    recorder.add_inputs(
-        slots, inputs, [position for sequence in sequences for position in sequence.positions]
-    )
+    inputs = [each.tokens[position] for each in sequences for position in each.positions]
+    recorder.add_inputs(slots, inputs, [position for each in sequences for position in each.positions])
     final, sources = _read(batch, [sequence.positions for sequence in sequences], recorder, slots)
     if sequences[0].needs_logits:
         for rows, logits, places in _logit_chunks(network, final, sources):

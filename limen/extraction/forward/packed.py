@@ -59,7 +59,8 @@ class PackedBatch:
         tokens: list[int] = []
         depths: list[int] = []
         path, longest = np.zeros(0, np.int64), [0] * _SLOT_COST
-        for sequence, shared in zip(sequences, _shared_lengths(sequences), strict=True):
+        overlaps = (shared_length(first.tokens, second.tokens) for first, second in pairwise(sequences))
+        for sequence, shared in zip(sequences, [0, *overlaps], strict=True):
             path = np.concatenate([path[:shared], len(tokens) + np.arange(len(sequence.tokens) - shared)])
             self._paths.append(path)
             tokens += sequence.tokens[shared:]
@@ -154,10 +155,3 @@ def _slot_width(longest: list[int], own_tokens: int) -> int:
     """
     heapq.heappushpop(longest, own_tokens)
     return longest[0]
-
-
-def _shared_lengths(sequences: Sequence[TokenSequence]) -> list[int]:
-    return [
-        0,
-        *(shared_length(previous.tokens, sequence.tokens) for previous, sequence in pairwise(sequences)),
-    ]

@@ -112,9 +112,8 @@ class PaddedBatch:
         lengths = np.array([len(line) for line in lines])
         longest = int(lengths.max())
         tokens = [line + line[-1:] * (longest - len(line)) for line in lines]
-        return self._network.tensor(tokens), self._network.tensor(
-            np.arange(longest) < lengths[:, None]
-        ).long()
+        mask = np.arange(longest) < lengths[:, None]
+        return self._network.tensor(tokens), self._network.tensor(mask).long()
 
 
 def _distinct(values: Sequence[Any]) -> tuple[list[Any], Array]:

@@ -118,9 +118,8 @@ class Recorder:
                 whole |= {OPENING + name: column for name, column in self._rows_from(start, 1, 0).items()}
                 whole |= {f"{OPENING}probed": self._probed.at(np.array([start]))} if self._probed else {}
             if sequence.steps:
-                rows[f"{READING}step"] = np.searchsorted(sequence.steps, np.arange(count), "right").astype(
-                    np.int32
-                )
+                steps = np.searchsorted(sequence.steps, np.arange(count), "right")
+                rows[f"{READING}step"] = steps.astype(np.int32)
             entries[sequence.index] = CacheEntry(
                 text=sequence.text,
                 prompt_tokens=sequence.prompt_tokens,

@@ -18,10 +18,10 @@ from limen.extraction.models.failures import unreadable_attention
 from limen.records import Array
 from limen.signals.windows import TOP_K
 
+LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
 _JITTER = 1e-12  # keeps dependent steps factorable; far below float32's resolution
 _CPU_ELEMENTS = 2**18  # of a slice that stays in the processor's cache through several passes
 _DEVICE_ELEMENTS = 2**26
-_LOGITS_AT_A_TIME = 2**24
 _FEWEST_BITS = -100  # below the top logit. A banned token then needs no case of its own, and weighs nothing
 _SMALLEST_WEIGHT = 1e-30  # an attention weight can round to zero, which has no logarithm
 
@@ -133,7 +133,7 @@ class LogitLens:
         # Layers count as further rows of one product, which a generation step's few tokens would not fill.
         parts = [
             _against_last_layer(logits)
-            for part in points.split(max(_LOGITS_AT_A_TIME // (layers * self._network.vocabulary), 1))
+            for part in points.split(max(LOGITS_AT_A_TIME // (layers * self._network.vocabulary), 1))
             for logits in _chunks(self._logits(part[:, :-1].flatten(0, 1)).unflatten(0, (-1, layers)))
         ]
         columns = map(torch.cat, zip(*parts, strict=True))
@@ -150,7 +150,10 @@ class LogitLens:
 
 
 def _against_last_layer(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of logits [tokens, layers, vocabulary]: top token, entropy, and Jensen–Shannon divergence, in nats."""
+    """Top token, entropy, and Jensen–Shannon divergence, in nats.
+
+    Overwrites `logits`, which are [tokens, layers, vocabulary].
+    """
     top = _argmax(logits)
     bits = logits.sub_(logits.gather(-1, top)).mul_(math.log2(math.e)).clamp_(min=_FEWEST_BITS)
     shares = bits.exp2()

@@ -132,14 +132,12 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, name: str) -> None:
         self._tokenizer, self._name = tokenizer, name
+        self._source = getattr(tokenizer, "chat_template", None)
 
     def prompt_text(self, request: Request) -> str:
         """All that the model reads before the response."""
-        messages, arguments, response = (
-            as_messages(request.prompt),
-            request.chat_template_kwargs,
-            request.response,
-        )
+        messages = as_messages(request.prompt)
+        arguments, response = request.chat_template_kwargs, request.response
         if messages[-1]["role"] == "assistant":
             return self._render(messages, arguments, continue_final_message=True)
         if response is None:
@@ -163,7 +161,7 @@ class ChatTemplate:
         opening, is_written, closing = turn.rpartition(MARK)[0].rpartition(_OTHER_MARK)
         if is_written and opening.startswith(prompt):
             return prompt, opening.removeprefix(prompt) + reasoning.strip() + closing + answer.lstrip()
-        known = [str(self._tokenizer.chat_template), *self._tokenizer.get_added_vocab()]
+        known = [str(self._source), *self._tokenizer.get_added_vocab()]
         opening, closing = reasoning_marks(" ".join(known))
         opening = "" if prompt.rstrip().endswith(opening) else opening
         return without_empty_reasoning(prompt) if opening else prompt, opening + reasoning + closing + answer
@@ -171,7 +169,7 @@ class ChatTemplate:
     @cached_property
     def end_of_turn(self) -> str:
         """The first line that follows an answer: what closes its turn, or else what opens the next one."""
-        if not getattr(self._tokenizer, "chat_template", None):
+        if not self._source:
             return ""
         turns = [*as_messages("a"), {"role": "assistant", "content": MARK}]
         # The last turn first: gpt-oss closes earlier ones with the mark that also closes its reasoning.
@@ -230,7 +228,7 @@ class ChatTemplate:
             raise ConfigError(
                 f"{min(taken)} is no argument of a chat template. Remove it from chat_template_kwargs."
             )
-        source = str(arguments.get("chat_template") or getattr(self._tokenizer, "chat_template", None))
+        source = str(arguments.get("chat_template") or self._source)
         if "strftime_now" in source and "date_string" not in source:
             _warn(
                 f"The chat template of {self._name} prints today's date, so a run on another day can differ "
@@ -245,12 +243,10 @@ class ChatTemplate:
 
     @cached_property
     def _ending(self) -> str:
-        if not getattr(self._tokenizer, "chat_template", None):
-            return ""
-        return self.generation_text(Request(MARK)).rpartition(MARK)[2].strip()
+        return self.generation_text(Request(MARK)).rpartition(MARK)[2].strip() if self._source else ""
 
     def _render(self, messages: Sequence[Message], arguments: Mapping[str, Any], **ending: bool) -> str:
-        if not arguments.get("chat_template") and not getattr(self._tokenizer, "chat_template", None):
+        if not arguments.get("chat_template") and not self._source:
             raise ModelError(
                 f"{self._name} has no chat template. Give prompts as text with chat off, or choose a chat "
                 "model."

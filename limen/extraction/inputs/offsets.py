@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from limen.extraction.inputs.sequences import REPLACEMENT_CHARACTER, shared_length
+from limen.extraction.keep import Decode
 from limen.records import Array, Trajectories
 
 TokenLocator = Callable[[Trajectories], tuple[list[str], Array]]
-_Decode = Callable[[Sequence[int]], str]
 _LONGEST_WAIT = 32  # tokens, after which unreadable text is taken to be just that
 
 
@@ -39,7 +39,7 @@ def locate_tokens(
 
 
 def step_ends(
-    text: str, ends: Sequence[int], tokens: Sequence[int], before: int, decode: _Decode
+    text: str, ends: Sequence[int], tokens: Sequence[int], before: int, decode: Decode
 ) -> list[int]:
     """From characters of a response to counts of its tokens. A token is in the step where its text begins."""
     decoded, places = _decoded(list(tokens), before, decode)
@@ -51,7 +51,7 @@ def step_ends(
     return [*np.searchsorted(starts, ends[:-1]).tolist(), len(tokens)]
 
 
-def _decoded(tokens: list[int], before: int, decode: _Decode) -> tuple[str, list[tuple[int, int]]]:
+def _decoded(tokens: list[int], before: int, decode: Decode) -> tuple[str, list[tuple[int, int]]]:
     """The tokens' text, and each one's place in it. Tokens that share a character each get all of it."""
     text, places, done = "", [], 0
     # Decoded without the token before them, tokens lose a leading space in some tokenizers.

@@ -230,10 +230,8 @@ class TextCodec:
     def _split(self, index: int, text: str, answer: str | None, chat: bool) -> tuple[Tokens, Tokens]:
         """The tokens of the prompt and of the response."""
         if self._has_encoder or answer is None:
-            prompt, response = (
-                self._prompt_tokens(text, chat),
-                self.encode(answer or "", target=self._has_encoder),
-            )
+            prompt = self._prompt_tokens(text, chat)
+            response = self.encode(answer or "", target=self._has_encoder)
         else:
             # Tokenised as one text, as the model met it in training. The response gets the prompt's
             # trailing spaces, and any token that straddles the boundary.

@@ -18,13 +18,10 @@ def parameter_count(identity: ModelIdentity) -> int:
     heads = first_int(decoder, "num_attention_heads", "n_head", "num_heads") or 1
     head_width = first_int(decoder, "head_dim", "d_kv") or width // heads
     attention = 2 * width * head_width * (heads + (first_int(decoder, "num_key_value_heads") or heads))
-    inner = first_int(decoder, *_INNER_WIDTH_KEYS) or 4 * width
+    inner = first_int(decoder, "moe_intermediate_size") or first_int(decoder, *_INNER_WIDTH_KEYS) or 4 * width
     gated = "rms_norm_eps" in decoder or "gated" in str(decoder.get("feed_forward_proj"))
     experts = first_int(decoder, "num_local_experts", "num_experts", "n_routed_experts") or 1
-    block = (
-        attention
-        + (3 if gated else 2) * width * (first_int(decoder, "moe_intermediate_size") or inner) * experts
-    )
+    block = attention + (3 if gated else 2) * width * inner * experts
     total = identity.layers * block
     if config.get("is_encoder_decoder"):
         encoder_layers = first_int(config, "num_layers", "encoder_layers") or identity.layers
@@ -34,8 +31,7 @@ def parameter_count(identity: ModelIdentity) -> int:
 
 
 def vocabulary_size(identity: ModelIdentity) -> int:
-    config = read_config(identity)
-    return first_int(decoder_config(config), "vocab_size")
+    return first_int(decoder_config(read_config(identity)), "vocab_size")
 
 
 def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
@@ -49,8 +45,15 @@ def estimate_tokens(requests: Sequence[Request], decoding: Decoding) -> float:
 
 def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]] | None:
     """Each text's tokens, or None if the tokenizer.json that tells them cannot be had or read."""
-    tokenizer = _tokenizer(model, **options)
-    if tokenizer is None:
+    from huggingface_hub import hf_hub_download
+
+    snapshot = resolve_checkpoint(model, **options).tokenizer
+    path = snapshot.folder / "tokenizer.json"
+    try:
+        if not snapshot.is_local and not path.is_file():
+            hf_hub_download(snapshot.name, path.name, revision=snapshot.revision)
+        tokenizer = _loaded(str(path), snapshot.revision)
+    except Exception:  # the tokenizers library raises nothing narrower
         return None
     # One by one: an encoding takes kilobytes, which a batch's threads would keep for good.
     return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
@@ -59,19 +62,6 @@ def tokenise(model: str, texts: Sequence[str], **options: Any) -> list[list[int]
 def count_tokens(model: str, texts: Sequence[str], **options: Any) -> list[int] | None:
     tokens = tokenise(model, texts, **options)
     return None if tokens is None else list(map(len, tokens))
-
-
-def _tokenizer(model: str, **options: Any) -> Any:
-    from huggingface_hub import hf_hub_download
-
-    snapshot = resolve_checkpoint(model, **options).tokenizer
-    path = snapshot.folder / "tokenizer.json"
-    try:
-        if not snapshot.is_local and not path.is_file():
-            hf_hub_download(snapshot.name, path.name, revision=snapshot.revision)
-        return _loaded(str(path), snapshot.revision)
-    except Exception:  # the tokenizers library raises nothing narrower
-        return None
 
 
 @lru_cache(maxsize=1)

@@ -82,11 +82,11 @@ class StoredModel:
 
     def placement(self) -> Any:
         """A device map, with which each weight goes straight to its device and the host never holds all."""
-        if self._device_map is not None and self._device != "auto":
+        if self._device_map is None:
+            return single_device_map(self._device)
+        if self._device != "auto":
             raise ConfigError("device and device_map both place the model. Give only one.")
-        if self._device_map is not None:
-            return self._device_map
-        return single_device_map(self._device)
+        return self._device_map
 
     def _auto_class(self) -> Any:
         """The class that loads this architecture with a head that predicts text."""

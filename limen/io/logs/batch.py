@@ -12,10 +12,9 @@ import numpy as np
 
 from limen.errors import DataError
 from limen.io.logs.log import Log, LoggedSample, as_id, with_confidence
-from limen.io.logs.logprobs import Logprobs
+from limen.io.logs.logprobs import Logprobs, Record
 from limen.records import LoggedTokens, Message
 
-Record = Mapping[str, Any]
 Lines = Iterable[tuple[int, Any]]
 _FAILED_ENDINGS = ("content_filter", "abort", "error")
 _CUT_ENDINGS = ("length", "model_length", "repetition")  # the last two are Mistral's and vLLM's
@@ -238,6 +237,6 @@ def _tokens(choice: Record, body: Record, pieces: Sequence[str]) -> LoggedTokens
 
 def _count_spelling(pieces: Sequence[str], text: str) -> int:
     """How many tokens spell the text, or 0 if none do. vLLM also lists the end token or the stop string."""
-    ends: Iterator[int] = accumulate(map(len, pieces))
+    ends = accumulate(map(len, pieces))
     count = next((count for count, end in enumerate(ends, 1) if end == len(text)), 0)
     return count if "".join(pieces[:count]) == text else 0

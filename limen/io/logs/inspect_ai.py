@@ -14,11 +14,10 @@ from backports.zstd import ZstdError, zipfile
 from limen._util.reasoning import reasoning_spans
 from limen.errors import DataError
 from limen.io.logs.log import Log, LoggedSample, as_id, choose, with_confidence
-from limen.io.logs.logprobs import Logprobs
+from limen.io.logs.logprobs import Logprobs, Record
 from limen.io.tables.files import MAX_UNPACKED_BYTES, check_size
 from limen.records import Message
 
-Record = Mapping[str, Any]
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _HEADERS = ("header.json", "_journal/start.json")  # a run that crashed has only the second

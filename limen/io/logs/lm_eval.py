@@ -21,9 +21,8 @@ import numpy as np
 from limen._util.reasoning import opens_reasoning, reasoning_spans, without_empty_reasoning
 from limen.errors import DataError
 from limen.io.logs.log import Log, LoggedSample, as_id, choose
+from limen.io.logs.logprobs import Record
 from limen.records import Array, Message
-
-Record = Mapping[str, Any]
 
 SAMPLE_KEYS = {"doc_id", "doc", "arguments", "resps", "filtered_resps"}
 _OTHER_KEYS = {"target", "filter", "metrics", "doc_hash", "prompt_hash", "target_hash"}
@@ -256,16 +255,8 @@ class _Options:
         values = np.array([float(each[0] if is_rolling else each[0][0]) for each in record["resps"]])
         count = len(pairs) // 2 if "acc_mutual_info" in record else len(pairs)
         contexts, continuations = map(list, zip(*pairs[:count], strict=True))
-        return cls(
-            contexts,
-            continuations,
-            values[:count],
-            values[count:],
-            record,
-            metric,
-            task,
-            len(requests[0]) > 2,
-        )
+        has_media = len(requests[0]) > 2
+        return cls(contexts, continuations, values[:count], values[count:], record, metric, task, has_media)
 
     @property
     def are_contexts(self) -> bool:

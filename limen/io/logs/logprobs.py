@@ -11,7 +11,7 @@ from limen.errors import DataError
 from limen.records import Array
 from limen.signals.top_k import PLACEHOLDER, top_k_baselines, without_placeholders
 
-Record = Mapping[str, Any]
+Record = Mapping[str, Any]  # an object of a log, as JSON gives it
 _ROUNDING = 0.02  # in half precision
 
 

@@ -1,7 +1,7 @@
 """Open a log, and tell which harness or server wrote it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -21,6 +21,11 @@ _LOG_NAMES = ("samples_*.jsonl", "samples_*.jsonl.gz", "*.eval", "????-??-??T*.j
 _JSON_SUFFIXES = (".json", ".jsonl")
 _NO_RECORD: tuple[int, Any] = 0, None
 _MARKS = (b'"filtered_resps"', b'"epoch"', b'"custom_id"', b'"chat.completion"', b'"text_completion"')
+_NOT_A_LOG = (
+    "is neither a file of lm-eval's samples, a log of Inspect, nor a batch job's output. For a table of your "
+    "own, give a family `path`, `response` and `label`."
+)
+_NOT_REQUESTS = "is no JSON. Give the batch job's input file as `requests`."
 
 
 def open_log(
@@ -67,7 +72,7 @@ def _read(path: Path, choices: Mapping[str, object], requests: Path | None) -> L
         for what, chosen in choices.items():
             choose(what, chosen, (), name)
         asked = (
-            read_requests(_records(requests.expanduser(), _not_requests), str(requests)) if requests else None
+            read_requests(_records(requests.expanduser(), _NOT_REQUESTS), str(requests)) if requests else None
         )
         return read_batch(chain([(number, first)], lines), name, asked)
     if requests and (_is_inspect(first) or _is_lm_eval(first)):
@@ -85,7 +90,7 @@ def _read(path: Path, choices: Mapping[str, object], requests: Path | None) -> L
             )
         if keys >= {"custom_id", "body"}:
             raise DataError(f"{name} is a batch job's input. Name its output, and this file as `requests`.")
-        raise DataError(_not_a_log(name))
+        raise DataError(f"{name} {_NOT_A_LOG}")
     for number, record in enumerate(records, 1):
         if not _is_lm_eval(record):
             raise DataError(
@@ -108,18 +113,7 @@ def _only_log_in(folder: Path) -> Path:
     return found[0]
 
 
-def _not_a_log(name: str) -> str:
-    return (
-        f"{name} is neither a file of lm-eval's samples, a log of Inspect, nor a batch job's output. For a "
-        "table of your own, give a family `path`, `response` and `label`."
-    )
-
-
-def _not_requests(name: str) -> str:
-    return f"{name} is no JSON. Give the batch job's input file as `requests`."
-
-
-def _records(path: Path, no_json: Callable[[str], str] = _not_a_log) -> Iterator[tuple[int, Any]]:
+def _records(path: Path, no_json: str = _NOT_A_LOG) -> Iterator[tuple[int, Any]]:
     """With their lines, one at a time: log-probabilities take far more room once they are parsed."""
     try:
         with path.open("rb") as file:
@@ -133,7 +127,7 @@ def _records(path: Path, no_json: Callable[[str], str] = _not_a_log) -> Iterator
     if not encoding.startswith(("ascii", "utf")):
         raise DataError(f"{path} is not UTF-8, so its text has been changed. Use the file as it was written.")
     if not re.match(r"\s*[\[{]", text):
-        raise DataError(no_json(str(path)))
+        raise DataError(f"{path} {no_json}")
     for line, document in json_documents(text, str(path)):
         yield from enumerate(document, line) if isinstance(document, list) else [(line, document)]
 

@@ -113,11 +113,8 @@ def _response_rows(arrays: Mapping[str, Array], logged: LoggedTokens, path: Path
         )
     if "token_ids" not in arrays:
         raise DataError(f"{path} has no array `token_ids`, so vLLM did not write it. Leave `layout` out.")
-    read, prompt, count = (
-        arrays["token_ids"].astype(np.int64),
-        logged.prompt_tokens,
-        len(logged.log_probability),
-    )
+    read = arrays["token_ids"].astype(np.int64)
+    prompt, count = logged.prompt_tokens, len(logged.log_probability)
     expected = prompt + count - 1  # the last token is written, and never read
     # Further rows, of a response that ran past its stop or was read again, can be told only by their ids.
     if len(read) < expected or (len(read) > expected and logged.token_ids is None):
@@ -264,16 +261,13 @@ def _check_values(arrays: Mapping[str, Array], path: Path) -> None:
             f"{path}: {is_padding.sum()} of the {len(states)} rows of `hidden_states` are padding: constant, "
             f"or copies of the row before. {WITHOUT_PADDING}"
         )
-    if logits is not None and (logits.shape[1] < 2 or not np.isfinite(logits.max(axis=1)).all()):
-        raise DataError(
-            f"{path}: `logits` has a row that is no distribution over tokens. Save the raw logits."
-        )
-    if (
-        logits is not None
-        and logits.min() >= 0
-        and np.allclose(logits.sum(axis=1, dtype=float), 1, _ROUNDING)
-    ):
-        raise DataError(f"{path}: `logits` holds probabilities. Save their logarithms, or the raw logits.")
+    if logits is not None:
+        if logits.shape[1] < 2 or not np.isfinite(logits.max(axis=1)).all():
+            raise DataError(
+                f"{path}: `logits` has a row that is no distribution over tokens. Save the raw logits."
+            )
+        if logits.min() >= 0 and np.allclose(logits.sum(axis=1, dtype=float), 1, _ROUNDING):
+            raise DataError(f"{path}: `logits` holds probabilities. Save their logarithms, or raw logits.")
     if "top_logprobs" in arrays and not are_log_probabilities(arrays["top_logprobs"].astype(np.float64)):
         raise DataError(f"{path}: `top_logprobs` holds no log-probabilities. Save them as the API gave them.")
     for name in arrays.keys() & set(_IDS):

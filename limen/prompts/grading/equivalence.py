@@ -10,7 +10,7 @@ from pathlib import Path
 
 from limen._util.reasoning import answer_of
 from limen.prompts.grading.formulas import value_name
-from limen.prompts.grading.graders import NO_ANSWER, make_grader, sees_reasoning
+from limen.prompts.grading.graders import NO_ANSWER, graded_text, make_grader
 from limen.prompts.grading.numbers import join_spaced_thousands, numbers_in
 from limen.prompts.grading.words import Words, normalise, without_answer_marks, without_article
 from limen.prompts.patterns import find
@@ -88,7 +88,7 @@ def _by_content(grader: GraderSpec, items: Sequence[Item]) -> Namer:
         return " ".join(next((found for n in lengths if (found := words[start : start + n]) in known), ()))
 
     def name(response: str) -> str:
-        text = response if sees_reasoning(grader) else answer_of(response)
+        text = graded_text(grader, response)
         part = (find(grader.pattern, text) or "") if grader.pattern else text
         names = [of_part(part)]
         if grader.method == "prefix":

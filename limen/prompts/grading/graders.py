@@ -35,6 +35,10 @@ def sees_reasoning(spec: GraderSpec | CustomGrader | None) -> bool:
     return bool(spec and spec.pattern and reasoning_spans(spec.pattern.replace("\\", "")))
 
 
+def graded_text(spec: GraderSpec | CustomGrader | None, response: str) -> str:
+    return response if sees_reasoning(spec) else answer_of(response)
+
+
 def make_decider(spec: GraderSpec | CustomGrader | None, grade: Grader) -> Callable[[str, Item], bool]:
     """Whether a response that was cut off has the grade that it would have had whole."""
     if isinstance(spec, CustomGrader):
@@ -47,21 +51,18 @@ class _BuiltinGrader:
     spec: GraderSpec
 
     def __call__(self, response: str, item: Item) -> float:
-        text = response if sees_reasoning(self.spec) else answer_of(response)
+        text = graded_text(self.spec, response)
         part = find(self.spec.pattern, text) if self.spec.pattern else text
         return float(part is not None and any(self._accepts(part, answer) for answer in item.answers))
 
     def is_decided(self, response: str, item: Item) -> bool:
-        text = part = response if sees_reasoning(self.spec) else answer_of(response)
+        text = part = graded_text(self.spec, response)
         if self.spec.pattern:
             if not (found := search(self.spec.pattern, text)):
                 return False
-            # A pattern that takes the last match would move on to a later one.
-            later = search(self.spec.pattern, f"{text} {found[0]}")
-            if found.end() < len(text) and later and later.span() != found.span():
-                return False
-            if found.end() < len(text):
-                return True
+            if found.end() < len(text):  # a pattern that takes the last match would move on to a later one
+                later = search(self.spec.pattern, f"{text} {found[0]}")
+                return later is None or later.span() == found.span()
             part = find(self.spec.pattern, text) or ""
         if not "".join(item.answers).isascii():  # the limit can fall inside a character
             part = part.rstrip("\ufffd")

@@ -112,10 +112,9 @@ def label_words(table: Table, spec: FamilySpec) -> dict[str, float]:
 
 
 def _relabelled(table: Table, column: str, spec: FamilySpec) -> Table:
-    cells = [required(table, row, column) for row in table.rows]
-    words = label_words(table, spec)
-    rows = []
-    for row, cell in zip(table.rows, cells, strict=True):
+    words, rows = label_words(table, spec), []
+    for row in table.rows:
+        cell = table.text(row, column)
         value = next((value for word, value in words.items() if same_value(cell, word)), None)
         if value is None:
             text = as_shown(cell)

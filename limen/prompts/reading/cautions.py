@@ -114,30 +114,29 @@ def _with_two_answers(examples: Sequence[Example]) -> list[Example]:
 
 
 def _doubtful_cells(table: Table, spec: FamilySpec, examples: Sequence[Example]) -> Iterator[str]:
-    tested = {example.row for example in examples}
+    numbers = {example.row for example in examples}
+    tested = [row for row in table.rows if row.number in numbers]
     made = (CONVERSATION_FIELD, OPTIONS_FIELD if spec.lettered else None)
     fields = [name for name in examples[0].values if name not in made]
     names = (spec.answer, spec.response, spec.good, spec.bad, spec.text, *fields)
     for column in dict.fromkeys(map(table.column, filter(None, names))):
-        if rows := [
-            row for row in table.rows if row.number in tested and isinstance(row[column], Placeholder)
-        ]:
+        if rows := [row for row in tested if isinstance(row[column], Placeholder)]:
             yield (
                 f"column {column!r} has {rows[0][column]} or the like in {len(rows)} row(s) (first on "
                 f"{table.unit} {rows[0].number}). Programs write that for a missing value, but it is read as "
                 f"text. To leave such rows out, set `exclude: {{{column}: {str(rows[0][column])!r}}}`."
             )
-        if rows := [row for row in table.rows if row.number in tested and _PRINTED.match(str(row[column]))]:
+        if rows := [row for row in tested if _PRINTED.match(str(row[column]))]:
             yield (
                 f"column {column!r} has a printed object or conversation in {len(rows)} row(s) (first on "
                 f"{table.unit} {rows[0].number}), which is read as plain text. Name conversations as "
                 "`messages`. To reach an object's keys, save the file as JSON Lines or Parquet."
             )
-    if spec.answer and spec.grading in ("exact", "prefix", "contains") and not spec.choices:
+    is_read_whole = not (spec.choices or spec.list_separator or spec.answer_pattern)
+    if spec.answer and is_read_whole and spec.grading in ("exact", "prefix", "contains"):
         column = table.column(spec.answer)
-        read = zip(table.rows, list_column(table, column, spec.list_separator, numbers=False), strict=True)
-        literal = [row for row, values in read if values == (row[column],) and written_list(values[0])]
-        if literal and not spec.list_separator and not spec.answer_pattern:
+        read = zip(table.rows, list_column(table, column, None, numbers=False), strict=True)
+        if literal := [row for row, values in read if values == (row[column],) and written_list(values[0])]:
             yield (
                 f"column {column!r} has a list of numbers in {len(literal)} row(s) (first on {table.unit} "
                 f"{literal[0].number}), which is read as one answer. If each number is an accepted answer, "

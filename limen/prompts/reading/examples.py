@@ -60,14 +60,7 @@ class Example:
     @cached_property
     def content(self) -> str:
         """Equal for rows that say the same, wherever they stand in whichever file."""
-        said: list[object] = [
-            self.cluster,
-            self.values,
-            self.answers,
-            self.choices,
-            self.gold,
-            self.responses,
-        ]
+        said: list[Any] = [self.cluster, self.values, self.answers, self.choices, self.gold, self.responses]
         said += [self.steps, self.first_error] if self.steps else []
         said += [] if self.sample is None else [self.sample]  # samples may agree word for word
         return digest([*said, self.spans] if self.spans else said)
@@ -178,10 +171,10 @@ def _field_column(table: Table, name: str) -> str:
 
 
 def _carried_column(table: Table, name: str) -> list[str | float]:
-    if any(isinstance(cell, ClassNumber) for cell in table.texts(name)):
-        return list(map(as_shown, table.texts(name)))
-    values = table.numbers_or_categories(name)
-    return ["" if value is None else value for value in values]
+    cells = table.texts(name)
+    if any(isinstance(cell, ClassNumber) for cell in cells):
+        return list(map(as_shown, cells))
+    return ["" if value is None else value for value in table.numbers_or_categories(name)]
 
 
 def _cluster(table: Table, row: Row, columns: Sequence[str], spec: FamilySpec) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from limen._util.reasoning import answer_of, ends_in_reasoning
+from limen._util.reasoning import ends_in_reasoning
 from limen.errors import ConfigError, DataError, LimenWarning
 from limen.io.logs import Log, LoggedSample, open_log
 from limen.io.logs.log import JOINED
@@ -18,7 +18,7 @@ from limen.io.tables.joins import joined_rows, key_pairs
 from limen.io.tables.table import column_key
 from limen.io.tables.values import is_missing
 from limen.prompts.grading.equivalence import are_few, make_answer_namer, make_closed_namer
-from limen.prompts.grading.graders import make_decider, make_grader, sees_reasoning
+from limen.prompts.grading.graders import graded_text, make_decider, make_grader
 from limen.prompts.reading.answers import accepted_answers, labels
 from limen.prompts.spec import FamilySpec
 from limen.records import Item, Unanswered
@@ -43,7 +43,7 @@ def read_log(
 ) -> "pd.DataFrame":
     """Read a log of lm-eval or Inspect, or a batch job's output, as a table with a row for each response.
 
-    No harness or client needs to be installed. docs/logs.md has the detail.
+    No harness or client needs to be installed.
 
     Parameters
     ----------
@@ -163,7 +163,7 @@ def with_joined(
     keys = key_pairs(spec.join_on)
     used = [*(theirs for _, theirs in keys), *filter(None, [scored_by])]
     other, table = read_table(path, used=used, decimal=decimal), log.table()
-    keys = keys or default_keys(other)
+    keys = keys or _default_keys(other)
     usable = "unscored" if log.awaits_scores else "scored"
     needed = [row for row in table.rows if row["status"] == usable]
     shared = [tuple(row[table.column(own)] for own, _ in keys) for row in table.rows if row["response"]]
@@ -190,7 +190,7 @@ def with_joined(
     return replace(log, samples=tuple(scored.get(place, each) for place, each in enumerate(log.samples)))
 
 
-def default_keys(other: Table) -> list[tuple[str, str]]:
+def _default_keys(other: Table) -> list[tuple[str, str]]:
     """The log's columns that tell which row of `other` is a response's, each with its name there."""
     present = set(map(column_key, other.columns))
     item = "custom_id" if column_key("custom_id") in present else "item"
@@ -218,15 +218,8 @@ def _graded(samples: Sequence[LoggedSample], table: Table, spec: FamilySpec) -> 
     graded = []
     for sample, item in zip(samples, items, strict=True):
         text = sample.response or ""
-        graded.append(
-            replace(
-                sample,
-                score=grade(text, item),
-                answer=name(text if sees_reasoning(spec.grader) else answer_of(text)),
-                target=" | ".join(item.answers),
-                is_decided=sample.flaw == "cut_off"
-                and not ends_in_reasoning(text)
-                and is_decided(text, item),
-            )
-        )
+        score, answer = grade(text, item), name(graded_text(spec.grader, text))
+        decided = sample.flaw == "cut_off" and not ends_in_reasoning(text) and is_decided(text, item)
+        target = " | ".join(item.answers)
+        graded.append(replace(sample, score=score, answer=answer, target=target, is_decided=decided))
     return graded

@@ -31,21 +31,13 @@ def with_samples_unpacked(table: Table, spec: FamilySpec, file_columns: Sequence
                 f"label(s) in {label!r}. List one label for each response."
             )
     counts = list(map(len, labels))
-    parallel = {column: own for column, own in lists.items() if list(map(len, own)) == counts} | {
-        label: labels
-    }
-    rows = [
-        Row(
-            row.number,
-            {
-                **row.cells,
-                **{name: own[index][place] for name, own in parallel.items()},
-                SAMPLE_COLUMN: str(place),
-            },
-        )
-        for index, row in enumerate(table.rows)
-        for place in range(counts[index])
-    ]
+    parallel = {column: own for column, own in lists.items() if list(map(len, own)) == counts}
+    parallel[label] = labels
+    rows = []
+    for index, row in enumerate(table.rows):
+        for place in range(counts[index]):
+            cells = {name: own[index][place] for name, own in parallel.items()}
+            rows.append(Row(row.number, {**row.cells, **cells, SAMPLE_COLUMN: str(place)}))
     return table.with_rows(rows, [SAMPLE_COLUMN])
 
 
