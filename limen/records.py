@@ -1,6 +1,6 @@
 """Frozen types that cross packages: a family and its items, the requests for a model, and what it gives.
 
-`Request`, `Decoding` and `Trajectories` are public.
+`Request`, `Decoding`, `Trajectories` and its `ModelIdentity` are public.
 """
 
 import json
@@ -167,21 +167,24 @@ class Request:
     Parameters
     ----------
     prompt : str or sequence of messages
-        Messages, such as ``{"role": "user", "content": "Hello"}``, always go through the chat template.
+        Text is passed as it is, unless the run sets ``chat``. Messages, such as
+        ``{"role": "user", "content": "Hello"}``, always go through the chat template.
     response : str, optional
-        The text to score. Without it the model generates one.
+        The text to score, which must not be empty. Without it the model generates one.
     fixed_prefix : int, default 0
         The characters at the prompt's start that scrambling leaves in place. Messages' contents count end
         to end.
     chat_template_kwargs : mapping, optional
         Arguments for the chat template. With any, a text prompt is a user's message.
     seed : int, optional
-        Replaces the decoding's seed, so that one call can sample a prompt many times.
+        Replaces the decoding's seed, so that one call can sample a prompt many times. Each sample is the same
+        as from a call with that seed.
     reasoning_apart : bool, default False
-        The response opens with ``<think>…</think>``, which stands for whatever marks the chat template
+        In chat: the response opens with ``<think>…</think>``, which stands for whatever marks the template
         writes around reasoning.
     steps : sequence of int, optional
-        The character at which each of the response's steps ends. The reading "step" gives each token's.
+        The character at which each of the response's steps ends. ``Trajectories.readings["step"]`` then gives
+        each token's step, from 0.
 
     Examples
     --------
@@ -215,7 +218,8 @@ class Decoding:
     Parameters
     ----------
     max_new_tokens : int or None, default 16
-        The most tokens in a response. None runs until it ends, up to 1,024 tokens.
+        The most tokens in a response, at most 131,072. None runs until it ends, up to 1,024 tokens or 64
+        short of the model's context: a response gets room for 16, and if need be again for 128 and 1,024.
     temperature : float, default 0
         0 is greedy decoding, which ignores `top_k`, `top_p` and `seed`.
     top_k : int, optional
@@ -225,7 +229,8 @@ class Decoding:
     seed : int, default 0
         With the prompt, it decides a sample. A CUDA card draws other samples than a CPU.
     stop : tuple of str, optional
-        Strings that end an answer.
+        Strings that end an answer. One is ignored in the reasoning, unless it holds a mark of reasoning, as
+        ``"</think>"`` does. An end token, or the end of a chat turn, always ends the response.
     stop_after_text : bool, default False
         Pass over a stop string that only white space precedes.
 
@@ -252,13 +257,30 @@ class Decoding:
 
 @dataclass(frozen=True)
 class ModelIdentity:
-    """A model, pinned to exact revisions."""
+    """A model, pinned to exact revisions.
+
+    Attributes
+    ----------
+    name : str
+        Its hub id or folder, as given.
+    revision : str
+        A hub commit, or "sha256:" and a digest of a folder's or a loaded model's contents. An adapter's is
+        followed by "+base:" and its base model's.
+    tokenizer_revision : str
+        The same, of its tokenizer.
+    model_type : str
+        Its architecture, as transformers names it.
+    layers : int
+        Its number of blocks. A path has one more point.
+    width : int
+        The size of a hidden state.
+    """
 
     name: str
-    revision: str  # a 40-hex hub commit, or "sha256:…" of a folder's or a loaded model's contents
+    revision: str
     tokenizer_revision: str
     model_type: str
-    layers: int  # blocks; a path has one more point
+    layers: int
     width: int
 
 
@@ -315,47 +337,68 @@ class Trajectories:
     """What a model gave for some requests: a row for each response token, all responses end to end.
 
     A row holds the states and the distribution that predict its token. With `state` "after", its states are
-    instead those from reading the token. Its length is the number of responses. L is the number of blocks.
+    instead those from reading the token. Its length is the number of responses. A model with L blocks gives
+    paths of L + 1 points: what enters the first block, and then what leaves each.
 
     Attributes
     ----------
     model : ModelIdentity
         The model's name, exact revisions, architecture, depth and width.
-    location : {"residual", "normed"}
-        Whether paths end before or after the final norm.
-    offsets : ndarray of shape (responses + 1,)
-        Response i owns the rows ``offsets[i]:offsets[i + 1]``, at least one.
+    location : str
+        "residual" or "normed": whether paths end before or after the final norm.
+    state : str
+        "before" or "after": whether a row's states predict its token or have read it.
     texts : tuple of str
         Each response, cut before its stop string or end token.
-    prompt_tokens, truncated_tokens : ndarray of shape (responses,)
-        The tokens in each prompt, and those that truncation removed.
+    answers : tuple of str
+        Each text without its reasoning. It is empty where that never ended.
+    offsets : ndarray of shape (responses + 1,)
+        Response i owns the rows ``offsets[i]:offsets[i + 1]``, at least one.
+    lengths : ndarray of shape (responses,)
+        The rows of each response.
+    prompt_tokens : ndarray of shape (responses,)
+        The tokens in each prompt, as the model read it.
+    truncated_tokens : ndarray of shape (responses,)
+        The tokens that truncation removed from prompt and response.
     hit_token_limit : ndarray of shape (responses,)
-        Whether generation ended at ``max_new_tokens``.
+        Whether generation ended at the token limit.
     mean_paths : ndarray of shape (responses, L + 1, k)
         The path of the mean states of rows that are not `is_sink`. NaN if there is none, or one `is_huge`.
-    token_id, input_token_id, top1_token_id : ndarray of shape (rows,)
-        The response's token, the token whose states these are, and the likeliest token.
+    prompt_index : ndarray of shape (rows,)
+        The response that the row belongs to.
+    position : ndarray of shape (rows,)
+        The row's place in its response, from 0.
+    token_id : ndarray of shape (rows,)
+        The response's token.
+    input_token_id : ndarray of shape (rows,)
+        The token whose states these are: the one before, or with `state` "after" the same.
+    top1_token_id : ndarray of shape (rows,)
+        The likeliest token.
     is_sink : ndarray of shape (rows,)
-        Whether the input is the sequence's first token, an attention sink.
+        Whether the input is a causal model's first token, an attention sink. A decoder's start token is none,
+        since its row carries the encoder's reading of the prompt.
+    is_huge : ndarray of shape (rows,)
+        Whether a row that is no sink has a state, after some block, over 10 times as long as the median of
+        these rows there, and over 3 times the largest such median. Some models have these at delimiters.
+    is_reasoning : ndarray of shape (rows,) or None
+        Whether the token is reasoning or one of its marks. Saved states have None.
+    char_offsets : ndarray of shape (rows, 2) or None
+        The token's place in its response. Only a study of span labels sets it.
     baselines : mapping of str to ndarray of shape (rows,)
-        Those of `limen.probability_baselines`.
+        Those of `limen.probability_baselines`, from the raw logits.
     paths : ndarray of shape (rows, L + 1, k)
         Compact coordinates: every norm, distance and angle within a path is that of the real states, but
         each path has a basis of its own. Where a study reads no path, k is 1 and they are the states' norms.
     states : ndarray of shape (rows, L + 1, width) or None
-        The full states, with ``keep_states``.
-    devices, precisions : tuple of str
-        The device types and the arithmetic that computed the rows, cached ones included.
-    answers : tuple of str
-        Each text without its reasoning. It is empty where that never ended.
-    is_reasoning : ndarray of shape (rows,) or None
-        Whether the token is reasoning or one of its marks.
-    char_offsets : ndarray of shape (rows, 2) or None
-        The token's place in its response. Only a study of span labels sets it.
-    state : {"before", "after"}
-        Whether a row's states predict its token or have read it.
+        The full states, with ``keep_states``. Only they can be compared between tokens.
     readings : mapping of str to ndarray
-        What else was asked for, by row or by response.
+        What the ``readings`` of `limen.extraction.Extractor` ask for, by row or by response. Those of
+        "across_tokens" are NaN where they rest on a huge state. With `state` "after", ``next_entropy``,
+        ``next_margin`` and ``next_top1_probability`` are of the prediction that follows the row's token.
+    devices : tuple of str
+        The types of device that computed the rows, cached ones included.
+    precisions : tuple of str
+        The arithmetic that they really used, such as "float32 with TF32 matrix products".
     stretches : mapping
         What a study keeps of the full states: a probe's rows, segments, and mean paths of parts of responses.
     opening : Trajectories or None
@@ -403,28 +446,39 @@ class Trajectories:
 
     @property
     def lengths(self) -> Array:
-        """[responses] the rows of each."""
+        """The rows of each response."""
         return np.diff(self.offsets)
 
     @property
     def prompt_index(self) -> Array:
-        """[rows] the response that each belongs to."""
+        """The response that each row belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
     def position(self) -> Array:
-        """[rows] the place of each in its response, from 0."""
+        """The place of each row in its response, from 0."""
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
 
     def is_within(self, span: Span) -> Array:
-        """[rows] whether each is in that part of its response."""
+        """Mark the rows that lie in one part of their response.
+
+        Parameters
+        ----------
+        span : str
+            "response", "reasoning" or "answer".
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            True for those rows.
+        """
         if span == "response" or self.is_reasoning is None:
             return np.full(len(self.token_id), span != "reasoning")
         return self.is_reasoning if span == "reasoning" else ~self.is_reasoning
 
     @cached_property
     def is_huge(self) -> Array:
-        """[rows] not a sink, yet after some block its state is far longer than the median of these rows."""
+        """Whether each row is no sink, yet after some block has a state far longer than the median there."""
         ordinary = ~self.is_sink
         if not ordinary.any():
             return ordinary

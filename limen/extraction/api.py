@@ -29,16 +29,17 @@ _ROWS_AT_A_TIME = 1024  # bounds the float64 copies that the metrics make
 class Extraction:
     """The responses of a call of `limen.extract`, with a trajectory for each of their tokens.
 
-    Its length is the number of responses.
+    Its length is the number of responses, which are in the order of the prompts.
 
     Attributes
     ----------
     trajectories : limen.records.Trajectories
-        All that was recorded, as arrays.
+        All that was recorded, as arrays: the paths, any full states, and any readings.
     texts : tuple of str
         Each response, cut before its stop string or end token.
     answers : tuple of str
-        The same without their reasoning. An answer is empty where the reasoning never ended.
+        The same without their reasoning and its marks, such as ``<think>…</think>``. A block that the chat
+        template opened counts too. An answer is empty where the reasoning never ended.
     hit_token_limit : tuple of bool
         For each response, whether the token limit cut it off.
 
@@ -81,23 +82,38 @@ class Extraction:
     ) -> "pd.DataFrame":
         """Tabulate the run, with a row for each response token.
 
+        A row holds what came just before its token was chosen: the states of the preceding token, and the
+        distribution that they gave. So the row at position 0 has the states of the prompt's last token. With
+        ``state="after"`` its states are those from reading its own token, and its baselines stay the same.
+
+        A generated response's last row is its end token, or the token that completes a stop string. Scoring
+        adds no end token. After an empty prompt the response follows the tokenizer's start token; where there
+        is none, its own first token is context and has no row. A decoder's opening tokens have none either.
+
         Parameters
         ----------
         flags : bool, default False
-            Add the columns ``is_huge``, ``is_reasoning`` and ``hit_token_limit``.
+            Add ``is_huge`` and ``is_reasoning``, as in `limen.records.Trajectories`, and ``hit_token_limit``.
         text : bool, default False
-            Add ``token_text``, and its place in the response as ``char_start`` and ``char_end``. This loads
-            the tokenizer.
+            Add ``token_text``, and its characters in the response as ``char_start`` and ``char_end``. Tokens
+            that share a character each get all of it. What a token has beyond the response, such as a stop
+            string, is in its text but not within its offsets. This loads the tokenizer.
         spans : iterable, optional
-            For each response, a list of ``[start, end]`` in characters. Adds ``in_span``, which marks the
-            tokens in them.
+            For each response, a list of ``[start, end]`` in characters, or of mappings with those keys. Adds
+            ``in_span``: whether a span holds any of the token's characters, not counting the space before its
+            word. Compare such rows with ``cluster="prompt_index"``.
 
         Returns
         -------
         pandas.DataFrame
-            The columns are ``prompt_index``, ``position``, ``token_id``, ``input_token_id``, those of
-            `limen.trajectory_metrics` and `limen.probability_baselines`, ``top1_token_id`` and ``is_sink``.
-            The last marks a sequence's first token and any other huge state: leave those out of means.
+            Its columns are:
+
+            - ``prompt_index``, ``position``: the response, and the token's place in it, both from 0.
+            - ``token_id``, ``input_token_id``: the response's token, and the token whose states these are.
+            - The seven of `limen.trajectory_metrics`, and the four of `limen.probability_baselines`.
+            - ``top1_token_id``: the likeliest token.
+            - ``is_sink``: whether the input is a causal model's first token, or the state is huge. Such
+              states can be far larger than all others, so leave them out of means, as a study does.
 
         Examples
         --------
@@ -167,18 +183,26 @@ def extract(
 ) -> Extraction:
     """Run a model on prompts, and record each response token's path through the layers and its confidence.
 
+    The model either generates a response, or scores one that you give. Generation ends at a stop string, at
+    an end token that any of the model's configs names, or where the chat template ends the assistant's turn.
+
     Parameters
     ----------
     model : str, path or transformers.PreTrainedModel
         A hub id, a folder, or a loaded model, which needs its loaded ``tokenizer=``.
     prompts : iterable of str or of lists of messages
-        Text is used as given, unless `chat`, `system` or `chat_template_kwargs` make it a user's message.
-        Messages always go through the chat template.
+        Text is passed exactly as it is, unless `chat`, `system` or `chat_template_kwargs` make it a user's
+        message. Messages, such as ``{"role": "user", "content": "Hello"}``, always go through the chat
+        template. If the last is the assistant's, the model continues it.
     responses : iterable of str, optional
-        A text to score after each prompt. Without them the model generates.
+        A text to score after each prompt. Without them the model generates. Prompt and response are
+        tokenised as one text: trailing spaces and a token that straddles both go to the response. In chat, a
+        response goes where the template puts the answer of a finished turn, and one with reasoning of its
+        own is read as if the model had generated it.
     max_new_tokens : int, optional
-        The most tokens to generate. By default a reply in chat, or a response with a `stop`, runs until it
-        ends, up to 1,024 tokens. Other text has no end to wait for, and is continued for 16.
+        The most tokens to generate, at most 131,072. By default a reply in chat, or a response with a `stop`,
+        runs until it ends, up to 1,024 tokens or 64 short of the model's context. Other text has no end to
+        wait for, and is continued for 16.
     temperature : float, default 0
         0 is greedy decoding. The checkpoint's own generation settings never apply.
     top_k : int, optional
@@ -189,21 +213,28 @@ def extract(
         A sample follows from the seed and its prompt, whatever the batch. A CUDA card draws other samples
         than a CPU.
     stop : str or sequence of str, optional
-        Strings that end a generated answer.
+        Strings that end a generated answer. One is ignored in the reasoning, unless it holds a mark of
+        reasoning, as ``"</think>"`` does.
     chat : bool, default False
-        Put text prompts through the tokenizer's chat template.
+        Put text prompts through the tokenizer's chat template. A prompt that it has already rendered is
+        refused, and so is a template that would drop a message.
     system : str, optional
         A system prompt for every prompt.
     chat_template_kwargs : mapping, optional
-        Arguments for the chat template, such as ``{"enable_thinking": False}``.
+        Arguments for the chat template, such as ``{"enable_thinking": False}``. One that the template never
+        reads gives a warning.
     batch_size : int, optional
         The most sequences in a batch. By default only the token budget limits it.
     cache_dir : str or path, optional
         Where results are kept for later calls. Without it nothing is cached.
     progress : callable, optional
-        Called with each count of newly finished prompts, as tqdm's ``update`` is.
+        Called with each count of newly finished prompts, as tqdm's ``update`` is. Where they take two passes,
+        each counts as half.
     **options
-        Those of `limen.extraction.Extractor`, such as ``revision``, ``dtype``, ``device``, ``keep_states``.
+        Those of `limen.extraction.Extractor`. For the model: ``tokenizer``, ``revision``,
+        ``tokenizer_revision`` and ``trust_remote_code``. For what is recorded: ``location``, ``state``,
+        ``keep_states``, ``readings`` and ``reading_depth``. For how it runs: ``dtype``, ``device``,
+        ``device_map``, ``token_budget``, ``truncate`` and ``server``.
 
     Returns
     -------
@@ -214,6 +245,12 @@ def extract(
     ------
     LimenError
         If an argument is wrong, or the model cannot be loaded or cannot take a prompt.
+
+    Warns
+    -----
+    LimenWarning
+        If responses met a token limit that you did not set, some states are huge, or a repeated prompt is
+        sampled, which gives the same sample each time.
 
     Examples
     --------

@@ -34,20 +34,26 @@ _TRUNCATED = "+"  # in the key of an entry that was truncated: all others serve 
 class Extractor:
     """Gives one model's trajectories for requests, from the cache where it has them.
 
-    `limen.extract` is the shorter way for one list of prompts. Weights load on the first cache miss.
+    `limen.extract` is the shorter way for one list of prompts. Weights load on the first cache miss, and a
+    process keeps the last model that it loaded. Two threads must not extract from one model at once.
 
     Parameters
     ----------
     model : str, path or transformers.PreTrainedModel
-        A hub id, a folder or a loaded model. An id or a folder may be that of a PEFT adapter.
+        A hub id, a folder that ``save_pretrained`` wrote, or a loaded model: a causal language model, or a
+        text encoder-decoder, whose path is its decoder's. An id or a folder may be that of a PEFT adapter,
+        which needs the ``adapters`` extra. A loaded model runs where it is, and is handed back as it was.
+        One with hooks, patches or adapters is never cached.
     tokenizer : str, path or tokenizer, optional
         Another tokenizer than the model's own. A loaded model needs its loaded one.
     revision, tokenizer_revision : str, optional
-        A branch, tag or commit on the hub.
+        A branch, tag or commit on the hub; by default the main branch, and for the model's own tokenizer the
+        model's revision. For a folder, the digest that its contents must have.
     trust_remote_code : bool, default False
         Run Python from the model's repository.
     dtype : {"float32", "bfloat16", "float16"}, default "float32"
-        What the model runs in. Paths and baselines are computed in float32 or better.
+        What the model runs in. Paths and baselines are computed in float32 or better, but half precision
+        gives coarser logits, and so weaker baselines.
     device : str, default "auto"
         "cpu", "cuda", "cuda:N" or "mps". "auto" takes CUDA, then MPS, then the CPU.
     device_map : str or dict, optional
@@ -55,27 +61,42 @@ class Extractor:
     location : {"residual", "normed"}, default "residual"
         Whether a path ends before or after the final norm.
     keep_states : bool, default False
-        Keep the full hidden states, besides the compact paths.
+        Keep the full hidden states as ``Trajectories.states``, besides the compact paths.
     keep : mapping, optional
         What else to keep of them, for ``Trajectories.stretches``. A study sets it from its signals.
     state : {"before", "after"}, default "before"
-        Whether a row has the states that predict its token, or those that have read it.
+        Whether a row has the states that predict its token, or those that have read it. With "after" a
+        sequence needs one more place in the context, and a generated response takes a second pass.
     readings : sequence of str, optional
-        What else to compute during the forward pass, for ``Trajectories.readings``: any of "lens",
-        "attention", "across_tokens", "last_state", "certainty" and "top_k".
+        What else to compute during the forward pass. Each adds these to ``Trajectories.readings``, where L
+        is the number of blocks:
+
+        - "lens": ``lens_top_token``, ``lens_entropy`` and ``lens_divergence`` (Jensen–Shannon, from the last
+          layer's prediction), each of shape (rows, L + 1).
+        - "attention": ``lookback`` (rows, L, heads), and ``self_attention`` (responses, L, heads), the mean
+          log of a token's attention to itself. Its memory grows with the square of a sequence's length.
+        - "across_tokens": ``token_curvature`` (rows,) and ``effective_rank`` (responses,).
+        - "last_state": ``last_state`` (responses, width), of the last row before any stop.
+        - "certainty": ``self_certainty`` (rows,).
+        - "top_k": ``top_k`` (rows,), minus the mean log-probability of the 20 likeliest tokens.
     reading_depth : float, default 0.5
         The layer of "across_tokens" and "last_state", as a fraction of the model's depth.
     truncate : bool, default False
-        Cut what exceeds the model's context, instead of refusing it.
+        Cut what exceeds the model's context, instead of refusing it: first the start of the prompt, after any
+        start token, chat opening or system prompt, and then the end of a given response.
     batch_size : int, optional
-        The most sequences in a batch.
+        The most sequences in a batch. With `server`, also the requests that are sent at once, which are by
+        default 128, or 8 to a server that takes only text.
     token_budget : int, optional
-        The most tokens in a batch. By default it follows from the device and its free memory.
+        The most tokens in a batch, those still to be generated included. By default a batch reads 2,048 on a
+        CPU and 8,192 on a GPU, and generated tokens get what the free memory allows. A batch that runs out of
+        memory is halved.
     server : str, optional
         The address of an OpenAI-compatible server that runs the same model, such as
-        "http://127.0.0.1:8000/v1". It writes the responses, and the model here reads them.
+        ``http://127.0.0.1:8000/v1``. It writes the responses, and the model here reads them. It needs the
+        ``server`` extra, and takes any key from the environment variable ``LIMEN_SERVER_KEY``.
     cache_dir : str or path, optional
-        Where results are kept. Without it nothing is cached.
+        Where results are kept. Without it nothing is cached. Processes can share it.
     computed_under : sequence of mappings, optional
         The `conditions` of other processes that filled the cache. Only their results are then read, and a
         request that has none is an error.
@@ -84,6 +105,13 @@ class Extractor:
     ----------
     identity : limen.records.ModelIdentity
         The model's name, exact revisions, architecture, depth and width.
+    conditions : list of dict
+        What the process and its device add to the cache's key, such as TF32 arithmetic.
+
+    Raises
+    ------
+    LimenError
+        If an option is wrong, or the model is missing, gated or unsupported.
 
     Examples
     --------
@@ -169,8 +197,11 @@ class Extractor:
         chat : bool, default False
             Put text prompts through the tokenizer's chat template.
         scramble : int, optional
-            The number of a random order. The model then reads each sequence with its tokens shuffled, and
-            each row takes its path from where its own input token landed. Baselines are NaN.
+            The number of a random order, which follows from it and the sequence alone. The model then reads
+            each sequence, a generated one as it was really generated, with its tokens shuffled. Each row
+            takes its path from where its own input token landed, and its baselines are NaN. The first token,
+            a chat template's opening, the system prompt and the request's ``fixed_prefix`` stay in place. An
+            encoder's and a decoder's tokens are shuffled separately.
         progress : callable, optional
             Called with each count of newly finished requests. One of two passes counts as half.
         on_disk : bool, default False
@@ -295,6 +326,7 @@ class Extractor:
         Returns
         -------
         list of str
+            A text for each response.
         """
         codec = self._runner.codec()
         return [codec.decode(list(map(int, tokens))) for tokens in responses]
@@ -310,6 +342,7 @@ class Extractor:
         Returns
         -------
         list of str
+            A text for each request, with any chat template applied.
         """
         codec = self._runner.codec()
         return [codec.texts(*checked_request(index, each, chat))[0] for index, each in enumerate(requests)]

@@ -65,13 +65,14 @@ def load_family(spec: FamilySpec, *, folder: Path, data_dir: Path | None = None)
 
         - `name`, `kind`, `chat`, `chat_template_kwargs`, `max_new_tokens`, `unanswered`, `closed` and
           `length_normalised`: as in `spec`, or as inferred.
-        - `items`: the prompts. Each has an `id`, a `cluster`, its `prompt` (or `messages`), and the carried
-          `columns`. By kind, it also has the accepted `answers`; the `choices` and the index `gold` of the
-          right one; or a `response` with its `label` or `spans`.
-        - `stop`: the strings that end generation.
+        - `items`: the prompts. Each has an `id`, a `cluster`, its `prompt`, and the carried `columns`. For a
+          conversation it has `messages`, and `prompt` is their transcript. By kind, it also has the accepted
+          `answers`; the `choices` and the index `gold` of the right one; or a `response`, with its `label`,
+          its `spans`, or the characters at which its `steps` end and the `first_error` among them.
+        - `stop`, `stop_after_text`: what ends generation, as in `limen.records.Decoding`.
         - `grade`: a function from a response and its item to the outcome; None unless the model generates.
         - `read_answer`: a function from a response to the answer that it gives; likewise.
-        - `source`: how many rows were read, filtered out, set aside as examples and sampled.
+        - `source`: how many rows were read, filtered out, duplicated, set aside as examples and sampled.
         - `notes`: the warnings about the data.
 
     Raises

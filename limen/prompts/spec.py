@@ -103,10 +103,25 @@ class FileSpec(Spec):
 
 
 class TemplateFile(FileSpec):
-    """Templates kept in a table of their own, with slots such as ParaRel's [X] and [Y]."""
+    """A family's `templates`: a table of prompt templates, such as ParaRel's.
+
+    A template that ends in the answer is cut there, so ``The capital of [X] is [Y].`` becomes a prompt. One
+    with words after the answer is left out, with a warning.
+
+    Parameters
+    ----------
+    path, url, sha256 : str, default None
+        Where the table is, as in `FamilySpec`. Give `path` or `url`.
+    format, encoding, delimiter, header, sheet, records, decimal : various, default None
+        How to read it, as in `FamilySpec`.
+    column : str, default "pattern"
+        The column of templates.
+    slots : mapping of str to str, default {}
+        Where the templates mark fields in their own way: the column of the data for each mark, as in
+        ``{"[X]": "sub_label", "[Y]": "obj_label"}``. Braces are then plain text.
+    """
 
     column: Text = "pattern"
-    # From each slot to a column of the data. The answer's slot must come last.
     slots: dict[Text, Text] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -117,7 +132,23 @@ class TemplateFile(FileSpec):
 
 
 class DatasetSpec(Spec):
-    """A Hugging Face data set."""
+    """A family's `dataset`: a Hugging Face data set, which needs the ``datasets`` extra.
+
+    A ``ClassLabel`` is its name in prompts, answers and controls, and its number as a `label` or a choice's
+    index. Classes named true and false, or yes and no, mean that whichever is numbered 0. The class −1 is a
+    blank, so unlabelled rows are refused until you leave them out with `exclude`.
+
+    Parameters
+    ----------
+    id : str
+        Its id on the hub.
+    config : str, default None
+        Its configuration, if it has several.
+    split : str, default "test"
+        The split to read.
+    revision : str, default None
+        A branch, tag or commit.
+    """
 
     id: Text
     config: str | None = None
@@ -126,25 +157,90 @@ class DatasetSpec(Spec):
 
 
 class Turn(Spec):
+    """An entry of a family's `messages`.
+
+    Parameters
+    ----------
+    role : str
+        Such as "user" or "assistant". Only the first may be "system".
+    content : str
+        A template, as `prompt` is.
+    """
+
     role: Text
     content: Prompt
 
 
 class GraderSpec(Spec):
+    """A family's `grader`: a built-in one. A name alone stands for its `method`.
+
+    Reasoning is left out before grading, and a block of it that never closes leaves no answer. A response is
+    right if it is so for any accepted answer.
+
+    Parameters
+    ----------
+    method : str, default "exact"
+        When a response is right:
+
+        - "exact", "prefix", "contains": it is the answer, begins with it, or holds it, in whole words. Case,
+          accents, punctuation and a leading article are ignored; operators and signs are not.
+        - "numeric": its `number` is within `tolerance` of the answer. A fraction or a power is one number,
+          the decimal mark is a point, and number words are not read.
+        - "math": its boxed, delimited or else last formula has the answer's value, as Math-Verify judges it.
+          This needs the ``math`` extra.
+        - "regex": the answer, as a regular expression, is found in it.
+    pattern : str, default None
+        A regular expression. Only the part of the response that it finds is graded. One that names a mark of
+        reasoning searches the whole response.
+    tolerance : float, default 0
+        For "numeric": the largest absolute error.
+    number : {"last", "first"}, default "last"
+        For "numeric": which of the response's numbers counts.
+    """
+
     method: Literal["exact", "prefix", "contains", "numeric", "math", "regex"] = "exact"
-    pattern: Pattern | None = None  # grade only the part of the response that this finds
+    pattern: Pattern | None = None
     tolerance: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     number: Literal["first", "last"] = "last"
 
 
 class CustomGrader(BaseModel):
-    """The user's function. Its other keys are the function's arguments."""
+    """A family's `grader`: a function of your own. The family's `answer` is then optional.
+
+    It is called with the whole response, reasoning included, and the item, which has `answers`, `prompt`,
+    `columns` and `cluster`. It returns a boolean or any finite number. The other keys are its arguments.
+
+    Parameters
+    ----------
+    _target_ : str
+        The function, as ``module.name``. A class is built from the other keys, and its instance is called.
+        In a study, a module that is not beside the study file needs ``--trust-code``.
+    """
 
     model_config = ConfigDict(extra="allow", frozen=True)
     target: Text = Field(alias="_target_")
 
 
 class PassageSpec(Spec):
+    """A family's `passages`: how running text is cut.
+
+    In a text file, lines run on until a blank one. In a table, each cell of the `text` column is a paragraph.
+
+    Parameters
+    ----------
+    max_characters : int, default 600
+        Longer paragraphs are cut, after a sentence where possible. At least 20.
+    min_characters : int, default 20
+        Shorter passages are left out, with a warning.
+    split : {"paragraph", "line"}, default "paragraph"
+        "line" makes each line a paragraph.
+    title_pattern : str or None, default "^= ([^=].*) =$"
+        Finds the title in a line that starts a document, which becomes the cluster. Without titles, the
+        paragraph is.
+    skip_pattern : str or None, default "^= = .* = =$"
+        Finds the lines to leave out, such as section headings.
+    """
+
     max_characters: int = Field(default=600, ge=20)
     min_characters: NonNegativeInt = 20
     split: Literal["paragraph", "line"] = "paragraph"
@@ -162,132 +258,189 @@ class FamilySpec(FileSpec):
     r"""The settings of a family: a set of prompts with a way to tell right from wrong.
 
     The keys are those of an entry of `families` in a study file. Give one source (`builtin`, `path`, `url`,
-    `dataset` or `log`), and name the columns to use. docs/data.md has the detail.
+    `dataset` or `log`), and name the columns to use. Names match regardless of case, spaces, hyphens and
+    underscores, and nested keys are dotted. A regular expression has the syntax of the ``regex`` package; its
+    result is its first group, or else the whole match.
 
     Parameters
     ----------
-    name : str, optional
+    name : str, default None
         The family's name in results. By default the built-in's name or the file's stem.
-    kind : {"generate", "choice", "given", "spans", "steps", "pairs", "text", "logged"}, optional
-        What the model does with a row. By default it follows from the columns that are named.
-    builtin : str, optional
-        A family that ships with LIMEN, such as "facts". Other keys override its settings.
-    path : str or path, optional
-        A local table or text file.
-    url : str, optional
-        The https address of one. It needs `sha256`.
-    sha256 : str, optional
-        The digest that the file must have.
-    dataset : str or mapping, optional
-        A Hugging Face data set: its id, or `id`, `config`, `split` and `revision`.
-    log : str or path, optional
+    kind : str, default None
+        What the model does with a row. By default it follows from the keys:
+
+        - "generate" (`answer`): it writes an answer, and the outcome is the grader's score.
+        - "choice" (`choices`, `answer`): it scores each choice, and is right if the likeliest is.
+        - "given" (`response`, `label`): it scores your response, and the outcome is your label.
+        - "spans" (`response`, `spans`): likewise, with an outcome for each token: whether it is in a span.
+        - "steps" (`steps`, `first_error`): likewise, for each step up to the first error: whether it is
+          right.
+        - "pairs" (`good`, `bad`): it scores both, as two items of one cluster with the outcomes 1 and 0.
+        - "text" (`text`, or a text file): it scores passages, and is right where it predicts the next token.
+        - "logged" (`log`): it reads a log's responses, and the outcome is the log's score.
+    builtin : str, default None
+        A family that ships with LIMEN: "facts", "arithmetic", "lookup", "agreement", "word_forms", "cities",
+        "running_text" or "passages". Other keys override its settings.
+    path : str or path, default None
+        A local table or text file, which may be gzipped. A relative path resolves from the study file, and
+        then from the study's ``data_dir``.
+    url : str, default None
+        The https address of one. It needs `sha256`, and is fetched only if no file of that name and digest is
+        below ``data_dir`` or among earlier downloads.
+    sha256 : str, default None
+        The digest that the file must have. It also pins a `path`.
+    dataset : str or DatasetSpec, default None
+        A Hugging Face data set, or its id alone.
+    log : str or path, default None
         A log of lm-eval or Inspect, which brings its own prompts, responses and scores; or a batch job's
-        output.
-    filter, scorer, metric : str or int, optional
-        Which of a log's scores to use, as in `limen.read_log`.
-    requests, join, join_on : str or path, optional
-        A batch job's input file, a table that adds columns to a log, and what its rows are matched by, as in
-        `limen.read_log`. `label` or `answer` then names a column of that table.
-    format : {"csv", "tsv", "json", "jsonl", "parquet", "xlsx", "text"}, optional
-        The file's format. By default it is told from the content.
-    encoding, delimiter : str, optional
-        The encoding of a text file, and the delimiter of a CSV file. Detected by default.
-    header : int, False or list of str, optional
-        The line of the column names; or, for a file without them, False or the names.
-    sheet : str or int, optional
-        A workbook's sheet, by name or by number from 1.
-    records : str, optional
-        The dotted key of nested records, in JSON or Parquet.
-    decimal : {".", ","}, optional
-        The decimal mark, where the file leaves it in doubt.
-    prompt : str or list of str, optional
-        A template in which `{name}` is a column, or several paraphrases.
-    templates : mapping, optional
-        A file of templates in place of `prompt`: its `path` or `url`, `column` and `slots`.
-    paraphrases : int, optional
+        output. Besides the keys that mention a log, it takes `name`, `chat_template_kwargs`, and those from
+        `where` on. They can name any column that `limen.read_log` gives.
+    filter, scorer, metric : str or int, default None
+        Which of a log's scores to use, as in `limen.read_log`. Required where it has several.
+    requests : str or path, default None
+        The input file of the batch job whose output is the log.
+    join : str or path, default None
+        A table that adds columns to a log. It scores a batch job through its column `label`, with any
+        `label_values`; or `answer`, with any `answer_pattern`, `list_separator` and built-in `grader`.
+    join_on : str or list of str, default ()
+        What its rows and the log's are matched by, such as "item=id". By default its column ``custom_id`` or
+        ``item``, and ``repeat`` if it has one.
+    format : str, default None
+        "csv", "tsv", "json", "jsonl", "parquet", "xlsx" or "text". By default it is told from the content.
+    encoding : str, default None
+        Any of Python's, such as "cp1251". Detected by default.
+    delimiter : str, default None
+        One character, or "tab", "space", "comma", "semicolon" or "pipe". Detected by default.
+    header : int, False or list of str, default None
+        The line of the column names, which is detected by default. For a file without them: the names, or
+        False for ``column1``, ``column2`` and so on.
+    sheet : str or int, default None
+        A workbook's sheet, by name or by number from 1. Required if several hold a table.
+    records : str, default None
+        The dotted key of nested records, in JSON or Parquet. Required if several keys hold some. It reaches
+        through lists, and a record also has the fields of the objects around it.
+    decimal : str, default None
+        The decimal mark, "." or ",". Required where the file leaves it in doubt.
+    prompt : str or list of str, default ()
+        A template, or several paraphrases. ``{name}`` is a column, and ``{{`` and ``}}`` are braces. The
+        kinds "generate" and "choice" need a prompt; for the others it is optional context. One space parts it
+        from a scored text, unless it is empty, ends in a line break or goes through a chat template.
+    templates : TemplateFile, default None
+        A file of templates, in place of `prompt`.
+    paraphrases : int, default None
         How many templates each row gets. By default all.
-    instruction : str, optional
-        Text before the few-shot examples.
+    instruction : str, default ""
+        Text before the few-shot examples, followed by a blank line.
     shots : int, default 0
-        Solved examples before each item. Their clusters are not tested.
-    shot_separator : str, optional
+        Solved examples before each item, for "generate", "choice" and "pairs", which show the good side. Each
+        comes from a cluster of its own, which is then not tested.
+    shot_separator : str, default None
         What ends each example. By default a line break, or a blank line if examples have several lines.
     chat : bool, default False
-        Send the prompt through the model's chat template. The next four keys, and `log`, turn it on.
-    system : str, optional
-        A template for the system prompt.
-    messages : str or list of mappings, optional
-        The turns before `prompt`: a column of conversations, or a `role` and `content` for each.
+        Send the prompt, with its instruction and examples, through the chat template as the user's message.
+        The next four keys turn it on. So does `log`: with False, a logged conversation is written as
+        ``role: content`` lines. A prompt that was logged as text is never changed.
+    system : str, default ""
+        A template for the system prompt. A row for which it comes out empty has none.
+    messages : str or list of Turn, default ()
+        The turns before `prompt`, which becomes optional. The model continues a last turn of the assistant's.
+        Or a column of conversations, with ``role`` and ``content`` or ShareGPT's ``from`` and ``value``.
+        Their last reply is kept if a `prompt` follows it, is the scored response if there is a `label` and no
+        `response`, and is otherwise left out with a warning.
     shots_as_turns : bool, default False
-        Show each example as a turn of the user and a reply.
-    chat_template_kwargs : mapping, optional
-        Arguments of the chat template.
-    verbatim : bool, optional
-        Keep the white space and characters of prompts and responses. By default only prompts that a chat
-        template has already written are kept so.
-    replace : mapping of str to str, optional
+        Show each example as a turn of the user and a reply. With `messages`, examples always are turns.
+    chat_template_kwargs : mapping, default {}
+        Arguments of the chat template, such as ``{"enable_thinking": False}``.
+    verbatim : bool, default None
+        Keep the white space and characters of prompts and scored responses as the file has them, and add no
+        space between the two. By default only prompts that a chat template has already written are kept so.
+    replace : mapping of str to str, default {}
         Literal replacements in every cell.
     normalise_text : bool, default True
         Compose accents (NFC), and turn no-break spaces into spaces.
-    answer : str, optional
-        The column of the right answer, of a list of accepted answers, or of the right choice.
-    answer_pattern : str, optional
-        A regular expression that finds the answer in that cell.
-    list_separator : str, optional
-        Splits a cell into accepted answers, choices or steps.
-    grader : str or mapping, default "exact"
-        "exact", "prefix", "contains", "numeric", "math" or "regex"; a mapping with one of these as `method`,
-        and `pattern`, `tolerance` or `number`; or a function of your own as `_target_`.
-    stop : str or list of str, optional
-        Strings that end generation. By default a line break, and none in chat.
-    max_new_tokens : int, optional
-        The longest response. By default a response runs until it ends.
+    answer : str, default None
+        The column of the right answer, or of a list of accepted answers, of which examples show the first.
+        With `choices`, the column that names the right one, or lists 1 for it and 0 for the others.
+    answer_pattern : str, default None
+        A regular expression that finds the answer in that cell. Examples still show the whole cell.
+    list_separator : str, default None
+        Splits a cell into accepted answers, choices or steps. Without it, a list as JSON, Python, NumPy or R
+        prints it is a list. ``[0, 1]`` may be an interval, so as an answer it is one, unless the column holds
+        only lists or the grader is "numeric".
+    grader : str, GraderSpec or CustomGrader, default "exact"
+        "exact", "prefix", "contains", "numeric", "math" or "regex"; a mapping with one of these as `method`;
+        or one with a function of your own as ``_target_``.
+    stop : str or list of str, default None
+        Strings that end generation; ``[]`` for none. By default a line break, a blank line if answers have
+        several lines, and none in chat. A default stop waits until the answer has some text.
+    max_new_tokens : int, default None
+        The longest response, at most 131,072. By default a response runs until it ends, up to 1,024 tokens.
     unanswered : {"leave_out", "wrong"}, default "leave_out"
-        What becomes of responses that are empty or cut off.
-    closed : bool, optional
-        Whether few answers are possible. Inferred by default.
-    choices : str or list of str, optional
-        For multiple choice: one column of lists, or a column for each choice.
-    answer_format : {"index0", "index1", "letter", "text"}, optional
-        How `answer` names the right choice. Inferred by default.
+        What becomes of responses that are empty, end inside their reasoning, or are cut off before the grader
+        can decide. If over a quarter are left out, there is no verdict. With "wrong" they score 0, or in a
+        log keep the harness's score.
+    closed : bool, default None
+        Whether few answers are possible, so that the control for the answer given counts all others as one.
+        By default true for at most ten distinct answers or choices, with at least twice as many rows.
+    choices : str or list of str, default ()
+        For multiple choice: one column of lists or objects, or a column for each choice, of which a row's
+        last may be blank.
+    answer_format : str, default None
+        How `answer` names the right choice: "index0", "index1", "letter" or "text". Required where two
+        readings fit every row.
     lettered : bool, default False
-        List the choices by letter where the prompt says `{options}`, and score the letters.
+        List the choices as ``A. …`` where the prompt says ``{options}``, and score the letters. If the right
+        one is in one place in at least 90% of ten or more rows, each row's options are shuffled.
     length_normalised : bool, default False
         Rank choices by their mean log-probability, not their sum.
-    response : str, optional
-        The column of given responses, which the model scores.
-    label : str, optional
-        The column of their outcomes. A row may list several responses, and an outcome for each.
-    label_values : mapping of str to float, optional
-        The number that each word of that column stands for.
-    spans : str, optional
-        The column of the labelled `[start, end]` ranges of each response.
-    tokens : str, optional
-        Beside `spans`, the column of your own tokens, as their texts or `[start, end]` ranges. Any of
-        `columns` that holds lists then has a value for each of them.
-    steps, first_error : str, optional
-        The column that lists a trace's steps, and that of its first wrong step: from 0, and blank for none.
-    good, bad : str, optional
+    response : str, default None
+        The column of given responses, which the model scores. With `label`, it is optional for saved states,
+        or for a reading point at the prompt alone.
+    label : str, default None
+        The column of their outcomes: numbers, yes/no, y/n, true/false, t/f, correct/incorrect or right/wrong.
+        A row may list several responses and an outcome for each. Each is then an item, and any of `columns`
+        that lists as many values follows them.
+    label_values : mapping of str to float, default {}
+        The number that each word of that column stands for, as in ``{"supported": 1, "refuted": 0}``.
+    spans : str, default None
+        The column that lists each response's labelled spans, with ``[]`` for none. A span is
+        ``[start, end]``, or an object with those keys, and means Python's ``response[start:end]``.
+    tokens : str, default None
+        Beside `spans`, the column of your own tokens: texts that spell the response exactly, or a
+        ``[start, end]`` for each. Any of `columns` that holds lists then has a value for each of them.
+    steps : str, default None
+        The column that lists a trace's steps.
+    first_error : str, default None
+        The column of its first wrong step: from 0, and blank or −1 for none.
+    good, bad : str, default None
         The two columns of minimal pairs.
-    text : str, optional
-        The column of running text.
-    passages : mapping, optional
-        How running text is cut: `max_characters`, `min_characters`, `split`, `title_pattern` and
-        `skip_pattern`.
-    where, exclude : mapping, optional
-        For each column, the values whose rows are kept, or left out.
-    cluster : str or list of str, optional
-        The columns whose values group rows that are not independent. By default those that the prompt uses.
-    cluster_pattern : str, optional
-        A regular expression that finds the cluster in that value.
-    columns : str or list of str, optional
-        Columns to carry along, as controls, baselines or candidates.
-    per_cluster : int, optional
+    text : str, default None
+        The column of running text. A text file needs none.
+    passages : PassageSpec, default None
+        How running text is cut.
+    where : mapping, default {}
+        Keep the rows in which each of these columns has one of the given values, as in
+        ``{"split": "test", "level": [1, 2]}``. Case is ignored, and a list matches if any of its entries
+        does. A value that matches no row gives a warning.
+    exclude : mapping, default {}
+        Likewise, leave out the rows in which any column has one of its values. ``""`` matches a blank.
+    cluster : str or list of str, default ()
+        The columns whose values group rows that are not independent, across families too. A cluster stays on
+        one side of every split. By default it comes from the values that the prompt uses, or from the
+        response if the prompt uses none; in a log, from the item's document or input.
+    cluster_pattern : str, default None
+        A regular expression that finds the cluster in that value, such as a statement's subject.
+    columns : str or list of str, default ()
+        Columns to carry along. Any can be a control; one of numbers, or of true and false, also a baseline or
+        a candidate.
+    per_cluster : int, default None
         The most rows to keep from a cluster.
-    limit : int, optional
-        The most items to keep, in whole clusters.
+    limit : int, default None
+        The most items to keep, in whole clusters. Raising it only adds items. Like examples and paraphrases,
+        they are drawn by hashing content, whatever the seeds, the order of rows or the file's format.
     skip : int, default 0
-        Pass over the items that a `limit` of this size takes, such as those of a pilot.
+        Pass over the items that a `limit` of this size takes, such as those of a pilot whose other keys were
+        the same. `limit` then counts from there.
 
     Raises
     ------

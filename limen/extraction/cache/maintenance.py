@@ -30,7 +30,7 @@ def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
     Returns
     -------
     list of dict
-        Each has ``model``, ``revision``, ``entries`` and ``bytes``.
+        Each has ``model``, ``revision``, ``entries`` and ``bytes``. A file with a damaged header is left out.
 
     Examples
     --------
@@ -56,6 +56,8 @@ def cache_summary(cache_dir: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 def check_cache(cache_dir: str | os.PathLike[str]) -> list[Path]:
     """Find a cache's damaged files, by reading each in full. It removes nothing.
+
+    An extraction that meets such a file deletes it with a warning, and computes its entries again.
 
     Parameters
     ----------
@@ -95,7 +97,8 @@ def prune_cache(
 ) -> int:
     """Remove the files of a cache that match every filter given.
 
-    With no filter it removes the damaged files, and unfinished ones that are over an hour old.
+    With no filter it removes the damaged files, and unfinished ones that are over an hour old. A filter, or
+    `everything`, removes sound ones too: a model's entries and, unless `model` is given, cached comparisons.
 
     Parameters
     ----------
@@ -106,7 +109,7 @@ def prune_cache(
     older_than_days : float, optional
         Remove the files that were written at least this long ago.
     everything : bool, default False
-        Remove all files that no filter excludes.
+        Remove all files that no filter excludes. Alone, it also takes those that are still being written.
 
     Returns
     -------

@@ -283,7 +283,7 @@ def test_reasoning_that_the_prompt_opens_and_others_close_was_cut_off(tmp_path):
 
 def test_a_log_with_no_usable_response_says_what_it_lacks(tmp_path):
     failed = [sample(number, output=output("Blocked", "content_filter"), scores={}) for number in range(3)]
-    with pytest.raises(DataError, match="no response to study. It has 3 whose run failed"):
+    with pytest.raises(DataError, match=r"no response to study\. It has 3 whose run failed"):
         family(write_log(tmp_path / "log.json", failed))
 
 
