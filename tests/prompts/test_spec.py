@@ -1,7 +1,7 @@
+import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -64,7 +64,14 @@ def test_importing_the_schema_is_light():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
-    models = (FamilySpec, spec.TemplateFile, spec.DatasetSpec, spec.GraderSpec, spec.PassageSpec)
-    assert [key for model in models for key in model.model_fields if f"`{key}`" not in manual] == []
+@pytest.mark.parametrize(
+    "name", ["FamilySpec", "TemplateFile", "DatasetSpec", "Turn", "GraderSpec", "CustomGrader", "PassageSpec"]
+)
+def test_the_docstrings_describe_exactly_the_keys(name):
+    """The manual's reference is generated from them."""
+    model = getattr(spec, name)
+    headings = re.findall(
+        r"^(\w+(?:, \w+)*) : ", inspect.getdoc(model).partition("See Also")[0], re.MULTILINE
+    )
+    keys = [field.alias or key for key, field in model.model_fields.items()]
+    assert sorted(", ".join(headings).split(", ")) == sorted(keys)
