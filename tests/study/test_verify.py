@@ -1,6 +1,9 @@
 """`limen verify` on a finished run, after edits that were sealed again so that the digest hides them."""
 
 import shutil
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ from limen.results.run import read_features, write_features
 from limen.signals import Metric, Signal
 from limen.study.claims.conclusions import conclude
 from limen.study.design.analysis import Analysis
-from limen.study.run.verify import plan_problems
+from limen.study.run.verify import _recomputation_problems, plan_problems
 from tests.helpers import NO_SHUFFLES, STATEMENTS, edit_results, read_results, write_study
 
 pytestmark = pytest.mark.usefixtures("shared_evaluations")
@@ -180,3 +183,40 @@ def test_what_a_grade_rests_on_is_worked_out_again(varied, index, change, choice
     change(results["analyses"][index])
     [problem] = plan_problems(results, read_features(varied), varied)
     assert f"planned {choice}" in problem
+
+
+def is_mismatch(run, place, factor, monkeypatch):
+    """Whether the run fails where another machine recomputes that number `factor` times as large."""
+    results = read_results(run)
+    results["comparison_sets"] += [  # a ranking of each pair
+        {"variant": "", "members": [{"name": name, "gain": 0.0, "p_value": 0.0} for name in pair]}
+        for pair in (("own", "outside"), ("own", "fitted"))
+    ]
+    recomputed = {key: deepcopy(results[key]) for key in ("comparisons", "replications", "comparison_sets")}
+    for each, value in ((results, 0.5), (recomputed, 0.5 * factor)):
+        reduce(getitem, place[:-1], each)[place[-1]] = value
+    monkeypatch.setattr("limen.study.run.verify.conclude", lambda *_: recomputed)
+    return bool(list(_recomputation_problems(results, None)))
+
+
+@pytest.mark.parametrize(
+    ("run", "place", "is_wide"),
+    [
+        ("original", ("comparisons", 0, "gain"), False),
+        ("original", ("comparisons", 0, "adjusted_p_value"), False),
+        ("original", ("comparisons", 0, "nulls", "conditional", "edges", 0), True),
+        ("varied", ("comparisons", 0, "gain"), False),
+        ("varied", ("comparisons", 0, "p_value"), False),
+        ("varied", ("comparisons", 0, "adjusted_p_value"), True),
+        ("varied", ("comparisons", 2, "gain"), True),
+        ("varied", ("replications", 0, "p_value"), False),
+        ("varied", ("replications", 2, "p_value"), True),
+        ("varied", ("comparison_sets", -2, "members", 0, "gain"), False),
+        ("varied", ("comparison_sets", -2, "members", 0, "p_value"), True),
+        ("varied", ("comparison_sets", -1, "members", 0, "gain"), True),
+    ],
+)
+def test_only_what_rests_on_a_coarse_fit_has_the_wide_tolerance(request, monkeypatch, run, place, is_wide):
+    folder = request.getfixturevalue(run)
+    found = [is_mismatch(folder, place, 1 + error, monkeypatch) for error in (5e-6, 5e-4, 5e-3)]
+    assert found == [False, not is_wide, True]

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,12 @@ _PROSE = (
     ".evidence",
     ".learner",
 )
+
+# Another machine's linear algebra rounds differently. That shows more in single precision (probes and sign
+# flips), and in a fit that stops at a tolerance of its own (text baselines).
+_NARROW, _WIDE = {"rel_tol": 1e-5, "abs_tol": 1e-7}, {"rel_tol": 1e-3, "abs_tol": 5e-5}
+
+_Place = tuple[Any, ...]  # the keys and indices that lead to a value of the results
 
 
 def planned_catalogue(
@@ -313,22 +320,39 @@ def _recomputation_problems(results: StudyResults, features: pd.DataFrame) -> It
     for comparison, saved in zip(recomputed["comparisons"], results["comparisons"], strict=False):
         if (learner := learners[analysis_key(comparison)]) and skips(str(learner.get("_target_"))):
             comparison["robustness"] = saved.get("robustness")
-    return _mismatches({key: value for key, value in results.items() if key in recomputed}, recomputed, ())
+    fitted = {(each.hypothesis, each.variant) for each in analyses if each.design.fitted}
+    stated = {key: value for key, value in results.items() if key in recomputed}
+    return _mismatches(stated, recomputed, (), partial(_tolerance, recomputed, fitted))
 
 
-def _mismatches(saved: Any, found: Any, path: tuple[str | int, ...]) -> Iterator[str]:
+def _tolerance(
+    conclusions: Mapping[str, Any], fitted: set[tuple[str, str]], path: _Place
+) -> dict[str, float]:
+    """`fitted` has the hypotheses, each with its variant, that use a probe or a text baseline."""
+    section, index, *keys = path
+    if "nulls" in keys:
+        return _WIDE
+    if str(keys[-1]).startswith("adjusted_") or (section, keys[-1]) == ("comparison_sets", "p_value"):
+        return _WIDE if fitted else _NARROW  # a correction reads every comparison's p-value
+    record = conclusions[section][index]
+    names = [record["hypothesis"]] if "hypothesis" in record else [each["name"] for each in record["members"]]
+    return _WIDE if any((name, record["variant"]) in fitted for name in names) else _NARROW
+
+
+def _mismatches(
+    saved: Any, found: Any, path: _Place, tolerance: Callable[[_Place], dict[str, float]]
+) -> Iterator[str]:
     if ".".join(part for part in path if isinstance(part, str)).endswith(_PROSE):
         return
     where = ".".join(map(str, path))
     if isinstance(saved, dict) and isinstance(found, dict) and saved.keys() <= found.keys():
         for key in saved:
-            yield from _mismatches(saved[key], found[key], (*path, key))
+            yield from _mismatches(saved[key], found[key], (*path, key), tolerance)
     elif isinstance(saved, list) and isinstance(found, list) and len(saved) == len(found):
         for index, pair in enumerate(zip(saved, found, strict=True)):
-            yield from _mismatches(*pair, (*path, index))
+            yield from _mismatches(*pair, (*path, index), tolerance)
     elif isinstance(saved, float) and isinstance(found, float):
-        # Another machine's linear algebra rounds differently, and text baselines are in single precision.
-        if not math.isclose(saved, found, rel_tol=1e-3, abs_tol=5e-5):
+        if not math.isclose(saved, found, **tolerance(path)):
             yield f"{where}: saved {saved:.6g}, recomputed {found:.6g}"
     elif saved != found:
         yield f"{where}: saved {saved!r:.80}, recomputed {found!r:.80}"
