@@ -117,9 +117,16 @@ def _build(
 ) -> Iterator[tuple[int, tuple[CellTable | None, CellRecord]]]:
     """The cell's rows and record for each table that has it. The cache is read once for them all."""
     runs = _attempt(cell.job.read) if failure is None else failure
-    for number, table in enumerate(tables):
-        if cell in table.cells:
-            yield number, _build_one(cell, number, table, runs)
+    own = {number: table for number, table in enumerate(tables) if cell in table.cells}
+    for number, table in own.items():
+        built, record = _build_one(cell, number, table, runs)
+        read = [each.read_at for each in own.values() if each.settings == table.settings]
+        # What is wrong with whole responses is said once, at the last point that the cell is read at.
+        if table.read_at != max(read, key=table.settings.points.index):
+            record = cast(
+                CellRecord, {key: value for key, value in record.items() if key not in OF_RESPONSES}
+            )
+        yield number, (built, record)
 
 
 def _attempt(work: Callable[[], T]) -> T | Failure:
@@ -153,10 +160,7 @@ def _build_one(
     )
     if isinstance(built, Failure):
         return None, _failed(name, cell, built)
-    record = _complete(name, cell, run, built)
-    if table.read_at != table.settings.points[-1]:  # what is wrong with whole responses is said once
-        record = cast(CompleteCell, {key: value for key, value in record.items() if key not in OF_RESPONSES})
-    return built, record
+    return built, _complete(name, cell, run, built)
 
 
 def _failed(name: CellName, cell: Cell, failure: Failure) -> FailedCell:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import limen
+from limen._util.storage import digest
 from limen.errors import ConfigError, DataError, LimenError
 from limen.signals import BUILT_IN, built_in
 from limen.signals.geometry import chain_of_embedding
@@ -20,7 +21,7 @@ from limen.study.prereg.status import prepare
 from limen.study.run.pooling import pool
 from limen.study.run.verify import verify_run
 from tests.extraction.reference import forward
-from tests.helpers import NO_SHUFFLES, QUESTIONS, write_study
+from tests.helpers import NO_SHUFFLES, QUESTIONS, STATEMENTS, edit_results, write_study
 from tests.io.logs.inspect_logs import sample, write_log
 from tests.io.states.test_saved_states import arrays
 from tests.study.features.test_table import trajectories
@@ -270,6 +271,65 @@ def test_a_registered_study_of_several_points_runs_and_verifies(tmp_path, model_
         assert "read at the prompt, at token 6 and at the end" in page.read_text("utf-8")
     assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
     assert "read_at" in limen_cli("plan", path, "features.read_at=[6,end]").out
+
+
+def at_points(**points):
+    return [{"name": name, "candidates": ["tortuosity"], "read_at": own} for name, own in points.items()]
+
+
+def test_hypotheses_with_points_of_their_own_register_run_and_verify(tmp_path, model_folders, limen_cli):
+    hypotheses = at_points(late=["end", 2], early="prompt")
+    features = {"read_at": ["prompt", 2, "end"]} | NO_SHUFFLES
+    path = study(
+        tmp_path, model_folders["gpt2"], responses([4, 5, 6] * 16), features=features, hypotheses=hypotheses
+    )
+    assert limen_cli("register", path).code == 0
+    run = limen.run_study(path)
+    asked = [(each["hypothesis"], each["read_at"]) for each in run.comparisons]
+    assert asked == [("late", 2), ("late", "end"), ("early", "prompt")]
+    assert run.results["registration"]["status"] == "confirmatory" and not verify_run(run.directory).problems
+    moved = prepare(load_sweep(path, ["hypotheses.1.read_at=[prompt,2]"])).deviations
+    assert any(each["field"].endswith("early.read_at") for each in moved)
+    edit_results(run.directory, lambda results: results["analyses"][0].update(hypothesis="early"))
+    assert any("not the planned ones" in each for each in verify_run(run.directory).problems)
+
+
+@pytest.mark.parametrize(
+    ("read_at", "message"),
+    [
+        ([], "Add it to features.read_at"),
+        (["end"], "point 2. Add it"),
+        ([2, "end"], "point end. Take it out"),
+    ],
+)
+def test_the_points_of_hypotheses_and_features_must_agree(tmp_path, model_folders, read_at, message):
+    keys = {"features": {"read_at": read_at}, "hypotheses": at_points(h=[2])}
+    with pytest.raises(ConfigError, match=message):
+        prepare(load_sweep(study(tmp_path, model_folders["gpt2"], responses([4] * 5), **keys)))
+
+
+def test_a_plan_from_before_hypotheses_had_points_keeps_its_digest(tmp_path):
+    """Saved states, since a model's revision depends on the library that saved it."""
+    (tmp_path / "states").mkdir()
+    for n in range(4):
+        np.savez(tmp_path / f"states/{n}.npz", **arrays(n, tokens=5))
+    model, family = {"name": "far", "states": "states/{n}.npz"}, {"path": "rows.jsonl", "label": "label"}
+    plan = prepare(
+        load_sweep(study(tmp_path, model, responses([4] * 4), family, features={"read_at": [2, "end"]}))
+    ).plan
+    plan["variants"][""]["models"]["far"].pop("states")  # the files' bytes depend on NumPy
+    assert digest(plan) == "2802f1e1eca918ac84a94718d12a9fd7294e221c4e8ff9bcc74e87a4eff4eb90"
+
+
+def test_unanswered_responses_are_counted_once_wherever_a_family_is_read_last(tmp_path, model_folders):
+    early, late = at_points(early=["prompt", 1], late=["end"])
+    keys = {
+        "families": [QUESTIONS | {"unanswered": "wrong"}, STATEMENTS | {"name": "s", "prompt": "It is"}],
+        "hypotheses": [early | {"families": ["questions"]}, late | {"families": ["s"]}],
+        "features": {"read_at": ["prompt", 1, "end"]} | NO_SHUFFLES,
+    }
+    cells = pooled(write_study(tmp_path, model_folders["gpt2"], count=16, **keys)).cells
+    assert [cell["read_at"] for cell in cells if "empty_responses" in cell] == [1, "end"]
 
 
 def test_a_comparison_that_fails_is_named_with_its_point(tmp_path, model_folders, limen_cli):
