@@ -123,7 +123,12 @@ def _print_costs(work: "Workload") -> None:
     rows = [[cost.name, cost.items, cost.size, cost.cached, f"{cost.seconds:.0f}"] for cost in costs]
     print_table(["cell", "items", "sequences", "cached", "seconds"], rows)
     minutes = sum(cost.seconds for cost in costs) / 60
-    show(f"\nEstimated extraction: about {minutes:.1f} min on this CPU, downloads and evaluation apart.")
+    generates = any(KINDS[cell.family.kind].generates for cell in work.cells)
+    # With no limit, a response counts at the first one that is tried, and may go far beyond it.
+    bound = "at most " if generates and all(cell.job.decoding.max_new_tokens for cell in work.cells) else ""
+    show(
+        f"\nEstimated extraction: {bound}about {minutes:.1f} min on this CPU, downloads and evaluation apart."
+    )
     if any(cell.model.server for cell in work.cells):
         show("That is for reading the responses. The time that a server takes to write them comes on top.")
     show(f"Estimated disk: about {size_in_words(sum(cost.bytes for cost in costs))} more in the cache.\n")
@@ -163,12 +168,14 @@ def _sample_size_forecast(prepared: "Prepared", arguments: Namespace) -> str:
             f"This assumes {accuracy:.0%} right answers; the stronger the baselines, the higher the figure. "
             "State the model's own with --accuracy X, or give an earlier run with --pilot RUN_DIR."
         )
-    for each in forecasts:
-        if each.obstacle:
-            lines.append(f"No forecast for {each.name}. {each.obstacle}")
-        elif max(min(each.findable), min(each.excludable)) > each.min_gain:
-            more = f"use about {each.clusters_needed:,} clusters" if each.clusters_needed else "add items"
-            lines.append(f"{each.name} is too small to settle its min_gain: raise that, or {more}.")
+    lines += [f"No forecast for {each.name}. {each.obstacle}" for each in forecasts if each.obstacle]
+    if small := [each for each in forecasts if each.is_too_small]:
+        which = (
+            small[0].name if len(small) == 1 else f"Each of {len(small)} of the {len(forecasts)} comparisons"
+        )
+        needed = max(each.clusters_needed or 0 for each in small)
+        more = f"use about {needed:,} clusters" if needed else "add items"
+        lines.append(f"{which} is too small to settle its min_gain: raise that, or {more}.")
     return "\n" + "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""What `plan` and `register` say that the items can settle."""
+"""What `plan` and `register` say that the items can settle, and how long `plan` says that they take."""
 
 import numpy as np
 import pandas as pd
@@ -7,9 +7,9 @@ from scipy import stats
 
 import limen
 from limen.study.config.compose import load_sweep
-from limen.study.design.forecast import RESIDUAL_SHARES, forecast_sample_size
+from limen.study.design.forecast import RESIDUAL_SHARES, estimate_costs, forecast_sample_size
 from limen.study.prereg.status import prepare
-from tests.helpers import NO_SHUFFLES, write_study
+from tests.helpers import NO_SHUFFLES, ONE_METRIC, QUESTIONS, write_study
 
 FAMILY = {"path": "log.csv", "prompt": "Case {n} is", "response": "response", "label": "label"}
 
@@ -67,3 +67,34 @@ def test_a_pilot_is_scaled_to_the_items_but_not_beyond_ten_times(study):
     assert found.excludable == pytest.approx([pilot.comparisons[0]["excludable_gain"] / 5], rel=0.03)
     assert found.clusters_needed == pytest.approx(1e5 * max(*found.findable, *found.excludable), rel=0.05)
     assert not forecast(study(2100), pilot=pilot.directory).findable
+
+
+@pytest.mark.parametrize(("limit", "is_bound"), [(3, True), (None, False)])
+def test_plan_says_once_what_is_too_small_and_when_its_time_is_a_bound(
+    tmp_path, model_folders, limen_cli, limit, is_bound
+):
+    keys = {"families": [QUESTIONS | {"max_new_tokens": limit}]}
+    keys["hypotheses"] = [ONE_METRIC | {"name": name} for name in "ab"]
+    said = limen_cli("plan", write_study(tmp_path, model_folders["gpt2"], **keys)).out
+    assert said.count("too small") == 1 and "2 of the 2" in said and ("at most" in said) == is_bound
+
+
+def test_the_time_allows_for_shared_turns_and_the_processors_instructions(
+    tmp_path, model_folders, monkeypatch
+):
+    module, listing = "limen.study.design.forecast", tmp_path / "cpuinfo"
+    monkeypatch.setattr(f"{module}._matrix_multiply_rate", lambda: 1e6)
+    monkeypatch.setattr(f"{module}._CPU_INFO", listing)
+    monkeypatch.setattr(f"{module}.threadpool_info", lambda: [{"architecture": "Haswell"}])
+
+    def seconds(flags="", opening="Hello", **keys):
+        listing.write_text(f"flags : avx2 {flags}")
+        turns = [{"role": "user", "content": opening}, {"role": "assistant", "content": "Yes."}]
+        keys |= {"families": [QUESTIONS | {"messages": turns}], "features": NO_SHUFFLES, "cache_dir": "cache"}
+        work = prepare(load_sweep(write_study(tmp_path, model_folders["gpt2"], **keys))).workload
+        return estimate_costs(work.cells)[0].seconds
+
+    plain, wide = seconds(), "avx512f avx512_bf16"
+    assert plain < seconds(opening="Hello" * 20) < 1.05 * plain  # unshared, it would triple the tokens
+    found = [seconds(dtype="bfloat16"), seconds(wide), seconds(wide, dtype="bfloat16")]
+    assert found == pytest.approx([plain, plain / 2, plain / 4])

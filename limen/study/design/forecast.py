@@ -5,20 +5,28 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from scipy.special import entr
+from threadpoolctl import threadpool_info
 
 from limen.errors import ConfigError, DataError, StorageError
 from limen.evaluation.comparison import forecast_from
 from limen.evaluation.data.guards import FEW_CLUSTERS, FEW_MINORITY
 from limen.evaluation.inference.gain import MAX_EXTRAPOLATION, Forecast, units_needed
 from limen.extraction.cache.entries import empty_rows
+from limen.extraction.inputs.sequences import shared_length
 from limen.extraction.keep import LAST_ROWS, Keep
-from limen.extraction.models.estimates import estimate_tokens, parameter_count, vocabulary_size
+from limen.extraction.models.estimates import (
+    CHARACTERS_PER_TOKEN,
+    estimate_tokens,
+    parameter_count,
+    vocabulary_size,
+)
 from limen.extraction.options import OutputSpec
-from limen.records import ModelIdentity
+from limen.records import ModelIdentity, Request
 from limen.results.run import read_features, read_study_results
 from limen.study.design.analysis import Analysis
 from limen.study.design.cells import Cell, CellJob
@@ -26,6 +34,7 @@ from limen.study.design.follow_ups import FollowUp
 from limen.study.design.workload import Workload
 
 _SHARE_OF_PEAK = 0.7  # attention, small batches and geometry take the rest
+_CPU_INFO = Path("/proc/cpuinfo")
 _USUAL_HEAD_WIDTH = 64
 _USUAL_SEGMENT = 20  # tokens between two delimiters
 # Of the outcome's entropy, what weak and what strong baselines leave for the test (docs/error-rates.md).
@@ -46,13 +55,14 @@ class Cost:
 
 def estimate_costs(cells: Sequence[Cell]) -> list[Cost]:
     """Of each cell's own passes, and then of each of its follow-ups."""
-    rate = _SHARE_OF_PEAK * _matrix_multiply_rate()
+    rate, dtypes = _SHARE_OF_PEAK * _matrix_multiply_rate(), {cell.job.options["dtype"] for cell in cells}
+    rates = {dtype: rate * _gain_over_numpy(dtype) for dtype in dtypes}
     costs = []
     for cell in cells:
         for name, part, operations, size in _parts(cell, cells):
             cached = part.count_cached()
             share = 1 - cached / part.size
-            seconds = operations() * share / rate if share else 0.0
+            seconds = operations() * share / rates[cell.job.options["dtype"]] if share else 0.0
             costs.append(Cost(name, len(cell.family.items), part.size, cached, seconds, size * share))
     return costs
 
@@ -100,13 +110,17 @@ def _row_bytes(identity: ModelIdentity, keep_states: bool = False, paths: bool =
     return sum(column.nbytes for column in empty_rows(1, identity, wanted).values())
 
 
-def _own_bytes(cell: Cell) -> float:
+def _response_tokens(job: CellJob) -> float:
     """A response that is still to be written counts at its first token limit."""
+    return estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in job.requests], job.decoding)
+
+
+def _own_bytes(cell: Cell) -> float:
     job, identity, options = cell.job, cell.model.identity, cell.job.options
     if cell.model.saved:
         return 0
     keep, plain, responses = Keep.of(options.get("keep", {})), _row_bytes(identity), len(job.requests)
-    rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in job.requests], job.decoding)
+    rows = _response_tokens(job)
     per_layer = {"lens": 3, "attention": identity.width // _USUAL_HEAD_WIDTH}
     readings = 4 * (identity.layers + 1) * sum(per_layer.get(name, 0) for name in options["readings"])
     real, scrambled = (
@@ -134,20 +148,44 @@ def _is_read_again(job: CellJob) -> bool:
 
 def _own_operations(cell: Cell) -> float:
     job, identity = cell.job, cell.model.identity
-    readings, requests = job.options["readings"], job.requests
+    readings, passes = job.options["readings"], 1 + job.scrambles + _is_read_again(job)
     if "attention" in readings:  # no prefix is shared then
-        requests = [replace(each, fixed_prefix=0) for each in requests]
-    products = parameter_count(identity) * estimate_tokens(requests, job.decoding)
-    if "lens" in readings:
-        rows = estimate_tokens([replace(each, prompt="", fixed_prefix=0) for each in requests], job.decoding)
-        products += rows * identity.layers * identity.width * vocabulary_size(identity)
-    return 2 * products * (1 + job.scrambles + _is_read_again(job))
+        tokens = passes * estimate_tokens(
+            [replace(each, fixed_prefix=0) for each in job.requests], job.decoding
+        )
+    else:  # scrambled prompts share only their fixed prefix
+        tokens = passes * estimate_tokens(job.requests, job.decoding)
+        tokens -= (passes - job.scrambles) * _shared_tokens(job.requests)
+    # Logits are made only for a response's tokens.
+    head = identity.width * vocabulary_size(identity)
+    logits = passes * _response_tokens(job) * (1 + identity.layers * ("lens" in readings))
+    return 2 * ((parameter_count(identity) - head) * tokens + head * logits)
 
 
-def _matrix_multiply_rate(size: int = 1024) -> float:
+def _shared_tokens(requests: Sequence[Request]) -> float:
+    """What a prefix tree saves beyond the fixed prefixes, such as a chat's opening turns."""
+
+    def text(request: Request) -> str:
+        prompt = request.prompt
+        whole = prompt if isinstance(prompt, str) else "".join(each.get("content") or "" for each in prompt)
+        return whole[request.fixed_prefix :]
+
+    neighbours = pairwise(sorted(map(text, requests)))
+    return sum(shared_length(*pair) for pair in neighbours) / CHARACTERS_PER_TOKEN
+
+
+def _gain_over_numpy(dtype: str) -> int:
+    """Of torch, which a plan does not import. Each instruction set that only torch uses doubles the rate."""
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.is_file() else []
+    has_avx2_kernels = any(each.get("architecture") in ("Haswell", "Zen") for each in threadpool_info())
+    return 2 ** (("avx512f" in flags and has_avx2_kernels) + ("avx512_bf16" in flags and dtype == "bfloat16"))
+
+
+def _matrix_multiply_rate(size: int = 512) -> float:
+    """The best of many short trials, since on a busy machine a long one is always interrupted."""
     matrix = np.ones((size, size), dtype=np.float32)
     times = []
-    for _ in range(4):
+    for _ in range(20):
         start = time.perf_counter()
         np.matmul(matrix, matrix)
         times.append(time.perf_counter() - start)
@@ -165,6 +203,11 @@ class SampleSizeForecast:
     excludable: list[float]
     clusters_needed: int | None = None  # to settle `min_gain`; only a pilot can tell
     obstacle: str = ""  # why there is no forecast
+
+    @property
+    def is_too_small(self) -> bool:
+        """To settle `min_gain`, even in the best case."""
+        return not self.obstacle and max(min(self.findable), min(self.excludable)) > self.min_gain
 
 
 def forecast_sample_size(
