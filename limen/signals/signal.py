@@ -144,7 +144,9 @@ class Metric:
 class Signal:
     """Metrics that are computed together from a trace. A hypothesis can give each of them any role.
 
-    A study's ``features.signals`` names a function that returns one. All parameters are keywords.
+    A study's ``features.signals`` names a function that returns one, and any arguments for it, as in
+    ``[{_target_: my_signals.early_doubt, layer: 4}]``. It can ask for all that the built-in signals use,
+    but for other models' outcomes. All parameters are keywords.
 
     Parameters
     ----------
@@ -155,15 +157,41 @@ class Signal:
     compute : callable
         From a `Trace` to a dict that has, for each metric, an array with a value for each unit of `level`.
     level : {"token", "response", "item"}
-        What has one value.
+        What has one value. An item has several responses only in multiple choice, one for each option.
     needs : collection of str
-        What the trace must bring, such as "paths", "states" or "lens". docs/metrics.md lists them all.
+        What the trace must bring. From ``lens`` on, these are arrays that `Trace.reading` gives by name. L is
+        the model's number of blocks.
+
+        - ``probabilities``: ``trace.run.baselines``, each of shape (tokens,)
+        - ``options``: ``trace.option_shares``, in multiple choice
+        - ``paths``: paths in compact coordinates, (tokens, L + 1, coordinates)
+        - ``states``: the full states, (tokens, L + 1, width)
+        - ``segments``: ``trace.time_paths()``, for each response (segments, width)
+        - ``text``: ``trace.texts``, each item's question with its response
+        - ``lens``: ``lens_top_token``, ``lens_entropy`` and ``lens_divergence``, each (tokens, L + 1)
+        - ``attention``: ``lookback``, (tokens, L, heads); and ``self_attention``, the mean log of a token's
+          attention to itself, (responses, L, heads)
+        - ``across_tokens``: ``token_curvature``, (tokens,); and ``effective_rank``, (responses,)
+        - ``certainty``: ``self_certainty``, (tokens,)
+        - ``top_k``: ``top_k``, a token's confidence as for the signal ``deepconf``, (tokens,)
+        - ``self_evaluation``: ``p_true``, (responses,)
+        - ``samples``: ``sample_texts``, and ``sample_answers`` without their reasoning, each (responses, 10)
+        - ``meanings``: ``meanings``, which are equal for samples that mean the same, (responses, 10)
+        - ``sample_states``: ``sample_states``, as for the signal ``eigenscore``, (responses, 10, width)
+
+        Two more bring nothing, and say where the signal applies:
+
+        - ``whole_response``: not at a reading point or a step, where the trace holds only that part of each
+          response and no array of whole responses; nor to a ``span``
+        - ``long_response``: at a reading point, only beyond one ``confidence_window``
     role : {"candidate", "baseline", "confidence"}, default "candidate"
         Where a hypothesis's ``default`` puts it. Confidence is a baseline that every claim must beat.
     shuffles : collection of {"layers", "token_rows", "token_input", "segments"}, optional
-        The shuffles that can change it. "token_rows" needs the level "token".
+        The shuffled baselines that can change it. A claim speaks of these alone. "token_rows" needs the level
+        "token".
     fitted : {"logistic", "mass_mean", "text"}, optional
-        If it gives vectors or words and not numbers, what the evaluation fits to them on training rows.
+        If it gives no numbers, what the evaluation fits on training rows: "logistic" or "mass_mean" to the
+        vectors of a probe, or "text" to a baseline of words. It then has no `shuffles`.
     layers : tuple of int, optional
         If it gives a vector for each of several layers, which those are.
     version : int, default 1
@@ -301,7 +329,11 @@ class Trace:
     """One model's run on one family, from which a signal is computed.
 
     A shuffled baseline is the same signal on a shuffled trace. `of_token_paths`, `of_mean_paths` and
-    `by_layer` follow the layer shuffle. `run`, `states` and `reading` keep the real order of layers.
+    `by_layer` follow the layer shuffle. `run`, `states` and `reading` keep the real order of layers, so a
+    signal that reads only them cannot beat that shuffle.
+
+    At a reading point or a step, a trace holds only that part of each response, and no array of whole
+    responses. A signal that cannot do without those has "whole_response" in its ``needs``.
 
     Attributes
     ----------
@@ -357,7 +389,7 @@ class Trace:
         Parameters
         ----------
         name : str
-            Such as "lens_entropy" or "lookback". docs/metrics.md lists them.
+            Such as "lens_entropy" or "lookback". `Signal` lists them under ``needs``.
 
         Returns
         -------
@@ -392,7 +424,7 @@ class Trace:
         return self.run.states
 
     def of_token_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
-        """Apply a function to each token's path.
+        """Apply a function to each token's path, a batch of paths at a time.
 
         Parameters
         ----------
@@ -404,11 +436,12 @@ class Trace:
         Returns
         -------
         dict of str to ndarray of shape (tokens,)
+            What ``compute`` can return at the level "token".
         """
         return self._apply(function, self.states if full else self.run.paths)
 
     def of_mean_paths(self, function: PathFunction, *, full: bool = False) -> dict[str, Array]:
-        """Apply a function to each response's mean path.
+        """Apply a function to each response's mean path, a batch of paths at a time.
 
         Parameters
         ----------
@@ -420,6 +453,7 @@ class Trace:
         Returns
         -------
         dict of str to ndarray of shape (responses,)
+            What ``compute`` can return at the level "response".
         """
         run = self.run
         if self.span == "response" and not full and (run.states is None or not run.is_huge.any()):
