@@ -23,6 +23,11 @@ Location = Literal["residual", "normed"]
 State = Literal["before", "after"]  # a row holds the states that predict its token, or that have read it
 # What a forward pass can reduce besides paths and baselines.
 Reduction = Literal["lens", "attention", "across_tokens", "last_state", "certainty", "top_k"]
+# The readings that have a value for each row, and so can be cut at a reading point or into steps.
+ROW_READINGS = {
+    *("lens_top_token", "lens_entropy", "lens_divergence", "lookback", "token_curvature"),
+    *("self_certainty", "top_k", "next_entropy", "next_margin", "next_top1_probability"),
+}
 Span = Literal["response", "reasoning", "answer"]  # a response is its reasoning and its answer
 ReadingPoint = int | Literal["prompt", "end"]  # how much of a response is known: a number is of tokens
 CharacterSpan = tuple[int, int]  # text[start:end]
@@ -405,6 +410,8 @@ class Trajectories:
         With `state` "after" and a reading point at the prompt, a row for each prompt's last token.
     unmasked : Trajectories or None
         The same before anything was set to NaN for a huge state, if anything was.
+    known_huge : ndarray of shape (rows,) or None
+        `is_huge`, where these responses are a block of a larger run, which decides it.
 
     Examples
     --------
@@ -440,6 +447,7 @@ class Trajectories:
     stretches: Mapping[str, Stretches] = field(default_factory=dict)
     opening: "Trajectories | None" = None
     unmasked: "Trajectories | None" = None
+    known_huge: Array | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -458,6 +466,11 @@ class Trajectories:
     def position(self) -> Array:
         """The place of each row in its response, from 0."""
         return np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], self.lengths)
+
+    @property
+    def has_paths(self) -> bool:
+        """False where `paths` holds only the states' norms."""
+        return self.paths.shape[-1] > 1
 
     def is_within(self, span: Span) -> Array:
         """Mark the rows that lie in one part of their response.
@@ -479,6 +492,8 @@ class Trajectories:
     @cached_property
     def is_huge(self) -> Array:
         """Whether each row is no sink, yet after some block has a state far longer than the median there."""
+        if self.known_huge is not None:
+            return self.known_huge
         ordinary = ~self.is_sink
         if not ordinary.any():
             return ordinary

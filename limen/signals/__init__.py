@@ -11,7 +11,7 @@ from limen.signals.signal import Caveat, Metric, Signal, Trace
 __all__ = ["Caveat", "Metric", "Signal", "Trace"]
 
 # Each signal's name and the module that declares it, under that name in capitals. Modules are imported on
-# first use, so that a study pays only for the libraries that its signals need.
+# first use, so that `Signal` and `top_k` can be imported without scipy and pandas.
 BUILT_IN = {
     "token_probabilities": "confidence",
     "option_probabilities": "confidence",

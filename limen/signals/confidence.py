@@ -14,7 +14,7 @@ from limen.signals.top_k import PLACEHOLDER, top_k_baselines, without_placeholde
 
 BASELINE_NAMES = ("entropy", "margin", "top1_probability", "log_probability")
 
-_CALIBRATED = "a calibrated belief"
+CALIBRATED = "a calibrated belief"
 _LEAST_TOP_LOG_PROBABILITY = -np.log(1e6)  # no vocabulary has a million tokens
 _SMALLEST_VOCABULARY = 256  # bytes
 _MASS_TOLERANCE = 1e-3
@@ -145,13 +145,13 @@ def sign_of_top_k(scores: Array) -> str | None:
 TOKEN_PROBABILITIES = Signal(
     name="token_probabilities",
     metrics=(
-        Metric("entropy", "how spread out the next-token distribution is", _CALIBRATED),
-        Metric("margin", "the likeliest token's lead over the second", _CALIBRATED),
-        Metric("top1_probability", "the likeliest token's probability", _CALIBRATED),
+        Metric("entropy", "how spread out the next-token distribution is", CALIBRATED),
+        Metric("margin", "the likeliest token's lead over the second", CALIBRATED),
+        Metric("top1_probability", "the likeliest token's probability", CALIBRATED),
         Metric(
             "log_probability",
             "how likely the response's own token was",
-            _CALIBRATED,
+            CALIBRATED,
             summaries=("sum", "min"),
             reveals_token=True,
         ),
@@ -184,11 +184,11 @@ ANSWER_PROBABILITIES = Signal(
     name="answer_probabilities",
     metrics=(
         *(
-            Metric(f"answer_{each.name}", f"in the answer, {each.describes}", _CALIBRATED)
+            Metric(f"answer_{each.name}", f"in the answer, {each.describes}", CALIBRATED)
             for each in TOKEN_PROBABILITIES.metrics
         ),
-        Metric("answer_log_probability_sum", "how likely the whole answer was", _CALIBRATED),
-        Metric("answer_log_probability_min", "how likely the answer's least likely token was", _CALIBRATED),
+        Metric("answer_log_probability_sum", "how likely the whole answer was", CALIBRATED),
+        Metric("answer_log_probability_min", "how likely the answer's least likely token was", CALIBRATED),
     ),
     compute=_confidence_in_answer,
     level="response",
@@ -201,7 +201,7 @@ NEXT_PROBABILITIES = Signal(
     name="next_probabilities",
     metrics=tuple(
         Metric(
-            f"next_{each.name}", f"once the token is read, {each.describes}", _CALIBRATED, reveals_token=True
+            f"next_{each.name}", f"once the token is read, {each.describes}", CALIBRATED, reveals_token=True
         )
         for each in TOKEN_PROBABILITIES.metrics
         if not each.reveals_token
@@ -225,9 +225,9 @@ def _confidence_in_options(trace: Trace) -> dict[str, Array]:
 OPTION_PROBABILITIES = Signal(
     name="option_probabilities",
     metrics=(
-        Metric("choice_probability", "the picked option's share of the likelihood", _CALIBRATED),
-        Metric("choice_margin", "the picked option's lead over the second", _CALIBRATED),
-        Metric("choice_entropy", "how evenly the options share the likelihood", _CALIBRATED),
+        Metric("choice_probability", "the picked option's share of the likelihood", CALIBRATED),
+        Metric("choice_margin", "the picked option's lead over the second", CALIBRATED),
+        Metric("choice_entropy", "how evenly the options share the likelihood", CALIBRATED),
     ),
     compute=_confidence_in_options,
     level="item",
@@ -240,7 +240,7 @@ OPTION_PROBABILITIES = Signal(
 
 SELF_CERTAINTY = Signal(
     name="self_certainty",
-    metrics=(Metric("self_certainty", "how far the next-token distribution is from uniform", _CALIBRATED),),
+    metrics=(Metric("self_certainty", "how far the next-token distribution is from uniform", CALIBRATED),),
     compute=lambda trace: {"self_certainty": trace.reading("self_certainty")},
     level="token",
     needs={"certainty"},
@@ -252,7 +252,7 @@ SELF_CERTAINTY = Signal(
 
 P_TRUE = Signal(
     name="p_true",
-    metrics=(Metric("p_true", "how likely the model is to call its response true", _CALIBRATED),),
+    metrics=(Metric("p_true", "how likely the model is to call its response true", CALIBRATED),),
     compute=lambda trace: {"p_true": trace.reading("p_true")},
     level="response",
     needs={"self_evaluation"},

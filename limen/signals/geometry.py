@@ -9,14 +9,7 @@ from numpy.typing import ArrayLike
 
 from limen.errors import ConfigError, DataError, LimenWarning
 from limen.records import Array
-from limen.signals.arrays import (
-    angle_between_units,
-    as_array,
-    consecutive_angles,
-    norm,
-    ratio,
-    unit,
-)
+from limen.signals.arrays import angle_between_units, as_array, consecutive_angles, norm, ratio, unit
 from limen.signals.signal import SHUFFLES, Metric, Signal
 
 METRIC_NAMES = (

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from limen.records import Array
+from limen.signals.confidence import CALIBRATED
 from limen.signals.signal import Metric, Signal, Trace
 
 TOP_K = 20
 SMALLEST_WINDOW, LARGEST_WINDOW = 16, 2048
 _WINDOWS_PER_RESPONSE = 8
-_CALIBRATED = "a calibrated belief"
 _SOURCE = "DeepConf: Fu et al., arXiv 2508.15260"
 
 
@@ -38,9 +38,9 @@ def _summaries(trace: Trace, confidence: Array) -> Array:
 
 def _metrics(name: str, what: str, worst: str) -> tuple[Metric, ...]:
     return (
-        Metric(f"{name}_tail", f"{what} in the last window", _CALIBRATED),
-        Metric(f"{name}_{worst}_window", f"{what} in the window where it is {worst}", _CALIBRATED),
-        Metric(f"{name}_{worst}_tenth", f"{what} in the {worst} tenth of windows", _CALIBRATED),
+        Metric(f"{name}_tail", f"{what} in the last window", CALIBRATED),
+        Metric(f"{name}_{worst}_window", f"{what} in the window where it is {worst}", CALIBRATED),
+        Metric(f"{name}_{worst}_tenth", f"{what} in the {worst} tenth of windows", CALIBRATED),
     )
 
 
@@ -79,7 +79,7 @@ def _of_top_k(trace: Trace) -> dict[str, Array]:
 DEEPCONF = Signal(
     name="deepconf",
     metrics=(
-        Metric("deepconf_average", "how peaked the likeliest tokens are", _CALIBRATED),
+        Metric("deepconf_average", "how peaked the likeliest tokens are", CALIBRATED),
         *_metrics("deepconf", "that confidence", "lowest"),
     ),
     compute=_of_top_k,

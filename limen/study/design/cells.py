@@ -34,9 +34,7 @@ class CellJob:
     scrambles: int
     locates_tokens: bool = field(default=False, kw_only=True)
     further: dict[str, Any] = field(default_factory=dict, kw_only=True)  # follow-ups: by need, its settings
-    is_later_seed: bool = field(
-        default=False, kw_only=True
-    )  # another job runs the follow-ups that seeds share
+    is_later_seed: bool = field(default=False, kw_only=True)  # another runs the follow-ups that seeds share
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -172,10 +170,8 @@ class Cell:
 def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
     """One cell per seed where decoding samples. Otherwise seeds change nothing, and there is one."""
     study, label, settings = variant.study, variant.label, variant.study.decoding
-    generates = KINDS[family.kind].generates
-    samples = generates and settings.temperature > 0
-    signals = variant.signals_of(model, family)
-    readings, needs = further_needs(signals, KINDS[family.kind])
+    kind, signals = KINDS[family.kind], variant.signals_of(model, family)
+    readings, needs = further_needs(signals, kind)
     further = {need: variant.entailment if need == "meanings" else None for need in needs}
     options = {
         **model.options,
@@ -190,7 +186,7 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         "keep_states": keeps_states(study.features, signals),
         "cache_dir": str(study.cache_dir or default_cache_dir()),
     }
-    if keep := kept_of_states(study.features, signals, KINDS[family.kind]):
+    if keep := kept_of_states(study.features, signals, kind):
         options["keep"] = keep
     requests = requests_for(family, family.items)
     if saved := model.saved:
@@ -201,7 +197,9 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         ]
     is_scrambled = any("token_input" in design.shuffles for design in variant.designs.values())
     scrambles = study.features.token_input_shuffles if is_scrambled else 0
-    seeds: list[int | None] = [*sorted(study.seeds)] if samples else [None]
+    seeds: list[int | None] = (
+        [*sorted(study.seeds)] if kind.generates and settings.temperature > 0 else [None]
+    )
     cells = []
     for seed in seeds:
         sampling = {} if seed is None else {"seed": seed, **settings.model_dump(exclude={"max_new_tokens"})}
@@ -210,7 +208,9 @@ def make_cells(model: Model, family: Family, variant: Variant) -> list[Cell]:
         name = " / ".join(
             filter(None, [model.name, family.name, "" if seed is None else f"seed {seed}", label])
         )
-        if not generates:  # where only the prompt is given, its state is the one that predicts a first token
+        if (
+            not kind.generates
+        ):  # where only the prompt is given, its state is the one that predicts a first token
             decoding = Decoding(1) if requests[0].response is None else Decoding()
         job = CellJob(
             name,

@@ -254,8 +254,8 @@ def _texts(run: Trajectories) -> dict[str, Array]:
 
 def _sampling(own: Pass, **settings: Any) -> list[Pass]:
     """Of the study's own decoding, only where a response ends carries over."""
-    decoding = Decoding(own.decoding.max_new_tokens, stop=own.decoding.stop, **settings)
-    decoding = replace(decoding, stop_after_text=own.decoding.stop_after_text)
+    ends = own.decoding
+    decoding = Decoding(ends.max_new_tokens, stop=ends.stop, stop_after_text=ends.stop_after_text, **settings)
     return [
         replace(own, requests=[replace(each, seed=seed) for each in own.requests], decoding=decoding)
         for seed in range(_FIRST_SEED, _FIRST_SEED + SAMPLES)

@@ -120,9 +120,10 @@ def make_design(
         raise ConfigError(
             f"{where} has no candidate at {catalogue.level} level. Add a metric under `features`."
         )
-    _require_fair_predictors([*flat_columns(metrics), *baselines, *controls], outcome, catalogue, where)
-    _require_numbers(catalogue, flat_columns(metrics), controls, where)
-    for name in sorted({*flat_columns(metrics), *baselines} & set(catalogue.own_columns)):
+    candidates = flat_columns(metrics)
+    _require_fair_predictors([*candidates, *baselines, *controls], outcome, catalogue, where)
+    _require_numbers(catalogue, candidates, controls, where)
+    for name in sorted({*candidates, *baselines} & set(catalogue.own_columns)):
         _require_no_text(name, families, where)
     return design_of(catalogue, outcome, metrics, baselines, controls)
 
@@ -135,7 +136,8 @@ def design_of(
     controls: list[str],
 ) -> Design:
     """These columns, with what follows from their signals' declarations."""
-    tried = [signal for signal, _ in catalogue.by_signal(flat_columns(metrics))]
+    candidates, internal = flat_columns(metrics), catalogue.internal_columns()
+    tried = catalogue.by_signal(candidates)
     return Design(
         level=catalogue.level,
         outcome=outcome,
@@ -147,25 +149,20 @@ def design_of(
         expected_identity=[
             name for name in catalogue.controls if name in (*IDENTITY_CONTROLS, "template", "subtask")
         ],
-        foreign_candidates=[
-            name for name in flat_columns(metrics) if name not in catalogue.internal_columns()
-        ],
+        foreign_candidates=[name for name in candidates if name not in internal],
         fitted={
             column: signal.fitted
-            for signal, columns in catalogue.by_signal([*flat_columns(metrics), *baselines])
+            for signal, columns in catalogue.by_signal([*candidates, *baselines])
             for column in columns
             if signal.fitted
         },
         stronger=_stronger(catalogue, baselines),
-        shuffles=[name for name in catalogue.shuffles if any(name in signal.shuffles for signal in tried)]
-        + ([LABELS] if any(signal.fitted for signal in tried) else []),
+        shuffles=[name for name in catalogue.shuffles if any(name in signal.shuffles for signal, _ in tried)]
+        + ([LABELS] if any(signal.fitted for signal, _ in tried) else []),
         probe_layers={
-            column: list(signal.layers)
-            for signal, columns in catalogue.by_signal(flat_columns(metrics))
-            for column in columns
-            if signal.layers
+            column: list(signal.layers) for signal, columns in tried for column in columns if signal.layers
         },
-        by_layer=catalogue.by_layer(flat_columns(metrics)),
+        by_layer=catalogue.by_layer(candidates),
     )
 
 

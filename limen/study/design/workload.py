@@ -82,20 +82,21 @@ def make_workload(materials: Materials, *, open_confirmation: bool) -> Workload:
     tables: dict[object, CellGroup] = {}
     analyses = []
     for variant in materials.variants:
-        families = _families_to_run(variant, hidden)
+        families, features = _families_to_run(variant, hidden), variant.study.features
         for model in variant.models:
             own = [cell for family in families for cell in make_cells(model, family, variant)]
             shared = [cells.setdefault(_work(cell), cell) for cell in own]
-            features = variant.study.features
-            asked = [(each, point) for each in variant.hypotheses for point in each.points(features)]
-            for hypothesis, point in asked:
-                task = KINDS[variant.families_of(hypothesis)[0].kind].task
-                pooled = tuple(cell for cell in shared if KINDS[cell.family.kind].task == task)
-                signals = variant.signals_of(model, variant.families_of(hypothesis)[0])
-                key = (pooled, features.model_dump_json(), tuple(each.name for each in signals), point)
-                tables.setdefault(key, CellGroup(pooled, signals, features, point))
-                table = list(tables).index(key)
-                analyses.append(_analysis(variant, hypothesis, model, point, table, bool(opened)))
+            for hypothesis in variant.hypotheses:
+                first = variant.families_of(hypothesis)[0]
+                pooled = tuple(
+                    cell for cell in shared if KINDS[cell.family.kind].task == KINDS[first.kind].task
+                )
+                signals = variant.signals_of(model, first)
+                for point in hypothesis.points(features):
+                    key = (pooled, features.model_dump_json(), tuple(each.name for each in signals), point)
+                    tables.setdefault(key, CellGroup(pooled, signals, features, point))
+                    table = list(tables).index(key)
+                    analyses.append(_analysis(variant, hypothesis, model, point, table, bool(opened)))
     workload = Workload(
         cells=_grouped(cells.values(), lambda cell: cell.model.name),
         tables=tuple(tables.values()),
@@ -180,7 +181,7 @@ def _notes(materials: Materials, workload: Workload) -> Iterator[str]:
     yield from filter(None, map(_other_writer, workload.cells))
     if len(materials.sweep.settings.seeds) > 1 and all(cell.seed is None for cell in workload.cells):
         yield "Nothing here is sampled, so the seeds give one run, not replications."
-    for analysis in workload.analyses:
+    for analysis in {(each.hypothesis, each.variant): each for each in workload.analyses}.values():
         _require_questions(analysis, workload.cells_of(analysis))
     yield from _notes_on_size(workload)
 

@@ -10,7 +10,14 @@ from limen.signals import Metric, Signal
 from limen.signals.signal import Shuffle
 from limen.study.config.schema import FeatureSettings
 from limen.study.features.parts import STEP_CONTROLS
-from limen.study.features.selection import applicable, known_at, too_early, why_inapplicable, why_unknown
+from limen.study.features.selection import (
+    applicable,
+    known_at,
+    names_of,
+    too_early,
+    why_inapplicable,
+    why_unknown,
+)
 
 Level = Literal["token", "step", "response"]
 SPAN_LENGTH = "span_length"
@@ -53,19 +60,20 @@ class Catalogue:
         self.shuffles = [name for name in get_args(Shuffle) if not (is_cut and name == "token_input")]
         if settings.span != "response":
             self.controls.append(SPAN_LENGTH)
-        if settings.read_at and "read_at" in set.union(*own):
+        in_any, in_all, given = set.union(*own), set.intersection(*own), applicable(signals, kind)
+        if settings.read_at and "read_at" in in_any:
             raise ConfigError("A column of a family is named 'read_at', as the reading point is. Rename it.")
-        self._signals = known_at(applicable(signals, kind), tokens, settings)
+        self._signals = known_at(given, tokens, settings)
         self._later = dict.fromkeys(OF_THE_END, "it is of the finished response") | {
             name: why_unknown(signal, tokens, settings) or "no token has been written"
-            for signal in applicable(signals, kind)
-            for name in (signal.name, *(metric.name for metric in signal.metrics))
+            for signal in given
+            for name in names_of(signal)
         }
         self._unavailable = {
             name: reason
             for signal in signals
             if (reason := why_inapplicable(signal, kind))
-            for name in (signal.name, *(metric.name for metric in signal.metrics))
+            for name in names_of(signal)
         }
         self._columns: dict[str, list[str]] = {}
         for signal in self._signals:
@@ -73,11 +81,11 @@ class Catalogue:
                 summarised = [f"{metric.name}_{summary}" for summary in summaries_of(metric, settings)]
                 is_summarised = signal.level == "token" != self.level and not signal.fitted
                 self._define(metric.name, summarised if is_summarised else [metric.name], "A metric")
-        for name in sorted(set.union(*own)):
+        for name in sorted(in_any):
             self._define(name, [name], "A column of a family")
-        for name in set.union(*own) - set.intersection(*own):
+        for name in in_any - in_all:
             del self._columns[name]
-        self.own_columns = sorted(set.intersection(*own))
+        self.own_columns = sorted(in_all)
         self._columns |= {name: [name] for name in self.controls}
 
     @classmethod
@@ -130,9 +138,8 @@ class Catalogue:
 
     def confidence(self, outcome: str) -> list[str]:
         """Every column of confidence that does not leak the outcome."""
-        return [
-            name for name in self._columns_of(self._metrics("confidence")) if name not in self.leaks(outcome)
-        ]
+        leaks = self.leaks(outcome)
+        return [name for name in self._columns_of(self._metrics("confidence")) if name not in leaks]
 
     def internal_columns(self) -> list[str]:
         """Those that are read from inside the model."""
@@ -203,8 +210,7 @@ def default_controls(kind: FamilyKind, *, has_templates: bool, has_subtasks: boo
         controls.append("subtask")
     if kind.level == "token":
         controls += ["position", "input_token_frequency"]
-    if (
-        not kind.is_prose and kind.level != "step"
-    ):  # in prose, the token that follows is what the outcome is about
+    # In prose, the token that follows is what the outcome is about.
+    if not kind.is_prose and kind.level != "step":
         controls.append("emitted_answer")
     return controls

@@ -107,11 +107,12 @@ def grade_tokens(family: Family, run: Trajectories) -> dict[str, Array]:
     if KINDS[family.kind].is_prose:
         return {"correct": (run.token_id == run.top1_token_id).astype(float)}
     assert run.char_offsets is not None
-    by_item = zip(np.split(run.char_offsets, run.offsets[1:-1]), family.items, strict=True)
+    places = np.split(run.char_offsets, run.offsets[1:-1])
+    by_item = zip(places, family.items, strict=True)
     labels = [in_spans(offsets, item.response or "", item.spans or ()) for offsets, item in by_item]
     # Names and numbers are labelled more often than other words, and states know which token comes next.
     columns = {"label": np.concatenate(labels).astype(float), "emitted_answer": run.token_id.astype(str)}
-    return columns | _token_columns(family, np.split(run.char_offsets, run.offsets[1:-1]))
+    return columns | _token_columns(family, places)
 
 
 def _token_columns(family: Family, offsets: Sequence[Array]) -> dict[str, Array]:

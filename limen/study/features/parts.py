@@ -12,14 +12,12 @@ import numpy as np
 from limen._util.rows import copied
 from limen.errors import ConfigError, DataError
 from limen.prompts.kinds import KINDS
-from limen.records import Array, Family, Stretches, Trajectories, rows_known
+from limen.records import ROW_READINGS, Array, Family, Stretches, Trajectories, rows_known
 from limen.study.config.schema import Study
 
 Decode = Callable[[Sequence[Array]], Sequence[str]]  # each response's tokens to its text
 STEP_CONTROLS = ("step_position", "step_length", "position")
 UNREAD = -2  # in place of a token that the model has predicted, and not yet written
-# The readings that have a value for each row. Any other is of a whole response.
-_BY_ROW = ("lens_", "lookback", "token_curvature", "self_certainty", "top_k", "next_")
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ def block_of(run: Trajectories, first: int, last: int) -> Trajectories:
         return values and values[responses]
 
     arrays = [each.name for each in fields(run) if isinstance(getattr(run, each.name), np.ndarray)]
-    block = replace(
+    return replace(
         run,
         **{name: own(getattr(run, name)) for name in (*arrays, "texts", "answers") if name != "offsets"},
         offsets=run.offsets[first : last + 1] - start,
@@ -126,9 +124,8 @@ def block_of(run: Trajectories, first: int, last: int) -> Trajectories:
         stretches={name: each.within(start, stop) for name, each in run.stretches.items()},
         opening=None,
         unmasked=None,
+        known_huge=run.is_huge[start:stop],
     )
-    vars(block)["is_huge"] = run.is_huge[start:stop]  # in place of the cached property's own value
-    return block
 
 
 def _cut(
@@ -171,7 +168,7 @@ def _cut(
         paths=run.paths[rows],
         states=None if run.states is None else run.states[rows],
         state=run.state,
-        readings={name: values[rows] for name, values in run.readings.items() if name.startswith(_BY_ROW)},
+        readings={name: values[rows] for name, values in run.readings.items() if name in ROW_READINGS},
         # A segment that ends with an unread row would tell what that row's token is.
         stretches={
             name: Stretches.joined(within(name, ends), offsets)

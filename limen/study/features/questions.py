@@ -1,5 +1,7 @@
 """Which rows of a feature table answer the same question, and which of them give the same answer."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from limen._util.storage import digest
@@ -23,9 +25,9 @@ def questions_of(family: Family) -> dict[str, str]:
     return {item.id: digest([family.name, question(item)]) for item in family.items}
 
 
-def with_questions(rows: pd.DataFrame, family: Family) -> pd.DataFrame:
-    """Of one cell, before rare answers are pooled."""
-    columns, kind = {QUESTION: rows["item"].map(questions_of(family))}, KINDS[family.kind]
+def with_questions(rows: pd.DataFrame, family: Family, questions: Mapping[str, str]) -> pd.DataFrame:
+    """Of one cell, before rare answers are pooled. `questions` are the family's, by item."""
+    columns, kind = {QUESTION: rows["item"].map(questions)}, KINDS[family.kind]
     if (kind.has_model_answer or kind.is_logged) and "emitted_answer" in rows:
         columns[ANSWER] = rows["emitted_answer"].mask(rows["emitted_answer"] == NO_ANSWER)
     return rows.assign(**columns)

@@ -60,7 +60,7 @@ def select_signals(
     ]
     for signal in signals:
         _require_supported(signal, settings, model, runs)
-    counts = Counter(name for signal in signals for name in _names(signal))
+    counts = Counter(name for signal in signals for name in names_of(signal))
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ConfigError(f"features defines {repeated[0]!r} twice. Remove one, or give it another name.")
     return tuple(signals)
@@ -80,18 +80,18 @@ def _is_probe(signal: Signal) -> bool:
 
 def _also_named(named: Collection[str], signals: Iterable[Signal], blocks: int) -> list[Signal]:
     """A built-in signal that a hypothesis names is computed too, but joins no `default`."""
-    taken = {name for signal in signals for name in _names(signal)}
+    taken = {name for signal in signals for name in names_of(signal)}
     others = (built_in(name).for_depth(blocks) for name in BUILT_IN)
     return [
         replace(signal, in_default=False)
         for signal in others
-        if is_named(signal, named) and _names(signal).isdisjoint(taken)
+        if is_named(signal, named) and names_of(signal).isdisjoint(taken)
     ]
 
 
 def is_named(signal: Signal, named: Collection[str]) -> bool:
     """Itself, one of its metrics, or a summary of one."""
-    names = _names(signal)
+    names = names_of(signal)
     summarised = {f"{name}_{summary}" for name in names for summary in get_args(Summary)}
     return not (names | summarised).isdisjoint(named)
 
@@ -119,13 +119,12 @@ def _require_supported(signal: Signal, settings: FeatureSettings, model: ModelId
         )
 
 
-def _names(signal: Signal) -> set[str]:
+def names_of(signal: Signal) -> set[str]:
     """Those that a hypothesis can use."""
     return {signal.name, *(each.name for each in signal.metrics)}
 
 
-def keeps_states(settings: FeatureSettings, signals: Iterable[Signal]) -> bool:
-    signals = list(signals)
+def keeps_states(settings: FeatureSettings, signals: Sequence[Signal]) -> bool:
     # The cache has the mean path of a whole response only.
     averages_paths = any(each.path == "response_mean" for each in settings.custom) or any(
         signal.level == "response" and "paths" in signal.needs for signal in signals
@@ -149,14 +148,15 @@ def kept_of_states(settings: FeatureSettings, signals: Sequence[Signal], kind: F
     """What these signals read of the states: the Extractor's `keep`."""
     keep: dict[str, Any] = {"points": settings.early_points} if settings.early_points else {}
     is_cut, has_all = bool(keep) or kind.level == "step", keeps_states(settings, signals)
-    for signal in applicable(signals, kind):
+    used = applicable(signals, kind)
+    for signal in used:
         if "probed_states" in signal.needs and not has_all:
             keep |= {"layers": signal.layers, "rows": "every" if kind.level == "token" else settings.span}
         if "paths" in signal.needs and signal.level != "token" and is_cut:
             keep["means"] = True
         if "segments" in signal.needs and settings.segments:
             keep |= settings.segments.model_dump()
-    if can_spare_paths(settings, applicable(signals, kind)):
+    if can_spare_paths(settings, used):
         keep["paths"] = False
     return keep
 
@@ -211,18 +211,18 @@ def why_inapplicable(signal: Signal, kind: FamilyKind) -> str | None:
 
 def is_asked_for(signal: Signal, settings: FeatureSettings, named: Collection[str] = ()) -> bool:
     """By name, and not as one of those that a preset turns on where they apply."""
-    return bool(signal.target) or signal.name in settings.sets or not _names(signal).isdisjoint(named)
+    return bool(signal.target) or signal.name in settings.sets or not names_of(signal).isdisjoint(named)
 
 
 def check_used(signals: Iterable[Signal], settings: FeatureSettings, kinds: Collection[FamilyKind]) -> None:
     """Refuse a signal that is asked for and that no family gives, or not at every reading point."""
-    for signal in signals:
+    for signal in (each for each in signals if is_asked_for(each, settings)):
         reasons = [why_inapplicable(signal, kind) for kind in kinds]
-        if all(reasons) and is_asked_for(signal, settings):
+        if all(reasons):
             raise ConfigError(
                 f"No family gives the signal {signal.name!r}: {reasons[0]}. Take it out of `features`."
             )
-        for tokens in settings.early_points if is_asked_for(signal, settings) else ():
+        for tokens in settings.early_points:
             if reason := why_unknown(signal, tokens, settings):
                 raise ConfigError(f"The signal {too_early(signal.name, tokens, reason)}")
 

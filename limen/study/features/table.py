@@ -114,7 +114,8 @@ def _rows(
     settings: FeatureSettings,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Those of the items that are kept, and the counts of their tokens."""
-    layout = _Layout(run, graded.responses, KINDS[family.kind].level, settings)
+    level = KINDS[family.kind].level
+    layout = _Layout(run, graded.responses, level, settings)
     if not layout.span_lengths.any():
         raise DataError(
             f"features.span is {settings.span!r}, and no response of {run.model.name} has any. "
@@ -131,16 +132,10 @@ def _rows(
         columns, counts = _signal_columns(
             replace(family, items=family.items[items]),
             own,
-            Graded(responses, option_shares=graded.option_shares[items]),
+            graded.option_shares[items],
             is_kept[items],
             signals,
-            _Layout(
-                own[0],
-                responses,
-                KINDS[family.kind].level,
-                settings,
-                int(layout.token_item.searchsorted(first)),
-            ),
+            _Layout(own[0], responses, level, settings, int(layout.token_item.searchsorted(first))),
         )
         frames.append(pd.DataFrame(columns))
         non_finite.update(counts)
@@ -166,7 +161,7 @@ def _item_blocks(run: Trajectories, responses: Array, signals: Sequence[Signal])
 def _signal_columns(
     family: Family,
     runs: Sequence[Trajectories],
-    graded: Graded,
+    option_shares: Sequence[Array],
     is_kept: Array,
     signals: Sequence[Signal],
     layout: "_Layout",
@@ -176,12 +171,12 @@ def _signal_columns(
     questions = (item.prompt[item.fixed_prefix :] for item in family.items)
     trace = Trace(
         run,
-        graded.option_shares,
+        option_shares,
         span=settings.span,
         reading_depth=settings.reading_depth,
         name_answer=partial(name_answer, family),
         texts=[
-            f"{each}\n{run.texts[index]}" for each, index in zip(questions, graded.responses, strict=True)
+            f"{each}\n{run.texts[index]}" for each, index in zip(questions, layout.responses, strict=True)
         ],
         window=settings.confidence_window,
     )
@@ -398,7 +393,7 @@ def _with_rows_shuffled(
 
 def _layer_profiles(trace: Trace, layout: _Layout) -> dict[str, list[Array]]:
     """Speed and angle by layer, which a report draws wherever the run has paths."""
-    if trace.run.paths.shape[-1] == 1:
+    if not trace.run.has_paths:
         return {}
     profiles, columns = PROFILES.compute(trace), {}
     for metric in PROFILES.metrics:

@@ -46,11 +46,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> Self:
         known = isinstance(error, LimenError)
-        return cls(
-            str(error) if known else f"{type(error).__name__}: {error}",
-            known,
-            isinstance(error, StorageError),
-        )
+        message = str(error) if known else f"{type(error).__name__}: {error}"
+        return cls(message, known, isinstance(error, StorageError))
 
 
 def run_jobs(jobs: Sequence[CellJob], sweep: Sweep, root: Path) -> dict[CellJob, CellJob | Failure]:

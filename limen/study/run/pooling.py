@@ -25,7 +25,7 @@ from limen.study.design.workload import CellGroup, Workload
 from limen.study.features.columns import IDENTITY_CONTROLS
 from limen.study.features.diagnostics import OF_RESPONSES
 from limen.study.features.outcomes import UNSHARED, with_identity_controls
-from limen.study.features.questions import numbered, with_questions
+from limen.study.features.questions import numbered, questions_of, with_questions
 from limen.study.features.selection import applicable
 from limen.study.features.table import CellTable, cell_table
 from limen.study.run.launch import Failure
@@ -66,26 +66,23 @@ def pool(
         for cell in with_progress(workload.cells, "features", len(workload.cells), "cell")
         for number, each in _build(cell, workload.tables, failures.get(cell.job))
     }
-    for number, cell in (
-        (number, cell) for number, table in enumerate(workload.tables) for cell in table.cells
-    ):
+    questions = {id(family): questions_of(family) for family in workload.families}
+    in_order = [(number, cell) for number, table in enumerate(workload.tables) for cell in table.cells]
+    for number, cell in in_order:
         built, record = finished.pop((number, cell))
         records.append(record)
         if built is not None:
             seed = built.rows.get("seed", cell.seed)  # the rows of a log bring their own
             point = {"read_at": str(record["read_at"])} if "read_at" in record else {}
-            rows = with_questions(built.rows, cell.family)
+            rows = with_questions(built.rows, cell.family, questions[id(cell.family)])
             parts.setdefault(number, []).append(rows.assign(model=cell.model.name, seed=seed, **point))
             outcomes.setdefault(number, []).append(built.outcomes)
-            examples.setdefault(
-                (cell.model.name, cell.family.name), _examples(cell, built, examples_per_cell)
-            )
+            if (source := (cell.model.name, cell.family.name)) not in examples:
+                examples[source] = _examples(cell, built, examples_per_cell)
     frames, notes = [], []
-    tables = {number: pd.concat(of_cells, ignore_index=True) for number, of_cells in parts.items()}
-    for number in tables:
-        rows, pooling_notes = with_identity_controls(
-            _with_difficulty(tables[number], outcomes, number, workload)
-        )
+    for number, of_cells in parts.items():
+        rows = _with_difficulty(pd.concat(of_cells, ignore_index=True), outcomes, number, workload)
+        rows, pooling_notes = with_identity_controls(rows)
         used = {name for each in workload.analyses if each.table == number for name in each.design.identity}
         model = workload.tables[number].cells[0].model.name
         notes += [f"{model}: {note}" for name, own in pooling_notes.items() if name in used for note in own]
@@ -103,9 +100,8 @@ def _with_difficulty(
     rows: pd.DataFrame, outcomes: dict[int, list[pd.DataFrame]], number: int, workload: Workload
 ) -> pd.DataFrame:
     group = workload.tables[number]
-    if not any(
-        "peers" in each.needs for each in applicable(group.signals, KINDS[group.cells[0].family.kind])
-    ):
+    signals = applicable(group.signals, KINDS[group.cells[0].family.kind])
+    if not any("peers" in each.needs for each in signals):
         return rows
     # A peer that failed leaves it missing: the others alone would be another baseline than the planned one.
     peers = [pd.concat(outcomes.get(peer, [rows.iloc[:0]])) for peer in workload.peers(number)]

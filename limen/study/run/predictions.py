@@ -27,15 +27,20 @@ def held_out_predictions(results: StudyResults, folder: Path) -> pd.DataFrame:
             "release cannot fit again. Run the study again."
         )
     features = read_features(folder)
-    analyses = {each.key: each for each in map(Analysis.from_dict, results["analyses"])}
-    parts = [_predict(analyses[analysis_key(saved)], features, saved) for saved in results["comparisons"]]
+    pairs = zip(_evaluated(results), results["comparisons"], strict=True)
+    parts = [_predict(analysis, features, saved) for analysis, saved in pairs]
     return pd.concat(parts) if parts else pd.DataFrame()
+
+
+def _evaluated(results: StudyResults) -> list[Analysis]:
+    """That of each comparison."""
+    by_key = {each.key: each.without_learner() for each in map(Analysis.from_dict, results["analyses"])}
+    return [by_key[analysis_key(saved)] for saved in results["comparisons"]]
 
 
 def _predict(analysis: Analysis, features: pd.DataFrame, saved: SavedComparison) -> pd.DataFrame:
     # None of these moves a prediction.
     analysis = replace(analysis, shuffle_draws={}, options=analysis.options | {"permutations": 1})
-    analysis = analysis.without_learner()
     rows = analysis.rows(features.assign(**{"row@features": features.index}))
     comparison = analysis.examine(rows).comparison
     if not math.isclose(comparison.gain, saved["gain"], rel_tol=1e-3, abs_tol=1e-6):
@@ -51,9 +56,7 @@ def _predict(analysis: Analysis, features: pd.DataFrame, saved: SavedComparison)
 
 def detector_of(results: StudyResults, folder: Path, choices: Mapping[str, object]) -> Detector:
     """Of the one comparison that has these values of hypothesis, model, variant and read_at."""
-    analyses = {each.key: each for each in map(Analysis.from_dict, results["analyses"])}
-    found = [analyses[analysis_key(saved)] for saved in results["comparisons"]]
-    if not found:
+    if not (found := _evaluated(results)):
         raise ConfigError(f"The run in {folder} has no evaluated comparison, so there is no detector.")
     for name, wanted in choices.items():
         offered = list(dict.fromkeys(str(getattr(each, name)) for each in found))
@@ -61,5 +64,4 @@ def detector_of(results: StudyResults, folder: Path, choices: Mapping[str, objec
             found = [each for each in found if f"/{getattr(each, name)}".endswith(f"/{wanted}")]
         if not found or (wanted is None and offered[1:]):
             raise ConfigError(f"A detector is of one comparison. Set {name} to one of: {', '.join(offered)}.")
-    analysis = found[0].without_learner()
-    return analysis.detector(analysis.rows(read_features(folder)))
+    return found[0].detector(found[0].rows(read_features(folder)))

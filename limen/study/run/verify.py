@@ -64,24 +64,23 @@ _NARROW, _WIDE = {"rel_tol": 1e-5, "abs_tol": 1e-7}, {"rel_tol": 1e-3, "abs_tol"
 _Place = tuple[Any, ...]  # the keys and indices that lead to a value of the results
 
 
-def planned_catalogue(
+def _planned_features(variant: Settings) -> FeatureSettings:
+    return FeatureSettings.model_validate(without_retired(variant["features"], "features"))
+
+
+def _planned_catalogue(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, cell: CompleteCell
 ) -> Catalogue:
     """From what LIMEN's signals declare, and what the results say that the user's did."""
-    settings, design = (
-        FeatureSettings.model_validate(without_retired(variant["features"], "features")),
-        analysis.design,
-    )
+    settings, design = _planned_features(variant), analysis.design
     columns = {name: set(family["columns"]) for name, family in variant["families"].items()}
     carried = set().union(*columns.values())
     named = {*variant["hypotheses"][analysis.hypothesis]["candidates"], *design.baselines, *design.controls}
     model = ModelIdentity(analysis.model, UNSTATED, UNSTATED, UNSTATED, cell["layers"], width=0)
     own = list(map(as_declared, analysis.own_signals))
     signals = select_signals(settings, model, Path(), named - carried, "saved" not in cell, own)
-    kind, own_columns = (
-        KINDS[variant["data"][cell["family"]]["kind"]],
-        [columns[n] for n in analysis.families],
-    )
+    kind = KINDS[variant["data"][cell["family"]]["kind"]]
+    own_columns = [columns[name] for name in analysis.families]
     controls = default_controls(
         kind,
         has_templates=not rows["template"].str.endswith(" 1").all(),
@@ -92,7 +91,7 @@ def planned_catalogue(
     return Catalogue(kind, own_columns, controls, signals, settings, tokens_at(analysis.read_at))
 
 
-def unplanned_columns(
+def _unplanned_columns(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, catalogue: Catalogue
 ) -> Iterator[str]:
     hypothesis = variant["hypotheses"][analysis.hypothesis]
@@ -109,7 +108,7 @@ def unplanned_columns(
         yield "baselines"
 
 
-def unplanned_assumptions(
+def _unplanned_assumptions(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, catalogue: Catalogue
 ) -> Iterator[str]:
     design, features = analysis.design, variant["features"]
@@ -192,15 +191,11 @@ def _unplanned_choices(
     analysis: Analysis, variant: Settings, rows: pd.DataFrame, is_opened: bool
 ) -> list[str]:
     design, hypothesis = analysis.design, variant["hypotheses"][analysis.hypothesis]
-    features = FeatureSettings.model_validate(without_retired(variant["features"], "features"))
-    planned = (
-        EvaluationSettings().model_dump()
-        | variant["evaluation"]
-        | {"within": None, "answer": None}
-        | hypothesis
-    )
+    defaults = EvaluationSettings().model_dump() | {"within": None, "answer": None}
+    planned = defaults | variant["evaluation"] | hypothesis
     has_model = "states" not in variant["models"].get(analysis.model, {})
-    planned |= {"confirmation split": is_opened, "shuffles": features.possible_draws(has_model=has_model)}
+    draws = _planned_features(variant).possible_draws(has_model=has_model)
+    planned |= {"confirmation split": is_opened, "shuffles": draws}
     if tokens_at(analysis.read_at) is not None:
         planned["controls"] = [name for name in planned["controls"] if name not in OF_THE_END]
     used = analysis.options | {
@@ -238,11 +233,11 @@ def _unplanned_evidence(
         if cell["kind"] != variant["data"][cell["family"]]["kind"]:
             yield "kind of family"
     if cells and not rows.empty:
-        catalogue = planned_catalogue(analysis, variant, rows, cells[0])
-        wrong = list(unplanned_columns(analysis, variant, rows, catalogue))
+        catalogue = _planned_catalogue(analysis, variant, rows, cells[0])
+        wrong = list(_unplanned_columns(analysis, variant, rows, catalogue))
         yield from wrong
         if not wrong and method_of(results) == METHOD_VERSION:  # other methods assume other things
-            yield from unplanned_assumptions(analysis, variant, rows, catalogue)
+            yield from _unplanned_assumptions(analysis, variant, rows, catalogue)
 
 
 def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> list[str]:
@@ -260,9 +255,8 @@ def _unplanned_model(found: Mapping[str, Any], name: str, models: Settings) -> l
 
 def _comparison_problems(results: StudyResults, analyses: Sequence[Analysis]) -> Iterator[str]:
     by_key = {each.key: each for each in analyses}
-    if Counter(map(analysis_key, [*results["comparisons"], *results["not_evaluated"]])) != Counter(
-        list(by_key)
-    ):
+    reported = map(analysis_key, [*results["comparisons"], *results["not_evaluated"]])
+    if Counter(reported) != Counter(by_key.keys()):
         yield "The results do not report each planned comparison once."
         return
     for comparison in results["comparisons"]:
