@@ -26,7 +26,7 @@ lint: setup
 	$(BIN)/mypy
 
 docs: setup
-	$(BIN)/python -m tests.signals.manual
+	$(BIN)/python -m docs.build
 
 setup: .venv/.installed
 

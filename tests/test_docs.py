@@ -13,10 +13,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from docs.build import build_site, generated_pages
 from tests.helpers import read_results
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/README.md")]
+GUIDES = ROOT / "docs/guides"
+PAGES = [
+    path
+    for each in ("*.md", "docs/**/*.md", "reports/**/README.md", "benchmarks/*.md")
+    for path in ROOT.glob(each)
+]
 
 
 def blocks(page, language):
@@ -26,7 +32,7 @@ def blocks(page, language):
 @pytest.fixture
 def follow(tmp_path, monkeypatch, limen_cli):
     """Types a page's commands. `limen` runs in this process, which saves importing torch for each."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.setenv("LIMEN", str(ROOT))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
@@ -48,7 +54,7 @@ def follow(tmp_path, monkeypatch, limen_cli):
 @pytest.mark.validate
 def test_from_a_log_to_a_report(tmp_path, follow):
     """lm-eval is no dependency, so the log that the page's first command wrote is kept as a sample."""
-    page = ROOT / "docs/from-a-log.md"
+    page = GUIDES / "log.md"
     log = shutil.copytree(ROOT / "tests/io/logs/samples/opposites", tmp_path / "my-log")
     follow(blocks(page, "sh")[1:])
     assert len((tmp_path / "from-log.yaml").read_text().splitlines()) <= 10
@@ -63,7 +69,7 @@ def test_from_a_log_to_a_report(tmp_path, follow):
 
 @pytest.mark.validate
 def test_from_saved_states_to_a_report(tmp_path, follow):
-    follow(blocks(ROOT / "docs/from-saved-states.md", "sh"))
+    follow(blocks(GUIDES / "saved-states.md", "sh"))
     assert len((tmp_path / "from-states.yaml").read_text().splitlines()) <= 10
     saved, own = (pd.read_parquet(tmp_path / name / "features.parquet") for name in ("saved", "own"))
     saved, own = (rows.sort_values(["cluster", "log_probability_sum"]) for rows in (saved, own))
@@ -73,24 +79,39 @@ def test_from_saved_states_to_a_report(tmp_path, follow):
     assert "saved elsewhere" in (tmp_path / "saved/report.html").read_text()
 
 
-def test_a_table_of_many_models(follow, limen_cli):
-    page, names = ROOT / "docs/many-models.md", {}
-    table, plain, harder = blocks(page, "sh")
-    follow([table])
-    before = json.loads(limen_cli(*plain.replace("\\", "").split()[1:], "--json").out)
-    follow([harder])
+def test_a_table(follow, limen_cli):
+    page, names = GUIDES / "table.md", {}
+    one, plain, harder = blocks(page, "sh")
+    follow([one, harder])
+    before = json.loads(limen_cli(*plain.split()[1:], "--json").out)
     exec(blocks(page, "python")[0], names)
     after = pd.read_csv("by-model/table.csv")
-    assert all(each["fitted"] == ["my_score"] for each in names["result"].to_dict()["comparisons"])
+    assert read_results(Path("small"))["comparisons"][0]["p_value"] == names["result"].p_value
     assert before["n_useful"] == before["n_groups"] == 3
     assert all(after.population_gain < [each["population_gain"] for each in before["comparisons"]])
     assert all(after.population_gain > 0)
-    np.testing.assert_allclose(names["result"].to_frame().gain, after.gain)
+    np.testing.assert_allclose(names["models"].to_frame().gain, after.gain)
+
+
+@pytest.mark.validate
+def test_probes(follow):
+    page, names = GUIDES / "probes.md", {}
+    follow(blocks(page, "sh"))
+    exec(blocks(page, "python")[0], names)
+    [found] = read_results(Path("probed"))["comparisons"]
+    assert found["verdict"] == names["result"].verdict == "useful" and "text_alone" in found["baselines"]
+
+
+@pytest.mark.validate
+def test_early_prediction(follow):
+    follow(blocks(GUIDES / "early-prediction.md", "sh"))
+    found = read_results(Path("early"))["comparisons"]
+    assert [each["read_at"] for each in found if each["verdict"] == "useful"] == ["end"]
 
 
 @pytest.mark.validate
 def test_several_responses(follow):
-    page, names = ROOT / "docs/several-samples.md", {}
+    page, names = GUIDES / "several-samples.md", {}
     follow(blocks(page, "sh"))
     exec(blocks(page, "python")[0], names)
     assert read_results(Path("within"))["comparisons"][0]["verdict"] == "useful"
@@ -107,11 +128,10 @@ def test_the_tutorial(tmp_path, follow):
         "confirmatory",
     ]
     assert confirmed["comparisons"][0]["candidates"] == ["late_share_mean"]
-    assert (tmp_path / "my-study/table-report/report.html").is_file()
 
 
-def test_the_readmes_example():
-    [example] = blocks(ROOT / "README.md", "python")
+def test_the_example_of_extraction():
+    [example] = blocks(ROOT / "docs/reference/extraction.md", "python")
     names = {}
     exec(example, names)
     assert names["result"].n_rows == 210 and 0 < names["rows"].correct.mean() < 1
@@ -132,3 +152,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_generated_pages_follow_the_code():
+    stale = [path.name for path, text in generated_pages().items() if path.read_text("utf-8") != text]
+    assert not stale, "run `make docs`"
+
+
+@pytest.mark.validate
+def test_the_site_builds_and_its_search_finds_the_jobs(tmp_path):
+    build_site(tmp_path)
+    titles = " ".join(
+        each["title"] for each in json.loads((tmp_path / "search/search_index.json").read_bytes())["docs"]
+    )
+    assert all(word in titles for word in ("best-of-n", "abstention", "vLLM", "limen.compare"))

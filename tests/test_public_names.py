@@ -39,7 +39,7 @@ def test_a_released_name_takes_the_arguments_that_it_took(name):
 
 
 def test_every_name_in_the_manual_imports():
-    text = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    text = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     names = set(re.findall(r"(?<![\w./])limen(?:\.\w+)+", text))
     for module, imported in re.findall(r"^from (limen[\w.]*) import (.+)$", text, re.MULTILINE):
         names |= {f"{module}.{name.strip()}" for name in imported.split(",")}

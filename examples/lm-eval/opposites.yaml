@@ -1,4 +1,4 @@
-# A task for lm-eval that needs no download. Run it from the checkout: see docs/from-a-log.md.
+# A task for lm-eval that needs no download. Run it from the checkout: see docs/guides/log.md.
 task: opposites
 dataset_path: csv
 dataset_kwargs: {data_files: {test: examples/tutorial/opposites.csv}}

@@ -10,7 +10,7 @@ from limen.version import __version__
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:
-    parser = _parser()
+    parser = make_parser()
     # argparse stops collecting overrides at the first flag among them; the rest arrive as leftovers.
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in rest)):
@@ -22,7 +22,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     return arguments
 
 
-def _parser() -> ArgumentParser:
+def make_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="limen",
         description="Does a signal inside a language model, such as its hidden states' path or a probe, "
@@ -40,7 +40,7 @@ def _parser() -> ArgumentParser:
     run = _with_study(command("run", "study:run", "run a study, and write its results and report"))
     run.add_argument("--allow-deviations", action="store_true", help="go on despite the lock, as exploratory")
     init = command("init", "catalogue:init", "write a small, commented study that runs as it is")
-    init.add_argument("directory", type=Path, metavar="DIR")
+    init.add_argument("directory", type=Path, metavar="DIR", help="the folder for study.yaml")
     _sizing(
         _with_study(command("plan", "study:plan", "check a study, and show its cost and what it can settle"))
     )
@@ -50,7 +50,7 @@ def _parser() -> ArgumentParser:
     verify = command("verify", "verify:verify", "check a study against its lock, or recompute a run")
     _with_study(verify, "STUDY|RUN_DIR")
     report = command("report", "study:report", "render a run's report again from its saved results")
-    report.add_argument("directory", type=Path, metavar="RUN_DIR")
+    report.add_argument("directory", type=Path, metavar="RUN_DIR", help="the folder of a finished run")
     _with_trust(report, "changes nothing: a report needs none of a study's code")
     _compare(command("compare", "compare:compare", "evaluate the columns of any table"))
     _calibrate(command("calibrate", "calibrate:calibrate", "simulate a run's error rate and power"))
@@ -58,7 +58,7 @@ def _parser() -> ArgumentParser:
     _cache(command("cache", "cache:cache", "show, check or prune the trajectory cache"))
     listing = command("list", "catalogue:list_built_ins", "show what is built in")
     kinds = ["studies", "models", "families", "decoding", "features", "evaluation", "signals"]
-    listing.add_argument("kind", nargs="?", choices=kinds)
+    listing.add_argument("kind", nargs="?", choices=kinds, help="default: all")
     return parser
 
 
@@ -156,10 +156,14 @@ def _compare(parser: ArgumentParser) -> None:
         "--model", metavar="C", help="the column of models; default: the TABLEs, or the one --by"
     )
     test = parser.add_argument_group("the test")
-    for name in ("alpha", "min-gain"):
-        test.add_argument(f"--{name}", type=float, metavar="X")
-    for name in ("permutations", "folds", "repeats", "seed"):
-        test.add_argument(f"--{name}", type=int, metavar="N")
+    test.add_argument("--alpha", type=float, metavar="X", help="the level of the test; default: 0.05")
+    test.add_argument(
+        "--min-gain", type=float, metavar="X", help="the smallest gain that matters; default: 0.01"
+    )
+    test.add_argument("--permutations", type=int, metavar="N", help="draws under no effect; default: 9999")
+    test.add_argument("--folds", type=int, metavar="N", help="for the held-out check; default: 5")
+    test.add_argument("--repeats", type=int, metavar="N", help="of the folds; default: 3")
+    test.add_argument("--seed", type=int, metavar="N", help="for folds and draws; default: 0")
     test.add_argument("--transform", choices=["none", "log", "rank"], help="of a continuous outcome")
     joining = parser.add_argument_group("columns from another file")
     joining.add_argument(
@@ -182,7 +186,7 @@ def _compare(parser: ArgumentParser) -> None:
     )
     logs = parser.add_argument_group("which of a log's scores to read, where it has several")
     for name in ("filter", "scorer", "metric"):
-        logs.add_argument(f"--{name}", metavar="NAME")
+        logs.add_argument(f"--{name}", metavar="NAME", help=f"the {name} whose scores to read")
     logs.add_argument("--unanswered", choices=("leave_out", "wrong"), help="empty or cut-off responses")
     batch = parser.add_argument_group("the output of a batch job, whose outcome comes from --join")
     batch.add_argument("--requests", nargs="+", type=Path, metavar="FILE", help="each job's input file")
@@ -190,7 +194,7 @@ def _compare(parser: ArgumentParser) -> None:
     batch.add_argument("--grader", metavar="NAME", help="as in a study; default: exact")
     reading = parser.add_argument_group("reading the file, where it cannot be told")
     for name in ("format", "encoding", "delimiter", "decimal", "sheet", "records"):
-        reading.add_argument(f"--{name}")
+        reading.add_argument(f"--{name}", help=f"as the key `{name}` of a family")
     reading.add_argument(
         "--header", nargs="+", metavar="LINE|NAME", help="the header's line, or column names"
     )
@@ -200,8 +204,8 @@ def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("directory", type=Path, metavar="RUN_DIR", help="the folder of a finished run")
     parser.add_argument("--runs", type=int, metavar="N", help="simulations for each rate")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the simulations")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     _with_trust(parser, "import the learner that the run names; read it first")
 
 
@@ -213,8 +217,12 @@ def _detector(parser: ArgumentParser) -> None:
 
 
 def _cache(parser: ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["size", "check", "prune"], default="size")
-    parser.add_argument("--cache-dir", type=Path, metavar="DIR")
+    parser.add_argument(
+        "action", nargs="?", choices=["size", "check", "prune"], default="size", help="default: size"
+    )
+    parser.add_argument(
+        "--cache-dir", type=Path, metavar="DIR", help="default: $LIMEN_CACHE_DIR, or ~/.cache/limen"
+    )
     prune = parser.add_argument_group("what prune removes; by default, damaged and stale partial files")
     prune.add_argument("--model", metavar="ID", help="only this model's files, sound ones too")
     prune.add_argument("--older-than", type=float, metavar="DAYS", help="only older files, sound ones too")

@@ -191,6 +191,11 @@ def describe_parts(variant: Settings) -> list[str]:
     features, sentences = variant["features"], []
     if points := [point_name(each) for each in features.get("read_at", ())]:
         sentences.append(f"Responses were read {listing(points)}, without those that had already ended.")
+        sentences += [
+            f"The hypothesis {name} was tested only {listing(list(map(point_name, own['read_at'])))}."
+            for name, own in variant["hypotheses"].items()
+            if "read_at" in own
+        ]
     if segments := features.get("segments"):
         cut = f"of {segments['every']} tokens" if "every" in segments else f"ending in {segments['split']!r}"
         sentences.append(

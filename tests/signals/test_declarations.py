@@ -14,7 +14,6 @@ from limen.signals import BUILT_IN, Metric, Signal, Trace, built_in
 from limen.signals.signal import caveats_of
 from limen.study.features.table import layer_order
 from tests.helpers import write_study
-from tests.signals import manual
 from tests.study.features.test_table import MODEL, trajectories
 
 
@@ -47,10 +46,6 @@ def test_a_built_in_signal_gives_what_it_declares(name):
     moved = any(not np.allclose(shuffled[metric], values[metric], equal_nan=True) for metric in values)
     # In so shallow a model only the last layer is deep, and that one stays in place.
     assert moved == ("layers" in signal.shuffles and name != "deep_thinking")
-
-
-def test_the_manual_is_written_from_the_declarations():
-    assert manual.PAGE.read_text("utf-8") == manual.page(), "run `make docs`"
 
 
 def test_the_list_gives_each_signals_source_variant_and_caveat(limen_cli):
