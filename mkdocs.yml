@@ -14,7 +14,6 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
-plugins: [search, offline]
 markdown_extensions:
   - tables
   - pymdownx.superfences

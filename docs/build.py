@@ -108,6 +108,7 @@ def _documented(package: griffe.Module, name: str) -> str:
     text = griffe2md.render_object_docs(source, {"members": shown or False, "summary": False})
     text = re.sub(r"^### `[\w.]+\.(\w+\.\w+)`", r"### `\1`", text, flags=re.MULTILINE)
     text = re.sub(r"^## .*", f"## `limen.{name}`", text, count=1, flags=re.MULTILINE)
+    text = re.sub(r"(?<=```python\n).*", lambda line: fill(line[0], 76, subsequent_indent="    "), text)
     text = re.sub(r"\[([^][]*)\]\(#[^)]*\)", r"\1", text)  # its links to types lead nowhere
     return re.sub(r"\n{3,}", "\n\n", re.sub(r"^Bases: .*", "", text, flags=re.MULTILINE)).strip()
 
@@ -151,4 +152,4 @@ if __name__ == "__main__":
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, "utf-8")
     build_site(ROOT / "site")
-    print("The manual is in site/index.html")
+    print("The manual is in site/. To read and search it: python -m http.server -d site")
