@@ -10,7 +10,7 @@ import torch
 import limen
 from limen.errors import ModelError
 from limen.extraction import Extractor
-from limen.extraction.forward import budget, engine, tree_attention
+from limen.extraction.forward import budget, tree_attention
 from limen.extraction.forward.network import Network
 from limen.records import Decoding, Request
 from tests.extraction import reference
@@ -96,7 +96,7 @@ def test_logits_are_made_in_chunks_and_only_for_rows(gpt2, monkeypatch):
     model, _ = gpt2
     whole, rows = run(gpt2, responses=["abc"] * len(PROMPTS)), []
     sampled = run(gpt2, temperature=1.0)
-    monkeypatch.setattr(engine, "LOGITS_AT_A_TIME", 10 * model.config.vocab_size)
+    monkeypatch.setattr("limen.extraction.forward.reductions._LOGITS_AT_A_TIME", 10 * model.config.vocab_size)
     model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
     reference.assert_equivalent(run(gpt2, responses=["abc"] * len(PROMPTS)), whole)
     assert (max(rows), sum(rows)) == (10, 3 * len(PROMPTS))

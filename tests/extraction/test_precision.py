@@ -160,6 +160,21 @@ def test_half_precision_keys_go_uncopied_where_their_product_can_be_float32(monk
     assert {keys.dtype for keys in given} == {torch.bfloat16}
 
 
+@pytest.mark.parametrize("group", [1, 3])
+def test_half_precision_scores_are_exact_in_pieces_of_any_size(group, monkeypatch):
+    seeded = torch.Generator().manual_seed(0)
+    query, keys = (
+        torch.randn(shape, generator=seeded).bfloat16() for shape in [(2, 5, group, 8), (5, 2, 9, 8)]
+    )
+    expected = torch.einsum("hsgd,shtd->hsgt", query.double(), keys[:, :, :7].double())
+    for elements in (1, 250, 10**6):
+        monkeypatch.setattr(tree_attention, "_CPU_COPY_ELEMENTS", elements)
+        found = tree_attention._by_slot(
+            lambda *pair: tree_attention._scores(*pair, None), query, keys[:, :, :7]
+        )
+        torch.testing.assert_close(found, expected.float())
+
+
 def test_cudnn_attention_is_off_only_while_the_model_runs(gpt2):
     seen = []
     gpt2[0].lm_head.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))

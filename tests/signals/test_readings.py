@@ -61,8 +61,7 @@ def test_the_lens_holds_few_logits_at_a_time(monkeypatch):
     monkeypatch.setattr(
         Network, "logits", lambda self, final: sizes.append(len(final)) or logits(self, final)
     )
-    for module in ("reductions", "engine"):
-        monkeypatch.setattr(f"limen.extraction.forward.{module}.LOGITS_AT_A_TIME", 12 * len(tokenizer))
+    monkeypatch.setattr("limen.extraction.forward.reductions._LOGITS_AT_A_TIME", 12 * len(tokenizer))
     in_parts, sequences = read(model, tokenizer, RESPONSES, "lens", state="after")
     assert max(sizes) <= 12 < whole.readings["lens_divergence"].size
     np.testing.assert_allclose(

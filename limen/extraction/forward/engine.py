@@ -13,12 +13,11 @@ from torch import Tensor
 from limen.errors import ModelError
 from limen.extraction.forward.budget import batch_budget
 from limen.extraction.forward.checks import check_readable, kv_cache_is_exact
-from limen.extraction.forward.kernels import LARGEST_REUSED_BYTES
 from limen.extraction.forward.network import Network
 from limen.extraction.forward.packed import PackedBatch, longest_packable
 from limen.extraction.forward.padded import PaddedBatch
 from limen.extraction.forward.recorder import Recorder
-from limen.extraction.forward.reductions import LOGITS_AT_A_TIME, AttentionReader
+from limen.extraction.forward.reductions import AttentionReader, logit_rows
 from limen.extraction.forward.sampling import sample_tokens
 from limen.extraction.forward.tree_attention import AttentionBypassed
 from limen.extraction.inputs.endings import Endings
@@ -30,8 +29,6 @@ from limen.records import CacheEntry, Decoding, ModelIdentity
 
 logger = logging.getLogger("limen.extraction")
 Batch = PackedBatch | PaddedBatch
-
-_FEWEST_ROWS = 128  # for which a product nears its best rate
 
 
 def run_sequences(
@@ -142,10 +139,8 @@ def _read(
 
 def _logit_chunks(network: Network, final: Tensor, sources: Any) -> Iterator[tuple[Any, Tensor, Any]]:
     """Rows, a chunk of logits, and each row's place in the chunk."""
-    start, most = 0, max(LOGITS_AT_A_TIME // network.vocabulary, 1)
-    if network.device.type == "cpu":  # a larger result would be faulted in anew each time
-        most = min(most, max(LARGEST_REUSED_BYTES // (4 * network.vocabulary), _FEWEST_ROWS))
-    for chunk in final.tensor_split(-(-len(final) // most)):
+    start = 0
+    for chunk in final.tensor_split(-(-len(final) // logit_rows(network))):
         rows = np.flatnonzero((sources >= start) & (sources < start + len(chunk)))
         yield rows, network.logits(chunk), sources[rows] - start
         start += len(chunk)

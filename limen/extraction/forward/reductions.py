@@ -12,13 +12,15 @@ from torch import Tensor, nn
 
 from limen.errors import ModelError
 from limen.extraction.forward.checks import differ, short_pass
+from limen.extraction.forward.kernels import LARGEST_REUSED_BYTES
 from limen.extraction.forward.network import Network
 from limen.extraction.inputs.sequences import TokenSequence
 from limen.extraction.models.failures import unreadable_attention
 from limen.records import Array
 from limen.signals.windows import TOP_K
 
-LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
+_LOGITS_AT_A_TIME = 2**24  # 64 MB, so that logits never take batch × length × vocabulary
+_FEWEST_ROWS = 128  # for which a product nears its best rate
 _JITTER = 1e-12  # keeps dependent steps factorable; far below float32's resolution
 _CPU_ELEMENTS = 2**18  # of a slice that stays in the processor's cache through several passes
 _DEVICE_ELEMENTS = 2**26
@@ -68,6 +70,14 @@ def _gram_schmidt_coordinates(vectors: Tensor) -> Tensor:
         coordinates[:, axis:, axis] = shares
         vectors[:, axis:] -= shares[:, :, None] * unit
     return coordinates
+
+
+def logit_rows(network: Network) -> int:
+    """How many states go through the head at a time."""
+    most = max(_LOGITS_AT_A_TIME // network.vocabulary, 1)
+    if network.device.type == "cpu":  # a larger result would be faulted in anew each time
+        return min(most, max(LARGEST_REUSED_BYTES // (4 * network.vocabulary), _FEWEST_ROWS))
+    return most
 
 
 def summarise_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -133,7 +143,7 @@ class LogitLens:
         # Layers count as further rows of one product, which a generation step's few tokens would not fill.
         parts = [
             _against_last_layer(logits)
-            for part in points.split(max(LOGITS_AT_A_TIME // (layers * self._network.vocabulary), 1))
+            for part in points.split(max(logit_rows(self._network) // layers, 1))
             for logits in _chunks(self._logits(part[:, :-1].flatten(0, 1)).unflatten(0, (-1, layers)))
         ]
         columns = map(torch.cat, zip(*parts, strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from limen.records import Array
 _NAME = "limen_tree"
 _CPU_QUERY_BLOCK = 64
 _DEVICE_QUERY_BLOCK = 512
+_CPU_COPY_ELEMENTS = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,13 +240,13 @@ class ResponseKVCache:
                 store[:slots, :, column] = fresh.transpose(0, 1)
             own_keys, own_values = (store[:slots, :, columns] for store in stores)
             keys, values = self._shared[layer.module]
-            scores = [_scores(query.transpose(0, 1), own_keys, layer.cap).transpose(0, 1)]
+            scores = [_by_slot(partial(_scores, cap=layer.cap), query, own_keys)]
             scores[0].add_(own_mask.to(key.device))
             if tree_mask is not None:
                 on_tree = _scores(query.flatten(1, 2), keys, layer.cap).view(heads, slots, group, -1)
                 scores.append(on_tree.add_(tree_mask.to(key.device)))
             own, *shared = _weights(layer, scores, value.dtype)
-            result = (own.transpose(0, 1) @ own_values).transpose(0, 1)
+            result = _by_slot(torch.matmul, own, own_values)
             return result.add_((shared[0].flatten(1, 2) @ values).view(result.shape)) if shared else result
 
         def attend_shared(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -259,11 +260,26 @@ def _select(store: Tensor, nodes: slice | Tensor) -> Tensor:
     return store[:, nodes] if isinstance(nodes, slice) else store.index_select(1, nodes.to(store.device))
 
 
+def _by_slot(product: Callable[[Tensor, Tensor], Tensor], first: Tensor, stored: Tensor) -> Tensor:
+    """Of `first` [key heads, slots, ·, ·] with each slot's own keys or values, laid out as `first` is."""
+    if stored.device.type != "cpu" or stored.dtype == torch.float32:
+        return product(first.transpose(0, 1), stored).transpose(0, 1)
+    # In half precision a CPU copies what is stored. Small copies stay in its cache, and are far faster.
+    slots = max(_CPU_COPY_ELEMENTS // stored[0].numel(), 1)
+    return torch.cat(list(map(product, first.transpose(0, 1).split(slots), stored.split(slots)))).transpose(
+        0, 1
+    )
+
+
 def _scores(query: Tensor, keys: Tensor, cap: float | None) -> Tensor:
     """In float32, since half precision would round large scores by whole units."""
     if keys.dtype != torch.float32 and _has_float32_products(keys.device, keys.dtype):
         scores = torch.bmm(query.flatten(0, -3), keys.flatten(0, -3).mT, out_dtype=torch.float32)
         scores = scores.view(*query.shape[:-1], -1)
+    elif (
+        keys.dtype != torch.float32 and query.shape[-2] == 1
+    ):  # in this order, the copy is read along its rows
+        scores = (keys.float() @ query.float().mT).mT
     else:
         scores = query.float() @ keys.float().mT
     return scores.div_(cap).tanh_().mul_(cap) if cap else scores
