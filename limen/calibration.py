@@ -217,10 +217,11 @@ def calibrate_table(
 
     The rows stay, and the outcome is drawn again from the table's baseline predictor: first with no effect,
     and then with one planted in each candidate in turn. This is a plasmode simulation (Franklin et al. 2014).
+    The drawn outcomes keep the correlation within clusters that the real ones show.
 
     Parameters
     ----------
-    frame, outcome, baselines, candidates, controls, cluster, text, mass_mean, within
+    frame, outcome, baselines, candidates, controls, cluster, text, mass_mean, within : various
         As in `limen.compare`.
     options : limen.evaluation.Options, optional
         The settings of each simulated comparison.
@@ -236,7 +237,9 @@ def calibrate_table(
     dict
         `false_positive_rate` with its `false_positive_interval`, a `power_curve`, the
         `smallest_detectable_gain` at 80% power, and the `clusters_for_80_percent_power` at `min_gain`. Gains
-        are shares of the baseline's loss. The last two are None where these rows cannot tell them.
+        are shares of the baseline predictor's loss. The last two are None where these rows cannot tell them.
+        The number of clusters is rough, since it is scaled from the smallest gain. It is for `p_value`, so
+        allow more for the verdict `useful`.
 
     References
     ----------

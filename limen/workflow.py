@@ -42,7 +42,7 @@ SavedResults = TypeVar("SavedResults", StudyResults, TableResults)
 class Run(Views, Generic[SavedResults]):
     """A finished run: the result of `run_study`, `write_report` and `read_run`.
 
-    It shows its report's first screen when it ends a notebook's cell, and the same as text when printed.
+    It shows its report's first screen in a notebook, and the same as text when printed.
 
     Attributes
     ----------
@@ -79,7 +79,7 @@ class Run(Views, Generic[SavedResults]):
 
     @property
     def comparisons(self) -> list[SavedComparison]:
-        """One dict for each hypothesis, model and swept variant, as in results.json."""
+        """One dict for each hypothesis, model, reading point and swept variant, as in results.json."""
         return list(self.results["comparisons"])
 
     @property

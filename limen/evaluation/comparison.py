@@ -351,9 +351,12 @@ def compare(
     """Test whether some columns tell anything of an outcome beyond baselines and controls.
 
     Each candidate is residualised on the baselines and controls (Robinson 1988), and its terms are tested by
-    flipping the signs of whole clusters' scores (Hemerik et al. 2020). The gain is the share of the
-    baseline's loss that the best predictor of a stated family removes (Xu et al. 2020). It is then checked on
-    held-out rows. No result depends on the order of rows or columns, or on the number of cores.
+    flipping the signs of whole clusters' scores (Hemerik et al. 2020). The gain is the share of the baseline
+    predictor's loss that the best of a stated predictor family removes (Xu et al. 2020). It is then checked
+    on held-out rows. No result depends on the order of rows or columns, or on the number of cores.
+
+    Dependence must be named: rows that share a template, a subject or an answer need that column as a
+    control or as a cluster.
 
     Parameters
     ----------
@@ -373,21 +376,24 @@ def compare(
         columns where rows depend on each other in several ways, such as by subject and by template.
         By default each row is a cluster, but for exact repeats.
     alpha : float, default 0.05
-        The level of the test.
+        The largest p-value that counts as significant.
     min_gain : float, default 0.01
-        The smallest gain that matters, as a share of the baseline's loss.
+        The smallest gain that matters, as a share of the baseline predictor's loss.
     permutations : int, default 9999
-        How many sign flips are drawn, for the test and for the held-out check.
+        How many sign flips are drawn, for the test and for the held-out check. At most 10,000,000.
     seed : int, default 0
         Of the folds, the sign flips and the bootstrap.
     leave_out : str, optional
-        A column whose levels are held out one at a time, in place of folds.
+        A column whose 2 to 100 levels are held out one at a time, in place of folds. No cluster that occurs
+        in the held-out level is fitted. The column is controlled too, since a new level may lie anywhere on
+        a candidate's scale.
     confirmation : str, optional
         A boolean column. Its false rows are fitted, and only its true rows are scored and tested.
     folds : int, default 5
-        Into how many parts the clusters are split for the held-out check.
+        Into how many parts the clusters are split for the held-out check, at most 100. Each has both values
+        of a binary outcome, so there are fewer where the clusters cannot fill them.
     repeats : int, default 3
-        How often they are split.
+        How often they are split, at most 1,000. With a baseline of text or vectors it is once.
     transform : {"none", "log", "rank"}, default "none"
         Of a continuous outcome, where "rank" gives normal scores. Losses and predictions are on that scale.
     text : list of str, optional
@@ -411,12 +417,59 @@ def compare(
     Raises
     ------
     LimenError
-        If the table cannot be analysed. A repair gives a `LimenWarning`.
+        If the table cannot be analysed. The message names the cause and the fix.
+
+    Warns
+    -----
+    LimenWarning
+        For each of the result's `notes` that may change how you read it.
 
     See Also
     --------
     limen.evaluation.examine : Adds the signal alone, and the steps between.
     limen.compare_groups : One corrected answer over many models or tasks.
+
+    Notes
+    -----
+    These are the guards. A *class* is one value of a binary outcome. It refuses:
+
+    - under 20 rows or 3 clusters, or over 50 categories;
+    - an outcome with one value, or a class that has under 5 rows or lies in one cluster;
+    - an outcome of two labels beside a code such as −1 or 99, or with an infinity that is not ranked;
+    - a column that predicts the outcome without error. Where the rarer class has under 25 rows that may be
+      chance, and a column of more than two values gets only a warning;
+    - a table in which every baseline is constant, or no candidate is usable.
+
+    It warns of:
+
+    - under 20 clusters, or under 25 rows of the rarer class;
+    - a continuous outcome in which 1% of the rows hold most of the variance;
+    - a held-out AUROC or R² above 0.99, which suggests a leak;
+    - over a quarter of the rows being alone in their level. Such rows add nothing to the test.
+
+    It repairs these, and says so in `notes`:
+
+    - A row that lacks its outcome, a baseline, a control, its cluster or a vector is left out, and counted
+      in `excluded`.
+    - A missing candidate takes the mean normal score. An indicator of that joins the covariates, so that
+      being missing earns no gain.
+    - An infinity ranks beyond its column's other values.
+    - A constant column is left out, and so is a candidate that is missing in over half the rows.
+    - Columns that rank the rows alike count once.
+    - A control of numbers is a category if they are stored as text, if it is named like an id, or if the
+      candidates jump between neighbouring values. It can stay a quantity too, unless its order is seen to
+      mean nothing. As labels, 7 and 7.0 are one.
+    - A category is not controlled if under a tenth of the rows, or under 20, share a level.
+    - A level whose rows all have one outcome is kept, and counted. A category with only such levels is
+      refused as a leak, unless most have under 5 rows.
+    - Where clusters differ in size, that is controlled. The exception is clusters that end at their one
+      event, as a trace's steps do at its first error: their size follows from the outcome.
+    - If one cluster column lies inside another, the outer one counts. With no `cluster`, exactly repeated
+      rows share one.
+    - If the outcome is constant within clusters while baselines or candidates vary, as when a response's
+      label is repeated on its tokens, each cluster is averaged to one row for each outcome, and its
+      categories to each level's share. This allows only a tenth as many clusters with mixed outcomes as
+      chance would give, so it needs nearly every cluster to be one response.
 
     References
     ----------

@@ -146,9 +146,9 @@ def examine(
 
     Parameters
     ----------
-    frame, outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+    frame, outcome, baselines, candidates, controls, cluster, leave_out, confirmation : various
         As in `limen.compare`.
-    within, answer
+    text, mass_mean, fitted, within, answer : various
         As in `limen.compare`.
     also_within : str, optional
         In place of `within`: the verdict stays pooled, and the answer within questions is its `companion`.

@@ -195,7 +195,11 @@ class GroupedComparison(Comparisons[Group]):
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=self.by))
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict-JSON data, as `limen compare --json` prints it."""
+        """Strict-JSON data, as `limen compare --json` prints it.
+
+        It has "answer", "by", "correction", "n_groups", "n_useful", "comparison_sets", and the lists
+        "comparisons" and "not_evaluated", whose entries have a "group".
+        """
         return super().to_dict() | {"by": list(self.by), "n_groups": self.n_groups}
 
     def _name(self, key: Group) -> str:
@@ -250,19 +254,22 @@ def compare_groups(
     ----------
     tables : pandas.DataFrame, or mapping of str to pandas.DataFrame
         Named tables are never pooled.
-    outcome, baselines, candidates, controls, cluster, leave_out, confirmation, text, mass_mean, fitted
+    outcome, baselines, candidates, controls, cluster, leave_out, confirmation : various
         As in `limen.compare`.
-    within, answer
+    text, mass_mean, fitted, within, answer : various
         As in `limen.compare`.
     along : str, optional
         A column of numbers, such as the step of a trace. It groups rows too, and its groups make a curve.
     by : str or list of str, optional
-        Rows that share these columns' values are a group.
+        Rows that share these columns' values are a group. A blank value is refused.
     model : str, optional
         The column that tells models apart, which groups rows too. By default the models are the named tables,
         or the only column of `by`.
     difficulty : str, optional
-        The column of items. The other models' error rate on each item becomes a baseline.
+        The column of items. The other models' error rate on each item becomes the baseline
+        ``item_difficulty``. With `model` and `by` it comes from the same task, so each may number its items
+        anew. A row whose item another model lacks is left out, and counted. A model's several answers to one
+        item become a cluster.
     correction : {"holm", "bh"}, default "holm"
         As in `limen.evaluation.adjust`.
     examine : bool, default False

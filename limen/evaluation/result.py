@@ -33,10 +33,10 @@ def decide(*, is_real: bool, is_large: bool, is_bounded: bool, helps_held_out: C
 class Comparison(ComparisonFields, Views):
     """What the candidates add to baselines and controls: the result of `limen.compare`.
 
-    A gain is a share of the baseline's loss, unless it says otherwise. Intervals are 95%, and never adjusted
-    for multiple comparisons. The *full* predictor is the baseline predictor with the candidates added.
+    A gain is a share of the baseline predictor's loss, unless it says otherwise. Intervals are 95%, and never
+    adjusted for multiple comparisons. The *full* predictor is the baseline predictor with the candidates.
 
-    It shows a report's first screen when it ends a notebook's cell, and the same as text when it is printed.
+    It shows a report's first screen in a notebook, and the same as text when it is printed.
 
     Attributes
     ----------
@@ -45,7 +45,7 @@ class Comparison(ComparisonFields, Views):
         least `min_gain` and the held-out `gain` is positive; `negligible` if the whole interval lies below
         `min_gain`, which is an equivalence test; and `detectable` if the adjusted p is at most `alpha`.
     population_gain : float
-        The gain of the best predictor of the family. The verdict rests on it.
+        The gain of the best of the predictor family. The verdict rests on it.
     population_interval : tuple of float
         Its interval.
     upper_bound : float
@@ -58,7 +58,7 @@ class Comparison(ComparisonFields, Views):
     n_hypotheses : int
         Over how many comparisons the p-values were adjusted.
     statistic : float
-        Of that test.
+        Of the sign-flip test.
     null_distribution : numpy.ndarray
         The statistic under each sign flip.
     strongest : tuple of str
@@ -71,17 +71,18 @@ class Comparison(ComparisonFields, Views):
     interval, relative_interval : tuple of float
         Their intervals, from a bootstrap of clusters.
     held_out_p_value, adjusted_held_out_p_value : float
-        From swapping the two predictors' held-out losses within clusters.
+        From swapping the two predictors' held-out losses within clusters. It is 1 unless `gain` is positive.
     held_out_null_distribution : numpy.ndarray
         `gain` under each swap.
     scores : dict
         By name, the held-out score of the "baseline" and the "full" predictor, their "difference" (full minus
         baseline) and its "interval". A binary outcome has "log_loss", "brier" and "auroc"; unless it is
         compared within questions, also "average_precision", "prediction_rejection_ratio" and
-        "calibration_error". A continuous one has "squared_error", "r2" and "mae".
+        "calibration_error" (over ten bins). A continuous one has "squared_error", "r2" and "mae".
     curves : dict
         For a binary outcome, both predictors' "roc", "calibration" and "risk_coverage" curves. Within
-        questions there is only the last, which is the `companion`'s.
+        questions there is only the last, which is the `companion`'s. It takes the higher outcome as the good
+        one.
     predictions : dict of numpy.ndarray
         Each row's "observed" outcome, its held-out "baseline_prediction" and "full_prediction", and its
         "row_gain": the fall in its loss. They are in the order of the frame's rows, with NaN where a row was
@@ -99,7 +100,9 @@ class Comparison(ComparisonFields, Views):
         How many of them were "compared", and how many have "one_outcome" and so tell nothing.
     selection : dict or None
         Within questions, the accuracy of picking one response to each: at "random", by "majority" vote, by
-        the "baseline" or the "full" predictor, and by an "oracle". "interval" is that of full minus baseline.
+        the "baseline" or the "full" predictor, and by an "oracle". "difference" and "interval" are those of
+        full minus baseline, and "leads" has both against each other way to pick. "by_samples" has each way's
+        accuracy when it picks among each number of responses in "samples". Every question counts.
     companion : Comparison or None
         Beside a comparison within questions, the pooled one. In a study it can be the other way round.
     transfer : list of dict
@@ -185,6 +188,7 @@ class Comparison(ComparisonFields, Views):
         """About how many clusters would find `min_gain`, or rule it out, in 80% of tries.
 
         It is given for an inconclusive comparison, if that is more than it has and at most ten times as many.
+        It is None where the limit is a safeguard or a second cluster column.
         """
         if self.verdict != "inconclusive" or self.findable_gain is None or self.excludable_gain is None:
             return None

@@ -97,7 +97,11 @@ class Comparisons(Views, Generic[Key]):
         return to_latex(made, missing, self.heading)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict-JSON data, as `limen compare --json` prints it."""
+        """Strict-JSON data, as `limen compare --json` prints it.
+
+        It has "answer", "correction", "n_useful", and the lists "comparisons", "not_evaluated" and
+        "comparison_sets".
+        """
         return {
             "answer": self.answer,
             "correction": self.correction,
@@ -258,9 +262,9 @@ def compare_signals(
 
     Parameters
     ----------
-    frame, outcome, baselines, controls, cluster, within, answer
+    frame, outcome, baselines, controls, cluster, within, answer : various
         As in `limen.compare`.
-    leave_out, confirmation, text, mass_mean, fitted
+    leave_out, confirmation, text, mass_mean, fitted : various
         As in `limen.compare`.
     signals : mapping of str to list of str, or list of str
         Each signal's columns, under its name. In a list, each column is a signal. At most 100.

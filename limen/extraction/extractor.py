@@ -43,7 +43,9 @@ class Extractor:
         A hub id, a folder that ``save_pretrained`` wrote, or a loaded model: a causal language model, or a
         text encoder-decoder, whose path is its decoder's. An id or a folder may be that of a PEFT adapter,
         which needs the ``adapters`` extra. A loaded model runs where it is, and is handed back as it was.
-        One with hooks, patches or adapters is never cached.
+        If its precision is not `dtype`, a converted copy of its weights is in memory meanwhile. One with
+        hooks, patches or adapters is never cached, since those can change while its weights do not. To choose
+        a translator's language, pass it loaded, with its tokenizer's ``tgt_lang`` set.
     tokenizer : str, path or tokenizer, optional
         Another tokenizer than the model's own. A loaded model needs its loaded one.
     revision, tokenizer_revision : str, optional
@@ -53,7 +55,9 @@ class Extractor:
         Run Python from the model's repository.
     dtype : {"float32", "bfloat16", "float16"}, default "float32"
         What the model runs in. Paths and baselines are computed in float32 or better, but half precision
-        gives coarser logits, and so weaker baselines.
+        gives coarser logits, and so weaker baselines. A quantised checkpoint runs quantised where the machine
+        has its kernels. Elsewhere MXFP4 and FP8 weights are dequantised to `dtype`, with a warning that gives
+        their size. Only dequantised weights have been tested.
     device : str, default "auto"
         "cpu", "cuda", "cuda:N" or "mps". "auto" takes CUDA, then MPS, then the CPU.
     device_map : str or dict, optional
@@ -90,13 +94,20 @@ class Extractor:
     token_budget : int, optional
         The most tokens in a batch, those still to be generated included. By default a batch reads 2,048 on a
         CPU and 8,192 on a GPU, and generated tokens get what the free memory allows. A batch that runs out of
-        memory is halved.
+        memory is halved. A shared prefix is computed once a batch, so raise this for prefixes of a thousand
+        tokens.
     server : str, optional
         The address of an OpenAI-compatible server that runs the same model, such as
         ``http://127.0.0.1:8000/v1``. It writes the responses, and the model here reads them. It needs the
         ``server`` extra, and takes any key from the environment variable ``LIMEN_SERVER_KEY``.
+        ``OPENAI_API_KEY`` is never sent, and an address with a password or a query is refused. Scoring given
+        responses never uses the server, and an encoder-decoder cannot.
     cache_dir : str or path, optional
-        Where results are kept. Without it nothing is cached. Processes can share it.
+        Where results are kept. Without it nothing is cached. Processes can share it. An entry is found again
+        whatever the model's name or folder, the other prompts, `location`, `batch_size`, `token_budget` and
+        the server's address. The device matters only to a sample, to TF32 arithmetic and to quantised
+        weights: "cpu" and "mps" take no sample that a CUDA card drew, and any other takes a card's if there
+        is one.
     computed_under : sequence of mappings, optional
         The `conditions` of other processes that filled the cache. Only their results are then read, and a
         request that has none is an error.
@@ -241,7 +252,7 @@ class Extractor:
 
         Parameters
         ----------
-        requests, decoding, chat, scramble, progress
+        requests, decoding, chat, scramble, progress : various
             As in `run`.
 
         Raises
@@ -281,7 +292,7 @@ class Extractor:
 
         Parameters
         ----------
-        requests, decoding, chat, scramble
+        requests, decoding, chat, scramble : various
             As in `run`.
 
         Returns

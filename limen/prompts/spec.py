@@ -183,11 +183,16 @@ class GraderSpec(Spec):
         When a response is right:
 
         - "exact", "prefix", "contains": it is the answer, begins with it, or holds it, in whole words. Case,
-          accents, punctuation and a leading article are ignored; operators and signs are not.
+          accents, punctuation, Markdown emphasis and a leading article are ignored. Operators and signs are
+          not, so ``-5`` and ``C++`` are not ``5`` and ``C``. A hyphen between two terms is punctuation, so
+          use "math" for formulas. Chinese, Japanese, Thai, Lao, Khmer and Burmese are compared by character,
+          so an answer there is also found inside a longer word. A Korean answer must start a word, and may
+          have an ending.
         - "numeric": its `number` is within `tolerance` of the answer. A fraction or a power is one number,
-          the decimal mark is a point, and number words are not read.
+          the decimal mark is a point, and number words are not read. ``12 500`` is right as one number or as
+          two. A root, or a time such as 9:30, equals no answer.
         - "math": its boxed, delimited or else last formula has the answer's value, as Math-Verify judges it.
-          This needs the ``math`` extra.
+          This needs the ``math`` extra. A formula that takes over five seconds is graded wrong.
         - "regex": the answer, as a regular expression, is found in it.
     pattern : str, default None
         A regular expression. Only the part of the response that it finds is graded. One that names a mark of
@@ -196,6 +201,21 @@ class GraderSpec(Spec):
         For "numeric": the largest absolute error.
     number : {"last", "first"}, default "last"
         For "numeric": which of the response's numbers counts.
+
+    Notes
+    -----
+    A response that met the token limit is graded only if more text could not change its grade:
+
+    - "exact", "prefix", and "numeric" with the first number: if it is right, or could not become right.
+    - "contains" and "regex": if it is right.
+    - "numeric" with the last number: never, since that may be still to come.
+    - "math": if its last boxed formula is closed.
+    - With a `pattern`: if the match ends before the text does, or else by the method's rule.
+
+    The grader also says which answers are the same, for the signal ``consistency`` and the control
+    ``emitted_answer``. An item's accepted answers are one, and so are formulas of one value, and numbers
+    within the `tolerance` of one accepted answer. With over 200 answers under "regex", responses are compared
+    by their words.
     """
 
     method: Literal["exact", "prefix", "contains", "numeric", "math", "regex"] = "exact"
@@ -209,6 +229,10 @@ class CustomGrader(BaseModel):
 
     It is called with the whole response, reasoning included, and the item, which has `answers`, `prompt`,
     `columns` and `cluster`. It returns a boolean or any finite number. The other keys are its arguments.
+
+    A response that met the token limit is graded if it scores above 0, or if the function uses neither
+    `answers` nor `columns`. LIMEN tells that by grading again without them. Two responses give the same
+    answer if they have the same words.
 
     Parameters
     ----------
@@ -224,7 +248,7 @@ class CustomGrader(BaseModel):
 class PassageSpec(Spec):
     """A family's `passages`: how running text is cut.
 
-    In a text file, lines run on until a blank one. In a table, each cell of the `text` column is a paragraph.
+    In a text file, lines run on until a blank one. In a table, each value of `text` is a paragraph.
 
     Parameters
     ----------
@@ -346,7 +370,8 @@ class FamilySpec(FileSpec):
         The turns before `prompt`, which becomes optional. The model continues a last turn of the assistant's.
         Or a column of conversations, with ``role`` and ``content`` or ShareGPT's ``from`` and ``value``.
         Their last reply is kept if a `prompt` follows it, is the scored response if there is a `label` and no
-        `response`, and is otherwise left out with a warning.
+        `response`, and is otherwise left out with a warning. Of a message's other keys, ``name``,
+        ``tool_calls``, ``tool_call_id``, ``thinking`` and ``reasoning_content`` reach the template.
     shots_as_turns : bool, default False
         Show each example as a turn of the user and a reply. With `messages`, examples always are turns.
     chat_template_kwargs : mapping, default {}
@@ -354,17 +379,18 @@ class FamilySpec(FileSpec):
     verbatim : bool, default None
         Keep the white space and characters of prompts and scored responses as the file has them, and add no
         space between the two. By default only prompts that a chat template has already written are kept so.
+        Give those as ``prompt: "{column}"`` without `chat`. The model then ends its own turn.
     replace : mapping of str to str, default {}
-        Literal replacements in every cell.
+        Literal replacements in every value of the file.
     normalise_text : bool, default True
         Compose accents (NFC), and turn no-break spaces into spaces.
     answer : str, default None
         The column of the right answer, or of a list of accepted answers, of which examples show the first.
         With `choices`, the column that names the right one, or lists 1 for it and 0 for the others.
     answer_pattern : str, default None
-        A regular expression that finds the answer in that cell. Examples still show the whole cell.
+        A regular expression that finds the answer in that column's value. Examples still show all of it.
     list_separator : str, default None
-        Splits a cell into accepted answers, choices or steps. Without it, a list as JSON, Python, NumPy or R
+        Splits a value into accepted answers, choices or steps. Without it, a list as JSON, Python, NumPy or R
         prints it is a list. ``[0, 1]`` may be an interval, so as an answer it is one, unless the column holds
         only lists or the grader is "numeric".
     grader : str, GraderSpec or CustomGrader, default "exact"
@@ -384,13 +410,16 @@ class FamilySpec(FileSpec):
         By default true for at most ten distinct answers or choices, with at least twice as many rows.
     choices : str or list of str, default ()
         For multiple choice: one column of lists or objects, or a column for each choice, of which a row's
-        last may be blank.
+        last may be blank. With ``{"A": "cork", "B": "lead"}`` the `answer` is a key. With
+        ``{"cork": 1, "lead": 0}``, name the same column as `answer`. Where ``choices.text`` has a
+        ``choices.label`` beside it, as in ARC, answers are looked up among each row's own labels.
     answer_format : str, default None
         How `answer` names the right choice: "index0", "index1", "letter" or "text". Required where two
         readings fit every row.
     lettered : bool, default False
         List the choices as ``A. …`` where the prompt says ``{options}``, and score the letters. If the right
-        one is in one place in at least 90% of ten or more rows, each row's options are shuffled.
+        one is in one place in at least 90% of ten or more rows, each row's options are shuffled. Where
+        that cannot be done, as when an option is "All of the above", the family is refused.
     length_normalised : bool, default False
         Rank choices by their mean log-probability, not their sum.
     response : str, default None
@@ -399,17 +428,22 @@ class FamilySpec(FileSpec):
     label : str, default None
         The column of their outcomes: numbers, yes/no, y/n, true/false, t/f, correct/incorrect or right/wrong.
         A row may list several responses and an outcome for each. Each is then an item, and any of `columns`
-        that lists as many values follows them.
+        that lists as many values follows them. Its place in the list is its ``seed``.
     label_values : mapping of str to float, default {}
         The number that each word of that column stands for, as in ``{"supported": 1, "refuted": 0}``.
     spans : str, default None
         The column that lists each response's labelled spans, with ``[]`` for none. A span is
-        ``[start, end]``, or an object with those keys, and means Python's ``response[start:end]``.
+        ``[start, end]``, or an object with those keys, and means Python's ``response[start:end]``. Any
+        ``text`` that it has must be those characters. A token's label is 1 if a span holds any of its
+        characters, not counting the space before its word. In a CSV file each line ending counts as one
+        character, so use JSON Lines or Parquet if your offsets count ``\r\n`` as two.
     tokens : str, default None
         Beside `spans`, the column of your own tokens: texts that spell the response exactly, or a
         ``[start, end]`` for each. Any of `columns` that holds lists then has a value for each of them.
+        A token of the model takes the value of the one of yours that holds all its characters, and otherwise
+        has none. Over a quarter of tokens with none is an error.
     steps : str, default None
-        The column that lists a trace's steps.
+        The column that lists a trace's steps. The model reads them once, a step to a line.
     first_error : str, default None
         The column of its first wrong step: from 0, and blank or −1 for none.
     good, bad : str, default None
@@ -421,7 +455,8 @@ class FamilySpec(FileSpec):
     where : mapping, default {}
         Keep the rows in which each of these columns has one of the given values, as in
         ``{"split": "test", "level": [1, 2]}``. Case is ignored, and a list matches if any of its entries
-        does. A value that matches no row gives a warning.
+        does. A value that matches no row gives a warning. In a study file a value is compared as it is
+        written, so ``010`` and ``off`` need no quotes. In an override they do.
     exclude : mapping, default {}
         Likewise, leave out the rows in which any column has one of its values. ``""`` matches a blank.
     cluster : str or list of str, default ()

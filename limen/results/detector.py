@@ -1,4 +1,14 @@
-"""A saved detector: one JSON file of numbers and words, which says all that a prediction needs."""
+"""A saved detector: one JSON file of numbers and words, which says all that a prediction needs.
+
+A prediction is the sum of these, through the logistic function if `is_binary`:
+
+- `intercept`;
+- for each of `quantities`, its `effects` at the column's value, or `if_missing`. A `readout` first makes that
+  value from vectors, or from the TF-IDF of a text;
+- for each of `categories`, the level's entry in `effects`, or `otherwise`;
+- for each of `products`, its `coefficient` times the `scores` of the quantity at index `quantity`, times
+  those of the `other` quantity, or with a `level` the indicator that the `other` category has it.
+"""
 
 from pathlib import Path
 from typing import Literal, NotRequired, cast
@@ -14,11 +24,11 @@ DETECTOR_VERSION = 1
 
 
 class Readout(TypedDict):
-    """From a cell's vectors or words to a number: `weights` times their features, plus `offset`."""
+    """From a row's vectors or words to a number: `weights` times their features, plus `offset`."""
 
     weights: list[float]
     offset: float
-    shape: NotRequired[list[int]]  # of a cell of vectors: [layers, width]
+    shape: NotRequired[list[int]]  # of one row's vectors: [layers, width]
     index: NotRequired[int]  # which of those layers is read
     layer: NotRequired[int]  # and its number in the model
     counter: NotRequired[Literal["words", "characters"]]

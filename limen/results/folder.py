@@ -1,4 +1,9 @@
-"""A folder of its own for each run, and the manifest that tells LIMEN's files there from the user's."""
+"""A folder of its own for each run, and the manifest that tells LIMEN's files there from the user's.
+
+The manifest has a `format_version`, a `digest`, and under `files` a list for each name: the SHA-256 of what
+LIMEN wrote by that name, and of the file of its own that this replaced. It also lets `limen verify` pass
+pages that another version worded differently.
+"""
 
 import hashlib
 import warnings

@@ -1,6 +1,13 @@
 """The shape of results, locks and ledger entries. Each is a plain dict, key for key as on disk.
 
 A key that a later release adds must be `NotRequired`, since older files are checked against these too.
+
+results.json is a `Results`, whose comparisons `results.comparison` defines. A lock is a `Lock`, each line of
+a ledger an `Opening`, and .limen.explored.json an `ExposureLog`. So is each file of the user's own exposure
+log, with one visit that has all its rows, `any_project` and no `ledger`.
+
+A `SavedRow` is six lists of hashes, with ";" between the lists and a space between their hashes of 12 hex
+digits. `study.prereg.fingerprints` says what each list is of, and when two rows match.
 """
 
 from typing import Annotated, Any, Literal, NotRequired
@@ -23,8 +30,8 @@ class Diagnostics(TypedDict, total=False):
     cut_off_answers: int
     left_out: int  # of the cell's responses, for those three reasons
     counted_as_wrong: int
-    huge_states: int
-    unlike_the_log: int
+    huge_states: int  # tokens that are left out of means for that
+    unlike_the_log: int  # responses whose log-probability is not that of their log, within 0.25 plus 5%
 
 
 class CellCounts(Diagnostics):
@@ -41,7 +48,7 @@ class Sealed(TypedDict, total=False):
     """Added as a record is saved."""
 
     format_version: int
-    method_version: int
+    method_version: int  # 1 where it is absent
     digest: str
 
 
@@ -79,11 +86,11 @@ class Lock(Sealed):
     registered_at: str
     limen_version: str
     command: str
-    replaces: str | None
+    replaces: str | None  # the digest of the lock before it
     comparisons: int
     default_roles: NotRequired[dict[str, dict[str, list[str]]]]  # by variant and hypothesis
     earlier_looks: NotRequired[list[EarlierOpening]]  # as they were on record when it was written
-    explored_clusters: NotRequired[int]
+    explored_clusters: NotRequired[int]  # of the tested ones, those that any other run had shown by then
     notes: list[str]
     plan_digest: str
     plan: Plan
@@ -100,14 +107,14 @@ class Opening(Sealed):
     earlier_looks: list[EarlierOpening]  # with the next, the prior exposure that it was judged by
     explored_clusters: int
     follows: str | None  # the digest of the line before
-    rows: list[SavedRow]
+    rows: list[SavedRow]  # less those of its plan's earlier lines
 
 
 class Visit(TypedDict):
     """An entry of an exposure log: a run that showed results, with the rows that no earlier one had."""
 
     at: str  # empty if unknown, which sorts first
-    ledger: NotRequired[str]
+    ledger: NotRequired[str]  # the path to it
     opening: str | None  # the digest of its line there
     rows: list[SavedRow]
     any_project: NotRequired[bool]  # it is in the user's own log, and may be of unrelated data
@@ -213,7 +220,7 @@ class Claim(TypedDict):
     wording: str
     next_grade: str | None
     missing: list[str]
-    controls: list[ControlRecord]
+    controls: list[ControlRecord]  # the eight checks
 
 
 class Replication(TypedDict):
@@ -272,7 +279,7 @@ class StudyResults(Sealed, Conclusions):
     models: list[ModelRecord]
     sources: dict[str, dict[str, Any]]  # by family, what was read and left out
     examples: NotRequired[list[GradedExample]]  # shown on a page of their own, and not saved
-    caveats: NotRequired[list[dict[str, str]]]
+    caveats: NotRequired[list[dict[str, str]]]  # what each candidate `describes`, and is `no_evidence_of`
     analyses: list[AnalysisRecord]
     config: Plan
     features_sha256: str

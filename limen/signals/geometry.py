@@ -34,7 +34,9 @@ def trajectory_metrics(states: ArrayLike) -> dict[str, Array]:
     Parameters
     ----------
     states : array or tensor of shape (..., layers, width)
-        At least two layers. For transformers' ``hidden_states``, pass ``torch.stack(hidden_states, dim=-2)``.
+        At least two layers. For transformers' ``hidden_states``, pass ``torch.stack(hidden_states, dim=-2)``,
+        whose last state has been through the final norm. The tuple itself is refused, but an array that was
+        stacked along another axis cannot be told from a right one.
 
     Returns
     -------

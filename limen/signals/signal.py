@@ -187,8 +187,7 @@ class Signal:
     role : {"candidate", "baseline", "confidence"}, default "candidate"
         Where a hypothesis's ``default`` puts it. Confidence is a baseline that every claim must beat.
     shuffles : collection of {"layers", "token_rows", "token_input", "segments"}, optional
-        The shuffled baselines that can change it. A claim speaks of these alone. "token_rows" needs the level
-        "token".
+        The shuffles that can change it. A claim speaks of these alone. "token_rows" needs ``level="token"``.
     fitted : {"logistic", "mass_mean", "text"}, optional
         If it gives no numbers, what the evaluation fits on training rows: "logistic" or "mass_mean" to the
         vectors of a probe, or "text" to a baseline of words. It then has no `shuffles`.
@@ -328,7 +327,7 @@ def _as_written(_text: str, answer: str) -> str:
 class Trace:
     """One model's run on one family, from which a signal is computed.
 
-    A shuffled baseline is the same signal on a shuffled trace. `of_token_paths`, `of_mean_paths` and
+    A shuffle computes the same signal on a shuffled trace. `of_token_paths`, `of_mean_paths` and
     `by_layer` follow the layer shuffle. `run`, `states` and `reading` keep the real order of layers, so a
     signal that reads only them cannot beat that shuffle.
 

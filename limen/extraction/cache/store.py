@@ -1,6 +1,37 @@
 """Look-ups and writes in one folder of the cache.
 
-A shard is an immutable safetensors file, named after its own checksums, so processes need no locks.
+A shard is an immutable safetensors file, named after its own checksums, so processes need no locks:
+
+    <cache_dir>/trajectories/<digest of the settings>/<header checksum>-<file checksum>.safetensors
+
+The checksums are the first 16 and 32 hex digits of the SHA-256 of its header and of all its bytes. The format
+version is among the folder's settings, so a later version's entries are misses. The header's metadata `limen`
+is JSON with `format_version`, `model`, `revision` and `keys`. `Extractor._settings` and `_request_key` say
+what goes into a folder's name and into a key. Of a prompt, only that digest and the last token are stored.
+
+A shard has an entry for each key, and a row for each token of an entry. For a model of L blocks it holds:
+
+    lengths             [entries] the rows of each
+    details             the bytes of a JSON list, with the `_DETAILS` of each entry
+    token_id, input_token_id, top1_token_id, is_sink, is_reasoning
+                        [rows] as in `Trajectories`
+    baselines           [rows, 4] entropy, margin, top probability and log-probability
+    path                [rows, (L + 2)(L + 3) / 2] a lower triangle, row by row: the coordinates of the first
+                        state, the L steps and the last state after the final norm
+    sizes               [rows, L + 2] the states' norms, in place of `path` where a study reads none
+    mean_path           [entries, as `path`] the triangle of a response's mean states
+    states              [rows, L + 2, width] only with `keep_states`
+    reading.NAME        [rows, ...] only with `readings`, or the next prediction's confidence if the state is
+                        "after"
+    whole.NAME          [entries, ...] a reading of a whole response; as whole.opening.ARRAY, the row of the
+                        prompt's last token
+    stretches.NAME.counts, .bounds, .values
+                        [entries], [n, 2], [n, ...] what a study keeps of the full states, as `probed`,
+                        `segments` or `mean_paths`: each entry's number of stretches, their first and end
+                        rows, and their values
+
+A shard of an entailment model has one array, `values`: for each question, the group of each sampled answer.
+`limen.results.migrate.cache` says how formats 1 and 2 differ.
 """
 
 import hashlib

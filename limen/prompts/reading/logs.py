@@ -43,30 +43,39 @@ def read_log(
 ) -> "pd.DataFrame":
     """Read a log of lm-eval or Inspect, or a batch job's output, as a table with a row for each response.
 
-    No harness or client needs to be installed.
+    No harness or client needs to be installed. It is tested on logs of lm-eval 0.4.2, 0.4.5 and 0.4.13, which
+    are its three layouts, and of Inspect 0.3.298. For batch jobs it is tested on files that were written
+    after OpenAI's and vLLM's documentation and source.
 
     Parameters
     ----------
     path : str or path
         A `samples_….jsonl` of lm-eval's `--log_samples`, an `.eval` or `.json` log of Inspect, or a folder
-        that holds one such log; or the output file of a batch job of OpenAI or vLLM.
+        that holds one such log at any depth; or the output file of a batch job of OpenAI or vLLM. JSON Lines
+        may be gzipped. Leave lm-eval's `results_….json` beside its samples: it names the model, and before
+        0.4.7 the filters.
     filter : str or int, optional
-        Which of lm-eval's filters to read. Unnamed ones count from 1. Required if the log has several.
+        Which of lm-eval's ways to take an answer from a response, such as "strict-match". Unnamed ones count
+        from 1. Required if the log has several.
     scorer : str, optional
         Which of Inspect's scorers to read. Required if the log has several.
     metric : str or int, optional
-        Which of lm-eval's metrics, or which part of an Inspect score. Required if the log has several.
+        Which of lm-eval's metrics, such as "acc", or which part of an Inspect score. Required if the log has
+        several. F1, BLEU and perplexity by word score no single item, and are not offered.
     unanswered : {"leave_out", "wrong"}, default "leave_out"
         Whether responses that are empty or cut off have no score, or keep the one that the harness gave.
     requests : str or path, optional
-        A batch job's input file, which has its prompts.
+        A batch job's input file, which has its prompts, temperature and `chat_template_kwargs`. A request
+        with no output has failed. One with `echo` or several prompts is refused.
     join : str or path, optional
-        A table with a row for each item, or for each response.
+        A table with a row for each item, or for each response. It is refused if it lacks a scored response,
+        has a row twice, or has one that the log lacks.
     join_on : str or list of str, optional
         What its rows are matched by, such as "item=id". By default its columns `item` or `custom_id`, and
         `repeat` if it has one.
     label : str, optional
-        The column of `join` that scores a batch job's responses.
+        The column of `join` that scores a batch job's responses. Each of a request's choices needs a label
+        of its own, and one that met a limit is cut off whatever its label.
     answer : str, optional
         In place of `label`, its column of right answers, against which the responses are graded.
     grader : str or mapping, default "exact"
@@ -77,15 +86,17 @@ def read_log(
     pandas.DataFrame
         `attrs` names the `harness`, the `model`, and the filter or scorer and the metric. The columns are:
 
-        - `item`, `repeat`: the item's id, and its repeat, epoch or choice from 1.
-        - `prompt`, `messages`: the model's input as text, and as a conversation or None.
-        - `response`: the model's text. In multiple choice, the option that the metric picks.
+        - `item`, `repeat`: lm-eval's `doc_id`, Inspect's `id` or a request's `custom_id`; and the repeat,
+          epoch or choice, from 1.
+        - `prompt`, `messages`: the model's input as text, and as a conversation for `limen.extract` or None.
+          As text, several messages are ``role: content`` lines.
+        - `response`: the model's text. In multiple choice, the option that the metric picks. Reasoning that
+          the log keeps apart goes between ``<think>`` and ``</think>``.
         - `score`: the harness's score, the label or the grade; or NaN.
-        - `status`: "scored", or why not: "unscored", "failed", "invalidated", "cut_off", "empty" or
-          "contradictory".
+        - `status`: "scored", or why not, as below.
         - `answer`, `target`: what the harness took for the model's answer, and the right one.
         - `error`: the message of a run that failed.
-        - Measures of confidence, such as `log_probability_sum`, where the log has probabilities.
+        - Measures of confidence, as below, where the log has probabilities.
         - `doc.…` or `metadata.…`: the task's own fields.
         - `joined.…`: the columns of `join`.
 
@@ -98,6 +109,45 @@ def read_log(
     -----
     LimenWarning
         If some responses have no score, or the run did not finish.
+
+    Notes
+    -----
+    A response with one of these statuses has no score, and is never taken for a wrong one:
+
+    - "unscored": the harness did not score it, or its label is blank.
+    - "failed": its run failed, or its request was lost, refused, or turned down for its length or content.
+    - "invalidated": it was marked with Inspect's `invalidate_samples`.
+    - "cut_off": it met a limit or ends inside its reasoning, and neither has the log's top score nor is a
+      bare answer, such as another option's letter.
+    - "empty": it has no text outside its reasoning.
+    - "contradictory": its `acc_norm` or `acc_bytes` fits no reading of its options.
+
+    If over a quarter are "failed", "invalidated", "cut_off" or "empty", a study and `limen compare` give no
+    verdict. lm-eval does not log how a response ended. A study counts its tokens, and takes one that fills
+    `max_gen_toks` and scored 0 for cut off, unless `exact_match` had already judged its opening. This
+    function and `limen compare` cannot tell.
+
+    The measures of confidence depend on the log:
+
+    - lm-eval's multiple choice: `log_probability_sum` of the picked option; and `choice_probability`,
+      `choice_margin` and `choice_entropy`, from the scores by which the metric ranks the options.
+    - Inspect with `--logprobs`, or a batch job with `logprobs`: `log_probability_mean`,
+      `log_probability_sum`, `log_probability_min`, and `response_length` in tokens.
+    - The same with each token's top k: also `top1_probability_mean`, and `margin_mean` if k is 2 or more.
+      They do not determine the entropy. vLLM's chat counts a sampled token among its k, so ask it for 3.
+
+    A placeholder such as −9999 makes the columns that need it NaN. Inspect's `hf` and `nnterp` providers log
+    the likeliest token in place of the sampled one, so their sampled runs have no `log_probability` columns.
+
+    lm-eval gives one score to all `repeats` of a document. It goes with the first, and the others are
+    "unscored". lm-eval logs neither the option that it picked nor whether `target` is an index, so the
+    reading that agrees with its scores is taken.
+
+    Inspect's C is 1, P is 0.5, and I and N are 0. Yes, no, true, false and numbers are read too. Any other
+    score is an error, where Inspect would count it as 0. Inspect averages an item's epochs first, so where
+    some are missing, its accuracy is ``log.groupby("item").score.mean().mean()``. A solver may rewrite a
+    conversation after the model's call, as ``multiple_choice(shuffle=…)`` does. So prompt and response come
+    from the call's event, and the letters of `answer` and `target` are those that the model saw.
 
     Examples
     --------

@@ -4,6 +4,10 @@ Format 1 predates corrections to chat turns, decoder start tokens, multi-byte te
 predates those to the end of a turn, gpt-oss's lost marks, Mistral's tokenizer and quantised weights. An
 entry that none can have touched is used as it is. The others are checked with the tokenizer.
 
+Format 2 has today's arrays. Format 1 lacks `is_reasoning`, the answer and the precision, and so serves no
+call with TF32. Its entries are also outdated where a stop string lay inside reasoning, or an answer was
+scored in a template's slot for reasoning.
+
 Extraction is a higher layer, so it passes in its own objects. The protocols say what is used of them.
 """
 

@@ -6,6 +6,9 @@ otherwise than the release that registered it.
 Lock format 1 froze no data files of custom code. Formats 1 and 2 read every code page as cp1252, turned some
 arguments into text, and named folds after clusters. A plan with no `outcome_rules` is from before responses
 that give no answer were left out.
+
+Formats 1 and 2 can also hold absolute paths, which still match. Their preregistration pages have no digest,
+and are not checked. Format 1 recorded no prior exposure, so earlier runs are dated against `registered_at`.
 """
 
 import re

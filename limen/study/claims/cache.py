@@ -1,4 +1,9 @@
-"""Comparisons that were made before, found again by all that went into them."""
+"""Comparisons that were made before, found again by all that went into them.
+
+An entry is <cache_dir>/comparisons/<digest>.json.gz, with a `format_version` and the `examination`: its
+fields as JSON, less the predictions and the data. The digest is of the columns' values, the settings, the
+method's version and code, and the versions of NumPy, SciPy and scikit-learn. `limen verify` reads no entry.
+"""
 
 import gzip
 import hashlib

@@ -1,4 +1,15 @@
-"""Row fingerprints, which recognise a row under another prompt, other clusters, or in an edited file."""
+"""Row fingerprints, which recognise a row under another prompt, other clusters, or in an edited file.
+
+A row is known again if:
+
+- it holds the values that an earlier prompt, response and answer were made from, or the earlier row held
+  those that it uses. Case, spacing, order and column names do not count;
+- it gives the same prompt and responses; or
+- it has the same cluster and the same answer in words, and no other cluster has that answer. This counts only
+  if it holds for five rows or more, since a few may agree by chance.
+
+An id, a number or a letter alone identifies nothing, so unrelated files may reuse them.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
