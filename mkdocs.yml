@@ -16,6 +16,7 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
 markdown_extensions:
   - tables
+  - md_in_html
   - pymdownx.superfences
   - toc: {permalink: true}
 nav:
