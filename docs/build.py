@@ -105,7 +105,9 @@ def _documented(package: griffe.Module, name: str) -> str:
             for entry in section.value if isinstance(section.value, list) else ():
                 if hasattr(entry, "description"):  # its further lines must stay inside its bullet
                     entry.description = indent(dedent(entry.description).strip(), "    ").lstrip()
-    text = griffe2md.render_object_docs(source, {"members": shown or False, "summary": False})
+    text = griffe2md.render_object_docs(
+        source, {"members": shown or False, "inherited_members": bool(shown), "summary": False}
+    )
     text = re.sub(r"^### `[\w.]+\.(\w+\.\w+)`", r"### `\1`", text, flags=re.MULTILINE)
     text = re.sub(r"^## .*", f"## `limen.{name}`", text, count=1, flags=re.MULTILINE)
     text = re.sub(r"(?<=```python\n).*", lambda line: fill(line[0], 76, subsequent_indent="    "), text)
