@@ -8,9 +8,11 @@ from limen.report.steps import steps
 from limen.report.wording import (
     CORRECTIONS,
     Group,
+    baseline_title,
     baselines_name,
     by_question,
     controls_name,
+    count,
     extent,
     is_accuracy,
     listing,
@@ -185,7 +187,7 @@ def known(comparison: ComparisonRecord) -> str:
         joined = {step.name: step.joined for step in steps(comparison)[1:]}
         stronger = [text for name, text in joined.items() if name not in (CONTROLS, CONFIDENCE, IDENTITY)]
         parts = ["the model's confidence"] if CONFIDENCE in joined else []
-        parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else stronger
+        parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else map(baseline_title, stronger)
     parts += [controls_name(comparison.controls)] if comparison.controls else []
     return listing(parts) + pooling_clause(comparison) if parts else "a constant guess"
 
@@ -294,9 +296,9 @@ def set_answers(sets: Sequence[ComparisonSet], correction: str | None = None) ->
     return sentences
 
 
-def _other_verdicts(found: ComparisonSet, word: str) -> str:
+def _other_verdicts(found: ComparisonSet, word: str, noun: str) -> str:
     verdicts = Counter(each["verdict"] for each in found["members"] if each["verdict"] != "useful")
-    others = [f"{verdict} {word} {count}" for verdict, count in verdicts.most_common()]
+    others = [f"{verdict} {word} {count(times, noun)}" for verdict, times in verdicts.most_common()]
     return f" The gain is {', '.join(others)}." if others else ""
 
 
@@ -306,7 +308,7 @@ def _ranking_answer(found: ComparisonSet, method: str) -> str:
     if not found["paired"]:
         return (
             f"After correction over all groups{method}, the candidates add a real gain, large enough to "
-            f"matter, in {share}.{_other_verdicts(found, 'in')}"
+            f"matter, in {share}.{_other_verdicts(found, 'in', 'group')}"
         )
     best = members[0]["name"]
     rivals = [each for each in found["differences"] if each["first"] == best]
@@ -320,7 +322,7 @@ def _ranking_answer(found: ComparisonSet, method: str) -> str:
         lead += f"; the data cannot tell it from the other {tied}" if tied > 1 else ", but not than the other"
     return (
         f"After correction{method}, {share} signals add a real gain, large enough to matter."
-        f"{_other_verdicts(found, 'for')} {lead}."
+        f"{_other_verdicts(found, 'for', 'signal')} {lead}."
     )
 
 
@@ -344,7 +346,8 @@ def _curve_answer(found: ComparisonSet, method: str) -> str:
         if useful
     ]
     stretches = [stretch(run[0], run[-1]) for run in runs]
-    points = f"{len(found['members'])} {'layers' if along == LAYER else 'points'}"
+    noun = "layer" if along == LAYER else "point"
+    points = count(len(found["members"]), noun)
     where = listing(stretches) if stretches else "at none of them"
-    others = _other_verdicts(found, "at")
+    others = _other_verdicts(found, "at", noun)
     return f"After correction over {points}{method}, the signal is useful {where}.{others}"

@@ -23,6 +23,12 @@ _LOWEST_P = 0.001
 
 _ALWAYS = ("lines", "squares", "fitted scores")
 _LENGTHS = ("response_length", "prompt_length", "span_length", "length")
+_BASELINE_TITLES = {
+    "text alone": "the words of the text",
+    "self certainty": "self-certainty",
+    "confidence windows": "windowed confidence",
+    "p true": "P(True)",
+}
 
 PICKS = {
     "oracle": "oracle",
@@ -148,6 +154,12 @@ def controls_name(columns: Sequence[str]) -> str:
     """Such as "length", or "controls such as length"."""
     names = sorted({"length" if name in _LENGTHS else str(name) for name in columns})
     return f"controls such as {'length' if 'length' in names else names[0]}" if names[1:] else names[0]
+
+
+def baseline_title(name: str) -> str:
+    """Of a stronger baseline, within a sentence."""
+    spaced = name.replace("_", " ")
+    return _BASELINE_TITLES.get(spaced, spaced)
 
 
 def baselines_name(columns: Sequence[str]) -> str:

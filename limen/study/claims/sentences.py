@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from limen.report.verdicts import outcome_name
 from limen.report.wording import (
+    baseline_title,
     count,
     listing,
     percent,
@@ -34,7 +35,7 @@ def baselines_of(result: ComparisonRecord, analysis: Analysis) -> list[str]:
     rest = [name for name in result.baselines if not any(name in each for each in beyond.values())]
     is_whole = rest and set(design.expected_baselines) <= set(design.baselines)
     own = beyond.pop(OWN_COLUMNS, [])
-    stronger = [name.replace("_", " ") for name, columns in beyond.items() if columns]
+    stronger = [baseline_title(name) for name, columns in beyond.items() if columns]
     return [*(["confidence"] if is_whole else rest), *stronger, *own]
 
 
