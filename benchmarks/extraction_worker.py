@@ -1,10 +1,9 @@
-"""Times one checkout of LIMEN on one model, in a process of its own so that its peak memory is its own."""
+"""Times LIMEN on one model, in a process of its own so that its peak memory is its own."""
 
 import json
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -46,11 +45,6 @@ def time_shares(work: Callable[[], Any]) -> dict[str, float]:
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
-    sys.path.insert(0, request["checkout"])
-    import limen
-
-    if not Path(limen.__file__).is_relative_to(request["checkout"]):
-        raise SystemExit(f"{request['checkout']} is not a checkout of LIMEN.")
     extract = partial(extract_to_empty_cache, request["model"], location="normed")
     extract(["Warm up"] * 2, max_new_tokens=2)
     answer: dict[str, Any] = {}

@@ -170,9 +170,7 @@ def _sample_size_forecast(prepared: "Prepared", arguments: Namespace) -> str:
         )
     lines += [f"No forecast for {each.name}. {each.obstacle}" for each in forecasts if each.obstacle]
     if small := [each for each in forecasts if each.is_too_small]:
-        which = (
-            small[0].name if len(small) == 1 else f"Each of {len(small)} of the {len(forecasts)} comparisons"
-        )
+        which = small[0].name if len(small) == 1 else f"Each of {len(small)} comparisons"
         needed = max(each.clusters_needed or 0 for each in small)
         more = f"use about {needed:,} clusters" if needed else "add items"
         lines.append(f"{which} is too small to settle its min_gain: raise that, or {more}.")
