@@ -13,6 +13,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import limen
+
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
@@ -55,8 +57,6 @@ def passages(count: int, words: int) -> list[str]:
 
 
 def extract_to_empty_cache(model: str, prompts: list[str], **options: Any) -> Any:
-    import limen  # late, so that a worker can choose the checkout
-
     with tempfile.TemporaryDirectory() as folder:
         return limen.extract(model, prompts, cache_dir=folder, **options).to_frame()
 
