@@ -60,3 +60,35 @@ def test_a_model_run_through_onednn_matches_the_reference(monkeypatch, architect
     prompt = tokenizer.encode("One two")
     reference.assert_matches(result, 0, model, prompt, reference.greedy(model, prompt, 3, 0))
     assert len(calls) > 3 * 4 * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_widened_product_is_rounded_once(monkeypatch, dtype, transposed):
+    monkeypatch.setattr(kernels, "_WIDENED_ELEMENTS", 300 * 500)
+    torch.manual_seed(0)
+    weight = (torch.randn(500, 1100).T if transposed else torch.randn(1100, 500)).to(dtype)
+    bias = torch.randn(1100).to(dtype)
+    for rows in (8, 33, 65):
+        x = torch.randn(1, rows, 500).to(dtype)
+        exact = x.double() @ weight.double().T + bias.double()
+        result = kernels._widened_linear(x, weight, bias)
+        assert result.dtype == dtype
+        torch.testing.assert_close(result.double(), exact, atol=1e-3, rtol=torch.finfo(dtype).eps / 2)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_half_precision_is_widened_only_where_the_processor_lacks_it(monkeypatch, architecture):
+    calls, product = [], kernels._widened_linear
+    monkeypatch.setattr(kernels, "_widened_linear", lambda *parts: calls.append(1) or product(*parts))
+    monkeypatch.setattr(kernels, "_SMALLEST_WEIGHT", 0)
+    model, tokenizer = tiny_model(architecture)
+    states = {}
+    for lacks in (False, True):
+        assert not calls
+        monkeypatch.setattr(kernels, "_lacks_instructions", lambda _, lacks=lacks: lacks)
+        options = {"tokenizer": tokenizer, "dtype": "bfloat16", "keep_states": True}
+        run = limen.extract(model, ["One two three four"], responses=[" five six seven"], **options)
+        states[lacks] = torch.as_tensor(run.trajectories.states)
+    assert calls
+    assert (states[True] - states[False]).norm() < 0.01 * states[False].norm()

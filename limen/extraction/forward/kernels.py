@@ -3,6 +3,9 @@
 Float32 matrix products go through the faster of torch's two libraries. The default, MKL, is the faster on
 Intel's processors. On others it can leave the widest vector instructions unused, and oneDNN is then twice
 as fast. Where a timing finds the two level there, oneDNN still gains on a model's real shapes.
+
+Half-precision products are computed in float32 and then rounded, where the processor has no instructions for
+them. torch's own fallback sums in float32 too, but takes several times as long.
 """
 
 import math
@@ -26,6 +29,8 @@ _CLEAR_LEAD = 1.4
 _TIMING_ROUNDS = 12
 _FEW_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**19
+_FEWEST_WIDENED_ROWS = 8  # for fewer, converting the weights costs more than it saves
+_WIDENED_ELEMENTS = 2**20  # of a weight at a time, so that no float32 copy of it is held
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _GELU_ELEMENTS = 2**16  # at a time, which stay in the processor's cache
@@ -34,12 +39,14 @@ LARGEST_REUSED_BYTES = 31 * 2**20
 
 def cpu_kernels(model: Any) -> dict[nn.Module, Callable[..., Any]]:
     """Replacement forward functions, by module."""
-    if model.dtype != torch.float32 or any(weight.device.type != "cpu" for weight in model.parameters()):
+    if any(weight.device.type != "cpu" for weight in model.parameters()):
+        return {}
+    if model.dtype != torch.float32 and not _lacks_instructions(model.dtype):
         return {}
     # Once glibc has freed a block this large it keeps smaller ones for reuse. Until then it may hand each
     # layer's activations back to the system and fault them in again, which costs up to a fifth of the time.
     torch.empty(LARGEST_REUSED_BYTES, dtype=torch.uint8)
-    kernels = {module: _kernel(module) for module in model.modules()}
+    kernels = {module: _kernel(module, model.dtype) for module in model.modules()}
     return {module: kernel for module, kernel in kernels.items() if kernel and "forward" not in vars(module)}
 
 
@@ -56,18 +63,36 @@ def replaced_forwards(forwards: dict[nn.Module, Callable[..., Any]]) -> Iterator
         yield
 
 
-def _kernel(module: Any) -> Callable[..., Any] | None:
-    if type(module) is NewGELUActivation:
+def _kernel(module: Any, dtype: torch.dtype) -> Callable[..., Any] | None:
+    if type(module) is NewGELUActivation and dtype == torch.float32:
         return _gelu
     if type(module) not in (nn.Linear, Conv1D):
         return None
     weight = module.weight
     # Quantisation, pruning and the like put something else in a weight's place.
-    if type(weight) is not nn.Parameter or weight.dtype != torch.float32 or weight.numel() < _SMALLEST_WEIGHT:
+    if type(weight) is not nn.Parameter or weight.dtype != dtype or weight.numel() < _SMALLEST_WEIGHT:
         return None
+    product = _linear if dtype == torch.float32 else _widened_linear
     if type(module) is Conv1D:
-        return lambda x: _linear(x, module.weight.T, module.bias)
-    return lambda x: _linear(x, module.weight, module.bias)
+        return lambda x: product(x, module.weight.T, module.bias)
+    return lambda x: product(x, module.weight, module.bias)
+
+
+def _widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.shape[:-1].numel() < _FEWEST_WIDENED_ROWS and weight.is_contiguous():
+        return functional.linear(x, weight, bias)
+    wide, result = x.float(), x.new_empty(*x.shape[:-1], len(weight))
+    size = max(_WIDENED_ELEMENTS // weight.shape[1], 1)
+    for part in (slice(start, start + size) for start in range(0, len(weight), size)):
+        result[..., part] = _linear(wide, weight[part].float(), None if bias is None else bias[part].float())
+    return result
+
+
+def _lacks_instructions(dtype: torch.dtype) -> bool:
+    """Of an x86 processor, for products in this half precision."""
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
+    supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", None)
+    return _has_onednn() and supported is not None and not supported()
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
