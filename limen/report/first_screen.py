@@ -21,7 +21,6 @@ from limen.report.sets import blocks_of_sets
 from limen.report.steps import shared_steps, steps
 from limen.report.wording import (
     Group,
-    baseline_title,
     by_question,
     count,
     describe_status,
@@ -53,10 +52,10 @@ MOST_SENTENCES = 3
 _EXPLAINED = {
     CONFIDENCE: "confidence (the model's own probabilities)",
     IDENTITY: "identity (which token or answer it is)",
-    "self certainty": "self-certainty (how peaked those probabilities are)",
+    "self-certainty": "self-certainty (how peaked those probabilities are)",
     "consistency": "consistency (whether sampled answers agree)",
     "semantic entropy": "semantic entropy (whether sampled answers mean the same)",
-    "p true": "P(True) (whether the model calls its answer true)",
+    "P(True)": "P(True) (whether the model calls its answer true)",
     "item difficulty": "item difficulty (how other models fare on it)",
 }
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
@@ -172,7 +171,7 @@ def _baseline(group: Group) -> str:
                 f" ({scores} from just {'those controls' if ' ' in joined else joined})",
             )
         elif name != ALONE:
-            parts.append(_EXPLAINED.get(joined) or baseline_title(joined))
+            parts.append(_EXPLAINED.get(joined, joined))
     source = listing(parts + controls) if parts and group[0].steps else verdicts.known(group[0])
     return f"A prediction from {source}. Its {score} is {without}{of_controls}, and {added} with the signal."
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from limen.report.wording import Group, baselines_name, controls_name
+from limen.report.wording import Group, baseline_title, baselines_name, controls_name
 from limen.results.comparison import (
     ALONE,
     CONFIDENCE,
@@ -51,7 +51,7 @@ def _joined(comparison: ComparisonRecord, step: Step) -> str:
         return controls_name(step["columns"])
     if step["name"] == OWN_COLUMNS or (step["name"] == CONFIDENCE and not comparison.is_of_study):
         return baselines_name(step["columns"])
-    return "nothing" if step["name"] == ALONE else str(step["name"]).replace("_", " ")
+    return "nothing" if step["name"] == ALONE else baseline_title(step["name"])
 
 
 def shared_steps(group: Group) -> dict[str, list[NamedStep | None]]:

@@ -8,7 +8,6 @@ from limen.report.steps import steps
 from limen.report.wording import (
     CORRECTIONS,
     Group,
-    baseline_title,
     baselines_name,
     by_question,
     controls_name,
@@ -187,7 +186,7 @@ def known(comparison: ComparisonRecord) -> str:
         joined = {step.name: step.joined for step in steps(comparison)[1:]}
         stronger = [text for name, text in joined.items() if name not in (CONTROLS, CONFIDENCE, IDENTITY)]
         parts = ["the model's confidence"] if CONFIDENCE in joined else []
-        parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else map(baseline_title, stronger)
+        parts += [f"{len(stronger)} stronger baselines"] if stronger[1:] else stronger
     parts += [controls_name(comparison.controls)] if comparison.controls else []
     return listing(parts) + pooling_clause(comparison) if parts else "a constant guess"
 

@@ -24,10 +24,10 @@ _LOWEST_P = 0.001
 _ALWAYS = ("lines", "squares", "fitted scores")
 _LENGTHS = ("response_length", "prompt_length", "span_length", "length")
 _BASELINE_TITLES = {
-    "text alone": "the words of the text",
-    "self certainty": "self-certainty",
-    "confidence windows": "windowed confidence",
-    "p true": "P(True)",
+    "text_alone": "the words of the text",
+    "self_certainty": "self-certainty",
+    "confidence_windows": "windowed confidence",
+    "p_true": "P(True)",
 }
 
 PICKS = {
@@ -158,8 +158,7 @@ def controls_name(columns: Sequence[str]) -> str:
 
 def baseline_title(name: str) -> str:
     """Of a stronger baseline, within a sentence."""
-    spaced = name.replace("_", " ")
-    return _BASELINE_TITLES.get(spaced, spaced)
+    return _BASELINE_TITLES.get(name, name.replace("_", " "))
 
 
 def baselines_name(columns: Sequence[str]) -> str:

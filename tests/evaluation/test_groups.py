@@ -140,7 +140,7 @@ def test_each_group_gets_a_report_that_says_it_is_one_of_several(frame, tmp_path
     frame.assign(right=frame.right | (frame.model != "../=a")).to_csv(tmp_path / "t.csv", index=False)
     done = limen_cli("compare", tmp_path / "t.csv", "--by", "model", *FLAGS, "--output-dir", tmp_path / "out")
     assert done.code == 2 and "c was not evaluated" in done.err
-    assert "in 1 of 3. The gain is not evaluated in 2." in " ".join(done.out.split())
+    assert "in 1 of 3. The gain is not evaluated in 2 groups." in " ".join(done.out.split())
     table = pd.read_csv(tmp_path / "out/table.csv")
     assert list(table.group) == ["../=a", "'=b", "c"] and "one class" in table.error[2]
     assert table.report[0] == "1-a/report.html"

@@ -100,6 +100,7 @@ def test_stronger_baselines_are_counted_in_the_headline_and_named_below():
     text = said(read_results(ROOT / "reports/published_signals_pythia"))
     assert "beyond the model's confidence, 5 stronger baselines and controls" in text
     assert "own columns" not in text and "the words of the text, correct_direct and" in text
+    assert "after P(True)" in text and "after the words of the text" in text
 
 
 def test_the_markdown_contents_link_to_each_section():

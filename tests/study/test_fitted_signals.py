@@ -50,7 +50,7 @@ def test_a_probe_reads_the_last_state_and_loses_to_words_that_decide(tmp_path, m
     assert "For strict, we predicted “has_fox”" in methods
     assert "trajectory" not in (methods + page).lower() and "Speed and angle" not in page
     assert strict["verdict"] == "negligible" and strict["steps"][-1]["name"] == "text_alone"
-    assert "| + text alone |" in (run.directory / "report.md").read_text("utf-8")
+    assert "| + the words of the text |" in (run.directory / "report.md").read_text("utf-8")
     assert limen_cli("verify", run.directory).code == 0
 
     saved = pd.read_parquet(run.directory / "features.parquet")

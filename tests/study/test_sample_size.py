@@ -76,7 +76,7 @@ def test_plan_says_once_what_is_too_small_and_when_its_time_is_a_bound(
     keys = {"families": [QUESTIONS | {"max_new_tokens": limit}]}
     keys["hypotheses"] = [ONE_METRIC | {"name": name} for name in "ab"]
     said = limen_cli("plan", write_study(tmp_path, model_folders["gpt2"], **keys)).out
-    assert said.count("too small") == 1 and "2 of the 2" in said and ("at most" in said) == is_bound
+    assert said.count("too small") == 1 and "Each of 2" in said and ("at most" in said) == is_bound
 
 
 def test_the_time_allows_for_shared_turns_and_the_processors_instructions(
