@@ -110,7 +110,7 @@ def test_a_probes_score_is_the_ridge_fit_without_the_residuals_of_related_rows(
     probe._over_others[:], probe._inflation[:] = 0, 1  # the corrections for residualising
     (components, sizes), residual = probe._layers[0], np.random.default_rng(0).standard_normal(120)
     is_related = np.any([codes[:, None] == codes for codes in data.groupings], axis=0)
-    for ridge, scores in zip(RIDGES, probe._all_scores(residual[:, None]), strict=True):
+    for ridge, scores in zip(RIDGES, probe._all_scores(residual[:, None], probe._inflation), strict=True):
         model = Ridge(ridge * sizes.mean(), fit_intercept=False).fit(
             components, residual[:, None] * ~is_related
         )
@@ -160,6 +160,20 @@ def test_the_bias_of_leaving_a_cluster_out_is_no_finding(make_frame, quick):
     result = compare(frame, **quick | {"candidates": "score"}, fitted="score", cluster="item")
     assert (result.verdict, result.clusters_needed) == ("inconclusive", None)
     assert "“score” runs against the outcome" in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("kind", ["text", "vectors"])
+@pytest.mark.parametrize(("effect", "least"), [(0.0, -0.01), (0.9, 0.03)])
+def test_a_fitted_baseline_of_noise_does_not_turn_the_held_out_probe_round(kind, effect, least):
+    rng, rows = np.random.default_rng(1), 600
+    states, (known, hidden) = rng.standard_normal((rows, 256)), rng.standard_normal((2, rows))
+    states[:, :40] += hidden[:, None]
+    frame = pd.DataFrame({"right": rng.random(rows) < expit(known + effect * hidden), "known": known})
+    words = [" ".join(f"w{word}" for word in each) for each in rng.integers(400, size=(rows, 12))]
+    frame = frame.assign(state=list(states), words=words, noise=list(rng.standard_normal((rows, 300))))
+    roles = {"baselines": ["known"], "text": "words"} if kind == "text" else {"baselines": ["known", "noise"]}
+    result = compare(frame, outcome="right", candidates=["state"], permutations=199, **roles)
+    assert result.relative_gain > least and (result.verdict == "useful") == bool(effect)
 
 
 def test_templated_text_is_compared_where_divide_and_conquer_fails(make_frame, quick, monkeypatch):

@@ -42,6 +42,9 @@ class LinearProbe:
         of_levels = 1 - 1 / np.bincount(level)[level]
         exact = np.maximum(of_levels - (residualiser.directions**2).sum(axis=1), 0.05 * of_levels)
         self._inflation = of_levels / np.maximum(exact, 1e-9) * exact.mean() / max(self.kept.mean(), 0.01)
+        # A fold's residuals keep their share of a fitted baseline's components. To undo a removal that never
+        # happened would turn the training rows' scores against their outcomes.
+        self._fold_inflation = self._inflation * exact / np.maximum(of_levels, 1e-9)
 
     def _principal_components(self, layer: Array) -> tuple[Array, Array]:
         """The residualised layer's components [rows, k], and their sums of squares."""
@@ -61,10 +64,10 @@ class LinearProbe:
     def _ridges(self, sizes: Array) -> Array:
         return np.array(RIDGES[:1] if self._mass_mean else RIDGES) * (sizes.mean() or 1)
 
-    def _all_scores(self, residuals: Array) -> Iterator[Array]:
+    def _all_scores(self, residuals: Array, inflation: Array) -> Iterator[Array]:
         """For each layer and ridge, the scores [rows, m] that each of m columns of residuals gives."""
         own = residuals + sums_by(self._cell, residuals)[self._cell] * self._over_others[:, None]
-        own *= self._inflation[:, None]
+        own *= inflation[:, None]
         groupings = list(signed_groupings([renumbered(codes) for codes in self._groupings]))
         for components, sizes in self._layers:
             shrinkage = (1 / (sizes[:, None] + self._ridges(sizes))).astype(np.float32)
@@ -83,7 +86,8 @@ class LinearProbe:
         """Scores [rows, m] by the layer and ridge that do best on each of m sets of training rows."""
         seen = residual[:, None] * training
         best, chosen = np.full(seen.shape[1], -np.inf), np.zeros(seen.shape)
-        for scores in self._all_scores(np.column_stack([seen, residual]) if is_whole else seen):
+        inflation = self._inflation if is_whole else self._fold_inflation
+        for scores in self._all_scores(np.column_stack([seen, residual]) if is_whole else seen, inflation):
             on_training = scores[:, : seen.shape[1]] * training
             merit = (on_training * seen).sum(axis=0) / (np.linalg.norm(on_training, axis=0) + 1e-300)
             scaled = standardised(scores[:, -1:] if is_whole else scores)
@@ -100,7 +104,7 @@ class LinearProbe:
     def readout(self, residual: Array) -> tuple[Readout, Array]:
         """The probe that all rows choose, on raw vectors; and what it would give each row as a new one."""
         residual = self._smoother(residual[:, None])[:, 0]
-        scores = np.hstack(list(self._all_scores(residual[:, None])))
+        scores = np.hstack(list(self._all_scores(residual[:, None], self._inflation)))
         best = int((residual @ scores / (np.linalg.norm(scores, axis=0) + 1e-300)).argmax())
         index, ridge = divmod(best, scores.shape[1] // len(self._layers))
         (components, sizes), layer = self._layers[index], self._read[index]
