@@ -21,6 +21,7 @@ from limen.report.sets import blocks_of_sets
 from limen.report.steps import shared_steps, steps
 from limen.report.wording import (
     Group,
+    baseline_title,
     by_question,
     count,
     describe_status,
@@ -49,14 +50,14 @@ from limen.results.comparison import (
 from limen.results.types import Results
 
 MOST_SENTENCES = 3
-_EXPLAINED = {
-    CONFIDENCE: "confidence (the model's own probabilities)",
-    IDENTITY: "identity (which token or answer it is)",
-    "self-certainty": "self-certainty (how peaked those probabilities are)",
-    "consistency": "consistency (whether sampled answers agree)",
-    "semantic entropy": "semantic entropy (whether sampled answers mean the same)",
-    "P(True)": "P(True) (whether the model calls its answer true)",
-    "item difficulty": "item difficulty (how other models fare on it)",
+_EXPLANATIONS = {
+    CONFIDENCE: "the model's own probabilities",
+    IDENTITY: "which token or answer it is",
+    "self_certainty": "how peaked those probabilities are",
+    "consistency": "whether sampled answers agree",
+    "semantic_entropy": "whether sampled answers mean the same",
+    "p_true": "whether the model calls its answer true",
+    "item_difficulty": "how other models fare on it",
 }
 _CONFIDENCE_CAUTION = "A useful signal may only measure confidence better; stronger baselines test that."
 _HOW_TO_EXAMINE = "To see the signal alone, add --output-dir, or import examine from limen.evaluation."
@@ -171,7 +172,8 @@ def _baseline(group: Group) -> str:
                 f" ({scores} from just {'those controls' if ' ' in joined else joined})",
             )
         elif name != ALONE:
-            parts.append(_EXPLAINED.get(joined, joined))
+            is_explained = name in _EXPLANATIONS and joined == baseline_title(name)  # not a user's columns
+            parts.append(f"{joined} ({_EXPLANATIONS[name]})" if is_explained else joined)
     source = listing(parts + controls) if parts and group[0].steps else verdicts.known(group[0])
     return f"A prediction from {source}. Its {score} is {without}{of_controls}, and {added} with the signal."
 
