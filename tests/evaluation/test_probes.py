@@ -176,6 +176,24 @@ def test_a_fitted_baseline_of_noise_does_not_turn_the_held_out_probe_round(kind,
     assert result.relative_gain > least and (result.verdict == "useful") == bool(effect)
 
 
+@pytest.mark.parametrize("is_within", [False, True])
+@pytest.mark.parametrize("effect", [0.0, 1.5])
+def test_states_that_repeat_in_a_cluster_do_not_give_its_outcomes_back(is_within, effect):
+    """As at the prompt, where a question's responses share one state, or in half precision a few."""
+    rng, question = np.random.default_rng(0), np.arange(120).repeat(8)
+    state = question * 2 + (np.arange(960) % 8 < 3) if is_within else question
+    states, known = rng.standard_normal((240, 1024)), rng.standard_normal((240, 3))
+    hidden, ease = rng.standard_normal((2, 240))
+    states[:, :200] += hidden[:, None]
+    odds = known[state].sum(axis=1) / 2 + effect * hidden[state] + 1.5 * ease[state]
+    frame = pd.DataFrame(known[state], columns=["a", "b", "c"])
+    frame = frame.assign(right=rng.random(960) < expit(odds), state=list(states[state]), question=question)
+    roles = {"within" if is_within else "cluster": "question", "baselines": ["a", "b", "c"]}
+    options = {"permutations": 199, "folds": 2, "repeats": 1}
+    result = compare(frame, outcome="right", candidates=["state"], **roles, **options)
+    assert (result.p_value <= 0.05) == (result.population_gain > 0.02) == bool(effect)
+
+
 def test_templated_text_is_compared_where_divide_and_conquer_fails(make_frame, quick, monkeypatch):
     """Which matrix makes it fail depends on the processor, so here all do."""
     svd = scipy.linalg.svd

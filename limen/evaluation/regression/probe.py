@@ -5,9 +5,11 @@ any other residuals costs a few matrix products.
 """
 
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.sparse import csc_array
 
 from limen.evaluation.data.columns import Vectors, standardised
 from limen.evaluation.data.observations import Observations
@@ -19,13 +21,15 @@ from limen.results.detector import Readout
 RIDGES = (0.1, 1.0, 10.0)  # in units of the mean eigenvalue
 FOLDS = 5  # each of which has its layer and ridge chosen by the others
 TUNING_COLUMNS, COLUMNS_AT_ONCE = 32, 256
+NULL_DRAWS = 64  # which leaves an error of an eighth of the null's standard deviation
 
 
 class LinearProbe:
     def __init__(self, vectors: Vectors, data: Observations, residualiser: Residualiser) -> None:
         self._vectors, self._mass_mean, self._cluster = vectors, vectors.mass_mean, data.cluster
         # Where levels are held out, a row is scored without its whole level.
-        self._groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
+        groupings = [*data.groupings, *([] if data.leave_out is None else [data.leave_out.codes])]
+        self._groupings = list(signed_groupings([renumbered(codes) for codes in groupings]))
         layers = self._read = [data.questions.vectors(e) if data.questions else e for e in vectors.layers]
         sample = np.hstack(
             [layer[:, :: -(-layer.shape[1] * len(layers) // TUNING_COLUMNS)] for layer in layers]
@@ -64,16 +68,46 @@ class LinearProbe:
     def _ridges(self, sizes: Array) -> Array:
         return np.array(RIDGES[:1] if self._mass_mean else RIDGES) * (sizes.mean() or 1)
 
-    def _all_scores(self, residuals: Array, inflation: Array) -> Iterator[Array]:
-        """For each layer and ridge, the scores [rows, m] that each of m columns of residuals gives."""
+    def _own(self, residuals: Array, inflation: Array) -> Array:
+        """What columns of residuals would be if their own cluster had had no part in the residualising."""
         own = residuals + sums_by(self._cell, residuals)[self._cell] * self._over_others[:, None]
-        own *= inflation[:, None]
-        groupings = list(signed_groupings([renumbered(codes) for codes in self._groupings]))
+        return own * inflation[:, None]
+
+    def _own_weights(self, residual: Array) -> Iterator[Array]:
+        """For each layer and ridge, the weight of a cluster's own part at which a null's scores gain nothing.
+
+        `_inflation` is right for rows that vary independently. Where a cluster's rows are alike, the smoother
+        takes more from the few directions that are left, and a wide probe gives back all that is not undone.
+        The null is the residuals with each cluster's sign drawn at random.
+        """
+        cluster, rows = renumbered(self._cluster), len(residual)
+        if cluster.max() + 1 == rows:
+            yield from repeat(np.ones(1), len(self._layers))
+            return
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (cluster.max() + 1, NULL_DRAWS))
+        nulls = self._smoother(residual[:, None] * signs[cluster])
+        nulls, owns = (each.astype(np.float32) for each in (nulls, self._own(nulls, self._inflation)))
         for components, sizes in self._layers:
+            whole, own = ((nulls.T @ components).astype(float) ** 2).sum(axis=0), np.zeros(len(sizes))
+            for sign, codes in self._groupings:
+                for pair in zip(nulls.T, owns.T, strict=True):
+                    left, right = (csc_array((e, codes, np.arange(rows + 1))) @ components for e in pair)
+                    own += sign * np.einsum("ij,ij->j", left, right, dtype=float)
+            shrinkage = 1 / (sizes[:, None] + self._ridges(sizes))
+            whole, own = whole @ shrinkage, own @ shrinkage
+            yield np.divide(whole, own, out=np.ones_like(own), where=own > 0)
+
+    def _all_scores(
+        self, residuals: Array, inflation: Array, weights: Iterator[Array] | None = None
+    ) -> Iterator[Array]:
+        """For each layer and ridge, the scores [rows, m] that each of m columns of residuals gives."""
+        own = self._own(residuals, inflation)
+        for (components, sizes), weight in zip(self._layers, weights or repeat(np.ones(1)), strict=False):
             shrinkage = (1 / (sizes[:, None] + self._ridges(sizes))).astype(np.float32)
             slopes = components.T @ residuals.astype(np.float32)
             scores = np.array([components @ (slopes * each[:, None]) for each in shrinkage.T], dtype=float)
-            for sign, codes in groupings:
+            shrinkage *= weight
+            for sign, codes in self._groupings:
                 if codes.max() + 1 == len(codes):
                     scores -= sign * ((components**2) @ shrinkage).T[:, :, None] * own
                     continue
@@ -86,8 +120,13 @@ class LinearProbe:
         """Scores [rows, m] by the layer and ridge that do best on each of m sets of training rows."""
         seen = residual[:, None] * training
         best, chosen = np.full(seen.shape[1], -np.inf), np.zeros(seen.shape)
-        inflation = self._inflation if is_whole else self._fold_inflation
-        for scores in self._all_scores(np.column_stack([seen, residual]) if is_whole else seen, inflation):
+        if is_whole:
+            each = self._all_scores(
+                np.column_stack([seen, residual]), self._inflation, self._own_weights(residual)
+            )
+        else:
+            each = self._all_scores(seen, self._fold_inflation)
+        for scores in each:
             on_training = scores[:, : seen.shape[1]] * training
             merit = (on_training * seen).sum(axis=0) / (np.linalg.norm(on_training, axis=0) + 1e-300)
             scaled = standardised(scores[:, -1:] if is_whole else scores)
@@ -104,7 +143,9 @@ class LinearProbe:
     def readout(self, residual: Array) -> tuple[Readout, Array]:
         """The probe that all rows choose, on raw vectors; and what it would give each row as a new one."""
         residual = self._smoother(residual[:, None])[:, 0]
-        scores = np.hstack(list(self._all_scores(residual[:, None], self._inflation)))
+        scores = np.hstack(
+            list(self._all_scores(residual[:, None], self._inflation, self._own_weights(residual)))
+        )
         best = int((residual @ scores / (np.linalg.norm(scores, axis=0) + 1e-300)).argmax())
         index, ridge = divmod(best, scores.shape[1] // len(self._layers))
         (components, sizes), layer = self._layers[index], self._read[index]
