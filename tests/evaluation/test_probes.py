@@ -100,12 +100,16 @@ def test_fitted_baselines_are_logistic_regression_and_the_difference_of_means():
 
 
 @pytest.mark.parametrize("width", [30, 200])
+@pytest.mark.parametrize("cluster", [["item", "template"], ["pair", "template", "source"]])
 def test_a_probes_score_is_the_ridge_fit_without_the_residuals_of_related_rows(
-    with_states, make_table, width
+    with_states, make_table, width, cluster
 ):
-    frame = with_states(120, effect=1, width=width).assign(template=np.arange(120) % 10)
+    rows = np.arange(120)
+    frame = with_states(120, effect=1, width=width).assign(
+        template=rows % 10, pair=rows // 2, source=rows % 11
+    )
     frame["state"] = [layers[1] for layers in frame["state"]]
-    data = make_table(frame, candidates=["state"], cluster=["item", "template"])
+    data = make_table(frame, candidates=["state"], cluster=cluster)
     probe = terms.Terms(data).probes["state"]
     probe._over_others[:], probe._inflation[:] = 0, 1  # the corrections for residualising
     (components, sizes), residual = probe._layers[0], np.random.default_rng(0).standard_normal(120)

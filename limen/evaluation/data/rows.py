@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -39,8 +40,8 @@ def sums_by(codes: Array, values: Array) -> Array:
 
 def signed_groupings(groupings: Sequence[Array]) -> Iterator[tuple[int, Array]]:
     """Groupings to add and to subtract, so that each pair of rows that share any group counts once."""
-    yield from ((1, codes) for codes in groupings)
-    yield from ((-1, cells(first, second)) for first, second in combinations(groupings, 2))
+    for size in range(1, len(groupings) + 1):
+        yield from (((-1) ** (size + 1), reduce(cells, each)) for each in combinations(groupings, size))
 
 
 def lies_inside(inner: Array, outer: Array) -> bool:
