@@ -113,9 +113,8 @@ def figure(found: list[Finding]) -> Figure:
 if __name__ == "__main__":
     found, page = findings(), HERE / "README.md"
     style = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "limen"}
-    with matplotlib.rc_context(
-        style | {"ytick.left": False, "axes.grid": True, "grid.color": "#F0F0F0", "axes.axisbelow": True}
-    ):
+    style |= {"ytick.left": False, "axes.grid": True, "grid.color": "#F0F0F0", "axes.axisbelow": True}
+    with matplotlib.rc_context(style):
         figure(found).savefig(HERE / "findings.svg", metadata={"Date": None, "Creator": None})
     first_table = re.compile(r"(^\|.*\n)+", re.MULTILINE)
     page.write_text(first_table.sub(lambda _: markdown(found), page.read_text("utf-8"), count=1), "utf-8")

@@ -32,10 +32,10 @@ def cells(first: Array, second: Array) -> Array:
     return renumbered(first.astype(np.int64) * (second.max() + 1) + second)
 
 
-def sums_by(codes: Array, values: Array) -> Array:
-    """[groups, ...]: the sum of `values` over each group's rows."""
-    ones = np.ones(len(codes), values.dtype)
-    return csr_array((ones, codes, np.arange(len(codes) + 1))).T @ values
+def sums_by(codes: Array, values: Array, weights: Array | None = None) -> Array:
+    """[groups, ...]: the sum of `values` over each group's rows, each times any weight."""
+    weights = np.ones(len(codes), values.dtype) if weights is None else weights
+    return csr_array((weights, codes, np.arange(len(codes) + 1))).T @ values
 
 
 def signed_groupings(groupings: Sequence[Array]) -> Iterator[tuple[int, Array]]:

@@ -9,7 +9,6 @@ from itertools import repeat
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csc_array
 
 from limen.evaluation.data.columns import Vectors, standardised
 from limen.evaluation.data.observations import Observations
@@ -80,8 +79,8 @@ class LinearProbe:
         takes more from the few directions that are left, and a wide probe gives back all that is not undone.
         The null is the residuals with each cluster's sign drawn at random.
         """
-        cluster, rows = renumbered(self._cluster), len(residual)
-        if cluster.max() + 1 == rows:
+        cluster = renumbered(self._cluster)
+        if cluster.max() + 1 == len(cluster):
             yield from repeat(np.ones(1), len(self._layers))
             return
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (cluster.max() + 1, NULL_DRAWS))
@@ -91,7 +90,7 @@ class LinearProbe:
             whole, own = ((nulls.T @ components).astype(float) ** 2).sum(axis=0), np.zeros(len(sizes))
             for sign, codes in self._groupings:
                 for pair in zip(nulls.T, owns.T, strict=True):
-                    left, right = (csc_array((e, codes, np.arange(rows + 1))) @ components for e in pair)
+                    left, right = (sums_by(codes, components, each) for each in pair)
                     own += sign * np.einsum("ij,ij->j", left, right, dtype=float)
             shrinkage = 1 / (sizes[:, None] + self._ridges(sizes))
             whole, own = whole @ shrinkage, own @ shrinkage
